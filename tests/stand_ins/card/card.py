@@ -1,0 +1,137 @@
+"""The card itself, and the answers that `torch.cuda` gives while it is plugged in."""
+
+import functools
+from contextlib import ExitStack, contextmanager, nullcontext
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import scipy.linalg
+import torch
+
+from stand_ins.card import timing
+from stand_ins.card.calls import Calls
+from stand_ins.card.kernels import Kernels
+from stand_ins.card.memory import Memory
+from stand_ins.card.sums import TENSOR_CORES
+from stand_ins.card.trace import Trace
+
+_HOST_DECOMPOSITIONS = {
+    np.linalg: ("eigh", "eigvalsh", "svd"),
+    scipy.linalg: ("eigh", "eigvalsh", "svd"),
+    scipy.linalg.lapack: ("dsyevd", "dsyevr", "ssyevd", "ssyevr"),
+}
+
+
+class Card:
+    """While this context is open, `device="cuda"` works in this thread and in `Card.in_thread`.
+
+    `chip` is the one that `torch.cuda` reports. A trace models the time on every chip.
+    `sums` is "H100" or "A100" for half and TF32 products that truncate as those tensor cores do, or
+    "sequential" for float32 products that add one term after another. All three are slow.
+    `free_memory` is the bytes that other programs have left. Asking for more is an error.
+    """
+
+    def __init__(self, chip="H100", *, sums=None, free_memory=None, index=0):
+        if sums not in (None, "sequential", *TENSOR_CORES):
+            raise ValueError(f"There is no model of the sums {sums!r}.")
+        self.chip, self.sums = timing.CHIPS[chip], sums
+        self.device = torch.device("cuda", index)
+        self.current_index = 0  # as `torch.cuda.set_device` left it
+        self.memory = Memory(self.chip.memory if free_memory is None else free_memory)
+        self.current_trace = None
+
+    def holds(self, tensor):
+        return self.memory.holds(tensor)
+
+    @contextmanager
+    def trace(self):
+        """Record the work inside this context. The peak is known once it ends."""
+        self.current_trace = trace = Trace()
+        self.memory.peak = at_start = self.memory.allocated
+        with ExitStack() as patches:
+            for module, names in _HOST_DECOMPOSITIONS.items():
+                charged = {name: _charged(getattr(module, name), trace) for name in names}
+                patches.enter_context(mock.patch.multiple(module, **charged))
+            try:
+                yield trace
+            finally:
+                trace.peak, self.current_trace = self.memory.peak - at_start, None
+
+    @contextmanager
+    def in_thread(self):
+        """torch keeps its modes for each thread, so any other thread has to open this context."""
+        kernels = Kernels(self)
+        with kernels, Calls(self, kernels):
+            yield
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            stack.enter_context(mock.patch.multiple(torch.cuda, **self._answers()))
+            stack.enter_context(mock.patch.object(torch, "Generator", _AnyDeviceGenerator))
+            stack.enter_context(  # or `autocast("cuda")` would switch itself off
+                mock.patch("torch.cuda.amp.common.amp_definitely_not_available", return_value=False)
+            )
+            devices = [(0, self._tag, self._restore), *torch.serialization._package_registry]
+            stack.enter_context(mock.patch("torch.serialization._package_registry", devices))
+            stack.enter_context(self.in_thread())
+            self._unplug = stack.pop_all().close
+        return self
+
+    def __exit__(self, *_):
+        self._unplug()
+
+    def _answers(self):
+        chip, memory = self.chip, self.memory
+        major, minor = chip.capability
+        properties = SimpleNamespace(
+            name=chip.full_name,
+            total_memory=chip.memory,
+            major=major,
+            minor=minor,
+            multi_processor_count=130,
+        )
+        return {
+            "_lazy_init": lambda: None,
+            "current_device": lambda: self.current_index,
+            "device": lambda device: nullcontext(),
+            "device_count": lambda: self.device.index + 1,
+            "get_device_capability": lambda device=None: chip.capability,
+            "get_device_name": lambda device=None: chip.full_name,
+            "get_device_properties": lambda device=None: properties,
+            "is_bf16_supported": lambda including_emulation=True: True,
+            "is_current_stream_capturing": lambda: False,
+            "mem_get_info": lambda device=None: (memory.capacity - memory.allocated, chip.memory),
+            "memory_allocated": lambda device=None: memory.allocated,
+            "memory_reserved": lambda device=None: memory.allocated,
+            "set_device": self._set_device,
+            "synchronize": self._synchronize,
+        }
+
+    def _tag(self, storage):
+        """The device that a pickle names."""
+        return str(self.device) if self.memory.holds_storage(storage) else None
+
+    def _restore(self, storage, tag):
+        return self.memory.place_storage(storage) if tag.startswith("cuda") else None
+
+    def _set_device(self, device):
+        self.current_index = device if isinstance(device, int) else torch.device(device).index
+
+    def _synchronize(self, device=None):
+        if self.current_trace is not None:
+            self.current_trace.wait()
+
+
+class _AnyDeviceGenerator(torch.Generator):
+    def __new__(cls, device="cpu"):
+        return torch._C.Generator("cpu")
+
+
+def _charged(decompose, trace):
+    @functools.wraps(decompose)
+    def charged(a, *args, **kwargs):
+        trace.spend(timing.host_decomposition_seconds(np.shape(a)))
+        return decompose(a, *args, **kwargs)
+
+    return charged

@@ -1,0 +1,109 @@
+"""The card's view of torch's operators, each of which would be a kernel."""
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from stand_ins.card import products, timing
+from stand_ins.card.memory import bytes_of
+
+# The host needs a value or a size from the card before these can return.
+_WAITING = {
+    *("_local_scalar_dense", "is_nonzero", "equal", "allclose"),
+    *("nonzero", "masked_select", "_unique2", "unique_dim", "bincount"),
+    *("_linalg_check_errors", "_linalg_eigh", "_linalg_svd", "linalg_eigvalsh"),
+}
+_WITHOUT_KERNEL = {
+    *("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"),
+    *("_unsafe_view", "detach", "lift_fresh"),
+}
+_TAKING_HOST_TENSORS = {"copy_", "index", "index_put", "index_put_", "_index_put_impl_"}
+_GATHERING = {"index", "gather", "index_select", "take"}  # these read only what they return
+
+
+class Kernels(TorchDispatchMode):
+    """Refuses a mix of devices, puts results on the card, and counts the work."""
+
+    def __init__(self, card):
+        super().__init__()
+        self._card = card
+        self.creates_on_card = False  # whether the call in progress asked for the card
+        self.is_inside_card_call = False  # whether it was given a tensor on the card
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # or the first operator would import the compiler, which takes seconds
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        memory, trace, kwargs = self._card.memory, self._card.current_trace, kwargs or {}
+        name = operator.overloadpacket.__name__
+        inputs = tensors_in((*args, *kwargs.values()))
+        on_host = [tensor for tensor in inputs if not memory.holds(tensor)]
+        if len(on_host) == len(inputs) and not self.creates_on_card:
+            return self._run_on_host(operator, name, args, kwargs, inputs)
+
+        is_mixed = any(tensor.ndim for tensor in on_host)
+        if is_mixed and name not in _TAKING_HOST_TENSORS and not self.creates_on_card:
+            raise RuntimeError(
+                f"Expected all tensors to be on the same device, but found cuda and cpu ({name})"
+            )
+        is_product = name in products.PRODUCTS and all(t.layout is torch.strided for t in inputs)
+        if is_product:
+            result = products.multiply(operator, name, args, kwargs, self._card.sums)
+        else:
+            result = operator(*args, **kwargs)
+        outputs = tensors_in((result,))
+        if name != "copy_":  # which leaves its target where it is
+            for tensor in outputs:
+                memory.place(tensor)
+
+        if trace is None:
+            return result
+        if operator.is_view or name in _WITHOUT_KERNEL:
+            trace.spend(timing.VIEW)
+            return result
+        product = products.describe(name, args) if is_product else None
+        _launch(trace, name, inputs, outputs, product)
+        if is_mixed or _waits(name, inputs, kwargs):
+            trace.wait()
+        return result
+
+    def _run_on_host(self, operator, name, args, kwargs, inputs):
+        result, trace = operator(*args, **kwargs), self._card.current_trace
+        if trace is not None and name in ("_linalg_eigh", "_linalg_svd"):
+            trace.spend(timing.host_decomposition_seconds(inputs[0].shape))
+        # torch's own code makes its scratch tensors on the true device of its arguments.
+        if self.is_inside_card_call and not inputs and getattr(result, "ndim", 0):
+            self._card.memory.place(result)
+        return result
+
+
+def tensors_in(values):
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += tensors_in(value)
+    return found
+
+
+def _launch(trace, name, inputs, outputs, product):
+    traffic = sum(map(bytes_of, outputs + (outputs if name in _GATHERING else inputs)))
+    trace.traffic += traffic
+    if product:
+        trace.products.append(product)
+        trace.operations[product.precision] += product.operations
+        work = (traffic, product.operations, product.precision)
+        trace.launch(lambda chip: timing.kernel_seconds(chip, *work))
+    elif (kind := timing.decomposition_of(name)) and inputs[0].ndim >= 2:
+        trace.launch(lambda chip: timing.decomposition_seconds(chip, kind, inputs[0]))
+    else:
+        trace.launch(lambda chip: timing.kernel_seconds(chip, traffic))
+
+
+def _waits(name, inputs, kwargs):
+    if name.startswith(("index", "_index")):
+        return any(tensor.dtype == torch.bool for tensor in inputs[1:])
+    if name == "repeat_interleave":
+        return kwargs.get("output_size") is None
+    return name in _WAITING

@@ -1,0 +1,94 @@
+"""A model of the time that work takes on a card, from data sheets and published timings.
+
+It serves to compare designs and to find waste. It knows nothing of caches, streams, cuBLAS's choice
+of kernel or the speed of TF32, and it is too kind to a batched `eigh`. `benchmarks/gpu.py` measures
+these constants on a real card.
+"""
+
+import math
+from dataclasses import dataclass
+
+LAUNCH = 8e-6  # seconds for Python to queue a kernel
+VIEW = 2e-6  # seconds for a call that queues nothing
+WAIT = 15e-6  # seconds for the host to resume once the card is idle
+KERNEL = 2e-6  # seconds that the card spends on the smallest kernel
+TRANSFER_RATE = 12e9  # bytes a second between host and card
+
+# On small matrices, cuSOLVER's time is mostly a latency for each column.
+EIGH_COLUMN, SVD_COLUMN, QR_COLUMN, CHOLESKY_COLUMN = 1e-5, 4e-5, 4e-6, 5e-7
+QR_START, CHOLESKY_START = 5e-5, 4e-5
+JACOBI_WIDTH, JACOBI_EIGH = 32, 3e-4  # an `eigh` up to this width is one kernel of these seconds
+
+HOST_EIGH_SQUARE, HOST_EIGH_CUBE = 1e-7, 1e-10  # LAPACK's seconds for each size² and size³
+
+
+@dataclass(frozen=True)
+class Chip:
+    full_name: str
+    capability: tuple[int, int]
+    memory: int  # bytes
+    bandwidth: float  # bytes a second
+    rates: dict[str, float]  # operations a second in a large product, by precision
+
+
+CHIPS = {
+    "H100": Chip(
+        "NVIDIA H100 80GB HBM3",
+        capability=(9, 0),
+        memory=80 << 30,
+        bandwidth=2.8e12,
+        rates={"int8": 1100e12, "half": 700e12, "float32": 50e12, "float64": 50e12},
+    ),
+    "RTX 4090": Chip(
+        "NVIDIA GeForce RTX 4090",
+        capability=(8, 9),
+        memory=24 << 30,
+        bandwidth=0.9e12,
+        rates={"int8": 480e12, "half": 160e12, "float32": 55e12, "float64": 1.2e12},
+    ),
+}
+
+
+def precision_of(dtype):
+    return {1: "int8", 2: "half", 4: "float32"}.get(dtype.to_real().itemsize, "float64")
+
+
+def kernel_seconds(chip, traffic, operations=0, precision="float32"):
+    """A kernel is as slow as the slower of its memory traffic and its arithmetic."""
+    return max(traffic / chip.bandwidth, operations / chip.rates[precision])
+
+
+def decomposition_of(operator):
+    """The kind of cuSOLVER routine behind a torch operator of this name, or None."""
+    if not operator.startswith(("_linalg", "linalg", "geqrf", "triangular", "cholesky")):
+        return None
+    kinds = {
+        None: ("norm", "check"),
+        "eigh": ("eigh", "eigvalsh"),
+        "svd": ("svd",),
+        "qr": ("qr", "householder"),
+        "cholesky": ("cholesky", "inv", "solve", "lu"),
+    }
+    return next((kind for kind, words in kinds.items() if any(w in operator for w in words)), None)
+
+
+def decomposition_seconds(chip, kind, matrix):
+    """A latency, then the traffic and the arithmetic of each matrix of the batch."""
+    short, long = sorted(matrix.shape[-2:])
+    batch = matrix.numel() // max(short * long, 1)
+    value = matrix.element_size() / chip.bandwidth
+    operation = 1 / chip.rates[precision_of(matrix.dtype)]
+    if kind == "eigh":
+        latency = JACOBI_EIGH if short <= JACOBI_WIDTH else EIGH_COLUMN * short
+        return latency * batch**0.5 + batch * short**3 * (0.4 * value + 4 * operation)
+    if kind == "svd":
+        return batch * (SVD_COLUMN * short + long * short**2 * (0.5 * value + 12 * operation))
+    if kind == "qr":
+        work = long * short * 8 * (value + short * operation)
+        return batch * (QR_START + QR_COLUMN * short + work)
+    return CHOLESKY_START + CHOLESKY_COLUMN * short + batch * 2 * short**3 * operation
+
+
+def host_decomposition_seconds(shape):
+    """For LAPACK's `eigh` or `svd` of a stack of matrices, which the card has to wait for."""
+    return math.prod(shape) * (HOST_EIGH_SQUARE + HOST_EIGH_CUBE * min(shape[-2:]))
