@@ -1,0 +1,1 @@
+"""The imitation's `cupyx.scipy`."""

@@ -1,0 +1,55 @@
+"""Sparse matrices, on SciPy's."""
+
+import cupy
+import numpy as np
+import scipy.sparse
+from cupy._array import unwrap, wrap
+
+# cuSPARSE fails at about this many terms in a product of two sparse matrices. Tests may lower it.
+MOST_TERMS = 10**9
+
+
+class csr_matrix:
+    __array_priority__ = 101
+
+    def __init__(self, arg1, shape=None):
+        matrix = (
+            arg1 if scipy.sparse.issparse(arg1) else scipy.sparse.csr_array(unwrap(arg1), shape)
+        )
+        if matrix.dtype.char not in "?fdFD":
+            raise ValueError("Only bool, float32, float64, complex64 and complex128 are supported")
+        self._matrix = matrix
+
+    def __getattr__(self, name):
+        if name in ("data", "indices", "indptr"):
+            return wrap(getattr(self._matrix, name))
+        if name in ("shape", "ndim", "dtype", "nnz", "has_canonical_format", "sum_duplicates"):
+            return getattr(self._matrix, name)
+        raise AttributeError(name)
+
+    @property
+    def T(self):
+        return csr_matrix(self._matrix.T)
+
+    def tocsr(self):
+        return csr_matrix(self._matrix.tocsr())
+
+    def copy(self):
+        return csr_matrix(self._matrix.copy())
+
+    def toarray(self):
+        return wrap(self._matrix.toarray())
+
+    def __add__(self, other):
+        return csr_matrix(self._matrix + other._matrix)
+
+    def __matmul__(self, other):
+        if isinstance(other, cupy.ndarray):
+            return wrap(np.asfortranarray(self._matrix @ unwrap(other)))
+        left, right = self._matrix.tocsc(), other._matrix.tocsr()
+        if np.diff(left.indptr).astype(float) @ np.diff(right.indptr) > MOST_TERMS:
+            raise RuntimeError("CUSPARSE_STATUS_INSUFFICIENT_RESOURCES")
+        return csr_matrix((left @ right).tocsr())
+
+    def __rmatmul__(self, other):
+        return (self.T @ other.T).T
