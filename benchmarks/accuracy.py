@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import anypca
-import anypca._backend.torch
+import anypca._linalg.torch
 import measure  # noqa: F401 (it puts the tests' helpers on the path)
 from contract import SPECTRA, excess, with_spectrum
 
@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("--solver", default="auto")
     arguments = parser.parse_args()
     warnings.simplefilter("always", anypca.AccuracyWarning)
-    anypca._backend.torch.HOST_DEVICES.clear()  # or NumPy would do torch's arithmetic
+    anypca._linalg.torch.HOST_DEVICES.clear()  # or NumPy would do torch's arithmetic
     worst = []
     for seed in range(*arguments.seeds):
         x, k, options, label = draw(seed, arguments.values)

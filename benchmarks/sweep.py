@@ -23,8 +23,8 @@ from sklearn.preprocessing import StandardScaler
 import anypca
 import inputs
 import peers
-from anypca._data.open_local import open_batch
-from anypca._solvers.routes import routes
+from anypca._pca.plan import routes
+from anypca._sources.opening import open_rows
 from measure import Judge, duration, race
 
 SPECTRA: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -92,7 +92,7 @@ def run(case: Case) -> dict[str, float]:
         return PCA(k, whiten="whiten" in options).fit(rows)
 
     # Solvers that the cost model puts far behind would take most of the sweep's time.
-    model, source = ours("auto"), open_batch(case.x)
+    model, source = ours("auto"), open_rows(case.x)
     residual = 1e-3 if case.x.dtype == np.float32 else 1e-6
     predicted = {
         r.solver: r.seconds for r in routes(source, model.n_components, source.dtype, residual)

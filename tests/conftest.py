@@ -21,7 +21,7 @@ _TORCH = [library for library in LIBRARIES if library.name.startswith("torch")]
 
 def _activate(library, monkeypatch):
     if library.name == "torch-native":
-        monkeypatch.setattr("anypca._backend.torch.HOST_DEVICES", set())
+        monkeypatch.setattr("anypca._linalg.torch.HOST_DEVICES", set())
     return library
 
 

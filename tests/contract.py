@@ -46,6 +46,8 @@ def prepared(x, *, center=True, standardize=False, weights=None, correction=1):
     x = to_numpy(x).astype(np.longdouble)
     w = np.ones(len(x)) if weights is None else to_numpy(weights)
     x, w = x[w > 0], w[w > 0].astype(np.longdouble)[:, None]
+    if np.any(w % 1):  # relative weights add up to their effective number
+        w *= w.sum() / (w * w).sum()
     centred = x - x[0]
     centred -= (w * centred).sum(axis=0) / w.sum()
     divisor = w.sum() - correction

@@ -1,25 +1,32 @@
-"""What differs between array libraries. No other package asks which library it runs on."""
+"""The user's array library: its dtypes, transfers and modes. One small adapter for each."""
 
 import array_api_compat as compat
 import numpy as np
 
+from anypca._backend.arrays import Array, Column, DType, HostArray, Row, Rows, Scalar, Square
+from anypca._backend.csr import Csr
 from anypca._backend.eager import eager
+from anypca._backend.library import Library
 from anypca._backend.numpy import NUMPY
-from anypca._backend.sparse import Csr
-from anypca._backend.standard import Array, Backend, DType
 
 __all__ = [
     "NUMPY",
     "Array",
-    "Backend",
+    "Column",
     "Csr",
     "DType",
-    "backend_of",
+    "HostArray",
+    "Library",
+    "Row",
+    "Rows",
+    "Scalar",
+    "Square",
     "convert",
     "eager",
     "is_array",
     "is_dask",
     "is_sparse",
+    "library_of",
 ]
 
 
@@ -35,33 +42,33 @@ def is_sparse(x: object) -> bool:
     return hasattr(x, "tocsr") or "sparse" in str(getattr(x, "layout", ""))
 
 
-def backend_of(x: Array) -> Backend:
-    """The backend of an array. Whatever is not a library's array (a list, a file) gets NumPy's."""
+def library_of(x: Array) -> Library:
+    """The library of an array. Whatever is no library's array (a list, a file) gets NumPy."""
     if isinstance(x, np.ndarray | np.generic):
         return NUMPY
-    # These modules import their library, which holding one of its arrays shows to be loaded.
+    # Each adapter imports its library, so it is imported only once that is known to be loaded.
     if compat.is_torch_array(x):
-        from anypca._backend.torch import TorchBackend
+        from anypca._backend.torch import TorchLibrary
 
-        return TorchBackend(x.device)
+        return TorchLibrary(x.device)
     if type(x).__module__.startswith("cupyx.scipy.sparse"):
-        return backend_of(x.data)
+        return library_of(x.data)
     if compat.is_cupy_array(x):
-        from anypca._backend.cupy import CupyBackend
+        from anypca._backend.cupy import CupyLibrary
 
-        return CupyBackend(compat.array_namespace(x), x.device)
+        return CupyLibrary(compat.array_namespace(x), x.device)
     if compat.is_jax_array(x):
-        from anypca._backend.jax import JaxBackend
+        from anypca._backend.jax import JaxLibrary
 
-        return JaxBackend(compat.array_namespace(x), getattr(x, "device", None))
+        return JaxLibrary(compat.array_namespace(x), getattr(x, "device", None))
     if hasattr(x, "__array_namespace__"):
-        return Backend(x.__array_namespace__(), x.device)
+        return Library(x.__array_namespace__(), x.device)
     return NUMPY
 
 
-def convert(x: Array, target: Backend, dtype: DType = None) -> Array:
+def convert(x: Array, target: Library, dtype: DType = None) -> Array:
     """`x` in the library and on the device of `target`, by way of the host if need be."""
-    source = backend_of(x)
+    source = library_of(x)
     if type(source) is type(target) and source.xp is target.xp:
         return target.move(x, dtype)
     return target.from_numpy(source.to_numpy(x), dtype)

@@ -3,39 +3,40 @@
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-from anypca._backend import Array, Backend
+from anypca._backend import Array
+from anypca._linalg import Engine
 
 ContrastName = Literal["logcosh", "exp", "cube"]
 # From sources as rows, which it may overwrite, to g = G′ at each value, and each row's mean of g′.
-Contrast: TypeAlias = Callable[[Backend, Array], tuple[Array, Array]]
+Contrast: TypeAlias = Callable[[Engine, Array], tuple[Array, Array]]
 
 
-def logcosh(backend: Backend, y: Array, alpha: float = 1.0) -> tuple[Array, Array]:
+def logcosh(engine: Engine, y: Array, alpha: float = 1.0) -> tuple[Array, Array]:
     """G(y) = log cosh(α·y) / α."""
     y *= 2 * alpha
-    y = backend.overwrite("exp", y)  # tanh takes twice as long, and an overflow gives 1 here too
+    y = engine.overwrite("exp", y)  # tanh takes twice as long, and an overflow gives 1 here too
     y += 1
-    y = backend.overwrite("reciprocal", y)
+    y = engine.overwrite("reciprocal", y)
     y *= -2
     y += 1
-    return y, alpha * (1 - backend.xp.vecdot(y, y) / y.shape[-1])
+    return y, alpha * (1 - engine.xp.vecdot(y, y) / y.shape[-1])
 
 
-def exp(backend: Backend, y: Array) -> tuple[Array, Array]:
+def exp(engine: Engine, y: Array) -> tuple[Array, Array]:
     """G(y) = −exp(−y²/2)."""
     g = y * y
     g *= -0.5
-    g = backend.overwrite("exp", g)
-    slopes = backend.xp.sum(g, axis=-1)
+    g = engine.overwrite("exp", g)
+    slopes = engine.xp.sum(g, axis=-1)
     g *= y
-    return g, (slopes - backend.xp.vecdot(g, y)) / y.shape[-1]
+    return g, (slopes - engine.xp.vecdot(g, y)) / y.shape[-1]
 
 
-def cube(backend: Backend, y: Array) -> tuple[Array, Array]:
+def cube(engine: Engine, y: Array) -> tuple[Array, Array]:
     """G(y) = y⁴/4, the kurtosis."""
     g = y * y
     g *= y
-    return g, 3 * backend.xp.vecdot(y, y) / y.shape[-1]
+    return g, 3 * engine.xp.vecdot(y, y) / y.shape[-1]
 
 
 CONTRASTS: dict[str, Contrast] = {"logcosh": logcosh, "exp": exp, "cube": cube}

@@ -6,18 +6,18 @@ from typing import Any, Literal
 
 import numpy as np
 
+from anypca._accuracy.contract import AccuracyWarning
 from anypca._backend import NUMPY, Array, convert, eager
-from anypca._contract import AccuracyWarning
-from anypca._data.checks import as_array
-from anypca._data.layout import whole_number
-from anypca._data.local import LocalRows
-from anypca._data.unbatched import open_unbatched
-from anypca._finish import signs
 from anypca._ica.contrasts import CONTRASTS, ContrastName
 from anypca._ica.model import ICAModel
 from anypca._ica.rotation import FastIca
 from anypca._ica.whitening import Whitened, whiten
-from anypca._options import Options
+from anypca._inputs.arguments import whole_number
+from anypca._inputs.checks import as_array
+from anypca._pca.finish import signs
+from anypca._pca.options import Options
+from anypca._sources.local import LocalRows
+from anypca._sources.opening import open_unbatched
 
 Algorithm = Literal["parallel", "deflation"]
 
@@ -78,8 +78,8 @@ def fit_ica(
             raise ValueError(f"{name} must be at least 1, but is {count}.")
     seed = int(Options(seed=seed).seed)
     source = open_unbatched(x, feature_axis)
-    with source.home.working():
-        search = FastIca(source.backend, CONTRASTS[contrast], float(tol), int(max_iter))
+    with source.engine.working():
+        search = FastIca(source.engine, CONTRASTS[contrast], float(tol), int(max_iter))
         model = unmix(source, whiten(source, n_components, seed), search, algorithm, start, seed)
     if not model.converged:
         warnings.warn(
@@ -95,18 +95,18 @@ def unmix(
     source: LocalRows, white: Whitened, search: FastIca, algorithm: str, start: Array, seed: int
 ) -> ICAModel:
     """Rotate whitened rows, and fix the order and the signs of the sources."""
-    backend, xp, k = source.backend, source.backend.xp, white.rows.shape[1]
+    engine, xp, k = source.engine, source.engine.xp, white.rows.shape[1]
     rng = np.random.default_rng(seed)
     # NumPy draws the start, so that every library takes the same path.
     start = rng.standard_normal((k, k)) if start is None else _checked_start(start, k)
-    start = backend.from_numpy(start, backend.wide)
+    start = engine.from_numpy(start, engine.wide)
     rotation = search.rotation(white.rows, start, algorithm == "deflation", rng)
     patterns = rotation.matrix @ white.colouring
-    order = xp.argsort(-backend.row_norms(patterns)[:, 0])
-    matrix = xp.take(rotation.matrix * signs(backend, patterns), order, axis=0)
+    order = xp.argsort(-engine.products.row_norms(patterns)[:, 0])
+    matrix = xp.take(rotation.matrix * signs(engine, patterns), order, axis=0)
 
     def export(array: Array) -> Array:
-        return source.home.adopt(backend.copy(array, source.dtype))
+        return source.engine.export(engine.copy(array, source.dtype))
 
     return ICAModel(
         unmixing=export(matrix @ white.whitening),

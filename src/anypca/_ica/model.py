@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from anypca._backend import Array, Backend, backend_of
-from anypca._data.frames import from_rows, from_scores, is_frame
-from anypca._data.layout import Layout
-from anypca._projection import Projection, apply
-from anypca._store import Record
+from anypca._backend import Array, Library, library_of
+from anypca._inputs.frames import from_rows, from_scores, is_frame
+from anypca._inputs.layout import Layout
+from anypca._models.mapping import apply, rows_of, scores_of
+from anypca._models.projection import Projection
+from anypca._models.store import Record
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -57,36 +58,36 @@ class ICAModel(Record, kind="ica"):
     @property
     def explained_variance(self) -> Array:
         """The variance that each source adds to the features together."""
-        return backend_of(self.mixing).xp.sum(self.mixing * self.mixing, axis=0)
+        return library_of(self.mixing).xp.sum(self.mixing * self.mixing, axis=0)
 
     @property
     def explained_variance_ratio(self) -> Array:
         """Each source's share of the sum of `feature_variance`."""
-        return self.explained_variance / backend_of(self.mixing).xp.sum(self.feature_variance)
+        return self.explained_variance / library_of(self.mixing).xp.sum(self.feature_variance)
 
     def transform(self, x: Any) -> Any:
         """The sources in rows, which may be what `PCAModel.transform` takes."""
         if is_frame(x):
             return from_rows(self, self.transform, x, self.component_names)
-        return apply(Projection.scores, *self._through(self.unmixing), x)
+        return apply(scores_of, *self._through(self.unmixing), x)
 
     def inverse_transform(self, sources: Any) -> Any:
         """The rows that these sources mix into. Set a source to 0 to remove it from the data."""
         if is_frame(sources):
             return from_scores(self, self.inverse_transform, sources)
-        return apply(Projection.rows, *self._through(self.mixing.mT), sources, False)
+        return apply(rows_of, *self._through(self.mixing.mT), sources, False)
 
-    def _through(self, matrix: Array) -> tuple[Projection, Backend, Layout]:
+    def _through(self, matrix: Array) -> tuple[Projection, Library, Layout]:
         mean, variance = self.mean[None, :], self.feature_variance[None, :]
         projection = Projection(mean, None, matrix, variance, None, None)
-        return projection, backend_of(matrix), Layout(0, self.feature_axis)
+        return projection, library_of(matrix), Layout(0, self.feature_axis)
 
     def __repr__(self) -> str:
-        home = backend_of(self.mixing)
-        shares = home.to_numpy(self.explained_variance_ratio)
+        library = library_of(self.mixing)
+        shares = library.to_numpy(self.explained_variance_ratio)
         return (
             f"ICAModel({self.n_components} sources of {self.n_features} features, "
             f"{self.n_samples:,} samples, {shares.sum():.1%} of the variance, "
             f"{'converged' if self.converged else 'not converged'} after {self.n_iter} steps, "
-            f"{shares.dtype} {home})"
+            f"{shares.dtype} {library})"
         )

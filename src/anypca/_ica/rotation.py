@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from anypca._backend import Array, Backend
-from anypca._data.layout import spans
-from anypca._data.source import Sums, add, fold
+from anypca._backend import Array
 from anypca._ica.contrasts import Contrast
+from anypca._linalg import Engine
+from anypca._linalg.workers import spans
+from anypca._sources.source import Sums, add, fold
 
 _SAMPLE_SHARE = 8
 _SAMPLE_ROWS_PER_SOURCE = 200
@@ -26,19 +27,19 @@ class Rotation(NamedTuple):
 
 @dataclass(frozen=True)
 class FastIca:
-    backend: Backend
+    engine: Engine
     contrast: Contrast
     tol: float
     max_iter: int
 
     def rotation(self, white: Array, start: Array, deflate: bool, rng: Generator) -> Rotation:
         """A sample of the rows does the work that needs no precision."""
-        backend, (n, k) = self.backend, white.shape
+        engine, (n, k) = self.engine, white.shape
         run = FastIca._one_by_one if deflate else FastIca._together
         sample, count = white, n // _SAMPLE_SHARE
         if count >= max(_SAMPLE_ROWS_PER_SOURCE * k, 2000):
-            chosen = backend.xp.asarray(np.sort(rng.integers(n, size=count)), device=backend.device)
-            sample = backend.xp.take(white, chosen, axis=0)
+            chosen = engine.xp.asarray(np.sort(rng.integers(n, size=count)), device=engine.device)
+            sample = engine.xp.take(white, chosen, axis=0)
             rough = replace(self, tol=max(self.tol, k / count), max_iter=_SAMPLE_STEPS)
             start = run(rough, sample, start).matrix
         found = run(self, white, start)
@@ -52,24 +53,24 @@ class FastIca:
 
     def _one_by_one(self, white: Array, start: Array) -> Rotation:
         """Deflation: each row is orthogonal to those that were found before it."""
-        backend, found = self.backend, start[:0, :]
+        engine, found = self.engine, start[:0, :]
         n_iter, change = 0, 0.0
 
         def normalised(row: Array) -> Array:
             for _ in range(2):
                 row = row - (row @ found.mT) @ found
-            return row / backend.row_norms(row)
+            return row / engine.products.row_norms(row)
 
         for i in range(start.shape[0]):
             row = self._iterate(white, normalised(start[i : i + 1, :]), normalised)
-            found = backend.xp.concat([found, row.matrix])
+            found = engine.xp.concat([found, row.matrix])
             n_iter, change = max(n_iter, row.n_iter), max(change, row.change)
         return Rotation(found, n_iter, change)
 
     def _iterate(
         self, white: Array, matrix: Array, constrain: Callable[[Array], Array]
     ) -> Rotation:
-        xp, before, length = self.backend.xp, None, 1.0
+        xp, before, length = self.engine.xp, None, 1.0
         for step in range(1, self.max_iter + 1):
             new = constrain(self._newton(white, matrix))
             new = xp.where(xp.vecdot(new, matrix)[:, None] < 0, -new, new)
@@ -90,16 +91,16 @@ class FastIca:
 
     def _newton(self, white: Array, matrix: Array) -> Array:
         """E[g(w·z)·z] − E[g′(w·z)]·w for each row w."""
-        backend, (n, k) = self.backend, white.shape
-        narrow = backend.cast(matrix, white.dtype)
+        engine, (n, k) = self.engine, white.shape
+        narrow = engine.cast(matrix, white.dtype)
 
         def sums(span: slice) -> Sums:
             block = white[span, :]
-            g, slopes = self.contrast(backend, narrow @ block.mT)
-            return backend.dot(g, block), slopes * block.shape[0]
+            g, slopes = self.contrast(engine, narrow @ block.mT)
+            return engine.products.dot(g, block), slopes * block.shape[0]
 
-        blocks = spans(n, max(backend.block_size // (8 * matrix.shape[0]), 4 * k))
-        products, slopes = fold(backend, backend.map(sums, blocks), add)
+        blocks = spans(n, max(engine.block_size // (8 * matrix.shape[0]), 4 * k))
+        products, slopes = fold(engine, engine.workers.map(sums, blocks), add)
         return (products - slopes[:, None] * matrix) / n
 
     def _off_saddles(self, white: Array, matrix: Array) -> Array:
@@ -108,11 +109,11 @@ class FastIca:
         The iteration can come to rest halfway between two sources (Tichavský, Koldovský and Oja,
         2006). The magnitudes of those two outputs are then correlated.
         """
-        backend, xp, n = self.backend, self.backend.xp, white.shape[0]
-        sizes = abs(backend.cast(matrix, white.dtype) @ white.mT)
+        engine, xp, n = self.engine, self.engine.xp, white.shape[0]
+        sizes = abs(engine.cast(matrix, white.dtype) @ white.mT)
         sizes -= xp.mean(sizes, axis=1, keepdims=True)
-        sizes /= backend.at_least(backend.row_norms(sizes), 1e-3)
-        links = np.triu(abs(backend.to_numpy(backend.gram(sizes.mT))), 1)
+        sizes /= engine.at_least(engine.products.row_norms(sizes), 1e-3)
+        links = np.triu(abs(engine.to_numpy(engine.products.gram(sizes.mT))), 1)
         links += links.T
         partners = links.argmax(axis=1)
         turn = np.eye(len(links))
@@ -121,8 +122,8 @@ class FastIca:
                 turn[np.ix_([i, j], [i, j])] = np.array([[1, 1], [1, -1]]) / 2**0.5
         if np.all(turn.diagonal() == 1):
             return None
-        turned = backend.from_numpy(turn, backend.wide) @ matrix
-        pairs = backend.from_numpy(abs(np.sign(turn)), backend.wide)
+        turned = engine.from_numpy(turn, engine.wide) @ matrix
+        pairs = engine.from_numpy(abs(np.sign(turn)), engine.wide)
         # w·(E[g·z] − E[g′]·w) is 0 for a Gaussian output.
         old, new = (pairs @ xp.vecdot(self._newton(white, w), w) ** 2 for w in (matrix, turned))
         better = new > 1.2 * old
@@ -130,17 +131,17 @@ class FastIca:
 
     def _decorrelated(self, matrix: Array) -> Array:
         """(W·Wᵀ)^(−1/2)·W, the nearest matrix with orthonormal rows."""
-        backend = self.backend
-        if not backend.xp.all(backend.xp.isfinite(matrix)):
+        engine = self.engine
+        if not engine.xp.all(engine.xp.isfinite(matrix)):
             return matrix
-        squares, vectors = backend.eigh(matrix @ matrix.mT)
-        if squares[-1, 0] > 1e3 * backend.eps(backend.wide) ** 0.5 * squares[0, 0]:
+        squares, vectors = engine.decompose.eigh(matrix @ matrix.mT)
+        if squares[-1, 0] > 1e3 * engine.eps(engine.wide) ** 0.5 * squares[0, 0]:
             return vectors.mT @ ((vectors @ matrix) / squares**0.5)
         # Gaussian sources have tiny rows, whose squares the product has lost.
-        _, right = backend.svd(matrix)
-        left, triangle = backend.qr(matrix @ right.mT)
-        return backend.xp.where(backend.xp.linalg.diagonal(triangle) < 0, -left, left) @ right
+        _, right = engine.decompose.svd(matrix)
+        left, triangle = engine.decompose.qr(matrix @ right.mT)
+        return engine.xp.where(engine.xp.linalg.diagonal(triangle) < 0, -left, left) @ right
 
     def _distance(self, a: Array, b: Array) -> float:
         """The largest 1 − cos between rows of length 1, in a form that does not cancel."""
-        return float(self.backend.xp.max(self.backend.row_norms(a - b))) ** 2 / 2
+        return float(self.engine.xp.max(self.engine.products.row_norms(a - b))) ** 2 / 2

@@ -12,20 +12,21 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from anypca._backend import Array, Backend, DType
-from anypca._data.block import Block, Frame
-from anypca._data.gather import sample_rows
-from anypca._data.layout import spans
-from anypca._data.local import LocalRows
-from anypca._data.source import Sums, add, fold
+from anypca._backend import Array, DType
 from anypca._kernel import features
 from anypca._kernel.checks import check_function, given_landmarks
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.matrix import double_centre
 from anypca._kernel.solution import Solution, count_live, unit_of
-from anypca._model import Diagnostics
+from anypca._linalg import Engine
+from anypca._linalg.workers import spans
+from anypca._models.model import Diagnostics
 from anypca._solvers.covariance import leading_eigenpairs
 from anypca._solvers.problem import Request, first_false
+from anypca._sources.block import Block, Preparation
+from anypca._sources.copies import sample_rows
+from anypca._sources.local import LocalRows
+from anypca._sources.source import Sums, add, fold
 
 _FOURIER_SAMPLE = 1000  # rows that are kept for the signs and the inverse
 
@@ -34,26 +35,26 @@ def nystrom(
     source: LocalRows, kernel: Kernel, wanted: Any, request: Request, rng: Generator
 ) -> Solution:
     """The best components among the combinations of the images of `wanted`: rows, or a count."""
-    backend, xp = source.backend, source.backend.xp
+    engine, xp = source.engine, source.engine.xp
     counted = isinstance(wanted, numbers.Integral)
     rows = sample_rows(source, wanted, rng) if counted else given_landmarks(source, wanted)
-    check_function(source.home, kernel, rows)
-    landmarks = source.home.adopt(rows)
-    dtype, m = backend.product_dtype(source.dtype), landmarks.shape[0]
+    check_function(source.engine, kernel, rows)
+    landmarks = source.engine.export(rows)
+    dtype, m = engine.product_dtype(source.dtype), landmarks.shape[0]
     precise = features.similarity(
-        kernel, backend, landmarks, backend.wide if kernel.is_built_in else dtype
+        kernel, engine, landmarks, engine.wide if kernel.is_built_in else dtype
     )
-    among = backend.cast(features.in_strips(backend, precise, rows, m), backend.wide)
-    unit = unit_of(backend, among, backend.wide)
-    values, vectors = backend.eigh(double_centre(backend, among / unit))
+    among = engine.cast(features.in_strips(engine, precise, rows, m), engine.wide)
+    unit = unit_of(engine, among, engine.wide)
+    values, vectors = engine.decompose.eigh(double_centre(engine, among / unit))
     size = float(xp.linalg.vector_norm(among / unit))
     # Whitening magnifies the rounding of the covariance, and that of the model's coefficients.
-    least = max(backend.eps(backend.wide) ** (5 / 8), (1e3 * request.contract.eps) ** 2)
+    least = max(engine.eps(engine.wide) ** (5 / 8), (1e3 * request.contract.eps) ** 2)
     rank = int(xp.count_nonzero(values > max(least * float(values[0, 0]), precise.rounding * size)))
-    spectrum = backend.to_numpy(values[:rank, 0])
-    if kernel.is_built_in and not _suffices(backend, dtype, spectrum, size, m, unit, request.count):
-        dtype = backend.wide
-    similarity = features.similarity(kernel, backend, landmarks, dtype)
+    spectrum = engine.to_numpy(values[:rank, 0])
+    if kernel.is_built_in and not _suffices(engine, dtype, spectrum, size, m, unit, request.count):
+        dtype = engine.wide
+    similarity = features.similarity(kernel, engine, landmarks, dtype)
     whitening = vectors[:rank, :] / (values[:rank, :] * unit) ** 0.5
     whitening -= xp.mean(whitening, axis=1, keepdims=True)
     solution = _solve(source, similarity, rows, whitening, request, "nystrom")
@@ -63,12 +64,12 @@ def nystrom(
 
 
 def _suffices(
-    backend: Backend, dtype: DType, spectrum: Array, size: float, m: int, unit: float, k: int
+    engine: Engine, dtype: DType, spectrum: Array, size: float, m: int, unit: float, k: int
 ) -> bool:
     """Whether rounding in `dtype`, once whitened, stays far below the last wanted eigenvalue."""
     if len(spectrum) == 0 or not 1e-12 < unit < 1e12:
         return False
-    eps, last = backend.eps(dtype), spectrum[min(k, len(spectrum)) - 1]
+    eps, last = engine.eps(dtype), spectrum[min(k, len(spectrum)) - 1]
     in_covariance = 4 * eps * (spectrum @ spectrum) / (m**0.5 * spectrum[-1])
     return bool(in_covariance < 1e-2 * last and eps * size < 1e-4 * last)
 
@@ -88,14 +89,14 @@ def fourier(
     source: LocalRows, kernel: Kernel, m: int, mean: Array, request: Request, rng: Generator
 ) -> Solution:
     """The PCA of `m` random cosines, whose inner products estimate the kernel."""
-    backend, xp = source.backend, source.backend.xp
-    sample, origin = sample_rows(source, _FOURIER_SAMPLE, rng), backend.cast(mean, source.dtype)
-    waves = backend.from_numpy(_draw_waves(kernel, m, source.n_features, rng), source.dtype)
-    dtype = backend.product_dtype(source.dtype)
-    cosines = features.fourier(backend, origin, waves, dtype)
+    engine, xp = source.engine, source.engine.xp
+    sample, origin = sample_rows(source, _FOURIER_SAMPLE, rng), engine.cast(mean, source.dtype)
+    waves = engine.from_numpy(_draw_waves(kernel, m, source.n_features, rng), source.dtype)
+    dtype = engine.product_dtype(source.dtype)
+    cosines = features.fourier(engine, origin, waves, dtype)
     if float(xp.mean(xp.var(cosines(sample), axis=0))) < 1e-4:  # few of their digits vary
-        cosines = features.fourier(backend, origin, waves, backend.wide)
-    factor = xp.full_like(backend.zeros(()), (2 / m) ** 0.5)
+        cosines = features.fourier(engine, origin, waves, engine.wide)
+    factor = xp.full_like(engine.zeros(()), (2 / m) ** 0.5)
     solution = _solve(source, cosines, sample, factor, request, "fourier")
     return solution._replace(origin=origin, waves=waves)
 
@@ -109,55 +110,55 @@ def _solve(
     solver: str,
 ) -> Solution:
     """The PCA of the features after `whitening`, which is a matrix, or one factor for all."""
-    backend, xp = source.backend, source.backend.xp
+    engine, xp = source.engine, source.engine.xp
     kept = feature_map(sample)
     centroid, scatter = _scatter(source, feature_map, xp.mean(kept, axis=0, keepdims=True))
 
     def mix(vectors: Array, matrix: Array) -> Array:
-        return vectors * matrix if matrix.ndim == 0 else backend.matmul(vectors, matrix)
+        return vectors * matrix if matrix.ndim == 0 else engine.products.matmul(vectors, matrix)
 
     inverse = whitening if whitening.ndim == 0 else whitening.mT
     whitened = mix(mix(scatter, inverse).mT, inverse)
     values, coefficients, excess = scatter[:0, :1], scatter[:0, :], 0.0
     if size := whitened.shape[0]:
-        unit = unit_of(backend, xp.linalg.diagonal(whitened), backend.wide)
+        unit = unit_of(engine, xp.linalg.diagonal(whitened), engine.wide)
         request = replace(request, count=min(request.count, size))
-        pairs = leading_eigenpairs(backend, whitened / unit, request).leading(request.count)
-        excess = float(xp.max(request.excess(backend, pairs)))
+        pairs = leading_eigenpairs(engine, whitened / unit, request).leading(request.count)
+        excess = float(xp.max(request.excess(engine, pairs)))
         values, coefficients = pairs.values * unit, mix(pairs.vectors, whitening)
         # A component with huge coefficients is largely the rounding in `scatter`.
         spread = coefficients**2 @ xp.linalg.diagonal(scatter)[:, None]
-        real = first_false(backend, values > 100 * size**0.5 * backend.eps(kept.dtype) * spread)
-        rank = min(count_live(backend, values, request.contract), real)
+        real = first_false(engine, values > 100 * size**0.5 * engine.eps(kept.dtype) * spread)
+        rank = min(count_live(engine, values, request.contract), real)
         values, coefficients = values[:rank, :], coefficients[:rank, :]
     return Solution(
         eigenvalues=values[:, 0],
         trace=float(xp.linalg.trace(whitened)),
         coefficients=coefficients,
         centroid=centroid,
-        scores=(backend.cast(kept, backend.wide) - centroid) @ coefficients.mT,
-        widened=kept.dtype == backend.wide,
-        diagnostics=Diagnostics(solver, "it was asked for", source.passes, excess),
+        scores=(engine.cast(kept, engine.wide) - centroid) @ coefficients.mT,
+        widened=kept.dtype == engine.wide,
+        diagnostics=Diagnostics(solver, "it was asked for", source.passes.count, excess),
         rows=sample,
     )
 
 
 def _scatter(source: LocalRows, feature_map: features.FeatureMap, shift: Array) -> Sums:
     """The features' mean, and their sums of products about it. `shift` is a row near that mean."""
-    backend = source.backend
-    length = max(backend.block_size // shift.shape[1], 2048)
+    engine = source.engine
+    length = max(engine.block_size // shift.shape[1], 2048)
 
     def sums(rows: Array) -> Sums:
         values = feature_map(rows) - shift
-        return backend.ones((1, rows.shape[0]), values.dtype) @ values, backend.gram(values)
+        return engine.ones((1, rows.shape[0]), values.dtype) @ values, engine.products.gram(values)
 
     def of_dense(rows: Array) -> Sums:
         strips = [rows[span, :] for span in spans(rows.shape[0], length)]
-        return fold(backend, backend.map(sums, strips), add)
+        return fold(engine, engine.workers.map(sums, strips), add)
 
     def step(block: Block) -> Sums:
-        return fold(backend, (of_dense(part.values) for part in block.dense()), add)
+        return fold(engine, (of_dense(part.values) for part in block.dense()), add)
 
-    total, products = source.reduce(step, Frame(source.dtype))
+    total, products = source.reduce(step, Preparation(source.dtype))
     offset = total / source.n_rows
     return offset + shift, products - total.mT * offset

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
-from anypca._backend import Array, Backend, DType, backend_of, convert
-from anypca._contract import Contract
-from anypca._data.checks import as_array
-from anypca._data.layout import spans
+from anypca._accuracy.contract import Contract
+from anypca._backend import Array, DType, convert, library_of
+from anypca._inputs.checks import as_array
 from anypca._kernel.kernel import Kernel, KernelFunction
+from anypca._linalg import Engine, engine_of
+from anypca._linalg.workers import spans
 
 FeatureMap: TypeAlias = Callable[[Array], Array]
 
@@ -33,47 +34,47 @@ class Similarity:
         return self.values(rows, centres)
 
 
-def similarity(kernel: Kernel, backend: Backend, centres: Array, dtype: DType) -> Similarity:
-    """`kernel` against `centres`, in `dtype` or wider. `backend` does the arithmetic."""
-    home, rounding = backend_of(centres), 2 * backend.eps(dtype)
+def similarity(kernel: Kernel, engine: Engine, centres: Array, dtype: DType) -> Similarity:
+    """`kernel` against `centres`, in `dtype` or wider. `engine` does the arithmetic."""
+    rounding = 2 * engine.eps(dtype)
     if callable(kernel.function):
         return Similarity(partial(_call, kernel.function, centres, dtype), dtype, rounding)
-    centres = centres if home.matches(backend) else home.share(centres)
+    centres = centres if library_of(centres).xp is engine.xp else engine.borrow(centres)
     if kernel.function == "rbf":
-        return _rbf(backend, centres, kernel.gamma or 0.0, dtype)
+        return _rbf(engine, centres, kernel.gamma or 0.0, dtype)
     if kernel.function == "laplacian":
-        return _of_distance(backend, centres, kernel.gamma or 0.0, 1, dtype)
-    centres = backend.cast(centres, dtype)
+        return _of_distance(engine, centres, kernel.gamma or 0.0, 1, dtype)
+    centres = engine.cast(centres, dtype)
     if kernel.function == "cosine":
-        centres = unit_rows(backend, centres)
+        centres = unit_rows(engine, centres)
 
     def values(rows: Array, span: slice) -> Array:
-        rows = backend.cast(rows, dtype)
+        rows = engine.cast(rows, dtype)
         if kernel.function in ("linear", "cosine"):
-            rows = rows if kernel.function == "linear" else unit_rows(backend, rows)
+            rows = rows if kernel.function == "linear" else unit_rows(engine, rows)
             return rows @ centres[span, :].mT
         products = (rows * kernel.gamma) @ centres[span, :].mT
         products += kernel.coef0
         if kernel.function == "sigmoid":
-            return backend.overwrite("tanh", products)
+            return engine.overwrite("tanh", products)
         return _power(products, kernel.degree)
 
     degree = max(kernel.degree, 1) if kernel.function == "poly" else 1
     return Similarity(values, dtype, degree * rounding)
 
 
-def _rbf(backend: Backend, centres: Array, gamma: float, dtype: DType) -> Similarity:
+def _rbf(engine: Engine, centres: Array, gamma: float, dtype: DType) -> Similarity:
     """−γ‖a − b‖² as one product, unless 2a·b − ‖a‖² − ‖b‖² would cancel too many digits."""
-    xp = backend.xp
-    origin, reach = _reach(backend, centres, gamma, 2)
-    allowed = Contract.of(backend.eps(dtype)).deviation / 10
-    if reach * backend.eps(backend.wide) > allowed:
-        return _of_distance(backend, centres, gamma, 2, dtype)
-    dtype = dtype if reach * backend.eps(dtype) <= allowed else backend.wide
-    origin = backend.cast(origin, dtype)
+    xp = engine.xp
+    origin, reach = _reach(engine, centres, gamma, 2)
+    allowed = Contract.of(engine.eps(dtype)).deviation / 10
+    if reach * engine.eps(engine.wide) > allowed:
+        return _of_distance(engine, centres, gamma, 2, dtype)
+    dtype = dtype if reach * engine.eps(dtype) <= allowed else engine.wide
+    origin = engine.cast(origin, dtype)
 
     def parts(rows: Array) -> tuple[Array, Array, Array]:
-        rows = backend.cast(_shifted(backend, rows, origin) * (2 * gamma) ** 0.5, dtype)
+        rows = engine.cast(_shifted(engine, rows, origin) * (2 * gamma) ** 0.5, dtype)
         halves = xp.vecdot(rows, rows)[:, None] / -2
         return rows, halves, xp.ones_like(halves)
 
@@ -82,38 +83,38 @@ def _rbf(backend: Backend, centres: Array, gamma: float, dtype: DType) -> Simila
     decay = "expm1" if reach < _NEARLY_CONSTANT else "exp"
 
     def values(rows: Array, span: slice) -> Array:
-        return backend.overwrite(decay, xp.concat(parts(rows), axis=1) @ right[span, :].mT)
+        return engine.overwrite(decay, xp.concat(parts(rows), axis=1) @ right[span, :].mT)
 
-    return Similarity(values, dtype, (2 + reach) * backend.eps(dtype))
+    return Similarity(values, dtype, (2 + reach) * engine.eps(dtype))
 
 
 def _of_distance(
-    backend: Backend, centres: Array, gamma: float, power: int, dtype: DType
+    engine: Engine, centres: Array, gamma: float, power: int, dtype: DType
 ) -> Similarity:
     """exp(−γ·Σ|aᵢ − bᵢ|^power), from the differences themselves."""
-    decay = "expm1" if _reach(backend, centres, gamma, power)[1] < _NEARLY_CONSTANT else "exp"
+    decay = "expm1" if _reach(engine, centres, gamma, power)[1] < _NEARLY_CONSTANT else "exp"
 
     def values(rows: Array, span: slice) -> Array:
-        exact = backend.xp.result_type(rows.dtype, dtype)
-        pair = backend.cast(rows, exact), backend.cast(centres[span, :], exact)
-        exponents = backend.distances(*pair, power)
+        exact = engine.xp.result_type(rows.dtype, dtype)
+        pair = engine.cast(rows, exact), engine.cast(centres[span, :], exact)
+        exponents = engine.products.distances(*pair, power)
         exponents *= -gamma
-        return backend.overwrite(decay, backend.cast(exponents, dtype))
+        return engine.overwrite(decay, engine.cast(exponents, dtype))
 
-    return Similarity(values, dtype, 4 * backend.eps(dtype))
+    return Similarity(values, dtype, 4 * engine.eps(dtype))
 
 
-def _reach(backend: Backend, centres: Array, gamma: float, power: int) -> tuple[Array, float]:
+def _reach(engine: Engine, centres: Array, gamma: float, power: int) -> tuple[Array, float]:
     """The mean of the centres, and the largest exponent between it and one of them."""
-    xp, centres = backend.xp, backend.cast(centres, backend.wide)
+    xp, centres = engine.xp, engine.cast(centres, engine.wide)
     origin = xp.mean(centres, axis=0, keepdims=True)
     return origin, gamma * float(xp.max(xp.sum(abs(centres - origin) ** power, axis=1)))
 
 
-def _shifted(backend: Backend, rows: Array, origin: Array) -> Array:
+def _shifted(engine: Engine, rows: Array, origin: Array) -> Array:
     """In the wider of the two dtypes, as rows may not be rounded before they are shifted."""
-    exact = backend.xp.result_type(rows.dtype, origin.dtype)
-    return backend.cast(rows, exact) - backend.cast(origin, exact)
+    exact = engine.xp.result_type(rows.dtype, origin.dtype)
+    return engine.cast(rows, exact) - engine.cast(origin, exact)
 
 
 def _power(base: Array, degree: float) -> Array:
@@ -129,51 +130,51 @@ def _call(
     function: KernelFunction, centres: Array, dtype: DType, rows: Array, span: slice
 ) -> Array:
     """The user's function sees arrays of the user's library, whichever does the arithmetic."""
-    home, backend, centres = backend_of(centres), backend_of(rows), centres[span, :]
+    library, engine, centres = library_of(centres), engine_of(rows), centres[span, :]
     wanted = (rows.shape[0], centres.shape[0])
     if 0 in wanted:
-        return backend.zeros(wanted, dtype)
-    values = as_array(function(convert(rows, home, centres.dtype), centres), "A kernel's result")
+        return engine.zeros(wanted, dtype)
+    values = as_array(function(convert(rows, library, centres.dtype), centres), "A kernel's result")
     if tuple(values.shape) != wanted:
         raise ValueError(
             "A kernel function takes two arrays of rows, and returns the value for each pair: the "
             f"shape {wanted} here. This one returned the shape {tuple(values.shape)}."
         )
-    return convert(values, backend, dtype)
+    return engine.convert(values, dtype)
 
 
-def unit_rows(backend: Backend, rows: Array) -> Array:
+def unit_rows(engine: Engine, rows: Array) -> Array:
     """Rows of length 1. A row of zeros stays as it is."""
-    xp = backend.xp
+    xp = engine.xp
     peaks = xp.max(abs(rows), axis=1, keepdims=True)  # squares might overflow or vanish
     rows = rows / xp.where(peaks == 0, 1.0, peaks)
-    return rows / backend.at_least(backend.row_norms(rows), 1.0)
+    return rows / engine.at_least(engine.products.row_norms(rows), 1.0)
 
 
-def explicit(kernel: Kernel, backend: Backend, origin: Array, dtype: DType) -> FeatureMap:
+def explicit(kernel: Kernel, engine: Engine, origin: Array, dtype: DType) -> FeatureMap:
     """The map whose inner products are a linear or a cosine kernel, less `origin`."""
 
     def features(rows: Array) -> Array:
         if kernel.function == "cosine":
-            rows = unit_rows(backend, backend.cast(rows, backend.wide))
-        return backend.cast(_shifted(backend, rows, origin), dtype)
+            rows = unit_rows(engine, engine.cast(rows, engine.wide))
+        return engine.cast(_shifted(engine, rows, origin), dtype)
 
     return features
 
 
-def fourier(backend: Backend, origin: Array, waves: Array, dtype: DType) -> FeatureMap:
+def fourier(engine: Engine, origin: Array, waves: Array, dtype: DType) -> FeatureMap:
     """Cosines. Each row of `waves` is a frequency, followed by a phase."""
-    waves = backend.cast(waves, dtype)
+    waves = engine.cast(waves, dtype)
 
     def features(rows: Array) -> Array:
-        angles = backend.cast(_shifted(backend, rows, origin), dtype) @ waves[:, :-1].mT
+        angles = engine.cast(_shifted(engine, rows, origin), dtype) @ waves[:, :-1].mT
         angles += waves[:, -1]
-        return backend.overwrite("cos", angles)
+        return engine.overwrite("cos", angles)
 
     return features
 
 
-def in_strips(backend: Backend, function: FeatureMap, rows: Array, width: int) -> Array:
+def in_strips(engine: Engine, function: FeatureMap, rows: Array, width: int) -> Array:
     """`function(rows)`, for so few rows at a time that `width` features of each stay in cache."""
-    strips = spans(rows.shape[0], max(backend.block_size // (4 * width), 128))
-    return backend.assemble(lambda span: function(rows[span, :]), strips, axis=-2)
+    strips = spans(rows.shape[0], max(engine.block_size // (4 * width), 128))
+    return engine.workers.assemble(lambda span: function(rows[span, :]), strips, axis=-2)

@@ -1,42 +1,42 @@
 """From any way's solution to a model: signs, null components, precision."""
 
 from anypca._backend import Array
-from anypca._data.local import LocalRows
-from anypca._finish import signs
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.model import KernelModel
 from anypca._kernel.solution import Solution, unit_of
+from anypca._pca.finish import signs
+from anypca._sources.local import LocalRows
 
 
 def finish(source: LocalRows, kernel: Kernel, solution: Solution, k: int | None) -> KernelModel:
-    home, backend, xp = source.home, source.backend, source.backend.xp
+    engine, xp = source.engine, source.engine.xp
     rank = solution.eigenvalues.shape[0]
     if rank:
-        unit_of(backend, solution.eigenvalues, source.dtype)  # raises if they are out of range
-    flips = backend.cast(signs(backend, solution.scores.mT), source.dtype)
-    coefficients = backend.cast(solution.coefficients, source.dtype) * flips
+        unit_of(engine, solution.eigenvalues, source.dtype)  # raises if they are out of range
+    flips = engine.cast(signs(engine, solution.scores.mT), source.dtype)
+    coefficients = engine.cast(solution.coefficients, source.dtype) * flips
     # The offset has to belong to the coefficients as they are stored.
     centroid = solution.centroid
     if solution.origin is None:
         centroid = centroid - xp.mean(centroid)
-    offset = backend.cast(coefficients, backend.wide) @ centroid[0, :]
+    offset = engine.cast(coefficients, engine.wide) @ centroid[0, :]
 
     def padded(array: Array, axis: int = 0) -> Array:
         shape = list(array.shape)
         shape[axis] = 0 if k is None else k - rank
-        parts = [backend.cast(array, source.dtype), backend.zeros(tuple(shape), source.dtype)]
-        return home.adopt(xp.concat(parts, axis=axis))
+        parts = [engine.cast(array, source.dtype), engine.zeros(tuple(shape), source.dtype)]
+        return engine.export(xp.concat(parts, axis=axis))
 
     kept = solution.rows, solution.origin, solution.waves
-    rows, origin, waves = (None if array is None else home.adopt(array) for array in kept)
-    total = backend.zeros((), source.dtype) + solution.trace / (source.n_rows - 1)
+    rows, origin, waves = (None if array is None else engine.export(array) for array in kept)
+    total = engine.zeros((), source.dtype) + solution.trace / (source.n_rows - 1)
     return KernelModel(
         eigenvalues=padded(solution.eigenvalues),
-        total_variance=home.adopt(xp.asarray(total)),
+        total_variance=engine.export(xp.asarray(total)),
         rank=rank,
         kernel=kernel,
         rows=rows,
-        scores=padded(backend.cast(solution.scores, source.dtype) * flips.mT, axis=1),
+        scores=padded(engine.cast(solution.scores, source.dtype) * flips.mT, axis=1),
         coefficients=padded(coefficients),
         offset=padded(offset),
         origin=origin,

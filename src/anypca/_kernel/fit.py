@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from anypca._accuracy.contract import AccuracyWarning, Contract
 from anypca._backend import eager
-from anypca._contract import AccuracyWarning, Contract
-from anypca._data.layout import whole_number
-from anypca._data.local import LocalRows
-from anypca._data.unbatched import open_unbatched
+from anypca._inputs.arguments import whole_number
 from anypca._kernel import approximate, exact, linear
 from anypca._kernel.finish import finish
 from anypca._kernel.kernel import Kernel, KernelFunction, KernelName
 from anypca._kernel.model import KernelModel, working
-from anypca._options import Options
+from anypca._pca.options import Options
 from anypca._solvers.problem import Request
+from anypca._sources.local import LocalRows
+from anypca._sources.opening import open_unbatched
 
 
 @eager
@@ -71,16 +71,16 @@ def fit_kernel(
         raise ValueError(f"memory must be None or a number of bytes, but is {memory!r}.")
     source = open_unbatched(x, feature_axis)
     most = _most_components(source, chosen, n_components, landmarks, fourier_features)
-    backend, eps = source.backend, source.backend.eps(source.dtype)
+    engine, eps = source.engine, source.engine.eps(source.dtype)
     request = Request(most, Contract.of(eps, options.tol, eps), int(seed))
     rng = np.random.default_rng(request.seed)
-    with working(source.home, chosen):
+    with working(source.engine, chosen):
         if chosen.function == "precomputed":
             solution = exact.of_matrix(source, x, request)
         elif chosen.function in ("linear", "cosine"):
             solution = linear.solve(source, chosen, request, tol)
         else:
-            moments = source.moments(backend.wide, cross=False, each_column=False)
+            moments = source.moments(engine.wide, cross=False, each_column=False)
             chosen = chosen.scaled_to(moments)
             if fourier_features is not None:
                 mean = moments.mean[0, :]
@@ -119,7 +119,7 @@ def _most_components(
             limits["landmarks"] = whole_number(landmarks, "landmarks")
     for name, limit in limits.items():
         size = min(limit, source.n_rows) if name == "landmarks" else limit
-        if name != "rows" and not exact.dense_fits(source.backend, size):
+        if name != "rows" and not exact.dense_fits(source.engine, size):
             raise ValueError(f"{name}={limit} needs more memory than there is. Ask for fewer.")
         if limit < 2:
             raise ValueError(f"{name} must be at least 2, but is {limit}.")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
 
-from anypca._backend import Array, backend_of
-from anypca._data.moments import Moments
-from anypca._store import Record
+from anypca._backend import Array, library_of
+from anypca._models.store import Record
+from anypca._sources.moments import Moments
 
 KernelName = Literal["rbf", "laplacian", "poly", "sigmoid", "linear", "cosine", "precomputed"]
 KernelFunction: TypeAlias = Callable[[Array, Array], Array]
@@ -54,7 +54,7 @@ class Kernel(Record, kind="kernel"):
             return replace(self, gamma=None)
         if self.gamma is not None:
             return self
-        xp, spread = backend_of(moments.mean).xp, moments.deviation
+        xp, spread = library_of(moments.mean).xp, moments.deviation
         if self.function in ("poly", "sigmoid"):
             spread = xp.hypot(spread, moments.mean)
         size = float(xp.sum(spread if self.function == "laplacian" else spread * spread))

@@ -6,14 +6,15 @@ from math import isqrt
 
 import array_api_extra as xpx
 
-from anypca._backend import Array, Backend, DType
-from anypca._data.layout import spans
+from anypca._backend import Array, DType
+from anypca._linalg import Engine
+from anypca._linalg.workers import spans
 
 
-def double_centre(backend: Backend, matrix: Array) -> Array:
+def double_centre(engine: Engine, matrix: Array) -> Array:
     """H·K·H, where H subtracts the mean."""
-    matrix = matrix - backend.xp.mean(matrix, axis=0, keepdims=True)
-    matrix -= backend.xp.mean(matrix, axis=1, keepdims=True)
+    matrix = matrix - engine.xp.mean(matrix, axis=0, keepdims=True)
+    matrix -= engine.xp.mean(matrix, axis=1, keepdims=True)
     return matrix
 
 
@@ -26,19 +27,19 @@ class KernelMatrix:
 
     def __init__(
         self,
-        backend: Backend,
+        engine: Engine,
         entries: Callable[[slice, slice], Array],
         size: int,
         dtype: DType,
         memory: float,
     ) -> None:
-        self.backend, self.size, self.dtype, self._entries = backend, size, dtype, entries
-        self._spans = spans(size, isqrt(backend.block_size) // 2)
-        width = backend.xp.finfo(dtype).bits // 8
+        self.engine, self.size, self.dtype, self._entries = engine, size, dtype, entries
+        self._spans = spans(size, isqrt(engine.block_size) // 2)
+        width = engine.xp.finfo(dtype).bits // 8
         needed = accumulate((span.stop - span.start) * span.stop * width for span in self._spans)
         kept = [span for span, total in zip(self._spans, needed, strict=True) if total <= memory]
         # The longest tasks go first, so that the workers finish together.
-        strips = backend.map(lambda span: entries(span, slice(0, span.stop)), kept[::-1])
+        strips = engine.workers.map(lambda span: entries(span, slice(0, span.stop)), kept[::-1])
         self._strips = list(strips)[::-1]
         self.stored = (kept[-1].stop / size) ** 2 if kept else 0.0
         self.passes = 0
@@ -49,35 +50,35 @@ class KernelMatrix:
         return self._entries(self._spans[i], self._spans[j])
 
     def diagonal(self) -> Array:
-        xp, wide = self.backend.xp, self.backend.wide
+        xp, wide = self.engine.xp, self.engine.wide
         tiles = (self._tile(i, i) for i in range(len(self._spans)))
-        return xp.concat([self.backend.copy(xp.linalg.diagonal(tile), wide) for tile in tiles])
+        return xp.concat([self.engine.copy(xp.linalg.diagonal(tile), wide) for tile in tiles])
 
     def times(self, vectors: Array) -> Array:
         """V·K, in the widest float."""
-        backend, order = self.backend, range(len(self._spans))[::-1]
-        narrow, total = backend.cast(vectors, self.dtype), backend.zeros(vectors.shape)
+        engine, order = self.engine, range(len(self._spans))[::-1]
+        narrow, total = engine.cast(vectors, self.dtype), engine.zeros(vectors.shape)
         self.passes += 1
-        for part in backend.map(lambda i: self._strip_product(i, narrow), order):
+        for part in engine.workers.map(lambda i: self._strip_product(i, narrow), order):
             total = xpx.at(total)[:, : part.shape[1]].add(part)
         return total
 
     def _strip_product(self, i: int, vectors: Array) -> Array:
         """What strip `i` and its mirror image add to the first columns of V·K."""
-        backend, own = self.backend, vectors[:, self._spans[i]]
-        mirrored, across = [], backend.cast(own @ self._tile(i, i), backend.wide)
+        engine, own = self.engine, vectors[:, self._spans[i]]
+        mirrored, across = [], engine.cast(own @ self._tile(i, i), engine.wide)
         for j in range(i):
             tile = self._tile(i, j)
             mirrored.append(own @ tile)
             across += vectors[:, self._spans[j]] @ tile.mT
-        return backend.xp.concat([*mirrored, across], axis=1)
+        return engine.xp.concat([*mirrored, across], axis=1)
 
     def dense(self) -> Array:
         """All of K, in the widest float."""
-        whole = self.backend.zeros((self.size, self.size))
+        whole = self.engine.zeros((self.size, self.size))
         self.passes += 1
         for i, rows in enumerate(self._spans):
             for j, columns in enumerate(self._spans[: i + 1]):
-                tile = self.backend.cast(self._tile(i, j), self.backend.wide)
+                tile = self.engine.cast(self._tile(i, j), self.engine.wide)
                 whole = xpx.at(xpx.at(whole)[columns, rows].set(tile.mT))[rows, columns].set(tile)
         return whole

@@ -6,25 +6,27 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from anypca._backend import Array, Backend, DType, backend_of
-from anypca._backend.threads import serial
-from anypca._data.block import Block, Frame
-from anypca._data.checks import as_array
-from anypca._data.frames import from_rows, from_scores, is_frame
-from anypca._data.layout import Layout, whole_number
-from anypca._data.open_local import open_local
+from anypca._backend import Array, DType, Library, library_of
+from anypca._inputs.arguments import whole_number
+from anypca._inputs.checks import as_array
+from anypca._inputs.frames import from_rows, from_scores, is_frame
+from anypca._inputs.layout import Layout
 from anypca._kernel import features
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.preimage import learn_preimage
-from anypca._model import Diagnostics
-from anypca._projection import check_input
-from anypca._store import Record
+from anypca._linalg import Engine, engine_for
+from anypca._linalg.threads import serial
+from anypca._models.mapping import check_input
+from anypca._models.model import Diagnostics
+from anypca._models.store import Record
+from anypca._sources.block import Block, Preparation
+from anypca._sources.opening import open_local
 
 
 @contextmanager
-def working(home: Backend, kernel: Kernel) -> Iterator[None]:
-    """`home.working()`, but a user's function is never called from other threads."""
-    with home.working(), serial() if callable(kernel.function) else nullcontext():
+def working(engine: Engine, kernel: Kernel) -> Iterator[None]:
+    """`engine.working()`, but a user's function is never called from other threads."""
+    with engine.working(), serial() if callable(kernel.function) else nullcontext():
         yield
 
 
@@ -90,7 +92,7 @@ class KernelModel(Record, kind="kernel_pca"):
     def explained_variance_ratio(self) -> Array:
         """Each component's share of `total_variance`. It means little for an indefinite kernel."""
         total = self.total_variance
-        return self.explained_variance / self._home.xp.where(total > 0, total, 1.0)
+        return self.explained_variance / self._library.xp.where(total > 0, total, 1.0)
 
     def transform(self, x: Any) -> Any:
         """Project rows on the components, which have length 1 in the kernel's feature space.
@@ -100,13 +102,15 @@ class KernelModel(Record, kind="kernel_pca"):
         """
         if is_frame(x):
             return from_rows(self, self.transform, x, self.component_names)
-        home, x = self._home, self._checked(x, self.n_features, "features")
-        if not home.tracks_gradient(x):
+        library, x = self._library, self._checked(x, self.n_features, "features")
+        if not library.tracks_gradient(x):
             return self._in_blocks(self._engine_projection, x, self._layout)
-        with home.precise():
-            rows = self._layout.flatten(home.xp, home.cast(x, home.float_for(x.dtype)))
-            scores = home.cast(self._projection(home)(rows), self.eigenvalues.dtype)
-            return self._layout.unflatten(home.xp, scores, self._layout.split(tuple(x.shape))[1])
+        with library.full_precision():
+            rows = self._layout.flatten(library.xp, library.cast(x, library.float_for(x.dtype)))
+            scores = library.cast(
+                self._projection(engine_for(library, native=True))(rows), self.eigenvalues.dtype
+            )
+            return self._layout.unflatten(library.xp, scores, self._layout.split(tuple(x.shape))[1])
 
     def inverse_transform(self, scores: Any) -> Any:
         """Rows that have about these scores, in the units of the data.
@@ -128,8 +132,8 @@ class KernelModel(Record, kind="kernel_pca"):
         """The model with only its first `k` components."""
         if not 0 <= whole_number(k, "k") <= self.n_components:
             raise ValueError(f"k must be from 0 to the model's {self.n_components}, but is {k}.")
-        copy, dtype = self._home.copy, self.eigenvalues.dtype
-        with self._home.lasting():
+        copy, dtype = self._library.copy, self.eigenvalues.dtype
+        with self._library.making_model():
             return replace(
                 self,
                 eigenvalues=copy(self.eigenvalues[:k], dtype),
@@ -140,8 +144,12 @@ class KernelModel(Record, kind="kernel_pca"):
             )
 
     @cached_property
-    def _home(self) -> Backend:
-        return backend_of(self.eigenvalues)
+    def _library(self) -> Library:
+        return library_of(self.eigenvalues)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return engine_for(self._library)
 
     @property
     def _layout(self) -> Layout:
@@ -149,83 +157,79 @@ class KernelModel(Record, kind="kernel_pca"):
 
     @property
     def _engine_dtype(self) -> DType:
-        return self._home.engine_float_for(self.eigenvalues.dtype)
+        return self._engine.float_for(self.eigenvalues.dtype)
 
     def _checked(self, x: Any, width: int, what: str) -> Array:
         x = as_array(x)
-        check_input(x, backend_of(x), self._home, self._layout, (), width, what)
+        check_input(x, library_of(x), self._library, self._layout, (), width, what)
         return x
 
     def _in_blocks(self, function: features.FeatureMap, x: Array, layout: Layout) -> Array:
         if x.ndim == 1:
             return self._in_blocks(function, x[None, :], Layout())[0, :]
         source = open_local(x, layout)
-        backend = source.backend
+        engine = source.engine
 
         def step(block: Block) -> Array:
             parts = [function(part.values) for part in block.dense()]
-            return backend.cast(backend.xp.concat(parts), self._engine_dtype)
+            return engine.cast(engine.xp.concat(parts), self._engine_dtype)
 
-        with working(self._home, self.kernel):
-            return source.map(step, Frame(source.dtype))
+        with working(self._engine, self.kernel):
+            return source.map(step, Preparation(source.dtype))
 
     @cached_property
     def _engine_projection(self) -> features.FeatureMap:
-        with self._home.working():
-            return self._projection(self._home.engine)
+        with self._engine.working():
+            return self._projection(self._engine)
 
-    def _projection(self, backend: Backend) -> features.FeatureMap:
-        """Rows to scores, where `backend` does the arithmetic."""
-        home, xp = self._home, backend.xp
-
-        def held(array: Array) -> Array:
-            return array if backend is home else home.share(array)
-
-        coefficients = backend.cast(held(self.coefficients), backend.wide)
-        dtype = backend.wide if self.widened else backend.product_dtype(held(self.offset).dtype)
+    def _projection(self, engine: Engine) -> features.FeatureMap:
+        """Rows to scores, where `engine` does the arithmetic."""
+        xp, held = engine.xp, engine.borrow
+        coefficients = engine.cast(held(self.coefficients), engine.wide)
+        dtype = engine.wide if self.widened else engine.product_dtype(held(self.offset).dtype)
         feature_map: features.FeatureMap
         if self.waves is not None:
-            feature_map = features.fourier(backend, held(self.origin), held(self.waves), dtype)
+            feature_map = features.fourier(engine, held(self.origin), held(self.waves), dtype)
         elif self.origin is not None:
-            feature_map = features.explicit(self.kernel, backend, held(self.origin), dtype)
+            feature_map = features.explicit(self.kernel, engine, held(self.origin), dtype)
         else:
             # Storing rounded their sums away from 0, which a kernel far from 0 would magnify.
             coefficients = coefficients - xp.mean(coefficients, axis=1, keepdims=True)
             feature_map = _unchanged
             if self.rows is not None:
-                feature_map = features.similarity(self.kernel, backend, self.rows, dtype)
+                feature_map = features.similarity(self.kernel, engine, self.rows, dtype)
                 dtype = feature_map.dtype
         weights, offset = (
-            backend.cast(coefficients.mT, dtype),
-            backend.cast(held(self.offset), dtype),
+            engine.cast(coefficients.mT, dtype),
+            engine.cast(held(self.offset), dtype),
         )
 
         def project(rows: Array) -> Array:
-            return backend.cast(feature_map(rows), dtype) @ weights - offset
+            return engine.cast(feature_map(rows), dtype) @ weights - offset
 
-        return lambda rows: features.in_strips(backend, project, rows, weights.shape[0])
+        return lambda rows: features.in_strips(engine, project, rows, weights.shape[0])
 
     @cached_property
     def _preimage(self) -> features.FeatureMap:
-        home, backend = self._home, self._home.engine
-        with home.working():
+        engine = self._engine
+        with engine.working():
             if self.kernel.function != "linear":
-                return learn_preimage(backend, home.share(self.scores), home.share(self.rows))
+                return learn_preimage(engine, engine.borrow(self.scores), engine.borrow(self.rows))
             axes, mean, offset = (
-                backend.cast(home.share(array), backend.wide)
+                engine.cast(engine.borrow(array), engine.wide)
                 for array in (self.coefficients, self.origin, self.offset)
             )
-        return lambda scores: (backend.cast(scores, backend.wide) + offset) @ axes + mean
+        return lambda scores: (engine.cast(scores, engine.wide) + offset) @ axes + mean
 
     def __repr__(self) -> str:
-        shares = self._home.to_numpy(self.explained_variance_ratio)
+        shares = self._library.to_numpy(self.explained_variance_ratio)
         parts = [f"{self.n_components} components of {self.n_features} features"]
         parts += [f"{self.n_samples:,} samples", str(self.kernel)]
         parts += [f"{self.scores.shape[0]} landmarks"] * (self.diagnostics.solver == "nystrom")
         parts += [f"{self.coefficients.shape[1]} Fourier features"] * (self.waves is not None)
         parts += [f"{shares.sum():.1%} of the variance"]
         parts += [f"rank {self.rank}"] * (self.rank < self.n_components)
-        return f"KernelModel({', '.join(parts)}, {shares.dtype} {self._home})"
+        return f"KernelModel({', '.join(parts)}, {shares.dtype} {self._library})"
 
 
 def _unchanged(rows: Array) -> Array:

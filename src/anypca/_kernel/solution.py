@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from anypca._backend import Array, Backend, DType
-from anypca._contract import Contract
-from anypca._model import Diagnostics
+from anypca._accuracy.contract import Contract
+from anypca._backend import Array, DType
+from anypca._linalg import Engine
+from anypca._models.model import Diagnostics
 
 
 class OutOfRange(ValueError):
@@ -29,17 +30,17 @@ class Solution(NamedTuple):
     waves: Array = None
 
 
-def count_live(backend: Backend, values: Array, contract: Contract, noise: float = 0.0) -> int:
+def count_live(engine: Engine, values: Array, contract: Contract, noise: float = 0.0) -> int:
     """How many of a descending column stand above the null level, and above `noise`."""
     if values.shape[0] == 0:
         return 0
     level = max(float(contract.null_level(values[0, 0])), noise, 0.0)
-    return int(backend.xp.count_nonzero(values > level))
+    return int(engine.xp.count_nonzero(values > level))
 
 
-def unit_of(backend: Backend, values: Array, dtype: DType) -> float:
+def unit_of(engine: Engine, values: Array, dtype: DType) -> float:
     """The size of a kernel's values, to divide them by, as solvers expect about 1."""
-    limits, size = backend.xp.finfo(dtype), float(backend.xp.max(abs(values)))
+    limits, size = engine.xp.finfo(dtype), float(engine.xp.max(abs(values)))
     eps = float(limits.eps)
     if not (size == 0 or float(limits.smallest_normal) / eps < size < float(limits.max) * eps):
         raise OutOfRange(

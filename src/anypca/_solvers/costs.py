@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from anypca._backend import Backend
+from anypca._linalg import Engine
 
 _WIDTHS = (8, 16, 32, 48, 64, 128)
 
@@ -16,33 +16,33 @@ def lanczos_length(k: int, width: int, residual: float, flat: bool = False) -> f
     return (1.7 + digits / 7) * k + width * (0.4 + digits / 5) * (3.5 + 0.75 * math.log(k))
 
 
-def eigh(backend: Backend, size: float) -> float:
-    square, cube = backend.rates.eigh
+def eigh(engine: Engine, size: float) -> float:
+    square, cube = engine.rates.eigh
     return square * size**2 + cube * size**3
 
 
-def basis_step(backend: Backend, size: int, length: float, width: int) -> float:
+def basis_step(engine: Engine, size: int, length: float, width: int) -> float:
     """Orthogonalising one block against `length` vectors of this `size`, in float64."""
-    rates = backend.rates
+    rates = engine.rates
     return size * (length + 8 * width) * (12 * width * rates.flop + 8 * rates.read)
 
 
-def matrix_step(backend: Backend, size: int, width: int) -> float:
+def matrix_step(engine: Engine, size: int, width: int) -> float:
     """Multiplying a block by a float64 matrix."""
-    return size**2 * (2 * backend.rates.read + 4 * width * backend.rates.flop)
+    return size**2 * (2 * engine.rates.read + 4 * width * engine.rates.flop)
 
 
 def lanczos_run(
-    backend: Backend, size: int, length: float, width: int, product: float, batch: int
+    engine: Engine, size: int, length: float, width: int, product: float, batch: int
 ) -> float:
     """Multiplying `length` vectors in blocks that take `product` seconds each."""
     length = min(length, size)
-    step = product + backend.rates.step + batch * basis_step(backend, size, length / 2, width)
-    return math.ceil(length / width) * step + 2.5 * batch * eigh(backend, length)
+    step = product + engine.rates.step + batch * basis_step(engine, size, length / 2, width)
+    return math.ceil(length / width) * step + 2.5 * batch * eigh(engine, length)
 
 
 def lanczos(
-    backend: Backend,
+    engine: Engine,
     size: int,
     k: int,
     residual: float,
@@ -56,20 +56,20 @@ def lanczos(
 
     def seconds(width: int) -> float:
         length = lanczos_length(k, width, residual)
-        return lanczos_run(backend, size, length, width, product(width), batch)
+        return lanczos_run(engine, size, length, width, product(width), batch)
 
     return min((seconds(width), width) for width in _WIDTHS)
 
 
 def leading_eigenpairs(
-    backend: Backend, size: int, k: int, residual: float = 1e-3, batch: int = 1
+    engine: Engine, size: int, k: int, residual: float = 1e-3, batch: int = 1
 ) -> tuple[float, float]:
     """For a matrix at hand: the cost of a full decomposition, and that of block Lanczos."""
-    full = batch * eigh(backend, size)
+    full = batch * eigh(engine, size)
     if size <= 4 * k + 32:
         return full, math.inf
 
     def product(width: int) -> float:
-        return batch * matrix_step(backend, size, width)
+        return batch * matrix_step(engine, size, width)
 
-    return full, lanczos(backend, size, k, residual, product, batch)[0]
+    return full, lanczos(engine, size, k, residual, product, batch)[0]

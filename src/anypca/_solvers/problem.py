@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from anypca._backend import Array, Backend
-from anypca._contract import Contract
+from anypca._accuracy.contract import Contract
+from anypca._backend import Array
+from anypca._linalg import Engine
 
 
 class Eigenpairs(NamedTuple):
@@ -37,11 +38,11 @@ class Request:
     refinable: bool = True  # whether the rows can be read again
     spare: int = 0  # further pairs that an iteration finds, to show the gap below the wanted ones
 
-    def wanted(self, backend: Backend, values: Array) -> int:
+    def wanted(self, engine: Engine, values: Array) -> int:
         """How many pairs are wanted, given the leading `values`. It may exceed their number."""
         if self.variance is None:
             return self.count
-        xp = backend.xp
+        xp = engine.xp
         sums = xp.cumulative_sum(values[:, 0])
         if sums[-1] >= self.variance:
             return min(int(xp.count_nonzero(sums < self.variance)) + 1, self.count)
@@ -50,14 +51,14 @@ class Request:
         typical = max(float(values[known // 2, 0]), 1e-300)
         return int(min(known + 1 + float(self.variance - sums[-1]) / typical, self.count))
 
-    def value_bounds(self, backend: Backend, values: Array) -> Array:
+    def value_bounds(self, engine: Engine, values: Array) -> Array:
         """The errors that the contract allows to the leading `values`."""
-        return self.contract.variance_bound(values, backend.at_least(values[..., :1, :], TINY))
+        return self.contract.variance_bound(values, engine.at_least(values[..., :1, :], TINY))
 
-    def excess(self, backend: Backend, pairs: Eigenpairs) -> Array:
+    def excess(self, engine: Engine, pairs: Eigenpairs) -> Array:
         """Each pair's estimated error as a multiple of what the contract allows."""
-        values, top = pairs.values, backend.at_least(pairs.values[..., :1, :], TINY)
-        return backend.xp.maximum(
+        values, top = pairs.values, engine.at_least(pairs.values[..., :1, :], TINY)
+        return engine.xp.maximum(
             pairs.error / self.contract.variance_bound(values, top),
             pairs.residual / self.contract.residual_bound(values, top),
         )
@@ -67,7 +68,7 @@ class Request:
 TINY = 1e-6
 
 
-def first_false(backend: Backend, column: Array) -> int:
+def first_false(engine: Engine, column: Array) -> int:
     """The first position in a column (…, k, 1) at which any of a batch is false, or else k."""
-    xp, length = backend.xp, column.shape[-2]
-    return int(xp.min(xp.where(column, length, backend.arange(length)[:, None])))
+    xp, length = engine.xp, column.shape[-2]
+    return int(xp.min(xp.where(column, length, engine.arange(length)[:, None])))

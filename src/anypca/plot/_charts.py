@@ -8,7 +8,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
 from anypca._backend import Array
-from anypca._data.frames import values_of
+from anypca._inputs.frames import values_of
 from anypca.plot._style import (
     ALARM,
     AS_TYPED,
@@ -143,7 +143,7 @@ def contributions(
     """
     _check_monitor(monitor)
     check_choice(statistic, get_args(Statistic), "statistic")
-    model, xp = monitor.model, monitor.model._backend.xp
+    model, xp = monitor.model, monitor.model._library.xp
     rows = values_of(rows, model.feature_names)
     parts = model._layout.flatten(xp, getattr(monitor.contributions(rows, method), statistic))
     if (n := parts.shape[0]) == 0 or not xp.all(xp.isfinite(parts)):

@@ -11,7 +11,7 @@ from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 
 from anypca._backend import Array
-from anypca._model import PCAModel
+from anypca._models.model import PCAModel
 from anypca.plot._style import AS_TYPED, COLOURS, FAINT, MANY, dots, legend
 from anypca.stats._blocks import score_columns
 from anypca.stats._groups import factorize

@@ -8,8 +8,8 @@ from matplotlib.ticker import MaxNLocator
 
 from anypca import stats
 from anypca._backend import Array
-from anypca._data.frames import aligned, row_labels
-from anypca._model import PCAModel
+from anypca._inputs.frames import aligned, row_labels
+from anypca._models.model import PCAModel
 from anypca.plot._labels import Labels
 from anypca.plot._points import draw_points, points_of
 from anypca.plot._style import (

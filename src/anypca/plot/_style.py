@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from anypca._model import PCAModel
+from anypca._models.model import PCAModel
 from anypca.stats._checks import check_count, check_single, chosen
 from anypca.stats._host import on_host
 

@@ -6,7 +6,7 @@ from matplotlib.patches import Circle, FancyArrowPatch
 
 from anypca import stats
 from anypca._backend import Array
-from anypca._model import PCAModel
+from anypca._models.model import PCAModel
 from anypca.plot._labels import Labels
 from anypca.plot._style import (
     AS_TYPED,

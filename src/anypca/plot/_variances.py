@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from anypca._model import PCAModel
+from anypca._models.model import PCAModel
 from anypca.plot._style import ALARM, BLUE, INK, axes, legend
 from anypca.stats._checks import check_level, check_single
 from anypca.stats._host import on_host

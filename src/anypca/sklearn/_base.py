@@ -10,10 +10,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
-from anypca._backend import NUMPY, Array, backend_of
-from anypca._data.layout import Layout
-from anypca._data.open_local import open_local
-from anypca._store import Record
+from anypca._backend import NUMPY, Array, library_of
+from anypca._inputs.layout import Layout
+from anypca._models.store import Record
+from anypca._sources.opening import open_local
 
 R = TypeVar("R", bound=Record)
 
@@ -39,7 +39,7 @@ class Estimator(TransformerMixin, BaseEstimator):
 
 def as_matrix(X: Any, estimator: Estimator, least: int = 1) -> Array:
     """Arrays stay in their library and dtype. Their values are checked when they are read."""
-    foreign = backend_of(X) is not NUMPY
+    foreign = library_of(X) is not NUMPY
     if foreign or (type(X) is np.ndarray and X.dtype.kind == "f"):
         if X.ndim == 2 and X.shape[0] >= least and X.shape[1] > 0:
             return X
@@ -67,7 +67,7 @@ def finite_result(linear: Callable[[Array], Array], x: Array) -> Array:
     """`linear(x)`, or an error if `x` is not finite. The result shows that, and is smaller."""
     with np.errstate(invalid="ignore"):
         result = linear(x)
-    xp = backend_of(result).xp
+    xp = library_of(result).xp
     if not xp.all(xp.isfinite(result)):
         require_finite(x)
     return result
@@ -77,9 +77,9 @@ def as_used(model: R, x: Array, **arrays: Array) -> R:
     """`model` where `x` is, with the estimator's own `arrays`, to which users may have assigned."""
     if any(array is not getattr(model, name) for name, array in arrays.items()):
         model = replace(model, **arrays)
-    given, home = backend_of(x), backend_of(next(iter(arrays.values())))
+    given, library = library_of(x), library_of(next(iter(arrays.values())))
     # Moving to an array of integers keeps the precision.
-    return model if given.matches(home) else model.to(given.arange(0))
+    return model if given.matches(library) else model.to(given.arange(0))
 
 
 def seed_of(random_state: Any) -> int:

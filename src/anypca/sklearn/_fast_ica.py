@@ -10,16 +10,17 @@ from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from anypca._backend import Array, Backend
-from anypca._backend.threads import serial
-from anypca._data.gather import all_rows
-from anypca._data.local import LocalRows
-from anypca._data.open_local import open_batch
+from anypca._backend import Array
 from anypca._ica.contrasts import CONTRASTS, Contrast, logcosh
 from anypca._ica.fit import unmix
 from anypca._ica.model import ICAModel
 from anypca._ica.rotation import FastIca
 from anypca._ica.whitening import Whitened, whiten
+from anypca._linalg import Engine
+from anypca._linalg.threads import serial
+from anypca._sources.copies import all_rows
+from anypca._sources.local import LocalRows
+from anypca._sources.opening import open_rows
 from anypca.sklearn._base import Estimator, as_matrix, as_used, finite_result, seed_of
 
 
@@ -62,9 +63,9 @@ class FastICA(Estimator, decomposition.FastICA):
     def _fit_rows(self, X: Any) -> Array:
         self._validate_params()
         X = self._rows(X, reset=True, least=2)
-        source, seed, k = open_batch(X), seed_of(self.random_state), self._count(min(X.shape))
-        search = FastIca(source.backend, self._contrast(source.home), self.tol, self.max_iter)
-        with source.home.working(), serial() if callable(self.fun) else nullcontext():
+        source, seed, k = open_rows(X), seed_of(self.random_state), self._count(min(X.shape))
+        search = FastIca(source.engine, self._contrast(), self.tol, self.max_iter)
+        with source.engine.working(), serial() if callable(self.fun) else nullcontext():
             white = whiten(source, k, seed) if self.whiten else _as_they_are(source)
             shape = (white.rows.shape[1],) * 2
             if self.w_init is not None and tuple(np.shape(self.w_init)) != shape:
@@ -96,25 +97,25 @@ class FastICA(Estimator, decomposition.FastICA):
         )
         return None
 
-    def _contrast(self, home: Backend) -> Contrast:
+    def _contrast(self) -> Contrast:
         arguments = self.fun_args or {}
         if callable(self.fun):
-            return partial(_call, partial(self.fun, **arguments), home)
+            return partial(_call, partial(self.fun, **arguments))
         if not 1 <= (alpha := arguments.get("alpha", 1.0)) <= 2:
             raise ValueError(f"alpha must be in [1,2], but is {alpha}.")
         return partial(logcosh, alpha=alpha) if self.fun == "logcosh" else CONTRASTS[self.fun]
 
 
-def _call(function: Any, home: Backend, backend: Backend, y: Array) -> tuple[Array, Array]:
-    result = function(home.adopt(y))
+def _call(function: Any, engine: Engine, y: Array) -> tuple[Array, Array]:
+    result = function(engine.export(y))
     if not (isinstance(result, tuple) and len(result) == 2):
         raise ValueError("fun must return a pair: its values, and the mean of its derivative.")
-    return home.share(result[0]), home.share(result[1])
+    return engine.borrow(result[0]), engine.borrow(result[1])
 
 
 def _as_they_are(source: LocalRows) -> Whitened:
     """Rows that the user has whitened."""
-    backend, identity = source.backend, source.backend.eye(source.n_features)
-    variance = source.moments(backend.wide, cross=False, each_column=False).deviation[0, :] ** 2
-    rows = backend.cast(all_rows(source), backend.product_dtype(source.dtype))
-    return Whitened(rows, backend.zeros(variance.shape), variance, identity, identity)
+    engine, identity = source.engine, source.engine.eye(source.n_features)
+    variance = source.moments(engine.wide, cross=False, each_column=False).deviation[0, :] ** 2
+    rows = engine.cast(all_rows(source), engine.product_dtype(source.dtype))
+    return Whitened(rows, engine.zeros(variance.shape), variance, identity, identity)

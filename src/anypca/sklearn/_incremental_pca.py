@@ -4,11 +4,11 @@ from typing import Any, Self
 
 from sklearn import decomposition
 
-from anypca._backend import Array, backend_of, convert
-from anypca._data.gather import all_rows
-from anypca._data.open_local import open_batch
-from anypca._fit import fit
-from anypca._streams.accumulator import Accumulator
+from anypca._backend import Array, convert, library_of
+from anypca._pca.accumulator import Accumulator
+from anypca._pca.fit import fit
+from anypca._sources.copies import all_rows
+from anypca._sources.opening import open_rows
 from anypca.sklearn._base import require_finite
 from anypca.sklearn._linear import LinearEstimator
 
@@ -81,9 +81,9 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
         seen = self.__dict__.get("n_samples_seen_", 0) + X.shape[0]
         if seen <= X.shape[1]:
             require_finite(X)
-            source = open_batch(X)
-            with source.home.working():
-                self._held.append(source.home.adopt(all_rows(source)))
+            source = open_rows(X)
+            with source.engine.working():
+                self._held.append(source.engine.export(all_rows(source)))
         else:
             self._total.update(X)
             while self._held:
@@ -96,8 +96,8 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
         n = self.n_samples_seen_
         options: Any = {"whiten": bool(self.whiten), "correction": int(n > 1)}
         if self._held:
-            home = backend_of(self._held[0])
-            self._held = [home.xp.concat([convert(rows, home) for rows in self._held])]
+            library = library_of(self._held[0])
+            self._held = [library.xp.concat([convert(rows, library) for rows in self._held])]
             model = fit(self._held[0], self.n_components_, **options)
         else:
             model = self._total.fit(self.n_components_, **options)

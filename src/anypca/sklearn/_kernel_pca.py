@@ -10,13 +10,14 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from anypca._backend import NUMPY, Array, Csr, backend_of, convert, is_sparse
-from anypca._data.open_local import open_batch
+from anypca._backend import Array, Csr, convert, is_sparse, library_of
 from anypca._kernel.checks import asymmetry, kept_rows
 from anypca._kernel.features import in_strips, similarity
 from anypca._kernel.fit import fit_kernel
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.matrix import double_centre
+from anypca._linalg import HOST, engine_for, engine_of
+from anypca._sources.opening import open_rows
 from anypca.sklearn._base import Estimator, as_matrix, as_used, require_finite, seed_of
 
 _THEIRS = decomposition.KernelPCA._parameter_constraints
@@ -56,13 +57,13 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
             model = self._named(fit_kernel(_symmetric(X), kernel="precomputed", **options))
         elif callable(self.kernel) or is_sparse(X):  # sparse rows may be too wide to make dense
             require_finite(X)
-            home = backend_of(X)
+            library = library_of(X)
             model = fit_kernel(self._pairwise(X), kernel="precomputed", **options)
-            model = model.to(home.zeros((0,), home.float_for(X.dtype)))
+            model = model.to(library.zeros((0,), library.float_for(X.dtype)))
         else:
             model = self._named(fit_kernel(X, kernel=self.kernel, **self._shape(), **options))
         self.model_ = model = model.truncate(model.rank) if self.remove_zero_eig else model
-        xp = backend_of(model.scores).xp
+        xp = library_of(model.scores).xp
         self.eigenvalues_ = model.eigenvalues
         self.eigenvectors_ = (
             model.scores / xp.where(model.eigenvalues > 0, model.eigenvalues, 1) ** 0.5
@@ -77,7 +78,7 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Array:
         """The same as `fit` and then `transform`, with the kernel computed only once."""
         scores = self.fit(X, **params).model_.scores
-        return backend_of(scores).copy(scores, scores.dtype)
+        return library_of(scores).copy(scores, scores.dtype)
 
     def transform(self, X: Any) -> Array:
         """The scores of the rows of `X`, in its library and on its device."""
@@ -85,7 +86,7 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
         X = self._rows(X)
         require_finite(X)
         if self._uses_pairwise():
-            X = convert(self._pairwise(X, self.X_fit_), backend_of(X))
+            X = convert(self._pairwise(X, self.X_fit_), library_of(X))
         return as_used(self.model_, X, eigenvalues=self.model_.eigenvalues).transform(X)
 
     def inverse_transform(self, X: Any) -> Array:
@@ -94,37 +95,36 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
             raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
         X = as_matrix(X, self)
         require_finite(X)
-        home, known = backend_of(X), self.X_transformed_fit_
+        engine, known = engine_of(X), self.X_transformed_fit_
         if X.shape[1] != known.shape[1]:
             raise ValueError(f"X has {X.shape[1]} scores, but the fit had {known.shape[1]}.")
-        dtype = home.engine_float_for(convert(known[:1, :], home).dtype)
-        with home.working():
-            backend = home.engine
-            dual, intercept = (convert(a, backend, backend.wide) for a in self._regression)
-            against = similarity(self._kernel(), backend, convert(known, backend), backend.wide)
-            scores = convert(X, backend, backend.wide)
+        dtype = engine.float_for(convert(known[:1, :], engine.library).dtype)
+        with engine.working():
+            dual, intercept = (engine.convert(a, engine.wide) for a in self._regression)
+            against = similarity(self._kernel(), engine, engine.convert(known), engine.wide)
+            scores = engine.convert(X, engine.wide)
             rows = in_strips(
-                backend, lambda s: against(s) @ dual + intercept, scores, known.shape[0]
+                engine, lambda s: against(s) @ dual + intercept, scores, known.shape[0]
             )
-            return home.adopt(backend.cast(rows, dtype))
+            return engine.export(engine.cast(rows, dtype))
 
     def _fit_inverse(self, X: Array) -> None:
-        source = open_batch(X)
-        home, backend, xp, n = source.home, source.backend, source.backend.xp, source.n_rows
-        with home.working():
-            scores = home.share(self.model_.scores)
-            against = similarity(self._kernel(), backend, scores, backend.wide)
-            among, rows = in_strips(backend, against, scores, n), kept_rows(source)
-        with home.lasting():  # BLAS has its own threads back
-            rows = backend.cast(rows, backend.wide)
+        source = open_rows(X)
+        engine, xp, n = source.engine, source.engine.xp, source.n_rows
+        with engine.working():
+            scores = engine.borrow(self.model_.scores)
+            against = similarity(self._kernel(), engine, scores, engine.wide)
+            among, rows = in_strips(engine, against, scores, n), kept_rows(source)
+        with engine.library.making_model():  # BLAS has its own threads back
+            rows = engine.cast(rows, engine.wide)
             means, mean = xp.mean(among, axis=0), xp.mean(rows, axis=0)
-            among = double_centre(backend, among)
+            among = double_centre(engine, among)
             # The constant keeps the system regular where alpha is 0, and changes nothing else.
-            among += self.alpha * backend.eye(n) + xp.linalg.trace(among) / n**2
+            among += self.alpha * engine.eye(n) + xp.linalg.trace(among) / n**2
             dual = xp.linalg.solve(among, rows - mean)
             dual -= xp.mean(dual, axis=0)
             self._regression = dual, mean - means @ dual
-            self.dual_coef_ = home.adopt(backend.cast(dual, source.dtype))
+            self.dual_coef_ = engine.export(engine.cast(dual, source.dtype))
         self.X_transformed_fit_ = self.model_.scores
 
     def _uses_pairwise(self) -> bool:
@@ -145,22 +145,23 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
 
 def _on_host(x: Array) -> Array:
     """As a NumPy or a SciPy array."""
-    home = backend_of(x)
+    library = library_of(x)
     if not is_sparse(x):
-        return home.to_numpy(x)
-    matrix = home.csr(x)
-    data, indices, indptr = map(home.engine.to_numpy, matrix[:3])
-    return NUMPY.sparse(Csr(data, indices, indptr, matrix.width))
+        return library.to_numpy(x)
+    engine = engine_for(library)
+    matrix = engine.sparse.csr(x)
+    data, indices, indptr = map(engine.to_numpy, matrix[:3])
+    return HOST.sparse.matrix(Csr(data, indices, indptr, matrix.width))
 
 
 def _symmetric(matrix: Array) -> Array:
     """The symmetric part of a square matrix, which is all that a quadratic form sees."""
     if matrix.shape[0] != matrix.shape[1] or is_sparse(matrix):
         return matrix
-    home = backend_of(matrix)
-    dtype = home.float_for(matrix.dtype)
-    with home.working():
-        if not asymmetry(home.engine, home.share(matrix)) > 100 * home.eps(dtype):
+    library, engine = library_of(matrix), engine_of(matrix)
+    dtype = library.float_for(matrix.dtype)
+    with engine.working():
+        if not asymmetry(engine, engine.borrow(matrix)) > 100 * library.eps(dtype):
             return matrix  # reading it against its grain would take longer than the fit
-        matrix = home.cast(matrix, dtype)
+        matrix = library.cast(matrix, dtype)
         return (matrix + matrix.T) / 2

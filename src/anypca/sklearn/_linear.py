@@ -6,9 +6,10 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from anypca._backend import Array, backend_of
-from anypca._contract import null_level
-from anypca._model import Diagnostics, PCAModel
+from anypca._accuracy.contract import null_level
+from anypca._backend import Array, library_of
+from anypca._linalg import engine_for
+from anypca._models.model import Diagnostics, PCAModel
 from anypca.sklearn._base import Estimator, as_matrix, as_used, finite_result
 
 
@@ -35,8 +36,8 @@ class LinearEstimator(Estimator):
 
     def _assembled(self) -> PCAModel:
         """For an estimator that was given saved arrays in place of a fit."""
-        backend, (k, d) = backend_of(self.components_), self.components_.shape
-        ones = backend.ones((d,), self.components_.dtype)
+        library, (k, d) = library_of(self.components_), self.components_.shape
+        ones = library.ones((d,), self.components_.dtype)
         return PCAModel(
             components=self.components_,
             explained_variance=self.explained_variance_ if self.whiten else ones[:k],
@@ -80,18 +81,18 @@ class LinearEstimator(Estimator):
 
     def _gaussian(self, along: Array, across: Array) -> Array:
         """The matrix with the eigenvalues `along` the components, and `across` them elsewhere."""
-        axes, backend = self.components_, backend_of(self.components_)
+        axes, library = self.components_, library_of(self.components_)
         k, d = axes.shape
-        with backend.precise():
+        with library.full_precision():
             if k == d:
                 return (axes.mT * along) @ axes
-            identity = backend.cast(backend.eye(d), axes.dtype)
+            identity = library.cast(engine_for(library, native=True).eye(d), axes.dtype)
             return (axes.mT * (along - across)) @ axes + across * identity
 
 
 def log_densities(model: PCAModel, x: Array) -> Array:
     """Under probabilistic PCA (Tipping and Bishop, 1999), with no d × d matrix."""
-    xp, (k, d) = backend_of(model.components).xp, model.components.shape
+    xp, (k, d) = library_of(model.components).xp, model.components.shape
     variances, noise = _invertible(model)
     scores = model.transform(x)
     total = xp.sum(scores * scores / variances, axis=1) + xp.sum(xp.log(variances))
@@ -102,8 +103,8 @@ def log_densities(model: PCAModel, x: Array) -> Array:
 
 def _invertible(model: PCAModel) -> tuple[Array, Array]:
     """The variances of the components and of the noise, raised to the null level."""
-    backend = backend_of(model.components)
-    xp, dtype = backend.xp, model.components.dtype
-    floor = null_level(model.total_variance, backend.eps(dtype))
-    floor = backend.at_least(floor, float(xp.finfo(dtype).smallest_normal))
+    library = library_of(model.components)
+    xp, dtype = library.xp, model.components.dtype
+    floor = null_level(model.total_variance, library.eps(dtype))
+    floor = engine_for(library, native=True).at_least(floor, float(xp.finfo(dtype).smallest_normal))
     return xp.maximum(model.explained_variance, floor), xp.maximum(model.noise_variance, floor)

@@ -10,9 +10,9 @@ from sklearn import decomposition
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from anypca._backend import NUMPY, Array, backend_of, convert
-from anypca._fit import fit
-from anypca._model import PCAModel
+from anypca._backend import NUMPY, Array, convert, library_of
+from anypca._models.model import PCAModel
+from anypca._pca.fit import fit
 from anypca.sklearn._base import finite_result, seed_of
 from anypca.sklearn._linear import LinearEstimator, log_densities
 from anypca.stats import minka_rule
@@ -51,7 +51,7 @@ class PCA(LinearEstimator, decomposition.PCA):
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
         densities = self.score_samples(X)
-        return float(backend_of(densities).xp.mean(densities))
+        return float(library_of(densities).xp.mean(densities))
 
     def _fit_rows(self, X: Any, weights: Any) -> Array:
         self._validate_params()
@@ -88,8 +88,8 @@ class PCA(LinearEstimator, decomposition.PCA):
             return max(most - 1, 1) if self.svd_solver == "arpack" else None
         if not isinstance(k, numbers.Integral):
             # The share has to be exceeded, where `fit` is content to reach it.
-            backend = backend_of(X)
-            return min(float(k) * (1 + 8 * backend.eps(backend.float_for(X.dtype))), 1 - 1e-16)
+            library = library_of(X)
+            return min(float(k) * (1 + 8 * library.eps(library.float_for(X.dtype))), 1 - 1e-16)
         if int(k) > most:
             raise ValueError(
                 f"n_components={k} must be between 0 and min(n_samples, n_features)={most}."
@@ -102,7 +102,7 @@ def _checked_weights(weights: Any, n: int) -> Array:
         return None
     if isinstance(weights, numbers.Real):
         weights = np.full(n, weights)
-    if backend_of(weights) is not NUMPY:
+    if library_of(weights) is not NUMPY:
         weights = convert(weights, NUMPY)
     weights = check_array(weights, dtype=float, ensure_2d=False, input_name="sample_weight")
     if not weights.any():

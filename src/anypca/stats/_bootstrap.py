@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, Backend
-from anypca._model import PCAModel
-from anypca._projection import Projection
+from anypca._backend import Array
+from anypca._linalg import Engine, engine_for
+from anypca._models.model import PCAModel
+from anypca._models.projection import Projection
 from anypca.stats._blocks import for_each_row, scaled, whitened
 from anypca.stats._checks import check_count, check_level, sample_count
 from anypca.stats._host import on_device, on_host, spectrum
@@ -69,13 +70,13 @@ def bootstrap(
         n_components: As for `anypca.fit`. A share is turned into a count once, on all rows.
         level: The level of the intervals.
         n_resamples: How many resamples to fit.
-        seed: Seeds the resamples, which are the same on every backend.
+        seed: Seeds the resamples, which are the same on every engine.
         **fit_options: As for `anypca.fit`. `weights` count as repeated rows.
     """
     check_level(level)
     check_count(n_resamples, 2, "n_resamples")
     rows = Refitter(x, n_components, "bootstrap", {**fit_options, "seed": seed})
-    model, backend, xp = rows.model, rows.backend, rows.backend.xp
+    model, engine, xp = rows.model, rows.engine, rows.engine.xp
     rng, weights, k = np.random.default_rng(seed), on_host(rows.weights), model.n_components
     variances, spreads, components = np.zeros((n_resamples, k)), np.zeros((n_resamples, k)), []
     n = round(sample_count(model, "bootstrap"))
@@ -86,7 +87,7 @@ def bootstrap(
                 f"A resample has {np.count_nonzero(counts)} distinct rows, which cannot give {k} "
                 "components. Ask for fewer."
             )
-        counts = backend.from_numpy(counts)
+        counts = engine.from_numpy(counts)
         resample = rows.fit(counts, k)
         variances[i], spreads[i] = spectrum(resample), _spread(resample, rows.x, counts)
         components.append(resample.align_to(model).components)
@@ -106,16 +107,16 @@ def bootstrap(
 
 def _spread(model: PCAModel, x: Any, weights: Array) -> Array:
     """The standard deviation of the rows' influence on the logarithm of each variance."""
-    backend, xp = model._backend, model._backend.xp
+    engine, xp = engine_for(model._library, native=True), model._library.xp
     influence = model._layout.flatten(xp, for_each_row(model, x, _influence, model.n_components))
     shares = (weights / xp.sum(weights))[:, None]
-    influence = xp.where(shares > 0, backend.cast(influence, backend.wide), 0.0)
+    influence = xp.where(shares > 0, engine.cast(influence, engine.wide), 0.0)
     influence = influence - xp.sum(shares * influence, axis=0)
     return np.sqrt(on_host(xp.sum(shares * influence**2, axis=0)))
 
 
-def _influence(backend: Backend, projection: Projection, centred: Array) -> Array:
-    squares = whitened(backend, projection, centred) ** 2
+def _influence(engine: Engine, projection: Projection, centred: Array) -> Array:
+    squares = whitened(engine, projection, centred) ** 2
     if projection.scale is None:
         return squares
     return squares - scaled(projection, centred) ** 2 @ (projection.components**2).mT

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._backend import Array, backend_of
+from anypca._backend import Array, library_of
 from anypca.stats._distances import distances, without_nulls
 from anypca.stats._host import on_host
 from anypca.stats._refit import Refitter
@@ -21,8 +21,8 @@ def held_out_distances(rows: Refitter, k: int) -> tuple[Array, Array]:
     A fold is made of runs from all over the data. Runs keep the neighbours of a row in a time
     series out of its model, and dealing them keeps sorted data from losing a whole group.
     """
-    backend, xp = rows.backend, rows.backend.xp
-    used = xp.astype(rows.weights > 0, backend.arange(1).dtype)
+    engine, xp = rows.engine, rows.engine.xp
+    used = xp.astype(rows.weights > 0, engine.arange(1).dtype)
     n = int(xp.sum(used))
     # A model of fewer rows has a larger SPE, by about k/(n·folds), against a spread of 1/√d.
     wanted = math.ceil(6 * k * math.sqrt(rows.model.n_features) / n)
@@ -33,7 +33,7 @@ def held_out_distances(rows: Refitter, k: int) -> tuple[Array, Array]:
             f"{n} rows are too few to calibrate the limits of {k} components, as some have to be "
             "held out. Keep fewer components, or pass more rows."
         )
-    place = backend.cast(xp.cumulative_sum(used), backend.wide) - 0.5
+    place = engine.cast(xp.cumulative_sum(used), engine.wide) - 0.5
     fold = xp.floor(place * (runs / n)) % folds
     t2 = spe = xp.zeros_like(rows.weights, dtype=rows.model.components.dtype)
     for i in range(folds):
@@ -51,7 +51,7 @@ def calibrated_limits(
     The j-th largest of n values is exceeded by a further one with probability j/(n + 1), whatever
     their distribution. An SPE up to `floor` is rounding, and never an alarm.
     """
-    xp = backend_of(t2).xp
+    xp = library_of(t2).xp
     used = weights > 0
     n = int(xp.count_nonzero(used))
     weights = weights * (n / float(xp.sum(weights)))
@@ -84,13 +84,13 @@ class _Tail(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, weights: Array, depth: float, most: int) -> "_Tail":
-        backend = backend_of(values)
-        xp = backend.xp
+        engine = library_of(values)
+        xp = engine.xp
         order = xp.argsort(-values)
         ranks = xp.cumulative_sum(xp.take(weights, order))
         size = min(max(int(xp.count_nonzero(ranks <= depth)), _TAIL) + 1, most)
         rows = order[:size]
-        return cls(on_host(xp.take(values, rows)), backend.to_numpy(rows), on_host(ranks[:size]))
+        return cls(on_host(xp.take(values, rows)), engine.to_numpy(rows), on_host(ranks[:size]))
 
     def at(self, rank: float, shape: int) -> float:
         """The value of a fractional rank. Beyond the largest, the tail is taken as exponential."""

@@ -4,8 +4,8 @@ import numbers
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from anypca._data.layout import whole_number
-from anypca._model import PCAModel
+from anypca._inputs.arguments import whole_number
+from anypca._models.model import PCAModel
 from anypca.stats._host import on_host
 
 Components: TypeAlias = int | slice | Iterable[int] | None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from anypca._backend import Array
-from anypca._model import PCAModel
+from anypca._models.model import PCAModel
 from anypca.stats._checks import (
     check_centred,
     check_complete,
@@ -156,4 +156,4 @@ def _varying(model: PCAModel) -> Array:
 
 def _rounding(model: PCAModel) -> float:
     """Variances that differ by less than this share are taken as equal."""
-    return 20 * model._backend.eps(model.components.dtype)
+    return 20 * model._library.eps(model.components.dtype)

@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Any
 
-from anypca._backend import Array, Backend
-from anypca._contract import null_level
-from anypca._model import PCAModel
-from anypca._projection import Projection
+from anypca._accuracy.contract import null_level
+from anypca._backend import Array
+from anypca._linalg import Engine
+from anypca._models.model import PCAModel
+from anypca._models.projection import Projection
 from anypca.stats._blocks import column, for_each_row
 from anypca.stats._host import on_host
 
@@ -26,7 +27,7 @@ def spe_floor(model: PCAModel) -> float:
         return 0.0
     variances, centre = on_host(model.feature_variance), on_host(model.mean) / on_host(model.scale)
     size = variances.sum() + (centre[variances > 0] ** 2).sum()
-    return float(null_level(size, model._backend.eps(model.components.dtype)))
+    return float(null_level(size, model._library.eps(model.components.dtype)))
 
 
 def distances(model: PCAModel, x: Any) -> tuple[Array, Array]:
@@ -37,22 +38,22 @@ def distances(model: PCAModel, x: Any) -> tuple[Array, Array]:
     return column(model, both, 0), column(model, both, 1)
 
 
-def _distances(backend: Backend, projection: Projection, centred: Array, moderate: bool) -> Array:
+def _distances(engine: Engine, projection: Projection, centred: Array, moderate: bool) -> Array:
     """Every step over whole rows counts here, so the scale goes into the small factors.
 
     The residuals are formed, as ‖row‖² − ‖scores‖² cancels where the model fits well.
     """
     k, d = projection.components.shape
-    ones = backend.ones((1, d), centred.dtype)
+    ones = engine.ones((1, d), centred.dtype)
     scale = ones if projection.scale is None else projection.scale
     if not moderate:
         centred, scale = centred / scale, ones
     whitening = projection.whitening.mT
-    scores = centred @ backend.copy((projection.components * whitening / scale).mT, centred.dtype)
+    scores = centred @ engine.copy((projection.components * whitening / scale).mT, centred.dtype)
     t2 = (scores * scores) @ ones[:, :k].mT
     if k == d:  # nothing but rounding is left
-        return backend.xp.concat([t2, t2 * 0], axis=-1)
+        return engine.xp.concat([t2, t2 * 0], axis=-1)
     residuals = scores @ (projection.components / whitening * scale)
     residuals -= centred
     residuals **= 2
-    return backend.xp.concat([t2, residuals @ (scale**-2).mT], axis=-1)
+    return engine.xp.concat([t2, residuals @ (scale**-2).mT], axis=-1)

@@ -5,8 +5,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from anypca._backend import Array, backend_of
-from anypca._data.frames import is_series
+from anypca._backend import Array, library_of
+from anypca._inputs.frames import is_series
 
 
 def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], Array]:
@@ -38,7 +38,7 @@ def _read(labels: Any) -> tuple[Array, list[Any]]:
     dtype = getattr(labels, "dtype", None)
     order = [] if str(dtype) == "Categorical" else list(getattr(dtype, "categories", []))
     if not is_series(labels):
-        return backend_of(labels).to_numpy(labels), order
+        return library_of(labels).to_numpy(labels), order
     series = nw.from_native(labels, series_only=True)
     if series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count()):
         return series.to_numpy(), []

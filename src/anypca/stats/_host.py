@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from anypca._backend import Array, backend_of
-from anypca._model import PCAModel
+from anypca._backend import Array, library_of
+from anypca._models.model import PCAModel
 
 
 def on_host(array: Array) -> Array:
     """`array` as a float64 NumPy array."""
-    return np.asarray(backend_of(array).to_numpy(array), dtype=np.float64)
+    return np.asarray(library_of(array).to_numpy(array), dtype=np.float64)
 
 
 def on_device(model: PCAModel, array: Array) -> Array:
     """A NumPy array in the library, on the device and in the precision of `model`."""
-    return model._backend.from_numpy(array, model.components.dtype)
+    return model._library.from_numpy(array, model.components.dtype)
 
 
 def spectrum(model: PCAModel) -> Array:

@@ -5,9 +5,9 @@ from statistics import NormalDist
 
 import numpy as np
 
+from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import Array
-from anypca._contract import MATRIX_RESOLUTION
-from anypca._model import PCAModel
+from anypca._models.model import PCAModel
 from anypca.stats._checks import (
     Components,
     check_centred,
@@ -79,7 +79,7 @@ def component_standard_errors(model: PCAModel, components: Components = None) ->
     positions, variances, axes = chosen(model, components), spectrum(model), _axes(model)
     # What the model left out has variance 0, which only a null component can tie with.
     everything = np.pad(variances, (0, model.n_features - model.n_components))
-    resolution = MATRIX_RESOLUTION * model._backend.eps(model.components.dtype)
+    resolution = MATRIX_RESOLUTION * model._library.eps(model.components.dtype)
     squared = _correlations(model) ** 2 if model.standardize else None
     errors = np.full((model.n_features, len(positions)), np.inf)
     for column, j in enumerate(positions):

@@ -7,8 +7,8 @@ from typing import Literal, get_args
 import numpy as np
 
 from anypca._backend import Array
-from anypca._data.layout import whole_number
-from anypca._model import PCAModel
+from anypca._inputs.arguments import whole_number
+from anypca._models.model import PCAModel
 from anypca.stats._checks import (
     Components,
     check_centred,

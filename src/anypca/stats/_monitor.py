@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 import numpy as np
 
 from anypca._backend import Array, DType
-from anypca._data.frames import from_rows, row_labels
-from anypca._model import PCAModel
-from anypca._store import Record
+from anypca._inputs.frames import from_rows, row_labels
+from anypca._models.model import PCAModel
+from anypca._models.store import Record
 from anypca.stats._blocks import for_each_row
 from anypca.stats._calibration import calibrated_limits, held_out_distances
 from anypca.stats._checks import check_choice, check_level, is_complete, sample_count
@@ -121,7 +121,7 @@ class Monitor(Record, kind="monitor"):
         """
         level = self.level if level is None else level
         check_level(level)
-        backend, xp = self.model._backend, self.model._backend.xp
+        engine, xp = self.model._library, self.model._library.xp
         t2, spe = (xp.reshape(values, (-1,)) for values in distances(self.model, rows))
         complete = xp.isfinite(t2 + spe)
         if t2.shape[0] < 2 or not xp.all(complete):
@@ -129,7 +129,7 @@ class Monitor(Record, kind="monitor"):
                 "calibrate needs several rows, all without missing values, but "
                 f"{int(xp.count_nonzero(complete))} of the {t2.shape[0]} are complete."
             )
-        limits = calibrated_limits(t2, spe, backend.ones(t2.shape), level, spe_floor(self.model))
+        limits = calibrated_limits(t2, spe, engine.ones(t2.shape), level, spe_floor(self.model))
         return Monitor(self.model, *limits, float(level), "calibrated")
 
     def to(self, like: Array = None, *, device: Any = None, dtype: DType = None) -> Self:

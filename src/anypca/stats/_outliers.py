@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array
-from anypca._model import PCAModel
+from anypca._models.model import PCAModel
 from anypca.stats._checks import check_count, check_level
 from anypca.stats._distances import distances, without_nulls
 from anypca.stats._host import on_host
@@ -88,7 +88,7 @@ def drop_outliers(
     check_level(level)
     check_count(max_rounds, 1, "max_rounds")
     rows = Refitter(x, n_components, "drop_outliers", fit_options)
-    xp, weights, fitted = rows.backend.xp, rows.weights, rows.model
+    xp, weights, fitted = rows.engine.xp, rows.weights, rows.model
     dropped: list[DroppedRow] = []
     for number in range(1, max_rounds + 2):
         model = without_nulls(fitted)

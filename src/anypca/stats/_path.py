@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array
-from anypca._data.frames import aligned, values_of
-from anypca._fit import fit
-from anypca._model import PCAModel
+from anypca._inputs.frames import aligned, values_of
+from anypca._models.model import PCAModel
+from anypca._pca.fit import fit
 from anypca.stats._checks import check_centred, check_complete, check_single, chosen_live
 from anypca.stats._host import on_device, on_host
 from anypca.stats._tables import LabelledArray, Report, feature_labels, labelled, table

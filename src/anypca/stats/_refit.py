@@ -4,12 +4,13 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from anypca._backend import Array, backend_of, is_dask
-from anypca._data.checks import as_array, check_weights
-from anypca._data.frames import aligned, row_labels, values_of
-from anypca._data.layout import Layout
-from anypca._fit import fit
-from anypca._model import PCAModel
+from anypca._backend import Array, is_dask, library_of
+from anypca._inputs.checks import as_array, check_weights
+from anypca._inputs.frames import aligned, row_labels, values_of
+from anypca._inputs.layout import Layout
+from anypca._linalg import engine_for
+from anypca._models.model import PCAModel
+from anypca._pca.fit import fit
 
 
 class Refitter:
@@ -31,17 +32,17 @@ class Refitter:
         self.labels = row_labels(x)
         self.x = x if is_dask(x) else as_array(values_of(x))
         self.shape = Layout(0, self.model.feature_axis).split(tuple(self.x.shape))[1]
-        self.backend = backend = backend_of(self.model.components)
+        self.engine = engine = engine_for(library_of(self.model.components), native=True)
         if weights is None:
-            self.weights = backend.ones((math.prod(self.shape),))
+            self.weights = engine.ones((math.prod(self.shape),))
         else:
             weights = weights.compute() if is_dask(weights) else weights
-            self.weights = self.flat(check_weights(weights, backend, (), self.shape))
+            self.weights = self.flat(check_weights(weights, engine, (), self.shape))
 
     def flat(self, values: Array) -> Array:
-        return self.backend.xp.reshape(values, (-1,))
+        return self.engine.xp.reshape(values, (-1,))
 
     def fit(self, weights: Array, n_components: Any) -> PCAModel:
-        weights = self.backend.xp.reshape(weights, self.shape)
+        weights = self.engine.xp.reshape(weights, self.shape)
         model = fit(self.x, n_components, weights=weights, **self._options)
         return replace(model, feature_names=self.model.feature_names)

@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Any
 
-from anypca._backend import Array, Backend
-from anypca._data.frames import from_rows
-from anypca._model import PCAModel
-from anypca._projection import Projection
+from anypca._backend import Array
+from anypca._inputs.frames import from_rows
+from anypca._linalg import Engine
+from anypca._models.model import PCAModel
+from anypca._models.projection import Projection
 from anypca.stats._blocks import column, for_each_row, scaled, whitened
 from anypca.stats._checks import Components, check_model, check_single, chosen, total_weight
 
@@ -21,10 +22,10 @@ def row_cos2(model: PCAModel, x: Any) -> Any:
     return from_rows(model, compute, x, model.component_names)
 
 
-def _cos2(backend: Backend, projection: Projection, centred: Array) -> Array:
+def _cos2(engine: Engine, projection: Projection, centred: Array) -> Array:
     rows = scaled(projection, centred)
-    lengths = backend.row_norms(rows)
-    return (rows @ projection.components.mT / backend.xp.where(lengths == 0, 1.0, lengths)) ** 2
+    lengths = engine.products.row_norms(rows)
+    return (rows @ projection.components.mT / engine.xp.where(lengths == 0, 1.0, lengths)) ** 2
 
 
 def row_contributions(model: PCAModel, x: Any) -> Any:
@@ -59,9 +60,9 @@ def hotelling_t2(model: PCAModel, x: Any, components: Components = None) -> Arra
     check_model(model, "hotelling_t2")
     positions = chosen(model, components)
 
-    def t2(backend: Backend, projection: Projection, centred: Array) -> Array:
-        index = backend.xp.asarray(positions, device=backend.device)
-        scores = backend.xp.take(whitened(backend, projection, centred), index, axis=-1)
-        return backend.xp.vecdot(scores, scores)[..., None]
+    def t2(engine: Engine, projection: Projection, centred: Array) -> Array:
+        index = engine.xp.asarray(positions, device=engine.device)
+        scores = engine.xp.take(whitened(engine, projection, centred), index, axis=-1)
+        return engine.xp.vecdot(scores, scores)[..., None]
 
     return column(model, for_each_row(model, x, t2, 1), 0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from anypca._backend import Array
-from anypca._model import PCAModel
+from anypca._models.model import PCAModel
 from anypca.stats._checks import check_model
 from anypca.stats._host import on_host
 from anypca.stats._tables import LabelledArray, Report, table
@@ -62,7 +62,7 @@ def summary(model: PCAModel) -> Summary:
         PC2                   1  0.1000            1.0000              inf
     """
     check_model(model, "summary")
-    xp, variances = model._backend.xp, model.explained_variance
+    xp, variances = model._library.xp, model.explained_variance
     kept = xp.cumulative_sum(variances, axis=-1)
     # Summed from the small end, as the total less the kept variance would cancel.
     later = xp.cumulative_sum(xp.flip(variances, axis=-1), axis=-1, include_initial=True)

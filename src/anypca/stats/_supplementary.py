@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, Backend, backend_of, convert
-from anypca._data.checks import as_array, check_weights, first_true
-from anypca._data.frames import aligned, is_frame, read_frame
-from anypca._model import PCAModel
+from anypca._backend import Array, library_of
+from anypca._inputs.checks import as_array, check_weights, first_true
+from anypca._inputs.frames import aligned, is_frame, read_frame
+from anypca._linalg import Engine, engine_for
+from anypca._models.model import PCAModel
 from anypca.stats._blocks import score_columns
 from anypca.stats._checks import check_single
 from anypca.stats._groups import factorize
@@ -30,7 +31,7 @@ def supplementary_variables(
         weights: For the rows of `x`, as for `anypca.fit`. A model does not keep those of its fit.
     """
     check_single(model, "supplementary_variables")
-    backend, xp = model._backend, model._backend.xp
+    engine, xp = engine_for(model._library, native=True), model._library.xp
     scores, weights = _scores(model, x, weights)
     variables = aligned(variables, x, "variables")
     variables = variables.to_frame() if hasattr(variables, "to_frame") else variables
@@ -39,8 +40,8 @@ def supplementary_variables(
         columns = read_frame(variables)
         variables, names = columns.values, columns.names
     variables = as_array(variables, "variables")
-    backend_of(variables).float_for(variables.dtype)
-    values = convert(variables, backend, backend.wide)
+    library_of(variables).float_for(variables.dtype)
+    values = engine.convert(variables, engine.wide)
     values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or values.shape[0] != scores.shape[0]:
         raise ValueError(
@@ -50,15 +51,15 @@ def supplementary_variables(
     names = names or range(values.shape[1])
     values = xp.where(weights > 0, values, 0.0)
     if xp.any(bad := ~xp.isfinite(values)):
-        row, position = first_true(backend, bad)
+        row, position = first_true(engine, bad)
         raise ValueError(
             f"variables lacks a finite value at row {row}, column {names[position]!r}. Give that "
             "row a weight of 0."
         )
-    with backend.precise():
-        left, right = (_unit_columns(backend, array, weights) for array in (values, scores))
+    with engine.library.full_precision():
+        left, right = (_unit_columns(engine, array, weights) for array in (values, scores))
         correlations = left.mT @ right
-    result = backend.cast(correlations, model.components.dtype)
+    result = engine.cast(correlations, model.components.dtype)
     return labelled(model, result, names, model.component_names)
 
 
@@ -101,21 +102,21 @@ def supplementary_categories(
         weights: As for `supplementary_variables`. The v-tests count them as repeated rows.
     """
     check_single(model, "supplementary_categories")
-    backend, xp = model._backend, model._backend.xp
+    engine, xp = engine_for(model._library, native=True), model._library.xp
     scores, weights = _scores(model, x, weights)
     levels, codes = factorize(aligned(categories, x, "categories"), scores.shape[0], "categories")
     counts = np.bincount(codes, on_host(weights)[:, 0])
     (present,), n = np.nonzero(counts), float(counts.sum())
     levels, counts = tuple(levels[i] for i in present), counts[present]
-    members, weighted = backend.from_numpy(codes), scores * weights
+    members, weighted = engine.from_numpy(codes), scores * weights
     sums = xp.stack([xp.sum(weighted[members == int(i)], axis=0) for i in present])
-    means, centre = sums / backend.from_numpy(counts)[:, None], xp.sum(sums, axis=0) / n
+    means, centre = sums / engine.from_numpy(counts)[:, None], xp.sum(sums, axis=0) / n
     variance = xp.sum(weights * (scores - centre) ** 2, axis=0) / n
-    shrinkage = backend.from_numpy((n - counts) / (counts * max(n - 1, 1)))[:, None]
+    shrinkage = engine.from_numpy((n - counts) / (counts * max(n - 1, 1)))[:, None]
     error = xp.sqrt(variance * shrinkage)
     v_test = (means - centre) / xp.where(error > 0, error, xp.inf)
     coordinates, v_test = (
-        labelled(model, backend.cast(array, model.components.dtype), levels, model.component_names)
+        labelled(model, engine.cast(array, model.components.dtype), levels, model.component_names)
         for array in (means, v_test)
     )
     return Categories(levels, tuple(counts.tolist()), coordinates, v_test)
@@ -123,27 +124,27 @@ def supplementary_categories(
 
 def _scores(model: PCAModel, x: Any, weights: Any) -> tuple[Array, Array]:
     """The scores and a column of weights, in the widest float. What does not count scores 0."""
-    backend, xp = model._backend, model._backend.xp
+    engine, xp = engine_for(model._library, native=True), model._library.xp
     scores = score_columns(model, x, list(range(model.n_components)))
     n = scores.shape[0]
     if weights is None:
-        weights = backend.ones((n, 1))
+        weights = engine.ones((n, 1))
     else:
         weights = as_array(aligned(weights, x, "weights"), "weights")
-        weights = backend_of(weights).xp.reshape(weights, (-1,))
-        weights = check_weights(weights, backend, (), (n,))[:, None]
+        weights = library_of(weights).xp.reshape(weights, (-1,))
+        weights = check_weights(weights, engine, (), (n,))[:, None]
     if not xp.any(weights > 0):
         raise ValueError("x has no rows with weight.")
     scores = xp.where(model._live() & (weights > 0), scores, 0.0)
     if xp.any(bad := ~xp.isfinite(scores)):
         raise ValueError(
-            f"Row {first_true(backend, bad)[0]} of x lacks a finite value. Give it a weight of 0."
+            f"Row {first_true(engine, bad)[0]} of x lacks a finite value. Give it a weight of 0."
         )
-    return backend.cast(scores, backend.wide), weights
+    return engine.cast(scores, engine.wide), weights
 
 
-def _unit_columns(backend: Backend, values: Array, weights: Array) -> Array:
-    xp = backend.xp
+def _unit_columns(engine: Engine, values: Array, weights: Array) -> Array:
+    xp = engine.xp
     values = values - values[int(xp.argmax(weights)), :]  # makes a constant column exactly 0
     values = (values - weights.mT @ values / xp.sum(weights)) * xp.sqrt(weights)
     lengths = xp.linalg.vector_norm(values, axis=0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array
-from anypca._model import PCAModel
+from anypca._models.model import PCAModel
 from anypca.stats._host import on_host
 
 _MOST_ROWS, _MOST_COLUMNS = 40, 10  # longer tables print their two ends

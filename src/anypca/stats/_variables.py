@@ -1,7 +1,7 @@
 """How the variables relate to the components. Matrices are features × components."""
 
 from anypca._backend import Array
-from anypca._model import PCAModel
+from anypca._models.model import PCAModel
 from anypca.stats._checks import check_model
 from anypca.stats._tables import by_feature
 
@@ -19,7 +19,7 @@ def loadings(model: PCAModel) -> Array:
                [ 0.949, -0.316]])
     """
     check_model(model, "loadings")
-    xp, variance = model._backend.xp, model.feature_variance[..., None]
+    xp, variance = model._library.xp, model.feature_variance[..., None]
     coordinates = model.components.mT * xp.sqrt(model.explained_variance)[..., None, :]
     correlations = coordinates / xp.sqrt(xp.where(variance > 0, variance, xp.inf))
     return by_feature(model, xp.clip(correlations, -1.0, 1.0))
@@ -34,7 +34,7 @@ def variable_cos2(model: PCAModel) -> Array:
 def communalities(model: PCAModel) -> Array:
     """The share of each variable's variance that the model's components explain together."""
     check_model(model, "communalities")
-    return by_feature(model, model._backend.xp.sum(loadings(model) ** 2, axis=-1))
+    return by_feature(model, model._library.xp.sum(loadings(model) ** 2, axis=-1))
 
 
 def variable_contributions(model: PCAModel) -> Array:

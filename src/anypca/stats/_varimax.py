@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, Backend, convert
-from anypca._data.frames import from_rows
-from anypca._model import PCAModel
-from anypca._projection import Projection
+from anypca._backend import Array
+from anypca._inputs.frames import from_rows
+from anypca._linalg import Engine
+from anypca._models.model import PCAModel
+from anypca._models.projection import Projection
 from anypca.stats._blocks import for_each_row, whitened
 from anypca.stats._checks import check_single, chosen_live
 from anypca.stats._host import on_device, on_host
@@ -42,9 +43,9 @@ class Varimax(Report):
         compute = partial(for_each_row, model, function=self._rotated, width=model.n_components)
         return from_rows(model, compute, x, _names(model))
 
-    def _rotated(self, backend: Backend, projection: Projection, centred: Array) -> Array:
-        scores = whitened(backend, projection, centred)
-        return scores @ convert(self.rotation, backend, scores.dtype)
+    def _rotated(self, engine: Engine, projection: Projection, centred: Array) -> Array:
+        scores = whitened(engine, projection, centred)
+        return scores @ engine.convert(self.rotation, scores.dtype)
 
     def _caption(self) -> str:
         shares = ", ".join(f"{share:.1%}" for share in on_host(self.share))

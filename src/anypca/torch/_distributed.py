@@ -5,15 +5,16 @@ from typing import Any, NamedTuple, Unpack
 import torch
 import torch.distributed as dist
 
-from anypca._backend import Array, Backend, backend_of
-from anypca._data.local import LocalRows
-from anypca._data.moments import Moments, merge
-from anypca._data.open_local import open_batch
-from anypca._data.signature import Signature
-from anypca._fit import fit_source
-from anypca._model import PCAModel
-from anypca._options import FitOptions, Options
-from anypca._streams.accumulator import Accumulator, fit_moments
+from anypca._backend import Array
+from anypca._linalg import Engine, engine_for, engine_of
+from anypca._models.model import PCAModel
+from anypca._pca.accumulator import Accumulator, fit_moments
+from anypca._pca.fit import fit_source
+from anypca._pca.options import FitOptions, Options
+from anypca._sources.local import Labels, LocalRows
+from anypca._sources.moments import Moments, merge
+from anypca._sources.opening import open_rows
+from anypca._sources.signature import Signature
 from anypca.torch._ranks import Channel, Shards, attempt, serve, unwrap
 
 
@@ -30,12 +31,12 @@ class _Card(NamedTuple):
 
     settings: Options
     kind: str
-    signature: tuple[Any, ...] | None  # without its backend, as each rank has its own device
+    signature: tuple[Any, ...] | None  # without its engine, as each rank has its own device
 
     @classmethod
     def of(cls, setup: _Setup) -> "_Card":
         settings, part, signature = setup
-        kind = "an accumulator" if part is None else f"rows for {type(part.backend).__name__}"
+        kind = "an accumulator" if part is None else f"rows for {part.engine.xp.__name__}"
         return cls(settings, kind, None if signature is None else signature[1:])
 
 
@@ -74,19 +75,19 @@ def fit_distributed(
         if isinstance(local, Accumulator):
             local._flush()
             return _Setup(settings, None, local._signature)
-        part = open_batch(local, weights, feature_axis, batch_dims)
-        part.place = f" of rank {dist.get_rank(group)}"
-        return _Setup(settings, part, Signature.of(part))
+        labels = Labels(part=f"rank {dist.get_rank(group)}")
+        part = open_rows(local, weights, feature_axis, batch_dims, labels)
+        return _Setup(settings, part, part.signature)
 
     setup = attempt(prepare)
     cards = _exchange(setup, group)
     settings, part, own = unwrap(setup)
-    home = _group_backend(group) if own is None else own.home
-    signature = _joint_signature(cards, home)
+    engine = _group_engine(group) if own is None else own.engine
+    signature = _joint_signature(cards, engine)
 
-    channel = Channel(group, home.engine)
+    channel = Channel(group, engine)
     model: PCAModel | Exception | None = None  # rank 0 fits it, and sends it to the others
-    with home.working():
+    with engine.working():
         if part is None:
             moments = channel.reduce(local._moments, (lambda own: own, _merge))
             if channel.rank == 0:
@@ -96,7 +97,7 @@ def fit_distributed(
             channel.broadcast(None)  # ends `serve`
         else:
             serve(channel, part)
-        return unwrap(Channel(group, home).broadcast(model))
+        return unwrap(Channel(group, engine_for(engine.library, native=True)).broadcast(model))
 
 
 def _exchange(setup: _Setup | Exception, group: dist.ProcessGroup | None) -> list[_Card]:
@@ -115,24 +116,24 @@ def _exchange(setup: _Setup | Exception, group: dist.ProcessGroup | None) -> lis
     return cards
 
 
-def _group_backend(group: dist.ProcessGroup | None) -> Backend:
+def _group_engine(group: dist.ProcessGroup | None) -> Engine:
     """For a rank that has no array to take its device from."""
-    return backend_of(torch.empty(0, device="cuda" if dist.get_backend(group) == "nccl" else "cpu"))
+    return engine_of(torch.empty(0, device="cuda" if dist.get_backend(group) == "nccl" else "cpu"))
 
 
-def _joint_signature(cards: list[_Card], home: Backend) -> Signature:
+def _joint_signature(cards: list[_Card], engine: Engine) -> Signature:
     """The signature of all ranks' rows. If they do not fit together, every rank raises."""
     total = None
     for rank, card in enumerate(cards):
         if card.signature is not None:
-            theirs = Signature(home, *card.signature)
+            theirs = Signature(engine, *card.signature)
             total = theirs if total is None else total.joined(theirs, f"rank {rank}")
     if total is None:
         raise ValueError("There are no rows to fit on any rank.")
     return total
 
 
-def _merge(backend: Backend, a: Moments | None, b: Moments | None) -> Moments | None:
+def _merge(engine: Engine, a: Moments | None, b: Moments | None) -> Moments | None:
     if a is None or b is None:
         return a or b
-    return merge(backend, a, b)
+    return merge(engine, a, b)

@@ -6,12 +6,10 @@ from typing import Self
 
 import torch
 
-from anypca._backend import Backend
-from anypca._backend.torch import NAMESPACE, product_dtype
-from anypca._data.block import Block
-from anypca._data.layout import Layout
-from anypca._model import PCAModel
-from anypca._projection import Projection, Step
+from anypca._backend.torch import NAMESPACE, matmul
+from anypca._inputs.layout import Layout
+from anypca._models.model import PCAModel
+from anypca._models.projection import Projection
 
 
 class PCAModule(torch.nn.Module):
@@ -60,7 +58,7 @@ class PCAModule(torch.nn.Module):
         """A layer with a copy of the model's arrays, in their precision and on their device."""
         with torch.inference_mode(False), torch.no_grad():
             if not torch.is_tensor(model.components):
-                single = model._backend.eps(model.components.dtype) > 1e-10
+                single = model._library.eps(model.components.dtype) > 1e-10
                 model = model.to(torch.empty(0, dtype=torch.float32 if single else torch.float64))
             module = cls(model.n_features, model.n_components, model.components.shape[:-2])
             module.feature_axis = model.feature_axis
@@ -74,13 +72,18 @@ class PCAModule(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """The scores, in the module's dtype even under autocast."""
-        return self._apply_step(Projection.scores, x, self.n_features, centre=True)
+        return self._map(_scores, x, self.n_features)
 
     def inverse_transform(self, scores: torch.Tensor) -> torch.Tensor:
         """The rows that have these scores."""
-        return self._apply_step(Projection.rows, scores, self.n_components, centre=False)
+        return self._map(_rows, scores, self.n_components)
 
-    def _apply_step(self, step: Step, x: torch.Tensor, width: int, centre: bool) -> torch.Tensor:
+    def _map(
+        self,
+        function: Callable[[Projection, torch.Tensor], torch.Tensor],
+        x: torch.Tensor,
+        width: int,
+    ) -> torch.Tensor:
         layout = Layout(self.components.ndim - 2, self.feature_axis)
         batch, samples, given = layout.split(tuple(x.shape))
         if given != width or batch != tuple(self.components.shape[:-2]):
@@ -88,17 +91,14 @@ class PCAModule(torch.nn.Module):
                 f"{self} needs {width} values a row, but got the shape {tuple(x.shape)}."
             )
         kind = x.device.type
-        dtype = product_dtype(kind, torch.promote_types(self.components.dtype, torch.float32))
+        dtype = torch.promote_types(self.components.dtype, torch.float32)
         mean, scale, whitening, colouring = (
             row.to(dtype).unsqueeze(-2)
             for row in (self.mean, self.scale, self.whitening, self.colouring)
         )
         projection = Projection(mean, scale, self.components.to(dtype), None, whitening, colouring)
         with nullcontext() if kind == "meta" else torch.autocast(kind, enabled=False):
-            rows = layout.flatten(NAMESPACE, x)
-            rows = (rows - mean if centre else rows).to(dtype)
-            # These steps use no state of a backend.
-            result = step(projection, Block(Backend, rows), None)  # type: ignore[arg-type]
+            result = function(projection, layout.flatten(NAMESPACE, x))
         return layout.unflatten(NAMESPACE, result.to(self._half or self.components.dtype), samples)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
@@ -120,3 +120,12 @@ class PCAModule(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"n_features={self.n_features}, n_components={self.n_components}"
+
+
+def _scores(projection: Projection, rows: torch.Tensor) -> torch.Tensor:
+    centred = (rows - projection.mean).to(projection.mean.dtype)
+    return projection.whitened(matmul(centred, projection.directions.mT))
+
+
+def _rows(projection: Projection, scores: torch.Tensor) -> torch.Tensor:
+    return projection.rows(scores.to(projection.mean.dtype), matmul)

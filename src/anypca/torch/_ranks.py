@@ -11,19 +11,20 @@ from typing import Any
 
 import torch.distributed as dist
 
-from anypca._backend import Backend, backend_of, is_array
-from anypca._data.local import LocalRows
-from anypca._data.partitioned import Partitioned, R
-from anypca._data.signature import Signature
+from anypca._backend import is_array, library_of
+from anypca._linalg import Engine
+from anypca._sources.local import LocalRows
+from anypca._sources.partitioned import Partitioned, R
+from anypca._sources.signature import Signature
 
-Task = tuple[Callable[[Any], Any], Callable[[Backend, Any, Any], Any]]
+Task = tuple[Callable[[Any], Any], Callable[[Engine, Any, Any], Any]]
 
 
 class Channel:
     """Sends Python objects among the ranks. Their arrays arrive on each rank's own device."""
 
-    def __init__(self, group: dist.ProcessGroup | None, backend: Backend) -> None:
-        self.group, self.backend = group, backend
+    def __init__(self, group: dist.ProcessGroup | None, engine: Engine) -> None:
+        self.group, self.engine = group, engine
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
 
     def broadcast(self, value: Any = None) -> Any:
@@ -47,7 +48,7 @@ class Channel:
                 dist.recv_object_list(box, group=self.group, group_src=self.rank + distance)
                 both = total, self._unpack(box[0])
                 errors = [result for result in both if isinstance(result, Exception)]
-                total = errors[0] if errors else attempt(combine, self.backend, *both)
+                total = errors[0] if errors else attempt(combine, self.engine, *both)
             distance *= 2
         return total
 
@@ -56,17 +57,17 @@ class Channel:
             def persistent_id(self, item: Any) -> Any:
                 if isinstance(item, type) or not is_array(item):
                     return None
-                return pickle.dumps(backend_of(item).to_numpy(item), protocol=5)
+                return pickle.dumps(library_of(item).to_numpy(item), protocol=5)
 
         Packer(buffer := io.BytesIO(), protocol=5).dump(value)
         return buffer.getvalue()
 
     def _unpack(self, message: Any) -> Any:
-        backend = self.backend
+        engine = self.engine
 
         class Unpacker(pickle.Unpickler):
             def persistent_load(self, packed: bytes) -> Any:
-                return backend.xp.asarray(pickle.loads(packed), device=backend.device)
+                return engine.xp.asarray(pickle.loads(packed), device=engine.device)
 
         return Unpacker(io.BytesIO(message)).load()
 
@@ -92,10 +93,10 @@ class Shards(Partitioned):
 
     def __init__(self, channel: Channel, part: LocalRows, signature: Signature) -> None:
         self._channel, self._part = channel, part
-        signature.describe(self)
+        super().__init__(signature)
 
-    def gather(self, task: Callable[[LocalRows], R], combine: Callable[[Backend, R, R], R]) -> R:
-        self.passes += 1
+    def map_parts(self, task: Callable[[LocalRows], R], combine: Callable[[Engine, R, R], R]) -> R:
+        self.passes.begin()
         return unwrap(self._channel.reduce(self._part, self._channel.broadcast((task, combine))))
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from anypca._streams.accumulator import Accumulator
-from anypca._streams.batches import rows_of
+from anypca._pca.accumulator import Accumulator
+from anypca._pca.fit_batches import rows_of
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""The accuracy contract, and what decides whether a result meets it."""

@@ -1,0 +1,135 @@
+"""An array library as the array API standard describes it. Adapters override where they differ."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from anypca._backend.arrays import Array, DType, HostArray
+
+
+class Library:
+    """One array library on one device."""
+
+    name = "standard"
+    differentiates = False  # whether it has `variation`
+
+    def __init__(self, xp: Any, device: Any) -> None:
+        self.xp = xp
+        self.device = device
+        self.wide = self._widest_float()
+
+    def __str__(self) -> str:
+        return f"{self.xp.__name__.removeprefix('array_api_compat.')} on {self.device}"
+
+    def matches(self, other: "Library") -> bool:
+        return self is other or (self.xp is other.xp and self.device == other.device)
+
+    def holds(self, x: object) -> bool:
+        """A quick test for a plain dense array of this library and device. It may miss some."""
+        return False
+
+    # Types
+
+    def _widest_float(self) -> DType:
+        floats = self.xp.__array_namespace_info__().dtypes(device=self.device, kind="real floating")
+        return floats.get("float64", floats["float32"])
+
+    def float_for(self, dtype: DType) -> DType:
+        """The dtype of a model fitted on values of `dtype`."""
+        if self.xp.isdtype(dtype, "real floating"):
+            return self.xp.float32 if self.xp.finfo(dtype).bits <= 32 else self.wide
+        if self.xp.isdtype(dtype, ("integral", "bool")):
+            return self.wide
+        raise TypeError(
+            f"PCA needs real numbers, but got values of dtype {dtype}. Encode text and dates as "
+            "numbers, and give the real and imaginary parts of complex values their own columns."
+        )
+
+    def eps(self, dtype: DType) -> float:
+        return float(self.xp.finfo(dtype).eps)
+
+    # Making and moving arrays
+
+    def zeros(self, shape: tuple[int, ...], dtype: DType = None) -> Array:
+        return self.xp.zeros(shape, dtype=dtype or self.wide, device=self.device)
+
+    def ones(self, shape: tuple[int, ...], dtype: DType = None) -> Array:
+        return self.xp.ones(shape, dtype=dtype or self.wide, device=self.device)
+
+    def arange(self, size: int) -> Array:
+        return self.xp.arange(size, device=self.device)
+
+    def cast(self, x: Array, dtype: DType) -> Array:
+        return x if x.dtype == dtype else self.xp.astype(x, dtype)
+
+    def copy(self, x: Array, dtype: DType) -> Array:
+        """A compact copy that shares no memory with `x`."""
+        return self.xp.astype(x, dtype, copy=True)
+
+    def move(self, x: Array, dtype: DType = None) -> Array:
+        """Bring an array of this library to this device."""
+        dtype = self.float_for(x.dtype) if dtype is None else dtype
+        if x.device != self.device:
+            return self.from_numpy(type(self)(self.xp, x.device).to_numpy(x), dtype)
+        return self.cast(x, dtype)
+
+    def from_numpy(self, x: HostArray, dtype: DType = None) -> Array:
+        """`x` on this device, as `dtype` or else as the float that a model of it would have."""
+        if dtype is None:
+            dtype = self.xp.float32 if x.dtype.kind == "f" and x.itemsize <= 4 else self.wide
+        return self._upload(np.array(x, dtype=f"float{self.xp.finfo(dtype).bits}", order="C"))
+
+    def _upload(self, fresh: HostArray) -> Array:
+        return self.xp.asarray(fresh, device=self.device)
+
+    def to_numpy(self, x: Array) -> Array:
+        return np.from_dlpack(x, device="cpu")
+
+    # Modes
+
+    def precision_is_lowered(self) -> bool:
+        """Whether the user lets float32 products drop bits of their operands, as TF32 does."""
+        return False
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """a·b as accurately as their dtype promises, even if the user has turned on TF32."""
+        return a @ b
+
+    def full_precision(self) -> AbstractContextManager[object]:
+        """A context in which the library narrows no dtype by itself. Gradients still flow."""
+        return nullcontext()
+
+    def making_model(self) -> AbstractContextManager[object]:
+        """A context for making arrays that outlive the user's current modes."""
+        return self.full_precision()
+
+    def fitting(self) -> AbstractContextManager[object]:
+        """The context of a fit: `making_model` and `full_precision`, with no gradients."""
+        return self.full_precision()
+
+    def tracks_gradient(self, x: Array) -> bool:
+        """Whether results have to be computed from `x` by its own library, to be differentiated."""
+        return False
+
+    def variation(self, x: Array) -> Array:
+        """Zeros that have the first derivative of `x`."""
+        raise NotImplementedError
+
+
+def matmul_despite_tf32(a: Array, b: Array, round_to_tf32: Callable[[Array], Array]) -> Array:
+    """a·b to float32's accuracy, from three products that read only 11 bits of each operand.
+
+    Each operand is its first 11 bits plus a rest. The product of the two rests is below float32's
+    rounding (Ootomo and Yokota, 2022).
+    """
+    a_high, b_high = round_to_tf32(a), round_to_tf32(b)
+    return a_high @ b_high + (a_high @ (b - b_high) + (a - a_high) @ b)
+
+
+def tf32_bits(bits: Array) -> Array:
+    """Round the int32 view of float32 values to TF32, which drops their last 13 bits."""
+    bits = bits + 2**12
+    bits &= -(2**13)
+    return bits

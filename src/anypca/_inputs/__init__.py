@@ -1,0 +1,1 @@
+"""From what users pass to arrays and labels, with the checks on it."""

@@ -1,0 +1,86 @@
+"""Decompositions of matrices in the widest float, with one order and layout for every library."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anypca._backend import NUMPY, Array, Column, Library, Rows, Square
+
+
+class Decompositions:
+    widest_eigh = math.inf  # the largest matrix that `eigh` can be trusted with
+
+    def __init__(self, library: Library) -> None:
+        self._library, self._xp = library, library.xp
+        # A float32 decomposition misses the contract, and Apple's devices have none at all.
+        self._needs_host = library.wide == library.xp.float32
+
+    def _on_host(self, routine: Callable[..., Any], *arrays: Array) -> Any:
+        library, dtype = self._library, arrays[0].dtype
+        result = routine(_PLAIN, *(library.to_numpy(a).astype(np.float64) for a in arrays))
+        if isinstance(result, tuple):
+            return tuple(library.from_numpy(part, dtype) for part in result)
+        return library.from_numpy(result, dtype)
+
+    def eigh(self, matrix: Square) -> tuple[Column, Rows]:
+        """Eigenvalues in descending order, and their eigenvectors."""
+        if self._needs_host:
+            return self._on_host(Decompositions.eigh, matrix)
+        xp = self._xp
+        values, vectors = xp.linalg.eigh(matrix)
+        order = xp.argsort(-values, axis=-1)[..., None]  # the standard promises no order
+        rows = xp.broadcast_to(order, vectors.shape)
+        return (
+            xp.take_along_axis(values[..., None], order, axis=-2),
+            xp.take_along_axis(vectors.mT, rows, axis=-2),
+        )
+
+    def svd(self, matrix: Rows) -> tuple[Column, Rows]:
+        """Singular values in descending order, and their right singular vectors."""
+        if self._needs_host:
+            return self._on_host(Decompositions.svd, matrix)
+        _, values, vectors = self._xp.linalg.svd(matrix, full_matrices=False)
+        return values[..., None], vectors
+
+    def qr(self, matrix: Array) -> tuple[Array, Array]:
+        if self._needs_host:
+            return self._on_host(Decompositions.qr, matrix)
+        return tuple(self._xp.linalg.qr(matrix))
+
+    def triangle(self, matrix: Array) -> Array:
+        """The R of a QR decomposition."""
+        if self._needs_host:
+            return self._on_host(Decompositions.triangle, matrix)
+        return self.qr(matrix)[1]
+
+    def cholesky(self, matrix: Square) -> Square:
+        """L with L·Lᵀ = `matrix`. It does not wait for a device to say whether that exists.
+
+        For a matrix that is not positive definite, L has NaN or is some other triangle.
+        """
+        if self._needs_host:
+            return self._on_host(Decompositions.cholesky, matrix)
+        try:
+            return self._xp.linalg.cholesky(matrix)
+        except (np.linalg.LinAlgError, RuntimeError):  # each library has its own way to fail
+            return matrix * math.nan
+
+    def solve_lower(self, triangle: Square, rows: Rows) -> Rows:
+        """L⁻¹·rows, for a lower `triangle` L."""
+        if self._needs_host:
+            return self._on_host(Decompositions.solve_lower, triangle, rows)
+        return self._xp.linalg.inv(triangle) @ rows
+
+    def inverse_cholesky(self, matrix: Square) -> Square:
+        """L⁻¹, where L·Lᵀ is the positive definite `matrix`."""
+        if self._needs_host:
+            return self._on_host(Decompositions.inverse_cholesky, matrix)
+        return self._xp.linalg.inv(self._xp.linalg.cholesky(matrix))
+
+    def is_positive_definite(self, matrix: Square) -> bool:
+        return bool(self._xp.all(self._xp.isfinite(Decompositions.cholesky(self, matrix))))
+
+
+_PLAIN = Decompositions(NUMPY)

@@ -1,0 +1,116 @@
+"""torch's arithmetic. On the CPU it has no syrk, so there NumPy works on its tensors in place."""
+
+import math
+
+import numpy as np
+import torch
+
+from anypca._backend import NUMPY, Array, Column, DType, Library, Rows, Square
+from anypca._linalg import cuda, tensor_cores
+from anypca._linalg.decompositions import Decompositions
+from anypca._linalg.engine import Engine
+from anypca._linalg.memory import host_memory
+from anypca._linalg.numpy import NumpyEngine
+from anypca._linalg.products import Products
+from anypca._linalg.rates import Rates
+from anypca._linalg.torch_sparse import ScipyForTorch, TorchSparse
+from anypca._linalg.workers import ThreadWorkers
+
+# Devices whose tensors NumPy can read in place.
+HOST_DEVICES = {"cpu"}
+_HOST_EIGH_SIZE = 128
+
+
+def torch_engine(library: Library, native: bool) -> Engine:
+    if native or library.device.type not in HOST_DEVICES:
+        return TorchEngine(library)
+    return _NumpyForTorch(library)
+
+
+class _NumpyForTorch(NumpyEngine):
+    def __init__(self, library: Library) -> None:
+        super().__init__(library, ThreadWorkers(torch.get_num_threads))
+        self.sparse = ScipyForTorch(NUMPY)
+
+    def export(self, x: Array) -> Array:
+        return torch.from_numpy(np.asarray(x))
+
+
+class TorchEngine(Engine):
+    def __init__(self, library: Library) -> None:
+        super().__init__(library)
+        self.products = _TorchProducts(library)
+        self.decompose = _TorchDecompositions(library)
+        self.sparse = TorchSparse(library)
+
+    @property
+    def rates(self) -> Rates:
+        if self.device.type != "cuda":
+            return super().rates
+        return cuda.rates_of(torch.cuda.get_device_capability(self.device))
+
+    def memory(self) -> float:
+        if self.device.type == "cuda":
+            # What torch has set aside and does not use is free to it, though not to the driver.
+            idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(
+                self.device
+            )
+            return torch.cuda.mem_get_info(self.device)[0] + idle
+        return host_memory() if self.device.type in ("cpu", "mps") else math.inf
+
+    def borrow(self, x: Array) -> Array:
+        return x.detach() if x.requires_grad else x
+
+    def normal(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**63)))
+        return torch.randn(shape, generator=generator, dtype=self.wide, device=self.device)
+
+
+class _TorchProducts(Products):
+    def _uses_tensor_cores(self, size: int, dtype: DType) -> bool:
+        suits = dtype == torch.float32 and size >= tensor_cores.LEAST_SIZE
+        return suits and tensor_cores.available(self._library.device)
+
+    def gram_effort(self, size: int, dtype: DType) -> float:
+        fast = self._uses_tensor_cores(size, dtype)
+        return tensor_cores.EFFORT if fast else super().gram_effort(size, dtype)
+
+    def gram(self, x: Rows, stored: DType = None) -> Square:
+        if x.ndim == 2 and self._uses_tensor_cores(x.shape[-1], x.dtype):
+            return tensor_cores.gram(x, stored)
+        return super().gram(x)
+
+
+class _TorchDecompositions(Decompositions):
+    def __init__(self, library: Library) -> None:
+        super().__init__(library)
+        self._is_cuda = library.device.type == "cuda"
+        self.widest_eigh = cuda.WIDEST_EIGH if self._is_cuda else math.inf
+
+    def eigh(self, matrix: Square) -> tuple[Column, Rows]:
+        # A device's solver has to wait for the host anyway, and takes longer on so little.
+        if self._is_cuda and matrix.shape[-1] <= _HOST_EIGH_SIZE:
+            return self._on_host(Decompositions.eigh, matrix)
+        return super().eigh(matrix)
+
+    def svd(self, matrix: Rows) -> tuple[Column, Rows]:
+        if not self._is_cuda:
+            return super().svd(matrix)
+        # The default driver, Jacobi's, stops short of full precision.
+        _, values, vectors = torch.linalg.svd(matrix, full_matrices=False, driver="gesvd")
+        return values[..., None], vectors
+
+    def triangle(self, matrix: Array) -> Array:
+        if self._needs_host:
+            return super().triangle(matrix)
+        return torch.linalg.qr(matrix, mode="r").R
+
+    def cholesky(self, matrix: Square) -> Square:
+        if self._needs_host:
+            return super().cholesky(matrix)
+        return torch.linalg.cholesky_ex(matrix).L
+
+    def solve_lower(self, triangle: Square, rows: Rows) -> Rows:
+        if self._needs_host:
+            return super().solve_lower(triangle, rows)
+        return torch.linalg.solve_triangular(triangle, rows, upper=False)

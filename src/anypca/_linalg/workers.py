@@ -1,0 +1,92 @@
+"""Running one task for each block of the data."""
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from anypca._backend import NUMPY, Array, Library
+from anypca._linalg.threads import WORKERS
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CORES = os.cpu_count() or 1
+_LONGEST_GROUP = 16  # results that are added in float32
+
+
+def spans(length: int, most: int) -> list[slice]:
+    """Consecutive slices of about equal size, none longer than `most`, that cover `length`."""
+    if length <= most:
+        return [slice(0, length)]
+    count = -(-length // most)
+    count += count % 2 * (count < length)  # an even count leaves no worker of a pair idle
+    edges = [length * i // count for i in range(count + 1)]
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+class Workers:
+    """One task after another, as a device shares each task among its own cores."""
+
+    def __init__(self, library: Library) -> None:
+        self._xp = library.xp
+
+    def group(self, blocks: Sequence[T]) -> Sequence[Sequence[T]]:
+        """Consecutive blocks, in groups that each make a task for `map`."""
+        return [[block] for block in blocks]
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        """The results in the order of `items`, however they are computed."""
+        return map(function, items)
+
+    def assemble(self, part: Callable[[slice], Array], spans: Sequence[slice], axis: int) -> Array:
+        """Join `part(span)` for consecutive spans that start at 0 along a negative `axis`."""
+        parts = [part(span) for span in spans]
+        return parts[0] if len(parts) == 1 else self._xp.concat(parts, axis=axis)
+
+
+class ThreadWorkers(Workers):
+    """Threads, no more than BLAS may use, nor than `limit` gives for the user's own library."""
+
+    def __init__(self, limit: Callable[[], int] = lambda: sys.maxsize) -> None:
+        super().__init__(NUMPY)
+        self.limit = limit
+
+    def group(self, blocks: Sequence[T]) -> Sequence[Sequence[T]]:
+        # Groups shrink towards the end, so that the workers finish together. They do not depend
+        # on the thread limit, and so neither does the rounding.
+        groups, start = [], 0
+        while start < len(blocks):
+            length = min(max((len(blocks) - start) // (2 * _CORES), 1), _LONGEST_GROUP)
+            groups.append(blocks[start : start + length])
+            start += length
+        return groups
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        if len(items) == 1:
+            return map(function, items)
+        return WORKERS.map(function, items, self.limit())
+
+    def assemble(self, part: Callable[[slice], Array], spans: Sequence[slice], axis: int) -> Array:
+        if len(spans) == 1:
+            return np.ascontiguousarray(part(spans[0]))
+        with WORKERS:  # or BLAS might wake threads here that spin beside the workers
+            empty = part(slice(0, 0))
+        shape = list(empty.shape)
+        shape[axis] = spans[-1].stop
+        result = np.empty(shape, empty.dtype)
+
+        def fill(span: slice) -> None:
+            result[(..., span) + (slice(None),) * (-1 - axis)] = part(span)
+
+        list(self.map(fill, spans))
+        return result
+
+    def shares(self, length: int) -> list[slice]:
+        """`length` items, cut into a span for each worker."""
+        with WORKERS:
+            size = -(-length // min(WORKERS.count(), self.limit()))
+        return [slice(start, min(start + size, length)) for start in range(0, length, size)]

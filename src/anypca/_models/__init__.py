@@ -1,0 +1,1 @@
+"""The fitted model, how it maps rows, and how it is saved."""

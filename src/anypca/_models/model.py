@@ -1,0 +1,236 @@
+"""The result of a fit."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from anypca._accuracy.contract import null_level
+from anypca._backend import Array, DType, Library, convert, library_of
+from anypca._inputs.arguments import whole_number
+from anypca._inputs.frames import from_rows, from_scores, is_frame, values_of
+from anypca._inputs.layout import Layout
+from anypca._models.mapping import apply, rows_of, scores_of, squared_residuals_of
+from anypca._models.projection import Projection
+from anypca._models.store import Record
+
+
+@dataclass(frozen=True)
+class Diagnostics(Record, kind="diagnostics"):
+    """What a fit did, and why.
+
+    Attributes:
+        solver: The solver that gave the result.
+        reason: Why it was chosen.
+        passes: How often the data were read.
+        error_estimate: The largest estimated error, as a multiple of what the accuracy contract
+            allows. Up to 1, the contract holds.
+    """
+
+    solver: str
+    reason: str
+    passes: int
+    error_estimate: float
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PCAModel(Record, kind="pca"):
+    """A fitted PCA. It is immutable, and its arrays have the library and device of the data.
+
+    With `batch_dims`, every array has the batch axes in front.
+
+    Attributes:
+        components: The principal axes as orthonormal rows, k × d.
+        explained_variance: The variance along each axis, in descending order.
+        mean: What is subtracted from each feature: zeros if `center` is false.
+        scale: What each feature is then divided by: ones unless `standardize` is true.
+        feature_variance: The variance of each feature after centring and scaling.
+        noise_variance: The mean variance of the d − k directions that were discarded.
+        n_samples: The number of rows, or the sum of their weights. None if it is not known.
+        rank: How many of the components are not null.
+        feature_names: The column names of a data frame, or None.
+        diagnostics: What the fit did, and why.
+        center: As passed to the fit, as are `standardize`, `whiten` and `correction`.
+        feature_axis: Where the features are: -1 if they came last.
+    """
+
+    components: Array
+    explained_variance: Array
+    mean: Array
+    scale: Array
+    feature_variance: Array
+    noise_variance: Array
+    n_samples: Any
+    rank: Any
+    feature_names: tuple[Any, ...] | None
+    diagnostics: Diagnostics
+    center: bool
+    standardize: bool
+    whiten: bool
+    correction: float
+    feature_axis: int
+
+    _library: Library = field(init=False)
+    _layout: Layout = field(init=False)
+    _projection: Projection = field(init=False)
+
+    def __post_init__(self) -> None:
+        library = library_of(self.components)
+        set_field = object.__setattr__
+        set_field(self, "_library", library)
+        set_field(self, "_layout", Layout(self.components.ndim - 2, self.feature_axis))
+        with library.making_model():
+            set_field(self, "_projection", self._make_projection())
+
+    def _make_projection(self) -> Projection:
+        xp = self._library.xp
+        whitening = colouring = None
+        if self.whiten:
+            live = self._live()
+            deviation = xp.sqrt(xp.where(live, self.explained_variance, 1.0))
+            whitening = xp.where(live, 1 / deviation, 0.0)[..., None, :]
+            colouring = xp.where(live, deviation, 0.0)[..., None, :]
+        scale = self.scale[..., None, :] if self.standardize else None
+        variance = self.feature_variance[..., None, :]
+        return Projection(
+            self.mean[..., None, :], scale, self.components, variance, whitening, colouring
+        )
+
+    def _live(self) -> Array:
+        """Which components are not null."""
+        rank = self.rank if isinstance(self.rank, int) else self.rank[..., None]
+        return self._library.arange(self.n_components) < rank
+
+    @property
+    def n_components(self) -> int:
+        return self.components.shape[-2]
+
+    @property
+    def n_features(self) -> int:
+        return self.components.shape[-1]
+
+    @property
+    def component_names(self) -> tuple[str, ...]:
+        """`("PC1", "PC2", …)`."""
+        return tuple(f"PC{i + 1}" for i in range(self.n_components))
+
+    @property
+    def total_variance(self) -> Array:
+        """The sum of `feature_variance`."""
+        return self._library.xp.sum(self.feature_variance, axis=-1)
+
+    @property
+    def explained_variance_ratio(self) -> Array:
+        """Each component's share of `total_variance`."""
+        total = self.total_variance[..., None]
+        return self.explained_variance / self._library.xp.where(total > 0, total, 1.0)
+
+    @property
+    def singular_values(self) -> Array:
+        """Those of the weighted, centred and scaled data. None if `n_samples` is not known."""
+        if self.n_samples is None:
+            return None
+        xp, live = self._library.xp, self.explained_variance > 0
+        count = (
+            self.n_samples if isinstance(self.n_samples, int | float) else self.n_samples[..., None]
+        )
+        deviation = xp.sqrt(xp.where(live, self.explained_variance, 1.0))  # keeps gradients finite
+        return xp.where(live, deviation, 0.0) * (count - self.correction) ** 0.5
+
+    def transform(self, x: Any) -> Any:
+        """Project rows on the components, and whiten the scores if the fit asked for that.
+
+        `x` is a single vector, or has any number of sample axes, with the features where the fit
+        had them. A data frame's columns are matched by name, and it gives a frame. A row with NaN
+        gets NaN scores and affects no other.
+        """
+        if is_frame(x):
+            return from_rows(self, self.transform, x, self.component_names)
+        return apply(scores_of, self._projection, self._library, self._layout, x)
+
+    def inverse_transform(self, scores: Any) -> Any:
+        """The rows that have these scores, in the units of the data."""
+        if is_frame(scores):
+            return from_scores(self, self.inverse_transform, scores)
+        return apply(rows_of, self._projection, self._library, self._layout, scores, False)
+
+    def reconstruction_error(self, x: Any) -> Array:
+        """Each row's squared distance from the components' span, in centred and scaled units."""
+        x = values_of(x, self.feature_names)
+        errors = apply(squared_residuals_of, self._projection, self._library, self._layout, x)
+        return errors[(slice(None),) * self._layout.axis(errors.ndim) + (0, ...)]
+
+    def truncate(self, k: int) -> "PCAModel":
+        """The model with only its first `k` components."""
+        if not 1 <= whole_number(k, "k") <= self.n_components:
+            raise ValueError(f"k must be from 1 to the model's {self.n_components}, but is {k}.")
+        library, xp, d = self._library, self._library.xp, self.n_features
+        with library.making_model():
+            dropped = xp.sum(self.explained_variance[..., k:], axis=-1)
+            discarded = self.noise_variance * (d - self.n_components) + dropped
+            return replace(
+                self,
+                components=library.copy(self.components[..., :k, :], self.components.dtype),
+                explained_variance=library.copy(self.explained_variance[..., :k], self.mean.dtype),
+                noise_variance=discarded / max(d - k, 1),
+                rank=min(self.rank, int(k))
+                if isinstance(self.rank, int)
+                else xp.clip(self.rank, max=k),
+            )
+
+    def align_to(self, other: "PCAModel") -> "PCAModel":
+        """The model with each component's sign chosen to agree with the same one of `other`."""
+        library, xp = self._library, self._library.xp
+        theirs = other.components
+        if (*theirs.shape[:-2], theirs.shape[-1]) != (*self.mean.shape,):
+            raise ValueError(
+                f"Components of shape {tuple(self.components.shape)} cannot be aligned to those "
+                f"of shape {tuple(theirs.shape)}: the features and the batch must be the same."
+            )
+        with library.making_model():
+            theirs = convert(theirs[..., : self.n_components, :], library, self.components.dtype)
+            theirs = xp.take(theirs, self._order_in(other), axis=-1)
+            shared = theirs.shape[-2]
+            theirs = xp.concat([theirs, self.components[..., shared:, :]], axis=-2)
+            opposed = xp.sum(self.components * theirs, axis=-1, keepdims=True) < 0
+            return replace(self, components=xp.where(opposed, -self.components, self.components))
+
+    def _order_in(self, other: "PCAModel") -> Array:
+        """Where `other` has each of these features."""
+        if not (self.feature_names and other.feature_names):
+            return self._library.arange(self.n_features)
+        if missing := set(self.feature_names) - set(other.feature_names):
+            raise ValueError(f"The other model lacks the features {sorted(missing, key=str)}.")
+        position = {name: i for i, name in enumerate(other.feature_names)}
+        order = [position[name] for name in self.feature_names]
+        return self._library.xp.asarray(order, device=self._library.device)
+
+    def to(self, like: Array = None, *, device: Any = None, dtype: DType = None) -> Self:
+        """The model in the library, on the device and in the precision of the array `like`.
+
+        `device` and `dtype` override those of `like`. Models are float32 or float64, so half
+        precision gives float32, and an array of integers leaves the precision as it is. A
+        component that float32 cannot resolve becomes null.
+        """
+        moved = super().to(like, device=device, dtype=dtype)
+        library, variances = moved._library, moved.explained_variance
+        level = null_level(variances[..., :1], library.eps(variances.dtype))
+        with library.making_model():
+            rank = library.xp.count_nonzero(moved._live() & (variances > level), axis=-1)
+            return replace(moved, rank=int(rank) if isinstance(self.rank, int) else rank)
+
+    def __repr__(self) -> str:
+        batch = tuple(self.components.shape[:-2])
+        shares = self._library.to_numpy(self.explained_variance_ratio)
+        kept = shares.sum(axis=-1)
+        parts = [f"{self.n_components} components of {self.n_features} features"]
+        if batch:
+            parts[0] = f"{' × '.join(map(str, batch))} PCAs with {parts[0]}"
+            parts.append(f"{kept.min():.1%} to {kept.max():.1%} of the variance")
+        else:
+            if self.n_samples is not None:
+                parts.append(f"{self.n_samples:,.10g} samples")
+            first = [f"{share:.1%}" for share in shares[:3]] + ["…"] * (len(shares) > 3)
+            parts.append(f"{kept:.1%} of the variance ({', '.join(first)})")
+            parts += [f"rank {self.rank}"] * (self.rank < self.n_components)
+        parts += ["uncentred"] * (not self.center) + ["standardised"] * self.standardize
+        parts += ["whitened"] * self.whiten + [f"{shares.dtype} {self._library}"]
+        return f"PCAModel({', '.join(parts)})"

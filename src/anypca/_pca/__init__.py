@@ -1,0 +1,1 @@
+"""The ways to fit a PCA, from the arguments to the finished model."""

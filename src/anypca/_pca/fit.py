@@ -1,0 +1,106 @@
+"""The front door: check, solve, finish."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from anypca._accuracy.contract import AccuracyWarning
+from anypca._backend import Array, eager, is_dask, is_sparse, library_of
+from anypca._inputs.arguments import check_flag
+from anypca._inputs.layout import Layout
+from anypca._models.model import PCAModel
+from anypca._pca.careful import fit_carefully
+from anypca._pca.gradient import attach_gradients
+from anypca._pca.options import Options, Solver
+from anypca._pca.small import fit_small
+from anypca._sources.dense import DenseRows
+from anypca._sources.opening import open_rows
+from anypca._sources.passes import PassLog
+from anypca._sources.source import Source
+from anypca._sources.weights import WeightKind
+
+
+@eager
+def fit(
+    x: Any,
+    n_components: int | float | None = None,
+    *,
+    center: bool = True,
+    standardize: bool = False,
+    whiten: bool = False,
+    weights: Array = None,
+    weight_kind: WeightKind | None = None,
+    correction: float = 1,
+    feature_axis: int | None = None,
+    batch_dims: int = 0,
+    solver: Solver = "auto",
+    tol: float | None = None,
+    seed: int = 0,
+    differentiable: bool = False,
+    progress: bool = False,
+) -> PCAModel:
+    """Find the principal components of the rows of `x`.
+
+    Args:
+        x: An array of any library, nested lists, a data frame, a sparse matrix, a Dask array, or
+            a memmap, h5py or Zarr array. It is never written to.
+        n_components: A count; a share between 0 and 1, for the fewest components that explain so
+            much of the variance; or None, for as many as there are rows or features.
+        center: Subtract each feature's mean.
+        standardize: Divide each feature by its standard deviation. A constant one keeps scale 1.
+        whiten: Make `transform` give scores of variance 1, and 0 for null components.
+        weights: A weight for each row. Booleans are a mask, and whole numbers count rows. Any
+            others are relative: they act as if they added up to their effective number
+            (Σw)²/Σw². Rows of weight 0 may hold anything.
+        weight_kind: `"counts"` or `"relative"`, to say what the weights are whatever their values.
+        correction: Variances have the divisor `n_samples - correction`.
+        feature_axis: The axis of the features. All other axes are samples.
+        batch_dims: This many leading axes index separate PCAs.
+        solver: `"auto"` takes the cheapest route that meets the accuracy contract.
+        tol: The residual allowed to each component, relative to its variance, in place of the
+            contract's. A looser one also loosens the bound on standard deviations.
+        seed: Seeds the start of iterations. No global generator is used.
+        differentiable: Let gradients flow from the model's arrays to the torch tensor `x`.
+        progress: Show a progress bar for each pass over the data.
+
+    Example:
+        >>> import anypca
+        >>> model = anypca.fit([[0, 0], [3, 4], [6, 8]], 1)
+        >>> model.components.round(3), model.explained_variance.round(3)
+        (array([[0.6, 0.8]]), array([25.]))
+    """
+    options = Options(
+        n_components, center, standardize, whiten, correction, solver, tol, seed, weight_kind
+    )
+    passes = PassLog(check_flag(progress, "progress"))
+    check_flag(differentiable, "differentiable")
+    source: Source
+    if is_dask(x):
+        from anypca._sources.dask import DaskRows
+
+        source = DaskRows(x, Layout.of(x.shape, feature_axis, batch_dims), weights, passes)
+    else:
+        source = open_rows(x, weights, feature_axis, batch_dims, passes=passes)
+    if differentiable and (is_sparse(x) or not source.engine.library.differentiates):
+        raise TypeError(f"differentiable=True needs a dense torch tensor, but got a {type(x)}.")
+    if not (differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights))):
+        small = fit_small(source, options) if isinstance(source, DenseRows) else None
+        return small or fit_source(source, options)
+    k = options.most_components(source, source.n_rows)
+    if options.is_share:
+        k = fit_source(source, options).n_components
+    return attach_gradients(
+        fit_source(source, replace(options, n_components=None)), k, x, weights, options.weight_kind
+    )
+
+
+def fit_source(source: Source, options: Options) -> PCAModel:
+    model = fit_carefully(source, options)
+    if not (excess := model.diagnostics.error_estimate) <= 1:
+        warnings.warn(
+            f"The {model.diagnostics.solver} solver's error may be {excess:.2g} times what the "
+            'accuracy contract allows. Use solver="svd", or pass a larger tol.',
+            AccuracyWarning,
+            stacklevel=4,
+        )
+    return model

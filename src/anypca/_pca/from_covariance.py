@@ -1,0 +1,122 @@
+"""PCA of a covariance matrix whose rows are not at hand."""
+
+import math
+from dataclasses import replace
+from typing import Any, Unpack
+
+from anypca._accuracy.contract import MATRIX_RESOLUTION
+from anypca._backend import Array, eager, library_of
+from anypca._inputs.checks import as_array, first_true
+from anypca._inputs.frames import is_frame, read_frame
+from anypca._linalg import Engine, engine_of
+from anypca._models.model import PCAModel
+from anypca._pca.finish import plain_number
+from anypca._pca.fit import fit_source
+from anypca._pca.options import FitOptions, Options
+from anypca._sources.known import KnownMoments
+from anypca._sources.moments import Moments
+from anypca._sources.signature import Signature
+from anypca._sources.weights import WeightTotals
+
+
+@eager
+def from_covariance(
+    matrix: Any,
+    n_components: int | float | None = None,
+    *,
+    mean: Any = None,
+    n_samples: float | None = None,
+    **options: Unpack[FitOptions],
+) -> PCAModel:
+    """Find the principal components of a covariance or correlation matrix.
+
+    The matrix resolves variances down to about 100·ε·λ₁. Smaller ones are null.
+
+    Args:
+        matrix: Symmetric and positive semidefinite, d × d. Leading axes index separate PCAs. A
+            data frame's columns name the features.
+        n_components: As for `fit`.
+        mean: What `transform` subtracts. Zeros by default.
+        n_samples: The number of rows behind the matrix, which `singular_values` and inference need.
+        **options: As for `fit`. `correction` says which divisor the matrix was computed with.
+
+    Example:
+        >>> import anypca
+        >>> anypca.from_covariance([[2, 1], [1, 2]]).explained_variance.round(3)
+        array([3., 1.])
+    """
+    settings, names = Options(n_components, **options), None
+    if not settings.center:
+        raise ValueError("A covariance matrix is centred already. To subtract nothing, omit mean.")
+    if n_samples is not None and not settings.correction < n_samples < math.inf:
+        raise ValueError(
+            f"n_samples must exceed correction={settings.correction:g}, but is {n_samples}."
+        )
+    if is_frame(matrix):
+        table = read_frame(matrix)
+        if hasattr(mean, "reindex"):  # a pandas series, whose order may differ
+            mean = mean.reindex(table.frame.columns)
+        matrix, names = table.values, table.names
+    matrix = as_array(matrix, "matrix")
+    engine, shape = engine_of(matrix), tuple(matrix.shape)
+    library, dtype = engine.library, engine.float_for(matrix.dtype)
+    if len(shape) < 2 or shape[-1] != shape[-2] or 0 in shape:
+        raise ValueError(
+            f"A covariance matrix is square, but got the shape {shape}. Use fit for rows."
+        )
+    floating = library.xp.isdtype(matrix.dtype, "real floating")
+    eps = max(library.eps(matrix.dtype) if floating else 0, engine.eps(dtype))
+    with engine.working():
+        covariance = engine.cast(engine.borrow(matrix), engine.wide)
+        _check(engine, covariance, eps, settings.standardize)
+        moments = _moments(engine, covariance, mean)
+    signature = Signature(engine, dtype == engine.xp.float32, shape[:-1], -1, names, moments.n_rows)
+    model = fit_source(KnownMoments(moments, signature, eps), replace(settings, correction=0))
+    count = None if n_samples is None else plain_number(float(n_samples))
+    return replace(model, n_samples=count, correction=float(settings.correction))
+
+
+def _moments(engine: Engine, covariance: Array, mean: Any) -> Moments:
+    xp = engine.xp
+    variance = engine.at_least(xp.linalg.diagonal(covariance)[..., None, :], 0.0)
+    zeros = shift = engine.zeros(variance.shape)
+    if mean is not None:
+        mean, wanted = as_array(mean, "mean"), tuple(covariance.shape[:-1])
+        if tuple(mean.shape) != wanted:
+            raise ValueError(f"mean must have the shape {wanted}, but has {tuple(mean.shape)}.")
+        library_of(mean).float_for(mean.dtype)
+        shift = engine.convert(mean, engine.wide)[..., None, :]
+        if not xp.all(xp.isfinite(shift)):
+            raise ValueError("mean holds NaN or infinity.")
+    full_rank = covariance.shape[-1] + 1  # rows enough for any spectrum
+    symmetric = covariance / 2 + covariance.mT / 2
+    weights = WeightTotals.of_equal_rows(engine, covariance.shape[:-2], full_rank)
+    return Moments(weights, shift, zeros, zeros + 1, variance, symmetric)
+
+
+def _check(engine: Engine, matrix: Array, eps: float, standardize: bool) -> None:
+    xp = engine.xp
+    if xp.any(bad := ~xp.isfinite(matrix)):
+        raise ValueError(f"matrix{list(first_true(engine, bad))} is NaN or infinity.")
+    # Judge the matrix in the units in which it is decomposed.
+    deviation = xp.sqrt(abs(xp.linalg.diagonal(matrix)))[..., None, :]
+    largest = xp.sqrt(xp.max(abs(matrix), axis=(-2, -1), keepdims=True))
+    unit = xp.where(largest > 0, largest, 1.0)
+    if standardize:
+        unit = xp.where(deviation > 0, deviation, unit)
+    matrix = matrix / unit / unit.mT
+    size = engine.at_least(xp.linalg.matrix_norm(matrix, keepdims=True), 1.0)
+    slack = min(MATRIX_RESOLUTION * eps, eps**0.5) * size
+    if xp.any(bad := abs(matrix - matrix.mT) > slack):
+        *batch, i, j = first_true(engine, bad)
+        raise ValueError(
+            f"The matrix is not symmetric: entries {[*batch, i, j]} and {[*batch, j, i]} differ. "
+            "Use fit for rows of data, or average the matrix with its transpose."
+        )
+    if not engine.decompose.is_positive_definite(matrix + slack * engine.eye(matrix.shape[-1])):
+        lowest = float(xp.min(engine.decompose.eigh(matrix)[0] / size))
+        raise ValueError(
+            f"The matrix is indefinite, with an eigenvalue of {lowest:.2g} times its norm, so it "
+            "is not a covariance. Pairwise deletion and rounded entries can cause that: compute "
+            "it from complete rows, or clip its eigenvalues at 0."
+        )

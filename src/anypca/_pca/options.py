@@ -1,0 +1,84 @@
+"""The arguments that every kind of fit shares. `anypca.fit` describes them."""
+
+import numbers
+from dataclasses import dataclass
+from typing import Literal, TypedDict, get_args
+
+from anypca._inputs.arguments import check_choice, check_flag, real_number, whole_number
+from anypca._sources.source import Source
+from anypca._sources.weights import WeightKind
+
+Solver = Literal["auto", "covariance", "gram", "svd", "krylov"]
+_SOLVERS = get_args(Solver)
+
+
+class FitOptions(TypedDict, total=False):
+    center: bool
+    standardize: bool
+    whiten: bool
+    correction: float
+    solver: Solver
+    tol: float | None
+    seed: int
+    weight_kind: WeightKind | None
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    n_components: int | float | None = None
+    center: bool = True
+    standardize: bool = False
+    whiten: bool = False
+    correction: float = 1
+    solver: Solver = "auto"
+    tol: float | None = None
+    seed: int = 0
+    weight_kind: WeightKind | None = None
+
+    def __post_init__(self) -> None:
+        k = self.n_components
+        if isinstance(k, bool) or not (k is None or isinstance(k, numbers.Real)):
+            raise TypeError(f"n_components must be None, a count or a share, but is {k!r}.")
+        if k is not None and not (0 < k < 1 if self.is_share else k >= 1):
+            raise ValueError(
+                "n_components must be a whole number of at least 1, a share of the variance "
+                f"strictly between 0 and 1, or None for all, but is {k!r}."
+            )
+        for name in ("center", "standardize", "whiten"):
+            check_flag(getattr(self, name), name)
+        check_choice(self.weight_kind, "weight_kind", (None, *get_args(WeightKind)))
+        check_choice(self.solver, "solver", _SOLVERS)
+        if self.tol is not None:
+            real_number(self.tol, "tol", below=1)
+        real_number(self.correction, "correction")
+        whole_number(self.seed, "seed", least=0)
+
+    @property
+    def is_share(self) -> bool:
+        return not (self.n_components is None or hasattr(self.n_components, "__index__"))
+
+    def variance_to_reach(self, total: float, eps: float) -> float:
+        """For a share. One that is reached exactly must not be missed by rounding."""
+        return float(self.n_components or 1) * total * (1 - 4 * eps)
+
+    def most_components(self, source: Source, n_rows: int) -> int:
+        """The number of components, or for a share the most that it could be."""
+        limit = min(n_rows, source.n_features)
+        if limit == 0 or 0 in source.batch_shape:
+            raise ValueError(
+                f"There is nothing to fit: the data have {n_rows} rows with weight, and "
+                f"{source.n_features} features."
+            )
+        if self.is_share and source.batch_shape:
+            raise ValueError(
+                "With batch_dims, n_components cannot be a share, as each PCA would need its own "
+                "count. Pass a whole number."
+            )
+        if self.n_components is None or self.is_share:
+            return limit
+        if self.n_components > limit:
+            raise ValueError(
+                f"n_components={self.n_components} is more than data with {n_rows} rows and "
+                f"{source.n_features} features have. Ask for at most {limit}."
+            )
+        return int(self.n_components)

@@ -1,0 +1,1 @@
+"""Rows in blocks, their moments, and the centred matrix that solvers see."""

@@ -1,0 +1,201 @@
+"""A dense array in memory or in a file, read in blocks and never copied whole."""
+
+import copy
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anypca._backend import Array, DType
+from anypca._inputs.checks import first_true, is_file
+from anypca._inputs.layout import Layout
+from anypca._linalg.workers import spans
+from anypca._sources.block import Block, Preparation
+from anypca._sources.local import UNLABELLED, Labels, LocalRows
+from anypca._sources.moments import Moments, is_near_origin, side_by_side
+from anypca._sources.passes import PassLog
+from anypca._sources.source import Combine, Step, Sums, add
+
+Box = tuple[slice, ...]
+
+_ALL = slice(None)
+_SAMPLE_ROWS = 128
+_FILE_READ_COST = 10
+
+
+class DenseRows(LocalRows):
+    def __init__(
+        self,
+        x: Array,
+        layout: Layout,
+        weights: Any = None,
+        labels: Labels = UNLABELLED,
+        passes: PassLog | None = None,
+    ) -> None:
+        super().__init__(x, layout, weights, labels, passes)
+        self._x, self._layout = x, layout
+        if is_file(x) or isinstance(x, np.memmap):
+            self.read_cost = _FILE_READ_COST
+
+    @property
+    def _everything(self) -> Box:
+        return tuple(slice(0, length) for length in self._samples)
+
+    def values(self) -> Array:
+        """All rows as they are stored, with the shape (…, n, d)."""
+        return self._layout.flatten(self.engine.xp, self.engine.borrow(self._x[...]))
+
+    def row_weights(self) -> Array:
+        """The weights of all rows, with the shape (…, 1, n)."""
+        return self._weights_in(self._everything)
+
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+        rows = self.column_length
+        panels = spans(self.n_features, self._block_length(min(rows, _SAMPLE_ROWS), False, 256))
+        wide = 0 < rows <= (_SAMPLE_ROWS if is_file(self._x) else self.n_features)
+        if cross or not wide or len(panels) == 1:
+            return super().moments(dtype, cross=cross, each_column=each_column)
+
+        # A block of very long rows would leave the cache, but columns can be measured apart.
+        def measure(columns: slice) -> Moments:
+            panel = copy.copy(self)
+            panel._x = self._x[self._index(self._everything, columns)]
+            panel.n_features, panel.passes = columns.stop - columns.start, PassLog()
+            panel.find_non_finite = self.find_non_finite  # type: ignore[method-assign]
+            return LocalRows.moments(panel, dtype, cross=False, each_column=each_column)
+
+        return side_by_side(
+            self.engine,
+            list(self.passes.watch(self.engine.workers.map(measure, panels), len(panels))),
+        )
+
+    def reduce(
+        self, step: Step, preparation: Preparation, combine: Combine = add, *, square: bool = False
+    ) -> Sums:
+        return self.fold_blocks(
+            lambda box: step(self._read(box, preparation)), self._boxes(square), combine
+        )
+
+    def map(
+        self, step: Callable[[Block], Array], preparation: Preparation, least: int = 64
+    ) -> Array:
+        boxes, start = {(0, 0): tuple(slice(0, 0) for _ in self._samples)}, 0
+        parts = []
+        # Where rows are few, several workers still get a block each.
+        for box in self._boxes(least=least, most=-(-self.column_length // 2)):
+            parts.append(slice(start, start + math.prod(side.stop - side.start for side in box)))
+            boxes[start, parts[-1].stop] = box
+            start = parts[-1].stop
+        rows = self.engine.workers.assemble(
+            lambda span: step(self._read(boxes[span.start, span.stop], preparation)), parts, axis=-2
+        )
+        return self.engine.export(self._layout.unflatten(self.engine.xp, rows, self._samples))
+
+    def read_columns(self, span: slice, preparation: Preparation) -> Block:
+        return self._read(self._everything, preparation.columns(span), span)
+
+    def guess_shift(self, dtype: DType) -> Array:
+        engine, xp = self.engine, self.engine.xp
+        box = self._sample_box()
+        sample = engine.cast(self._values(box), dtype)
+        if self.weights is None:
+            first = sample[..., :1, :]
+            shares = engine.ones((1, sample.shape[-2]), dtype) / sample.shape[-2]
+        else:
+            weights = self._weights_in(box)
+            total = xp.sum(weights, axis=-1, keepdims=True)
+            shares = engine.cast(weights / xp.where(total > 0, total, 1.0), dtype)
+            sample = xp.where(weights.mT > 0, sample, 0.0)
+            heaviest = engine.arange(sample.shape[-2]) == xp.argmax(shares, axis=-1)[..., None]
+            first = xp.astype(heaviest, dtype) @ sample
+        # Going by way of one row makes the shift exact for a constant column.
+        sample = sample - first
+        step = shares @ sample
+        sample -= step
+        sample *= sample
+        mean = first + step
+        return None if is_near_origin(engine, mean, (shares @ sample) ** 0.5) else mean
+
+    def find_non_finite(self) -> str | None:
+        xp = self.engine.xp
+        for box in self._boxes():
+            values = self._values(box)
+            bad = ~xp.isfinite(values)
+            if self.weights is not None:
+                bad &= self._weights_in(box).mT > 0
+            if xp.any(bad):
+                *batch, position, column = index = first_true(self.engine, bad)
+                inside = np.unravel_index(position, [side.stop - side.start for side in box])
+                row = [int(side.start + i) for side, i in zip(box, inside, strict=True)]
+                return self._describe_non_finite(float(values[index]), row, column, batch)
+        return None
+
+    def _boxes(self, square: bool = False, least: int = 64, most: int = sys.maxsize) -> list[Box]:
+        rows = max(min(self._block_length(self.n_features, square, least), most), 1)
+        chunks = getattr(self._x, "chunks", None)
+        if chunks and self._x.ndim == 2 and self.feature_axis == -1 and chunks[0] <= 16 * rows:
+            # A file decodes whole chunks, so blocks end where chunks do.
+            rows, n = max(rows // chunks[0], 1) * chunks[0], self._samples[0]
+            return [(slice(i, min(i + rows, n)),) for i in range(0, max(n, 1), rows)]
+        return row_boxes(self._samples, rows)
+
+    def _sample_box(self) -> Box:
+        """Rows from all over the array, as the first rows mislead when data drift."""
+        if is_file(self._x):  # scattered rows would decode every chunk
+            return row_boxes(self._samples, _SAMPLE_ROWS)[0]
+        box, wanted = [], _SAMPLE_ROWS
+        for axes_left, length in zip(range(len(self._samples), 0, -1), self._samples, strict=True):
+            count = min(length, math.ceil(wanted ** (1 / axes_left)))
+            step = length // count
+            while math.gcd(step, 210 * length) > 1:  # a round step would hit every first token
+                step -= 1
+            start = (length - 1 - (count - 1) * step) // 2
+            box.append(slice(start, start + (count - 1) * step + 1, step))
+            wanted = math.ceil(wanted / count)
+        return tuple(box)
+
+    def _index(self, box: Box, columns: slice) -> Box:
+        index = [_ALL] * len(self.batch_shape) + list(box)
+        index.insert(self._layout.axis(len(index) + 1), columns)
+        return tuple(index)
+
+    def _values(self, box: Box, columns: slice = _ALL) -> Array:
+        """Part of the array as it is stored, with the shape (…, rows, features)."""
+        stored = self.engine.borrow(self._x[self._index(box, columns)])
+        return self._layout.flatten(self.engine.xp, stored)
+
+    def _weights_in(self, box: Box) -> Array:
+        rows = math.prod(len(range(side.stop)[side]) for side in box)
+        if self.weights is None:
+            return self.engine.ones((1, rows))
+        weights = self.engine.cast(self.weights.values[(..., *box)], self.engine.wide)
+        return self.engine.xp.reshape(weights, (*self.batch_shape, 1, rows))
+
+    def _read(self, box: Box, preparation: Preparation, columns: slice = _ALL) -> Block:
+        engine, xp = self.engine, self.engine.xp
+        stored = self._values(box, columns)
+        values = engine.cast(stored, self._exact(preparation))
+        if preparation.shift is not None:
+            values = engine.subtract_row(values, preparation.shift, overwrite=values is not stored)
+        values = engine.cast(values, preparation.dtype)
+        if preparation.unit is not None:
+            values = values / preparation.unit
+        if self.weights is None and preparation.mean_weight is None:
+            unchanged = preparation.shift is None and preparation.unit is None
+            return Block(engine, values, stored=stored.dtype if unchanged else None)
+        roots = self._roots(self._weights_in(box), preparation)
+        values = xp.where(roots.mT > 0, values, 0.0)  # padding may hold NaN
+        values *= roots.mT
+        return Block(engine, values, roots)
+
+
+def row_boxes(shape: tuple[int, ...], most: int) -> list[tuple[slice, ...]]:
+    """Cut sample axes into boxes of at most `most` rows that are consecutive in C order."""
+    inner = math.prod(shape[1:])
+    if inner <= most:
+        rest = tuple(slice(0, length) for length in shape[1:])
+        return [(span, *rest) for span in spans(shape[0], most // max(inner, 1))]
+    boxes = row_boxes(shape[1:], most)
+    return [(slice(i, i + 1), *box) for i in range(shape[0]) for box in boxes]

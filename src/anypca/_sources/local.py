@@ -1,0 +1,193 @@
+"""Rows that one process can read at will, and the pass that measures their moments."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from anypca._backend import Array, DType
+from anypca._inputs.layout import Layout
+from anypca._linalg import Engine, engine_of
+from anypca._linalg.workers import spans
+from anypca._sources.block import Block, Preparation
+from anypca._sources.moments import Moments, is_near_origin
+from anypca._sources.passes import PassLog
+from anypca._sources.signature import Signature
+from anypca._sources.source import Source, Sums
+from anypca._sources.weights import Weights, WeightTotals
+
+_ATTEMPTS = 4  # one pass is the rule; a poor shift and extreme units can each cost another
+
+
+class Labels(NamedTuple):
+    """What messages call some rows and their columns."""
+
+    names: tuple[Any, ...] | None = None  # of the features
+    first_row: tuple[int, ...] = ()  # its index in the larger array that these rows are cut from
+    part: str = ""  # the batch or the rank that these rows are, as in "batch 3"
+
+
+UNLABELLED = Labels()
+
+
+class LocalRows(Source):
+    """A dense array, a file or a sparse matrix. Larger sources are made of these."""
+
+    column_length: int
+
+    def __init__(
+        self, x: Any, layout: Layout, weights: Any, labels: Labels, passes: PassLog | None
+    ) -> None:
+        engine = engine_of(x)
+        single = engine.float_for(x.dtype) == engine.xp.float32
+        batch, self._samples, width = layout.split(tuple(x.shape))
+        self.column_length, self.labels = math.prod(self._samples), labels
+        self.weights = (
+            None if weights is None else Weights.read(weights, engine, batch, self._samples)
+        )
+        n_rows = self.column_length if self.weights is None else self.weights.totals.n_rows
+        shape = (*batch, width)
+        super().__init__(
+            Signature(engine, single, shape, layout.feature_axis, labels.names, n_rows), passes
+        )
+
+    def weight_totals(self) -> WeightTotals:
+        if self.weights is None:
+            return WeightTotals.of_equal_rows(self.engine, self.batch_shape, self.n_rows)
+        return self.weights.totals
+
+    @abstractmethod
+    def guess_shift(self, dtype: DType) -> Array:
+        """A row near the mean, or None if the origin seems near enough. It may be wrong."""
+
+    @abstractmethod
+    def find_non_finite(self) -> str | None:
+        """Describe the first NaN or infinity in a row that has weight."""
+
+    @abstractmethod
+    def map(
+        self, step: Callable[[Block], Array], preparation: Preparation, least: int = 64
+    ) -> Array:
+        """Join the results of `step`, each of shape (…, rows, width), in the rows' own layout.
+
+        Blocks have about `least` rows or more.
+        """
+
+    @abstractmethod
+    def read_columns(self, span: slice, preparation: Preparation) -> Block:
+        """Some whole columns."""
+
+    def column_spans(self, square: bool) -> list[slice]:
+        """The blocks in which to read columns. `square` is as for `reduce`."""
+        return spans(self.n_features, self._block_length(self.column_length, square, 256))
+
+    def _block_length(self, width: int, square: bool, least: int) -> int:
+        """How many rows or columns of this `width` make a block."""
+        size = self.engine.block_size
+        length = min(size // max(width * math.prod(self.batch_shape), 1), size // 64)
+        # Adding a square result to the total costs as much as a few hundred more rows would.
+        return max(length, min(8 * width, max(4096, 2 * width)) if square else least)
+
+    def _exact(self, preparation: Preparation) -> DType:
+        """The dtype in which to shift, as float64 values may not be rounded before that."""
+        return preparation.dtype if self.dtype == self.engine.xp.float32 else self.dtype
+
+    def _roots(self, weights: Array, preparation: Preparation) -> Array:
+        xp, mean = self.engine.xp, preparation.mean_weight
+        weights = weights if mean is None else weights / xp.where(mean > 0, mean, 1.0)
+        return self.engine.cast(xp.sqrt(weights), preparation.dtype)
+
+    def _describe_non_finite(
+        self, value: float, row: Sequence[int], column: int, batch: Sequence[int] = ()
+    ) -> str:
+        part = f" of {self.labels.part}" if self.labels.part else ""
+        index = tuple(
+            int(i + start) for i, start in zip_longest(row, self.labels.first_row, fillvalue=0)
+        )
+        return (
+            f"The data hold {'NaN' if math.isnan(value) else 'infinity'} at row "
+            f"{index[0] if len(index) == 1 else index}, column "
+            f"{self.feature_names[column] if self.feature_names else column!r}"
+            f"{f' of matrix {list(batch)}' if batch else ''}{part}. Remove or impute missing "
+            "and infinite values, or give their rows a weight of 0."
+        )
+
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+        engine = self.engine
+        if self.n_rows == 0:
+            row = engine.zeros((*self.batch_shape, 1, self.n_features))
+            return Moments(self.weight_totals(), row, row, row + 1, row, None)
+        mean_weight = None if self.weights is None else self.weights.totals.total / self.n_rows
+        preparation = Preparation(dtype, self.guess_shift(dtype), None, mean_weight)
+        for _ in range(_ATTEMPTS):
+            moments, squares = self._measure(preparation, cross, each_column)
+            unit = self._better_unit(preparation, squares, each_column)
+            if unit is not None:
+                preparation = preparation._replace(unit=unit)
+                continue
+            if is_near_origin(engine, moments.offset, moments.deviation, slack=2):
+                break
+            shift = engine.cast(moments.mean, dtype)
+            if preparation.shift is not None and engine.xp.all(shift == preparation.shift):
+                break  # no float lies nearer to the mean
+            preparation = preparation._replace(shift=shift, unit=None)
+        return moments
+
+    def _measure(
+        self, preparation: Preparation, cross: bool, each_column: bool
+    ) -> tuple[Moments, Array]:
+        """The moments, and the mean squares about the shift that they come from."""
+        engine, n = self.engine, self.n_rows
+        step = partial(_sums, cross=cross, squares=each_column or not cross)
+        sums, *products = self.reduce(step, preparation, square=cross)
+        offset, covariance = sums / n, products.pop() if cross else None
+        squares = (
+            products[0] if products else engine.xp.linalg.diagonal(covariance)[..., None, :]
+        ) / n
+        if covariance is not None:
+            covariance /= n
+            covariance -= offset.mT * offset
+        variance = engine.at_least(squares - offset * offset, 0.0)
+        ones = engine.ones(offset.shape)
+        unit = ones if preparation.unit is None else engine.cast(preparation.unit, engine.wide)
+        shift = (
+            ones - 1 if preparation.shift is None else engine.cast(preparation.shift, engine.wide)
+        )
+        return Moments(
+            self.weight_totals(), shift, offset * unit, unit, variance, covariance
+        ), squares
+
+    def _better_unit(self, preparation: Preparation, squares: Array, each_column: bool) -> Array:
+        """Units in which squares neither overflow nor vanish, or None if they did not."""
+        engine, xp = self.engine, self.engine.xp
+        limits = xp.finfo(preparation.dtype)
+        relevant = squares if each_column else xp.max(squares, axis=-1, keepdims=True)
+        least = float(limits.smallest_normal) / float(limits.eps) ** 2.5
+        in_range = (relevant > least) & (relevant < xp.inf)
+        if preparation.unit is not None or xp.all(in_range):
+            return None
+        (peaks,) = self.reduce(_peaks, preparation, _larger)
+        if not xp.all(xp.isfinite(peaks)):
+            raise ValueError(
+                self.find_non_finite()
+                or "The values are too far apart for their dtype. Divide the data by a constant."
+            )
+        if xp.all(in_range | (peaks == 0)):  # constant columns
+            return None
+        return engine.cast(xp.where(peaks > 0, peaks, 1.0), preparation.dtype)
+
+
+def _sums(block: Block, cross: bool, squares: bool) -> Sums:
+    """The diagonal of a Gram matrix is not accurate enough to scale columns by."""
+    gram = (block.gram(),) if cross else ()
+    return block.combine(block.roots), *((block.squares(),) if squares else ()), *gram
+
+
+def _peaks(block: Block) -> Sums:
+    return (block.peaks(),)
+
+
+def _larger(engine: Engine, a: Sums, b: Sums) -> Sums:
+    return (engine.xp.maximum(a[0], b[0]),)

@@ -1,0 +1,127 @@
+"""Weighted means and covariances, held so that no digits are lost to the mean or the units."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from anypca._backend import Array, DType, Row, Scalar, Square
+from anypca._linalg import Engine
+from anypca._sources.block import Preparation
+from anypca._sources.weights import WeightTotals
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Every array is in the widest float."""
+
+    weights: WeightTotals
+    shift: Row  # the mean is shift + offset, a sum that one float would round
+    offset: Row
+    unit: Row  # of each column in `variance` and `covariance`, whose squares might not fit
+    variance: Row  # with the sum of the weights as its divisor
+    covariance: Square  # likewise, or None if it was not asked for
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows have weight."""
+        return self.weights.n_rows
+
+    @property
+    def weight(self) -> Scalar:
+        return self.weights.total
+
+    @property
+    def mean(self) -> Array:
+        return self.shift + self.offset
+
+    @property
+    def deviation(self) -> Array:
+        return self.variance**0.5 * self.unit
+
+    def moved(self, engine: Engine) -> "Moments":
+        def move(array: Array) -> Array:
+            return None if array is None else engine.convert(array, engine.wide)
+
+        weights = self.weights._replace(
+            total=move(self.weight), effective=move(self.weights.effective)
+        )
+        arrays = self.shift, self.offset, self.unit, self.variance, self.covariance
+        return Moments(weights, *map(move, arrays))
+
+    def reordered(self, engine: Engine, order: Sequence[int]) -> "Moments":
+        """With the columns in this order."""
+        xp = engine.xp
+        index = xp.asarray(order, device=engine.device)
+        names = ("shift", "offset", "unit", "variance", "covariance")
+        taken = {name: xp.take(getattr(self, name), index, axis=-1) for name in names}
+        return replace(self, **taken | {"covariance": xp.take(taken["covariance"], index, axis=-2)})
+
+    def preparation(self, engine: Engine, dtype: DType, center: bool) -> tuple[Preparation, Array]:
+        """A preparation for later passes, and the offset that is left to subtract from its rows."""
+        plain = engine.xp.all(self.weight == self.n_rows)
+        preparation = Preparation(dtype, mean_weight=None if plain else self.weight / self.n_rows)
+        if not center:
+            return preparation, self.offset * 0
+        if is_near_origin(engine, self.mean, self.deviation):
+            return preparation, self.mean
+        shift = engine.cast(self.mean, dtype)
+        return preparation._replace(shift=shift), (self.shift - shift) + self.offset
+
+
+def is_near_origin(engine: Engine, mean: Array, deviation: Array, slack: float = 1.0) -> bool:
+    """Whether subtracting `mean` after a product, and not before it, loses next to nothing."""
+    xp = engine.xp
+    distance = abs(mean)
+    if not xp.all(distance <= (0.5 * slack) * deviation):
+        return False
+    ratio = distance / xp.where(deviation > 0, deviation, 1.0)
+    return bool(xp.sum(ratio * ratio) <= math.prod(ratio.shape) * slack / 32)
+
+
+def merge(engine: Engine, a: Moments, b: Moments) -> Moments:
+    """The moments of two sets of rows together (Chan, Golub and LeVeque, 1979)."""
+    if a.n_rows == 0 or b.n_rows == 0:
+        return a if b.n_rows == 0 else b
+    xp = engine.xp
+    weights = a.weights.joined(engine, b.weights)
+    weight = weights.total
+    share_a, share_b = (part.weight / xp.where(weight > 0, weight, 1.0) for part in (a, b))
+    gap = (b.shift - a.shift) + (b.offset - a.offset)
+    if xp.any(a.unit != 1) or xp.any(b.unit != 1) or _leaves_range(engine, gap):
+        unit = xp.maximum(xp.maximum(a.deviation, b.deviation), abs(gap))
+        a, b = (_in_unit(engine, part, xp.where(unit > 0, unit, 1.0)) for part in (a, b))
+    spread = gap / a.unit * (share_a * share_b) ** 0.5
+    covariance = None
+    if a.covariance is not None:
+        covariance = spread.mT * spread
+        covariance += share_a * a.covariance
+        covariance += share_b * b.covariance
+    variance = share_a * a.variance + share_b * b.variance + spread * spread
+    heavier = a.weight >= b.weight  # the mean stays near that part's shift
+    shift = xp.where(heavier, a.shift, b.shift)
+    offset = xp.where(heavier, a.offset + share_b * gap, b.offset - share_a * gap)
+    return Moments(weights, shift, offset, a.unit, variance, covariance)
+
+
+def side_by_side(engine: Engine, parts: Sequence[Moments]) -> Moments:
+    """The moments, without a covariance, of the same rows in consecutive sets of columns."""
+    rows = {
+        name: engine.xp.concat([getattr(part, name) for part in parts], axis=-1)
+        for name in ("shift", "offset", "unit", "variance")
+    }
+    return replace(parts[0], **rows)
+
+
+def _leaves_range(engine: Engine, values: Array) -> bool:
+    """Whether squaring would overflow or underflow."""
+    limit = float(engine.xp.finfo(values.dtype).max) ** 0.35
+    size = abs(values)
+    return bool(engine.xp.any((size > limit) | ((size > 0) & (size < 1 / limit))))
+
+
+def _in_unit(engine: Engine, moments: Moments, unit: Array) -> Moments:
+    ratio = engine.xp.where(moments.variance > 0, moments.unit / unit, 0.0)
+    covariance = None if moments.covariance is None else moments.covariance * ratio * ratio.mT
+    return replace(
+        moments, unit=unit, variance=moments.variance * ratio * ratio, covariance=covariance
+    )

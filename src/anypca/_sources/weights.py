@@ -1,0 +1,75 @@
+"""The weights of rows, and how many rows they stand for."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from anypca._backend import Array, Scalar
+from anypca._inputs.checks import read_weights, refuse_bad_weights
+from anypca._linalg import Engine
+
+WeightKind: TypeAlias = Literal["counts", "relative"]
+
+
+class WeightTotals(NamedTuple):
+    """All that a fit needs to know of weights, once they have been applied."""
+
+    n_rows: int  # that have weight; the most of any PCA in a batch
+    total: Scalar  # Σw
+    effective: Scalar  # (Σw)²/Σw², the number of equal rows that would be as informative
+    whole: bool  # whether every weight is a whole number
+
+    @classmethod
+    def of_equal_rows(cls, engine: Engine, batch: tuple[int, ...], n_rows: int) -> "WeightTotals":
+        count = engine.xp.full((*batch, 1, 1), n_rows, dtype=engine.wide, device=engine.device)
+        return cls(n_rows, count, count, True)
+
+    def n_samples(self, kind: WeightKind | None) -> Scalar:
+        """Whole numbers count rows, and other weights are relative, unless `kind` says which."""
+        counts = self.whole if kind is None else kind == "counts"
+        return self.total if counts else self.effective
+
+    def joined(self, engine: Engine, other: "WeightTotals") -> "WeightTotals":
+        xp, total = engine.xp, self.total + other.total
+        # Shares of the total are squared in place of weights, whose squares might not fit.
+        squares = sum(
+            (part.total / _or_one(xp, total)) ** 2 / _or_one(xp, part.effective)
+            for part in (self, other)
+        )
+        effective = xp.where(total > 0, 1 / _or_one(xp, squares), 0.0)
+        return WeightTotals(
+            self.n_rows + other.n_rows, total, effective, self.whole and other.whole
+        )
+
+
+class Weights(NamedTuple):
+    values: Array  # of shape (*batch, *samples): booleans for a mask, and else the widest float
+    totals: WeightTotals
+
+    @classmethod
+    def read(
+        cls, given: Any, engine: Engine, batch: tuple[int, ...], samples: tuple[int, ...]
+    ) -> "Weights":
+        """Check a user's weights and sum them up, with one wait for the device."""
+        xp = engine.xp
+        values = read_weights(given, engine, batch, samples)
+        broadcast = xp.broadcast_to(values, (*batch, *samples))
+        if 0 in broadcast.shape:
+            return cls(broadcast, WeightTotals.of_equal_rows(engine, batch, 0))
+        flat = xp.reshape(broadcast, (*batch, 1, -1))
+        if values.dtype == xp.bool:
+            total = engine.cast(xp.count_nonzero(flat, axis=-1, keepdims=True), engine.wide)
+            n_rows = int(engine.to_numpy(total).max())
+            return cls(broadcast, WeightTotals(n_rows, total, total, True))
+        total = xp.sum(flat, axis=-1, keepdims=True)
+        concentration = engine.products.row_norms(flat / _or_one(xp, total)) ** 2
+        effective = xp.where(total > 0, 1 / _or_one(xp, concentration), 0.0)
+        n_rows = engine.cast(xp.max(xp.count_nonzero(flat, axis=-1)), engine.wide)
+        facts = xp.stack([n_rows, xp.min(values), xp.max(total), xp.max(values % 1)])
+        n_rows, least, largest_total, fraction = engine.to_numpy(facts).tolist()
+        if not (least >= 0 and largest_total < xp.inf):
+            refuse_bad_weights(engine, values)
+            raise ValueError("The sum of the weights overflows. Divide them by a constant.")
+        return cls(broadcast, WeightTotals(int(n_rows), total, effective, fraction == 0))
+
+
+def _or_one(xp: Any, divisor: Any) -> Array:
+    return xp.where(divisor > 0, divisor, 1.0)

@@ -1,1 +1,0 @@
-"""Fits of rows that arrive in batches."""

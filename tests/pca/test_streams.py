@@ -1,0 +1,206 @@
+"""Accumulator and fit_batches give the answer of one fit on all rows."""
+
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import anypca
+from backends import LIBRARIES, to_numpy
+from contract import SPECTRA, assert_contract, with_spectrum
+
+EDGES = np.cumsum([1, 2, 21, 0])
+ROWS = with_spectrum(344, 12, "harmonic") + 5
+
+
+def gather(batches, **options):
+    total = anypca.Accumulator(**options)
+    for batch in batches:
+        total.update(batch)
+    return total
+
+
+def resolution(lib, x):
+    """The ε of the stream's matrix, where it limits the result."""
+    return 1.2e-7 if not lib.has_float64 else 2.2e-16 * (to_numpy(x).dtype == np.float64)
+
+
+@pytest.fixture(params=[None, 2**5], ids=["buffered", "merged"])
+def buffer(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr("anypca._linalg.numpy.NumpyEngine.block_size", request.param)
+        monkeypatch.setattr("anypca._linalg.engine.Engine.block_size", request.param)
+
+
+@pytest.mark.usefixtures("buffer")
+@pytest.mark.parametrize(("dtype", "offset"), [("float32", 1e3), ("float64", 1e9)])
+def test_batches_of_any_size(lib, dtype, offset):
+    for kind in SPECTRA:
+        rows = (with_spectrum(344, 12, kind) + offset).astype(dtype)
+        total = gather(lib(batch) for batch in np.split(rows, EDGES))
+        model, x = total.fit(), lib(rows)
+        assert_contract(model, x, matrix_eps=resolution(lib, x))
+        assert (model.components.dtype, model.n_samples) == (x.dtype, 344)
+        assert lib.owns(model.components)
+
+
+@pytest.mark.usefixtures("buffer")
+def test_weights_masks_and_a_drifting_mean(lib):
+    rng = np.random.default_rng(0)
+    rows = (ROWS + np.linspace(0, 30, 344)[:, None]).astype("float32")
+    weights = np.r_[np.ones(100), rng.random(100) * 3, rng.random(100) < 0.5, np.zeros(44)]
+    padded = np.where(weights[:, None] > 0, rows, np.nan)
+    total = anypca.Accumulator().update(lib(padded[300:]), weights[300:]).update(lib(padded[:100]))
+    total.update(lib(padded[100:200]), weights[100:200])
+    total.update(
+        lib(padded[200:300].reshape(4, 25, 12)),
+        weights[200:300].reshape(4, 25) > 0,
+        feature_axis=-1,
+    )
+    for options in ({"standardize": True}, {"center": False}, {"correction": 0}):
+        limit = resolution(lib, rows)
+        assert_contract(total.fit(4, **options), rows, weights=weights, matrix_eps=limit, **options)
+
+
+@pytest.mark.usefixtures("buffer")
+def test_extreme_units():
+    units = np.logspace(-200, 200, 12)
+    model = gather(np.split(ROWS * units, EDGES)).fit(standardize=True)
+    assert_allclose(model.explained_variance, np.linalg.eigvalsh(np.corrcoef(ROWS.T))[::-1])
+
+
+@pytest.mark.usefixtures("buffer")
+def test_one_pca_per_head(lib):
+    heads = ROWS.reshape(4, 86, 12)
+    real = np.arange(86) >= np.array([[0], [10], [50], [60]])  # the first batch misses two heads
+    total = anypca.Accumulator(batch_dims=1)
+    for span in (slice(0, 43), slice(43, 86)):
+        total.update(lib(heads[:, span]), real[:, span])
+    expected = [
+        anypca.fit(rows[kept], 3).explained_variance for rows, kept in zip(heads, real, strict=True)
+    ]
+    assert_allclose(to_numpy(total.fit(3).explained_variance), expected, rtol=lib.tolerance())
+
+
+def test_the_caller_may_reuse_its_buffer():
+    total, batch = anypca.Accumulator(), np.empty((43, 12))
+    for rows in np.split(ROWS, 8):
+        batch[...] = rows
+        total.update(batch)
+    assert_contract(total.fit(), ROWS)
+
+
+@pytest.mark.usefixtures("buffer")
+def test_a_bad_batch_leaves_the_rest_intact(lib):
+    total, bad = gather([lib(ROWS[:100])]), ROWS[:100].copy()
+    bad[7, 2] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 7, column 2"):
+        total.update(lib(bad))
+    with pytest.raises(ValueError, match="12 features, but this batch has 11"):
+        total.update(lib(ROWS[:, :11]))
+    with pytest.raises(ValueError, match="negative"):
+        total.update(lib(ROWS), -np.ones(344))
+    for other in LIBRARIES:
+        if not lib.owns(x := other(ROWS)):
+            with pytest.raises(TypeError, match="rows so far are arrays of"):
+                total.update(x)
+    assert_contract(total.update(lib(ROWS[100:])).fit(3), lib(ROWS))
+
+
+def test_merge_save_and_resume(lib, tmp_path):
+    first, second = gather([lib(ROWS[:100])]), gather([ROWS[100:200]])
+    first.merge(second).merge(anypca.Accumulator()).save(tmp_path / "state")
+    assert second.n_samples == 100
+    for resumed in (
+        anypca.load(tmp_path / "state", like=lib(np.zeros(1), "float32")),
+        pickle.loads(pickle.dumps(first)),
+        copy.copy(first),
+        anypca.Accumulator().merge(first),
+    ):
+        assert_contract(resumed.update(lib(ROWS[200:])).fit(3), lib(ROWS))
+    assert first.n_samples == 200
+
+
+def test_an_empty_accumulator(tmp_path):
+    anypca.Accumulator(feature_axis=1).save(tmp_path / "state")
+    total = anypca.load(tmp_path / "state")
+    assert total.feature_axis == 1
+    for empty in (total, gather([ROWS[:0]])):
+        with pytest.raises(ValueError, match="no rows"):
+            empty.fit()
+
+
+def test_frames_are_matched_by_name():
+    frame = pd.DataFrame(ROWS).add_prefix("x")
+    total = gather([frame[:100], frame[100:200].iloc[:, ::-1]])
+    model = total.merge(gather([frame[200:].iloc[:, ::-1]])).fit(3)
+    assert model.feature_names == tuple(frame.columns)
+    assert_contract(model, ROWS)
+
+
+def test_fit_batches_reads_a_generator_once(lib, capsys):
+    items = ({"x": lib(batch), "mask": batch[:, 0] > 4.9} for batch in np.split(ROWS, EDGES))
+    model = anypca.fit_batches(
+        items, 3, select=lambda b: b["x"], weights=lambda b: b["mask"], progress=True
+    )
+    assert_contract(model, lib(ROWS[ROWS[:, 0] > 4.9]))
+    assert model.diagnostics.passes == 1
+    assert "pass 1" in capsys.readouterr().err
+
+
+class Loader:
+    def __init__(self, rows, change=lambda rows, epoch: rows):
+        self.rows, self.change, self.epochs = rows, change, 0
+
+    def __iter__(self):
+        self.epochs += 1
+        rows = np.random.default_rng(self.epochs).permutation(self.change(self.rows, self.epochs))
+        return ((batch, "labels") for batch in np.split(rows, EDGES))
+
+
+@pytest.fixture
+def little_memory(monkeypatch):
+    monkeypatch.setattr("anypca._linalg.numpy.NumpyEngine.memory", lambda _: 4e6)
+
+
+@pytest.mark.usefixtures("little_memory")
+@pytest.mark.parametrize("kind", ["harmonic", "graded"])
+def test_several_passes_when_the_covariance_does_not_fit(kind):
+    rows = (with_spectrum(344, 1500, kind) + 100).astype("float32")
+    loader = Loader(rows)
+    model = anypca.fit_batches(loader, 4)
+    assert (model.diagnostics.solver, model.diagnostics.passes) == ("krylov", loader.epochs)
+    assert_contract(model, rows)
+    with pytest.raises(ValueError, match="generator can be read only once"):
+        anypca.fit_batches(iter(loader), 4)
+    with pytest.raises(ValueError, match="does not fit in memory"):
+        gather([rows])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rows, epoch: rows[epoch:], "342 rows, where the first had 343"),
+        (lambda rows, epoch: np.delete(rows, epoch, axis=0), "other means"),
+        (lambda rows, epoch: 5 + (rows - 5) * (1 + epoch / 1000), "other means, variances"),
+    ],
+)
+def test_rows_that_change_between_passes(change, message):
+    with pytest.raises(ValueError, match=message):
+        anypca.fit_batches(Loader(ROWS, change), 2, solver="krylov")
+
+
+def test_fit_batches_refuses():
+    with pytest.raises(ValueError, match="no batches"):
+        anypca.fit_batches([], 1)
+    with pytest.raises(TypeError, match="select="):
+        anypca.fit_batches([{"x": ROWS}], 1)
+    with pytest.raises(ValueError, match="row 0, column 0 of batch 1"):
+        anypca.fit_batches([ROWS, ROWS * np.nan], 1)
+    batches = iter([ROWS, ROWS])
+    with pytest.raises(ValueError, match="at most 12"):
+        anypca.fit_batches(batches, 13)
+    assert_array_equal(next(batches), ROWS)

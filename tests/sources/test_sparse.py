@@ -1,0 +1,130 @@
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import anypca
+from backends import to_numpy
+from contract import assert_contract
+
+SOLVERS = ["auto", "covariance", "gram", "svd", "krylov"]
+
+
+def counts(n, d, density=0.03, seed=0):
+    rng = np.random.default_rng(seed)
+    filled = rng.random((n, d)) < density * 4 / np.arange(1, d + 1) ** 0.4
+    return filled * rng.integers(1, 5, (n, d)).astype(float)
+
+
+@pytest.fixture
+def sparse(lib):
+    """Makes the library's sparse matrix of a NumPy array."""
+    if lib.name == "numpy":
+        return scipy.sparse.csr_array
+    if lib.name.startswith("torch"):
+        return lambda x: lib(x).to_sparse()
+    if lib.name == "cupy":
+        import cupyx.scipy.sparse
+
+        return lambda x: cupyx.scipy.sparse.csr_matrix(lib(x))
+    return pytest.skip("the library has no sparse matrices")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(300, 70), (40, 300)], ids=["tall", "wide"])
+@pytest.mark.parametrize(
+    "options", [{}, {"standardize": True}, {"center": False}, {"weights": True}], ids=str
+)
+def test_the_contract_with_a_timestamp_column(lib, sparse, dtype, shape, options, monkeypatch):
+    monkeypatch.setattr("anypca._linalg.numpy.NumpyEngine.block_size", 2**8)
+    rows = counts(*shape)
+    rows[1:, 5] = 1.7e9 + 256 * np.arange(1, len(rows))
+    rows[:, 6] = 1e4 + rows[:, 0]
+    if "weights" in options:
+        options = {"weights": np.arange(len(rows)) % 3 * 0.7}
+        rows[3, 1] = np.nan
+    rows = rows.astype(dtype)
+    for solver in SOLVERS:
+        model = anypca.fit(sparse(rows), 6, solver=solver, **options)
+        assert_contract(model, rows, **options)
+        assert lib.owns(model.components)
+
+
+@pytest.mark.parametrize("solver", ["auto", "covariance", "krylov"])
+def test_long_float32_columns(sparse, solver):
+    rows = ((np.random.default_rng(0).random((400_000, 4)) < [0.45, 0.3, 0.1, 0.9]) * 0.1).astype(
+        "float32"
+    )
+    assert_contract(anypca.fit(sparse(rows), 3, solver=solver), rows)
+
+
+@pytest.mark.parametrize("factor", [1e-17, 1e18])
+def test_extreme_units(sparse, factor):
+    rows = (counts(200, 20, 0.2) * factor).astype("float32")
+    assert_contract(anypca.fit(sparse(rows), 3), rows)
+
+
+def test_transform(lib, sparse):
+    rows = counts(300, 70)
+    rows[:, 5] = 1e6 + np.arange(300) % 7
+    rows = rows.astype("float32")
+    model = anypca.fit(sparse(rows), 6, standardize=True, whiten=True)
+    for method in (model.transform, model.reconstruction_error):
+        result = method(sparse(rows))
+        assert lib.owns(result)
+        assert_allclose(to_numpy(result), to_numpy(method(lib(rows))), rtol=1e-4, atol=1e-4)
+    assert model.transform(sparse(rows[:0])).shape == (0, 6)
+
+
+@pytest.mark.parametrize(
+    "kind", ["csr_matrix", "csc_array", "coo_array", "lil_matrix", "dok_array"]
+)
+@pytest.mark.parametrize("dtype", ["bool", "uint8"])
+def test_scipy_formats(kind, dtype):
+    rows = (counts(100, 30) * 60).astype(dtype)
+    assert_contract(anypca.fit(getattr(scipy.sparse, kind)(rows), 4), rows)
+
+
+def test_torch_layouts(torch_lib):
+    rows = counts(100, 30)
+    with warnings.catch_warnings(action="ignore"):
+        tensors = [torch_lib(rows).to_sparse_csr(), torch_lib(rows).to_sparse_csc()]
+    for x in tensors:
+        assert_contract(anypca.fit(x, 4), rows)
+
+
+def test_duplicate_entries_add_up_and_stay_as_they_were():
+    x = scipy.sparse.csr_array(([1.0, 2, 5, 7], [1, 1, 0, 1], [0, 3, 3, 4]), shape=(3, 2))
+    assert_contract(anypca.fit(x), np.array([[5.0, 3], [0, 0], [0, 7]]))
+    assert_array_equal(x.data, [1, 2, 5, 7])
+
+
+def test_bad_input(sparse):
+    rows = counts(50, 8)
+    rows[31, 4] = np.inf
+    with pytest.raises(ValueError, match="infinity at row 31, column 4"):
+        anypca.fit(sparse(rows))
+    with pytest.raises(ValueError, match="samples as rows"):
+        anypca.fit(sparse(rows), feature_axis=0)
+    assert anypca.fit(sparse(np.zeros((5, 3)))).rank == 0
+
+
+def test_batches_of_sparse_rows(sparse):
+    rows = counts(300, 70)
+    batches = [sparse(batch) for batch in np.split(rows, [1, 1, 100])]
+    for solver in ("auto", "krylov"):
+        assert_contract(anypca.fit_batches(batches, 4, solver=solver), rows)
+
+
+def test_never_dense():
+    x = scipy.sparse.random_array((30_000, 10_000), density=5e-4, rng=0) * (
+        1 / np.arange(1, 10_001)
+    )
+    tracemalloc.start()
+    anypca.fit(x, 5).transform(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30_000 * 10_000 * 8 / 40
