@@ -1,0 +1,35 @@
+"""Several arrays in one transfer, as each transfer from a device makes the host wait for it."""
+
+import math
+
+import numpy as np
+
+from anypca._backend import Array, DType, HostArray
+from anypca._linalg.engine import Engine
+
+
+def to_host(engine: Engine, *arrays: Array) -> list[HostArray]:
+    """Arrays of the engine, as float64 on the host. Treat them as read-only."""
+    if engine.on_host:
+        return [np.asarray(array, np.float64) for array in arrays]
+    xp = engine.xp
+    packed = xp.concat([xp.reshape(engine.cast(a, engine.wide), (-1,)) for a in arrays])
+    return _unpacked(np, np.asarray(engine.to_numpy(packed), np.float64), arrays)
+
+
+def to_device(engine: Engine, *arrays: HostArray, dtype: DType = None) -> list[Array]:
+    """Arrays of the host on the engine, in `dtype` or its widest float. They may share memory."""
+    dtype = dtype or engine.wide
+    if engine.on_host or len(arrays) == 1:
+        return [engine.from_numpy(array, dtype) for array in arrays]
+    packed = engine.from_numpy(np.concat([np.ravel(array) for array in arrays]), dtype)
+    return _unpacked(engine.xp, packed, arrays)
+
+
+def _unpacked(xp: Array, packed: Array, like: tuple[Array, ...]) -> list[Array]:
+    parts, start = [], 0
+    for shape in (tuple(array.shape) for array in like):
+        stop = start + math.prod(shape)
+        parts.append(xp.reshape(packed[start:stop], shape))
+        start = stop
+    return parts
