@@ -3,11 +3,15 @@
 import importlib.util
 import os
 from collections.abc import Callable
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
+import pytest
 
 from contract import to_numpy
+from stand_ins import cupy_imitation
 
 __all__ = ["LIBRARIES", "Library", "to_numpy"]
 
@@ -17,6 +21,7 @@ class Library:
     name: str
     asarray: Callable
     has_float64: bool = True
+    context: Callable = nullcontext  # open for as long as a test runs
 
     def __call__(self, x, dtype=None):
         """`x` as an array of this library. Floats are float32 where it has nothing wider."""
@@ -43,20 +48,35 @@ def _installed(module):
     return importlib.util.find_spec(module) is not None
 
 
+@contextmanager
+def _stand_in_card():
+    from stand_ins.card import Card
+
+    def skip(*args, **kwargs):
+        pytest.skip("torch's compiler cannot trace the stand-in card")
+
+    with mock.patch("torch.compile", skip), mock.patch("torch.export.export", skip), Card():
+        yield
+
+
+def _cupy():
+    """CuPy imports without a card, and fails at its first array."""
+    is_real = _installed("cupy") and importlib.import_module("cupy").is_available()
+    if not is_real:
+        cupy_imitation.install()
+    return Library("cupy" if is_real else "cupy-imitation", importlib.import_module("cupy").asarray)
+
+
 def _libraries():
     yield Library("numpy", _read_only)
     if _installed("torch"):
         import torch
 
         yield Library("torch", torch.from_numpy)
-        # torch's own arithmetic, as on a GPU: the fixture keeps NumPy from standing in.
-        yield Library("torch-native", torch.from_numpy)
+        yield Library("torch-card", lambda x: torch.from_numpy(x).cuda(), context=_stand_in_card)
         if torch.cuda.is_available():
             yield Library("torch-cuda", lambda x: torch.from_numpy(x).cuda())
-    if _installed("cupy"):
-        import cupy
-
-        yield Library("cupy", cupy.asarray)
+    yield _cupy()
     if _installed("jax"):
         import jax
 

@@ -26,7 +26,7 @@ def sparse(lib):
         return scipy.sparse.csr_array
     if lib.name.startswith("torch"):
         return lambda x: lib(x).to_sparse()
-    if lib.name == "cupy":
+    if lib.name.startswith("cupy"):
         import cupyx.scipy.sparse
 
         return lambda x: cupyx.scipy.sparse.csr_matrix(lib(x))

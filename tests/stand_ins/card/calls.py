@@ -5,6 +5,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._mode_utils import no_dispatch
 
 from stand_ins.card import timing
+from stand_ins.card.kernels import tensors_in
 from stand_ins.card.memory import bytes_of
 
 _READING_ON_HOST = {"__array__", "numpy", "tolist", "__dlpack__"}
@@ -40,8 +41,8 @@ class Calls(TorchFunctionMode):
         if on_card and torch.is_autocast_enabled("cuda"):
             with torch.autocast("cpu", torch.get_autocast_dtype("cuda")):
                 return function(*args, **kwargs)
-        if name in ("backward", "grad") and isinstance(args[0], tuple | list):
-            on_card = self._card.memory.holds(args[0][0])
+        if name in ("backward", "grad") and self._card.memory.holds(tensors_in(args)[0]):
+            return self._run_creating(True, function, args, kwargs)
         self._kernels.is_inside_card_call = on_card
         try:
             return function(*args, **kwargs)
@@ -60,7 +61,10 @@ class Calls(TorchFunctionMode):
             tensor = function(*args, **kwargs)
             is_in_place = self._card.memory.holds(tensor) == to_card
             return tensor if is_in_place else self._transfer(tensor, to_card)
-        self._kernels.creates_on_card = to_card
+        return self._run_creating(to_card, function, args, kwargs)
+
+    def _run_creating(self, on_card, function, args, kwargs):
+        self._kernels.creates_on_card = on_card
         try:
             return function(*args, **kwargs)
         finally:
