@@ -300,7 +300,7 @@ def main() -> int:
 
     if arguments.cpu:
         device, cases = "cpu", list(dict.fromkeys(case.miniature() for case in CASES))
-        backends, files, workers = {"torch-card": 60}, [ROOT / "tests/test_store.py"], 1
+        backends, files, workers = {"torch-card": 60}, [ROOT / "tests/models/test_store.py"], 1
     else:
         device, cases = "cuda", CASES
         backends, files = _TEST_SECONDS, files_with_backends()

@@ -3,7 +3,7 @@
 import importlib.util
 import os
 from collections.abc import Callable
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from unittest import mock
 
@@ -13,7 +13,9 @@ import pytest
 from contract import to_numpy
 from stand_ins import cupy_imitation
 
-__all__ = ["LIBRARIES", "Library", "to_numpy"]
+__all__ = ["LIBRARIES", "Library", "to_numpy", "unplug_all"]
+
+_plugged_in = {}
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,21 @@ class Library:
     name: str
     asarray: Callable
     has_float64: bool = True
-    context: Callable = nullcontext  # open for as long as a test runs
+    context: Callable = nullcontext  # its device exists only inside this
 
     def __call__(self, x, dtype=None):
         """`x` as an array of this library. Floats are float32 where it has nothing wider."""
         x = np.array(x, dtype=dtype)
         if x.dtype == np.float64 and not self.has_float64:
             x = x.astype(np.float32)
+        self.plug_in()
         return self.asarray(x)
+
+    def plug_in(self):
+        """Open its context until the end of the test."""
+        if self.name not in _plugged_in:
+            _plugged_in[self.name] = stack = ExitStack()
+            stack.enter_context(self.context())
 
     def owns(self, x):
         probe = self(np.zeros(1))
@@ -37,6 +46,11 @@ class Library:
     def tolerance(self, double=1e-9, single=2e-4):
         """For results from `self(x)` with `x` in float64."""
         return double if self.has_float64 else single
+
+
+def unplug_all():
+    while _plugged_in:
+        _plugged_in.popitem()[1].close()
 
 
 def _read_only(x):

@@ -4,7 +4,7 @@ import os
 import pytest
 from threadpoolctl import threadpool_limits
 
-from backends import LIBRARIES
+from backends import LIBRARIES, unplug_all
 
 # A machine with a card may lack these and have no network. The tests that import one are skipped.
 _OPTIONAL_PACKAGES = {
@@ -64,8 +64,8 @@ def _each_of(libraries):
     @pytest.fixture(params=libraries, ids=lambda library: library.name)
     def library(request):
         """Each array library and device in turn. Calling it converts a NumPy array."""
-        with request.param.context():
-            yield request.param
+        request.param.plug_in()
+        return request.param
 
     return library
 
@@ -73,6 +73,12 @@ def _each_of(libraries):
 lib = _each_of(LIBRARIES)
 torch_lib = _each_of([library for library in LIBRARIES if library.name.startswith("torch")])
 cupy_lib = _each_of([library for library in LIBRARIES if library.name.startswith("cupy")])
+
+
+@pytest.fixture(autouse=True)
+def _no_device_outlives_its_test():
+    yield
+    unplug_all()
 
 
 @pytest.fixture(scope="session", autouse=True)
