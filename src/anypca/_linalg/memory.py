@@ -1,11 +1,58 @@
-"""How much memory a fit may plan with."""
+"""How much memory a fit may plan with, and the refusal when that is too little.
 
-import math
-import os
+Free memory changes from moment to moment, and the same call has to give the same answer. So memory
+may rule a route out, or decide what is kept and what is computed again, but it never sets a block
+size or anything else that changes the rounding.
+"""
+
 import sys
+from collections.abc import Iterator
+
+from anypca._linalg.cgroups import room_in_cgroups
+from anypca._linalg.engine import Engine
+
+# Bytes that are granted without asking, which would slow a fit of a millisecond. A process that
+# lacks so little cannot even import its libraries.
+_TRIFLE = 2**24
+
+
+def has_room(engine: Engine, needed: float) -> bool:
+    """Whether the engine's device can spare `needed` more bytes now."""
+    return needed <= _TRIFLE or needed <= engine.memory()
+
+
+def require_memory(engine: Engine, needed: float, task: str, remedy: str) -> None:
+    """Refuse at once a `task` that needs more bytes than the engine's device can spare.
+
+    `task` is the subject of a sentence, such as "An exact kernel PCA of 90000 rows". `remedy` is a
+    whole sentence.
+    """
+    if not has_room(engine, needed):
+        raise ValueError(
+            f"{task} needs about {_in_units(needed)} of memory, but only "
+            f"{_in_units(engine.memory())} is available to this process. {remedy}"
+        )
+
+
+def _in_units(size: float) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.0f} MiB"
 
 
 def host_memory() -> float:
-    if sys.platform == "win32":  # which refuses at once an allocation that cannot be met
-        return math.inf
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    """The bytes that this process can still get: the least that any of its limits leaves."""
+    import psutil  # small fits never ask, and need not wait for the import
+
+    return max(min([psutil.virtual_memory().available, *room_in_cgroups(), *_room_in_ulimits()]), 0)
+
+
+def _room_in_ulimits() -> Iterator[int]:
+    """What `ulimit -v` and `ulimit -d` leave. Only Linux holds every allocation to them."""
+    if sys.platform == "linux":
+        import resource
+
+        import psutil
+
+        for kind, usage in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
+            limit, _ = resource.getrlimit(kind)
+            if limit != resource.RLIM_INFINITY:
+                yield limit - getattr(psutil.Process().memory_info(), usage)
