@@ -1,23 +1,26 @@
 """Hold seeded random cases to the accuracy contract, against a float64 SVD.
 
-python benchmarks/accuracy.py [FIRST_SEED LAST_SEED] [--values MOST] [--solver NAME]
+python benchmarks/accuracy.py [FIRST_SEED LAST_SEED] [--values MOST] [--solver NAME] [--sums KIND]
 
-Cases take NumPy's arithmetic and torch's in turn. The exit status is 1 if any misses.
+Even seeds run on NumPy. Odd ones run on the tests' stand-in card: as either chip, some with TF32
+on, and some in bfloat16. The exit status is 1 if any misses.
 """
 
 import argparse
 import math
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 
 import anypca
-import anypca._linalg.torch
 import measure  # noqa: F401 (it puts the tests' helpers on the path)
 from contract import SPECTRA, excess, with_spectrum
+from stand_ins.card import CHIPS, Card, tf32
 
 
 def draw(seed: int, most_values: float) -> tuple[np.ndarray, Any, dict[str, Any], str]:
@@ -51,23 +54,35 @@ def draw(seed: int, most_values: float) -> tuple[np.ndarray, Any, dict[str, Any]
     return x, k, options, f"seed {seed}: {n} × {d}, k={k}, {x.dtype}, {kind}, mean {offset:g}"
 
 
+@contextmanager
+def on_card(x: np.ndarray, seed: int, sums: str | None) -> Iterator[tuple[torch.Tensor, str]]:
+    """The rows on the stand-in card, and a label."""
+    rng = np.random.default_rng([seed, 1])
+    chip, has_tf32, is_half = str(rng.choice(list(CHIPS))), rng.random() < 0.3, rng.random() < 0.3
+    with Card(chip, sums=sums), tf32(has_tf32):
+        given = torch.from_numpy(x).cuda()
+        given = given.bfloat16() if is_half and x.dtype == np.float32 else given
+        yield given, f"{chip}, {given.dtype}, TF32 {'on' if has_tf32 else 'off'}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", nargs="*", type=int, default=[0, 4000])
     parser.add_argument("--values", type=float, default=1e6, help="the most values in a matrix")
     parser.add_argument("--solver", default="auto")
+    parser.add_argument("--sums", choices=["H100", "A100", "sequential"], help="on the card; slow")
     arguments = parser.parse_args()
     warnings.simplefilter("always", anypca.AccuracyWarning)
-    anypca._linalg.torch.HOST_DEVICES.clear()  # or NumPy would do torch's arithmetic
     worst = []
     for seed in range(*arguments.seeds):
         x, k, options, label = draw(seed, arguments.values)
-        given = torch.from_numpy(x) if seed % 2 else x
-        model = anypca.fit(given, k, solver=arguments.solver, **options)
-        errors = excess(model, x, **options)
+        with on_card(x, seed, arguments.sums) if seed % 2 else nullcontext((x, "NumPy")) as placed:
+            given, place = placed
+            model = anypca.fit(given, k, solver=arguments.solver, **options)
+            errors = excess(model, given, **options)
         worst.append(np.max(list(errors.values())))
         if not worst[-1] <= 1:
-            print(label, errors, model.diagnostics, flush=True)
+            print(label, place, errors, model.diagnostics, flush=True)
     misses = sum(not error <= 1 for error in worst)
     print(f"{misses} of {len(worst)} cases miss. The worst error is {max(worst):.2f} of its bound.")
     sys.exit(misses > 0)

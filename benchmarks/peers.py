@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.decomposition import PCA
 
 import anypca
 from measure import Entrant
@@ -21,6 +20,8 @@ def of_estimator(estimator: Any) -> Answer:
 
 
 def scikit_learn(x: Any, k: int | None, solver: str) -> Answer:
+    from sklearn.decomposition import PCA
+
     extra = {"power_iteration_normalizer": "QR"} if torch.is_tensor(x) else {}
     return of_estimator(PCA(k, svd_solver=solver, random_state=0, **extra).fit(x))
 

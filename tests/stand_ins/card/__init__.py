@@ -12,7 +12,8 @@ Times come from the model in `timing.py`, and are no measurements.
 """
 
 from stand_ins.card.card import Card
+from stand_ins.card.products import tf32
 from stand_ins.card.timing import CHIPS
 from stand_ins.card.trace import Product, Trace
 
-__all__ = ["CHIPS", "Card", "Product", "Trace"]
+__all__ = ["CHIPS", "Card", "Product", "Trace", "tf32"]

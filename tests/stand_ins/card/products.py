@@ -1,6 +1,7 @@
 """Dense products as cuBLAS does them: what it refuses, and how it rounds."""
 
 import os
+from contextlib import contextmanager
 
 import torch
 
@@ -54,6 +55,17 @@ def multiply(operator, name, args, kwargs, summation):
     if out is None:
         return product.to(out_dtype or left.dtype)
     return out.resize_(product.shape).copy_(product) if out.numel() == 0 else out.copy_(product)
+
+
+@contextmanager
+def tf32(on=True):
+    """Switch TF32 as a training script does, for a real card or the stand-in."""
+    flags = torch.backends.cuda.matmul
+    before, flags.fp32_precision = flags.fp32_precision, "tf32" if on else "ieee"
+    try:
+        yield
+    finally:
+        flags.fp32_precision = before
 
 
 def _tf32_is_on():
