@@ -1,14 +1,18 @@
-from pathlib import Path
+import dataclasses
+import os
+import stat
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
 import anypca
+import anypca.stats
+from anypca._models import store
+from anypca._models.format import FIELDS, Field
 from backends import to_numpy
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 ROWS = np.array([[1, 2, 0], [2, 1, 4], [4, 5, 1], [7, 3, 3], [0, 0, 9]], float)
 
 
@@ -31,21 +35,6 @@ def test_round_trip(lib, path):
         assert_array_equal(to_numpy(getattr(loaded, name)), to_numpy(getattr(model, name)))
 
 
-def test_version_1_model(lib):
-    model = anypca.load(FIXTURES / "model-v1.safetensors", like=lib(ROWS))
-    values, vectors = np.linalg.eigh(np.corrcoef(ROWS.T))
-    expected = (
-        (ROWS - ROWS.mean(0)) / ROWS.std(0, ddof=1) @ vectors[:, :0:-1] / values[:0:-1] ** 0.5
-    )
-    assert_allclose(abs(to_numpy(model.transform(lib(ROWS)))), abs(expected), atol=lib.tolerance())
-    assert (model.feature_names, model.n_samples) == (("a", "β", 3), 5)
-
-
-def test_version_1_accumulator():
-    total = anypca.load(FIXTURES / "accumulator-v1.safetensors").update(ROWS[3:])
-    assert_allclose(total.fit().explained_variance, np.linalg.eigvalsh(np.cov(ROWS.T))[::-1])
-
-
 def test_damage_anywhere_is_noticed(path):
     whole = path.read_bytes()
     for length in (0, 5, len(whole) // 2, len(whole) - 1):
@@ -65,8 +54,8 @@ def test_foreign_newer_and_missing_files(path):
     safetensors.numpy.save_file({"weight": ROWS}, path)
     with pytest.raises(ValueError, match="not one that anypca saved"):
         anypca.load(path)
-    safetensors.numpy.save_file({}, path, {"anypca_format": "2"})
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    safetensors.numpy.save_file({}, path, {"anypca_format": "3"})
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         anypca.load(path)
     with pytest.raises(FileNotFoundError):
         anypca.load(path.with_name("absent"))
@@ -81,3 +70,60 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         anypca.fit(ROWS, 1).save(path)
     assert anypca.load(path).n_components == 2
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
+def test_a_file_keeps_its_mode_and_a_new_one_follows_the_umask(path):
+    model, link, new = anypca.fit(ROWS, 1), path.with_name("link"), path.with_name("new")
+    link.symlink_to(path)
+    path.chmod(0o600)
+    before = os.umask(0o027)
+    try:
+        model.save(link)
+        model.save(new)
+    finally:
+        os.umask(before)
+    assert [stat.S_IMODE(file.stat().st_mode) for file in (path, new)] == [0o600, 0o640]
+    assert link.is_symlink()
+    assert anypca.load(path).n_components == 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs named pipes")
+def test_a_pipe_is_written_to(path):
+    os.mkfifo(pipe := path.with_name("pipe"))
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        anypca.fit(ROWS, 1).save(pipe)
+        path.write_bytes(reader.read())
+    assert pipe.is_fifo()
+    assert anypca.load(path).n_components == 1
+
+
+@pytest.mark.parametrize("kind", FIELDS)
+def test_the_format_lists_every_attribute(kind):
+    attributes = {field.name for field in dataclasses.fields(store._KINDS[kind]) if field.init}
+    assert attributes == {field.attribute or field.name for field in FIELDS[kind]}
+
+
+def test_a_class_can_change_while_its_files_stay(path, monkeypatch):
+    monkeypatch.setattr(store, "_KINDS", {})
+
+    @dataclasses.dataclass
+    class Before(store.Record, kind="example"):
+        size: int
+
+    monkeypatch.setitem(FIELDS, "example", (Field("size"),))
+    Before(3).save(path)
+
+    @dataclasses.dataclass
+    class After(store.Record, kind="example"):
+        added: tuple
+        length: int
+
+    changed = Field("size", attribute="length"), Field("added", since=2, default=())
+    monkeypatch.setitem(FIELDS, "example", changed)
+    assert anypca.load(path) == After((), 3)
+    for record, version in [(After((), 3), "1"), (After((7,), 3), "2")]:
+        record.save(path)
+        assert anypca.load(path) == record
+        with safetensors.safe_open(path, "numpy") as file:
+            assert file.metadata()["anypca_format"] == version

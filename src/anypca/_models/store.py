@@ -1,22 +1,17 @@
-"""Results as files: safetensors for the arrays, and JSON in its header for the rest. No pickle."""
+"""Records: results that can be moved between libraries, and saved without pickle."""
 
-import hashlib
 import json
-import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import array_api_compat as compat
 import numpy as np
-import safetensors
-import safetensors.numpy
 
-from anypca._backend import Array, DType, Library, convert, is_array, library_of
-
-FORMAT_VERSION = 1
+from anypca._backend import Array, DType, HostArray, Library, convert, is_array, library_of
+from anypca._models import files
+from anypca._models.files import FilePath
+from anypca._models.format import FIELDS
 
 _KINDS: dict[str, type["Record"]] = {}
 
@@ -24,15 +19,15 @@ _KINDS: dict[str, type["Record"]] = {}
 class Record:
     """A dataclass of arrays, plain values and other records, which can be moved and saved.
 
-    A subclass names its `kind`. That and its fields' names are part of the file format.
+    A subclass names its `kind`, under which `format.FIELDS` lists what a file holds of it.
     """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
-    _kind: ClassVar[str]
+    _saved_kind: ClassVar[str]
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None:
-            cls._kind, _KINDS[kind] = kind, cls
+            cls._saved_kind, _KINDS[kind] = kind, cls
 
     def to(self, like: Array = None, *, device: Any = None, dtype: DType = None) -> Self:
         """A copy in the library, on the device and in the precision of the array `like`.
@@ -53,25 +48,11 @@ class Record:
                 changes[name] = _move(value, name, like, device, dtype)
         return replace(self, **changes)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a safetensors file, atomically. `anypca.load` reads it on any library."""
-        arrays: dict[str, Array] = {}
-        description = json.dumps(_encode(self, "", arrays))
-        metadata = {
-            "anypca_format": str(FORMAT_VERSION),
-            "description": description,
-            "sha256": _digest(description, arrays),
-        }
-        target = Path(path).resolve()
-        if not target.parent.is_dir():
-            raise FileNotFoundError(f"Cannot save to {path}: there is no folder {target.parent}.")
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".anypca-") as folder:
-            draft = Path(folder, "draft")
-            with draft.open("wb") as file:
-                file.write(safetensors.numpy.save(arrays, metadata))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
+        encoder = _Encoder()
+        description = json.dumps(encoder.encode(self))
+        files.write(path, files.Contents(encoder.version, description, encoder.arrays))
 
     def _state(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self) if field.init}
@@ -84,7 +65,7 @@ class Record:
         return _rebuild, (type(self), self._state())
 
 
-def load(path: str | os.PathLike[str], like: Array = None) -> Any:
+def load(path: FilePath, like: Array = None) -> Any:
     """Read a model, a monitor or an accumulator that `save` wrote.
 
     Args:
@@ -94,18 +75,9 @@ def load(path: str | os.PathLike[str], like: Array = None) -> Any:
     Raises:
         ValueError: The file is damaged, is not one of anypca's, or has a newer format.
     """
+    contents = files.read(path)
     try:
-        with safetensors.safe_open(os.fspath(path), "numpy") as file:
-            metadata = file.metadata() or {}
-            _check_version(path, metadata.get("anypca_format", ""))
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is damaged, or is not a safetensors file: {error}") from error
-    description = metadata.get("description", "")
-    if metadata.get("sha256") != _digest(description, arrays):
-        raise ValueError(f"{path} is damaged: its contents do not match their checksum.")
-    try:
-        record = _decode(json.loads(description), arrays)
+        record = _decode(json.loads(contents.description), contents.arrays)
     except (KeyError, TypeError) as error:
         raise ValueError(
             f"{path} holds what this anypca does not know: {error}. Upgrade."
@@ -113,45 +85,46 @@ def load(path: str | os.PathLike[str], like: Array = None) -> Any:
     return record._loaded(like)
 
 
-def _check_version(path: object, version: str) -> None:
-    if not (version.isdecimal() and int(version) > 0):
-        raise ValueError(f"{path} is a safetensors file, but not one that anypca saved.")
-    if int(version) > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, which is newer than this anypca's "
-            f"{FORMAT_VERSION}. Upgrade anypca to read it."
-        )
+class _Encoder:
+    """Turns a record into JSON values, and gathers its arrays and the version that it needs."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, HostArray] = {}
+        self.version = 1
+
+    def encode(self, value: Any, name: str = "") -> Any:
+        if isinstance(value, Record):
+            return self._encode_record(value, prefix=f"{name}." if name else "")
+        if is_array(value):
+            self.arrays[name] = np.asarray(library_of(value).to_numpy(value), order="C")
+            return {"array": name}
+        if callable(value):
+            raise TypeError(
+                f"{name} is a function, which a file of arrays cannot hold. Use pickle."
+            )
+        return value
+
+    def _encode_record(self, record: Record, prefix: str) -> dict[str, Any]:
+        kind, saved = record._saved_kind, {}
+        for field in FIELDS[kind]:
+            value = getattr(record, field.attribute or field.name)
+            if not field.is_implied(value):
+                saved[field.name] = self.encode(value, prefix + field.name)
+                self.version = max(self.version, field.since)
+        return {"kind": kind, "fields": saved}
 
 
-def _digest(description: str, arrays: dict[str, Array]) -> str:
-    digest = hashlib.sha256(description.encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
-        digest.update(array.tobytes())
-    return digest.hexdigest()
-
-
-def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
-    if isinstance(value, Record):
-        prefix = f"{name}." if name else ""
-        state = {key: _encode(item, prefix + key, arrays) for key, item in value._state().items()}
-        return {"kind": value._kind, "fields": state}
-    if is_array(value):
-        arrays[name] = np.asarray(library_of(value).to_numpy(value), order="C")
-        return {"array": name}
-    if callable(value):
-        raise TypeError(f"{name} is a function, which a file of arrays cannot hold. Use pickle.")
-    return value
-
-
-def _decode(value: Any, arrays: dict[str, Array]) -> Any:
+def _decode(value: Any, arrays: dict[str, HostArray]) -> Any:
     if isinstance(value, list):
         return tuple(_decode(item, arrays) for item in value)
     if not isinstance(value, dict):
         return value
     if "array" in value:
         return arrays[value["array"]]
-    state = {key: _decode(item, arrays) for key, item in value["fields"].items()}
+    known = {field.name: field for field in FIELDS[value["kind"]]}
+    saved = {name: field.default for name, field in known.items() if field.since > 1}
+    saved |= {name: _decode(item, arrays) for name, item in value["fields"].items()}
+    state = {known[name].attribute or name: item for name, item in saved.items()}
     return _KINDS[value["kind"]](**state)
 
 

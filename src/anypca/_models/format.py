@@ -1,0 +1,109 @@
+"""What a file holds for each kind of record. This table is the format, and the classes are not.
+
+To rename an attribute, keep its field's name and give the new one as `attribute`. To add a field,
+list it with the version that brings it, and the value that a file without it stands for. Never
+rename or remove a field: files that users saved have to open for ever.
+"""
+
+from typing import Any, NamedTuple
+
+NEWEST_VERSION = 2
+
+
+class Field(NamedTuple):
+    name: str  # in the file
+    since: int = 1  # the version of the format that added it
+    default: Any = None  # what a file without an added field means by that
+    attribute: str | None = None  # in the class, if that is not `name`
+
+    def is_implied(self, value: Any) -> bool:
+        """Whether a file can leave `value` out, so that older releases can still open it."""
+        return self.since > 1 and type(value) is type(self.default) and value == self.default
+
+
+FIELDS: dict[str, tuple[Field, ...]] = {
+    "diagnostics": (
+        Field("solver"),
+        Field("reason"),
+        Field("passes"),
+        Field("error_estimate"),
+    ),
+    "pca": (
+        Field("components"),
+        Field("explained_variance"),
+        Field("mean"),
+        Field("scale"),
+        Field("feature_variance"),
+        Field("noise_variance"),
+        Field("n_samples"),
+        Field("rank"),
+        Field("feature_names"),
+        Field("diagnostics"),
+        Field("center"),
+        Field("standardize"),
+        Field("whiten"),
+        Field("correction"),
+        Field("feature_axis"),
+    ),
+    "kernel": (
+        Field("function"),
+        Field("gamma"),
+        Field("degree"),
+        Field("coef0"),
+    ),
+    "kernel_pca": (
+        Field("eigenvalues"),
+        Field("total_variance"),
+        Field("rank"),
+        Field("kernel"),
+        Field("rows"),
+        Field("scores"),
+        Field("coefficients"),
+        Field("offset"),
+        Field("origin"),
+        Field("waves"),
+        Field("widened"),
+        Field("n_samples"),
+        Field("n_features"),
+        Field("feature_names"),
+        Field("feature_axis"),
+        Field("diagnostics"),
+    ),
+    "ica": (
+        Field("unmixing"),
+        Field("mixing"),
+        Field("whitening"),
+        Field("mean"),
+        Field("feature_variance"),
+        Field("n_iter"),
+        Field("converged"),
+        Field("n_samples"),
+        Field("feature_names"),
+        Field("feature_axis"),
+    ),
+    "monitor": (
+        Field("model"),
+        Field("t2_limit"),
+        Field("spe_limit"),
+        Field("level"),
+        Field("limits"),
+    ),
+    "moments": (
+        Field("n_rows"),
+        Field("weight"),
+        Field("shift"),
+        Field("offset"),
+        Field("unit"),
+        Field("variance"),
+        Field("covariance"),
+    ),
+    "accumulator": (
+        Field("feature_axis"),
+        Field("batch_dims"),
+        Field("signature"),
+        Field("moments"),
+    ),
+}
+
+# An accumulator's `signature` is a list of these, in this order.
+SIGNATURE_ITEMS = ("single", "shape", "feature_axis", "names", "n_rows")
