@@ -23,7 +23,9 @@ from sklearn.preprocessing import StandardScaler
 import anypca
 import inputs
 import peers
-from anypca._pca.plan import routes
+from anypca._pca.costs import Workload
+from anypca._pca.plan import make_plan
+from anypca._pca.routes import SOLVERS
 from anypca._sources.opening import open_rows
 from measure import Judge, duration, race
 
@@ -94,8 +96,10 @@ def run(case: Case) -> dict[str, float]:
     # Solvers that the cost model puts far behind would take most of the sweep's time.
     model, source = ours("auto"), open_rows(case.x)
     residual = 1e-3 if case.x.dtype == np.float32 else 1e-6
+    workload = Workload(source, source.dtype, residual)
     predicted = {
-        r.solver: r.seconds for r in routes(source, model.n_components, source.dtype, residual)
+        solver: make_plan(workload, solver, model.n_components, None).candidates[0].seconds
+        for solver in SOLVERS[1:]
     }
     rivals = [name for name, cost in predicted.items() if cost < 5 * min(predicted.values())]
     entrants = {solver: partial(ours, solver) for solver in ("auto", *rivals)}

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import anypca
+from anypca._pca.routes import SOLVERS
 from anypca._sources.transposed import Transposed
 from backends import to_numpy
 from contract import SPECTRA, assert_contract, excess, excess_over, prepared, with_spectrum
-
-SOLVERS = ["auto", "covariance", "gram", "svd", "krylov"]
 
 
 @pytest.fixture(params=["float32", "float64"])
@@ -186,7 +185,8 @@ def test_a_gram_matrix_that_rounds_beyond_its_estimate_is_redone(monkeypatch):
     form = Transposed.covariance
 
     def badly(data):
-        return form(data) * (1.0005 if data.dtype == np.float32 else 1)
+        matrix, squares = form(data)
+        return matrix * (1.0005 if data.dtype == np.float32 else 1), squares
 
     monkeypatch.setattr(Transposed, "covariance", badly)
     x = with_spectrum(36, 500, "harmonic").astype("float32")

@@ -2,10 +2,16 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from anypca._backend import Array
 
 ROW_RESOLUTION = 20  # in ε·s₁: what an SVD of the rows resolves
 MATRIX_RESOLUTION = 100  # in ε·λ₁: what a covariance or kernel matrix resolves
+
+# The factors of the bounds on a deviation, a residual and orthogonality, from docs/accuracy.md.
+_SINGLE_BOUNDS = (5e-5, 1e-3, 2e-5)
+_DOUBLE_BOUNDS = (1e-9, 1e-6, 1e-12)
 
 
 class AccuracyWarning(UserWarning):
@@ -33,14 +39,18 @@ class Contract:
 
     @classmethod
     def of(cls, eps: float, tol: float | None = None, matrix_eps: float = 0.0) -> "Contract":
-        single = eps > 1e-10
-        deviation, residual, orthogonality = (5e-5, 1e-3, 2e-5) if single else (1e-9, 1e-6, 1e-12)
+        is_double = eps <= np.finfo(np.float64).eps
+        deviation, residual, orthogonality = _DOUBLE_BOUNDS if is_double else _SINGLE_BOUNDS
         if tol is not None:
             deviation, residual = (tol if tol > residual else deviation), tol
         return cls(eps, deviation, residual, orthogonality, matrix_eps)
 
     def null_level(self, top: Array) -> Array:
         return null_level(top, self.eps, self.matrix_eps)
+
+    def negligible(self, top: Array) -> Array:
+        """A computed variance up to this is null even if its standard deviation is off by half."""
+        return self.null_level(top) / 2**2
 
     def variance_bound(self, variances: Array, top: Array) -> Array:
         """How far each variance may be off, with its standard deviation still within bounds."""

@@ -1,13 +1,18 @@
 """The careful route: plan, measure the rows, and solve until the contract holds."""
 
-import math
+from dataclasses import replace
 
 from anypca._accuracy.contract import Contract
+from anypca._accuracy.convergence import ITERATION_MARGIN
+from anypca._accuracy.request import Request, Share, TooMany
+from anypca._backend import DType
+from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._models.model import Diagnostics, PCAModel
+from anypca._pca.costs import Workload
 from anypca._pca.finish import discarded_variance, finish
 from anypca._pca.options import Options
-from anypca._pca.plan import choose
-from anypca._solvers.problem import Request
+from anypca._pca.pace import GaveUp
+from anypca._pca.plan import Plan, make_plan, refusal
 from anypca._sources.centred import Centred
 from anypca._sources.source import Source
 
@@ -16,29 +21,60 @@ def fit_carefully(source: Source, options: Options) -> PCAModel:
     """The model's diagnostics say whether it meets the contract. The caller warns if not."""
     engine = source.engine
     contract = Contract.of(engine.eps(source.dtype), options.tol, source.matrix_eps)
-    k = options.most_components(source, source.n_rows)
-    # A share's count is unknown, so plan for what a spectrum that falls as 1/i would need.
-    expected = math.ceil(k ** float(options.n_components or 1)) if options.is_share else k
-    dtype = source.product_dtype()
-    if options.solver == "svd" or contract.residual < 2 * engine.products.gram_rounding(dtype):
-        dtype = engine.wide
-    plan = choose(source, options.solver, expected, dtype, contract.residual)
-    with source.engine.working():
-        data = Centred(
+    share = float(options.n_components or 1) if options.is_share else None
+    workload = Workload(source, _product_dtype(source, contract), contract.residual)
+    plan = make_plan(
+        workload, options.solver, options.most_components(source, source.n_rows), share
+    )
+    with engine.working():
+        data = Centred.measure(
             source,
-            dtype,
-            cross=plan.route.solver == "covariance",
+            engine.wide if plan.route.needs_wide else workload.dtype,
+            cross=plan.route.needs_covariance,
             center=bool(options.center),
             standardize=bool(options.standardize),
             correction=float(options.correction),
             weight_kind=options.weight_kind,
         )
-        k, variance = options.most_components(source, data.moments.n_rows), None
-        if options.is_share:
-            variance = options.variance_to_reach(float(engine.xp.sum(data.diagonal)), contract.eps)
-        request = Request(k, contract, int(options.seed), variance, refinable=not source.matrix_eps)
-        pairs, plan = plan.run(data, request)
+        request = Request(
+            options.most_components(source, data.moments.n_rows),
+            contract,
+            int(options.seed),
+            None if share is None else Share(share, data.total_variance()),
+        )
+        pairs, data, plan = _follow(plan, data, request, workload, options)
         discarded = discarded_variance(data, pairs, contract)
         excess = float(engine.xp.max(request.excess(engine, pairs)))
         diagnostics = Diagnostics(plan.route.solver, plan.reason, source.passes.count, excess)
         return finish(data, pairs, discarded, contract, diagnostics, bool(options.whiten))
+
+
+def _product_dtype(source: Source, contract: Contract) -> DType:
+    """The narrowest float whose rounding leaves an iteration its margin of the residual's bound."""
+    dtype = source.product_dtype()
+    rounding = source.engine.products.gram_rounding(dtype)
+    return dtype if rounding <= (1 - ITERATION_MARGIN) * contract.residual else source.engine.wide
+
+
+def _follow(
+    plan: Plan, data: Centred, request: Request, workload: Workload, options: Options
+) -> tuple[Eigenpairs, Centred, Plan]:
+    """Try the plan's routes in turn. Give the pairs, with the data and the plan that found them."""
+    while True:
+        if request.share is not None:
+            affordable = plan.candidates[0].affordable
+            request = replace(request, share=request.share._replace(affordable=affordable))
+        try:
+            return *plan.route.solve(data, request, plan.budget), plan
+        except GaveUp as error:
+            failed, plan = plan.route.solver, plan.fallback(str(error))
+            if not plan.candidates:
+                raise ValueError(
+                    f"The {failed} solver cannot meet the accuracy contract, as {error}. Ask for "
+                    "fewer components, or pass a larger tol."
+                ) from None
+        except TooMany as error:
+            cause = f"share takes at least {error.count} components"
+            plan = plan.fallback(f"the {cause}, which no faster solver has room for", error.count)
+            if not plan.candidates:
+                raise refusal(workload, options.solver, error.count, f"The {cause}: ") from None

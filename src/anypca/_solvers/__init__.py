@@ -1,1 +1,1 @@
-"""The algorithms, one a file, and the choice among them. None knows which library it runs on."""
+"""One algorithm a file. Each takes an operator, and a rule that says when its answer will do."""

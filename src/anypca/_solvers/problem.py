@@ -2,28 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from anypca._accuracy.contract import Contract
 from anypca._backend import Array
 from anypca._linalg import Engine
+from anypca._linalg.eigenpairs import Eigenpairs, first_false
 
-
-class Eigenpairs(NamedTuple):
-    """`values` is a descending column (…, k, 1), and `vectors` are rows (…, k, size).
-
-    `error` and `residual` are columns too: estimates of |λ̂ − λ| and of ‖C·v − λ̂·v‖.
-    """
-
-    values: Array
-    vectors: Array
-    error: Array
-    residual: Array
-
-    def leading(self, count: int) -> "Eigenpairs":
-        if count >= self.values.shape[-2]:
-            return self
-        return Eigenpairs(*[array[..., :count, :] for array in self])
+__all__ = ["TINY", "Eigenpairs", "Request", "first_false"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,9 +51,3 @@ class Request:
 
 # Solvers see data whose largest variance is about 1, so only constant data have less than this.
 TINY = 1e-6
-
-
-def first_false(engine: Engine, column: Array) -> int:
-    """The first position in a column (…, k, 1) at which any of a batch is false, or else k."""
-    xp, length = engine.xp, column.shape[-2]
-    return int(xp.min(xp.where(column, length, engine.arange(length)[:, None])))

@@ -1,21 +1,37 @@
-"""Singular value decomposition of the centred data, after a blocked QR if they are tall."""
+"""Principal components as the right singular vectors of X.
 
-from anypca._solvers.basis import polished
-from anypca._solvers.problem import TINY, Eigenpairs, Request
-from anypca._sources.centred import Centred
+Tall data are first reduced to the triangle R of X = Q·R, which has the same ones (Chan, 1982).
+Many equal rows or columns round the same way in a decomposition's long sums. Where that may have
+spoilt a wanted component, the data are multiplied again to refine the result.
+"""
+
+from typing import Protocol
+
+from anypca._backend import Column, Rows
+from anypca._linalg.eigenpairs import Eigenpairs
+from anypca._linalg.orthonormal import cholesky_qr, without_traces
+from anypca._solvers import refinement
+from anypca._solvers.operators import Data
 
 
-def solve(data: Centred, request: Request) -> Eigenpairs:
-    engine = data.engine
-    deviations, vectors = engine.decompose.svd(data.triangle())
-    # LAPACK's long sums tilt the first vector. Where it dominates, one product sets it right.
-    first = data.multiply(vectors[..., :1, :]) + TINY * vectors[..., :1, :]
-    first /= engine.products.column_squares(first.mT) ** 0.5
-    vectors = engine.xp.concat([first, vectors[..., 1:, :]], axis=-2)
-    slack = 4 * engine.eps(data.dtype) * deviations[..., :1, :]
-    errors, residuals = (
-        slack * (2 * deviations + slack),
-        slack * (0 * deviations + deviations[..., :1, :]),
-    )
-    pairs = Eigenpairs(deviations**2, vectors, errors, residuals)
-    return polished(engine, pairs.leading(request.wanted(engine, pairs.values)))
+class Reducible(Data, Protocol):
+    def triangle(self) -> Rows:
+        """A matrix R with RᵀR = XᵀX, and with no more rows than X has rows or columns."""
+
+
+class Rule(refinement.Rule, Protocol):
+    def assess_svd(self, deviations: Column, vectors: Rows) -> tuple[Eigenpairs, int]:
+        """All pairs with their errors, and how many of them are wanted."""
+
+
+def solve(data: Reducible, rule: Rule) -> Eigenpairs:
+    deviations, vectors = data.engine.decompose.svd(data.triangle())
+    spectrum, wanted = rule.assess_svd(deviations, vectors)
+    if rule.count_accurate(spectrum) >= wanted:
+        return _orthonormalized(data, spectrum.leading(wanted))
+    spectrum = without_traces(data.engine, _orthonormalized(data, spectrum))
+    return refinement.refine(data, rule, spectrum, settled=spectrum.leading(0))
+
+
+def _orthonormalized(data: Data, pairs: Eigenpairs) -> Eigenpairs:
+    return pairs._replace(vectors=cholesky_qr(data.engine, pairs.vectors))

@@ -1,106 +1,135 @@
 """The data as solvers see them: weighted, centred, scaled, and of magnitude about 1."""
 
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Protocol
+from typing import Any, NamedTuple
 
-from anypca._backend import Array, DType
+from anypca._backend import Column, DType, Row, Rows, Scalar, Square
 from anypca._linalg import Engine
 from anypca._sources.block import Block, Preparation
+from anypca._sources.moments import Moments
 from anypca._sources.source import Source, Sums, add, fold
 from anypca._sources.weights import WeightKind
 
 
-class Data(Protocol):
-    """A matrix X, known by what can be done with C = XᵀX. Arrays are in the widest float."""
+class Reading(NamedTuple):
+    """The centred rows are those that `preparation` gives of `source`, less `offset`."""
 
-    engine: Engine
-    dtype: DType  # of the products
-    size: int  # of C
-    batch_shape: tuple[int, ...]
-    diagonal: Array  # of C, as a row; known once C has been formed or multiplied
-
-    def covariance(self) -> Array:
-        """C itself."""
-
-    def multiply(self, vectors: Array) -> Array:
-        """V·C."""
-
-    def restrict(self, vectors: Array) -> tuple[Array, Array]:
-        """V·C, and V·C·Vᵀ as the Gram matrix of X·Vᵀ, which keeps small variances accurate."""
-
-    def widened(self) -> "Data":
-        """The same data, with products in the widest float."""
+    source: Source
+    preparation: Preparation
+    offset: Row
 
 
+@dataclass(frozen=True, eq=False)
 class Centred:
-    """`Data` for the rows of a source, with C their covariance in the unit `norm`².
+    """A source's rows as a matrix X, such that C = XᵀX is their covariance in the unit `norm`².
 
-    C has the divisor `sum(weights)`; the factor `inflation` turns that into the one asked for.
+    C has the sum of the weights as its divisor, and the factor `inflation` turns that into the one
+    asked for. Products with the rows are in `dtype`, and all results in the widest float.
     """
 
-    def __init__(
-        self,
-        source: Source,
-        dtype: DType,
-        *,
-        cross: bool,
-        center: bool = True,
-        standardize: bool = False,
-        correction: float = 1,
-        weight_kind: WeightKind | None = None,
-    ) -> None:
-        self.source, self.dtype = source, dtype
-        self.center, self.standardize, self.correction = center, standardize, correction
-        self.engine, xp = source.engine, source.engine.xp
-        self.moments = moments = source.moments(dtype, cross=cross, each_column=standardize)
-        self.size, self.batch_shape = source.n_features, source.batch_shape
-        self.n_samples = moments.weights.n_samples(weight_kind)
-        self._check_weight()
-        self.inflation = self.n_samples / (self.n_samples - correction)
-        deviation = moments.deviation
-        self.scale: Array = 1.0
-        if standardize:
-            self.scale = xp.where(deviation > 0, deviation * self.inflation**0.5, 1.0)
-        spread = self._spread() / self.scale
-        norm = xp.max(spread, axis=-1, keepdims=True)
-        self.norm = xp.where(norm > 0, norm, 1.0)
-        self.diagonal = (spread / self.norm) ** 2
-        # A column of zeros gains nothing from a tiny unit, which only magnifies its rounding.
-        self.unit = xp.where(spread > 0, self.scale * self.norm, xp.inf)
+    source: Source
+    moments: Moments
+    dtype: DType
+    center: bool = True
+    standardize: bool = False
+    correction: float = 1
+    weight_kind: WeightKind | None = None
 
-    def _spread(self) -> Array:
-        """The root mean square of each column, about its mean if that is subtracted."""
-        deviation = self.moments.deviation
-        return deviation if self.center else self.engine.xp.hypot(deviation, self.moments.mean)
-
-    def _check_weight(self) -> None:
-        xp, weight = self.engine.xp, self.n_samples
-        if xp.all(weight > max(self.correction, 0)):
-            return
-        least = float(xp.min(weight))
-        if not least > 0:
-            raise ValueError("There are no rows to fit: the data are empty or all weights are 0.")
-        raise ValueError(
-            f"The rows and their weights amount to {least:g} samples. That leaves nothing to "
-            f"divide by after correction={self.correction:g}. Add rows, or pass correction=0."
-        )
-
-    @cached_property
-    def reading(self) -> tuple[Source, Preparation, Array]:
-        """The frame in which to read rows, and the offset that is left to subtract from them."""
-        return self.source.for_many_passes(
-            *self.moments.preparation(self.engine, self.dtype, self.center)
-        )
+    @classmethod
+    def measure(
+        cls, source: Source, dtype: DType, *, cross: bool, standardize: bool = False, **options: Any
+    ) -> "Centred":
+        """Read the rows for their moments. `cross` forms the covariance in the same pass."""
+        moments = source.moments(dtype, cross=cross, each_column=standardize)
+        return cls(source, moments, dtype, standardize=standardize, **options)
 
     def widened(self) -> "Centred":
-        """Itself, so that what follows the solver gains the precision too."""
-        vars(self).pop("reading", None)
-        self.dtype = self.engine.wide
-        self.moments = self.source.moments(self.dtype, cross=True, each_column=self.standardize)
-        self.diagonal = (self._spread() / self.unit) ** 2
-        return self
+        """The same rows, with their covariance measured again in the widest float."""
+        wide = self.engine.wide
+        moments = self.source.moments(wide, cross=True, each_column=self.standardize)
+        return replace(self, moments=moments, dtype=wide)
 
-    def covariance(self) -> Array:
+    def __post_init__(self) -> None:
+        weights, xp = self.moments.weights, self.engine.xp
+        # Each row counts at least once here, which shows without waiting for a device.
+        rows_count = weights.whole and self.weight_kind != "relative" and not self.batch_shape
+        if rows_count and weights.n_rows > self.correction:
+            return
+        least = float(xp.min(self.n_samples))
+        if not least > 0:
+            raise ValueError("There are no rows to fit: the data are empty or all weights are 0.")
+        if not least > self.correction:
+            raise ValueError(
+                f"The rows and their weights amount to {least:g} samples. That leaves nothing to "
+                f"divide by after correction={self.correction:g}. Add rows, or pass correction=0."
+            )
+
+    @property
+    def engine(self) -> Engine:
+        return self.source.engine
+
+    @property
+    def size(self) -> int:
+        return self.source.n_features
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.source.batch_shape
+
+    @property
+    def n_samples(self) -> Scalar:
+        return self.moments.weights.n_samples(self.weight_kind)
+
+    @cached_property
+    def inflation(self) -> Scalar:
+        return self.n_samples / (self.n_samples - self.correction)
+
+    @cached_property
+    def scale(self) -> Row:
+        """What standardising divides each column by."""
+        if not self.standardize:
+            return 1.0
+        deviation = self.moments.deviation
+        return self.engine.xp.where(deviation > 0, deviation * self.inflation**0.5, 1.0)
+
+    @cached_property
+    def _magnitudes(self) -> Row:
+        """The root mean square of each column, as it is centred and scaled."""
+        deviation, hypot = self.moments.deviation, self.engine.xp.hypot
+        return (deviation if self.center else hypot(deviation, self.moments.mean)) / self.scale
+
+    @cached_property
+    def norm(self) -> Scalar:
+        """The magnitude of the largest column."""
+        largest = self.engine.xp.max(self._magnitudes, axis=-1, keepdims=True)
+        return self.engine.xp.where(largest > 0, largest, 1.0)
+
+    @cached_property
+    def unit(self) -> Row:
+        """Of each column of X. That of a column of zeros is infinite, which clears its rounding."""
+        xp = self.engine.xp
+        return xp.where(self._magnitudes > 0, self.scale * self.norm, xp.inf)
+
+    @cached_property
+    def diagonal(self) -> Row:
+        """Of C."""
+        return (self._magnitudes / self.norm) ** 2
+
+    def total_variance(self) -> float:
+        """The trace of C, for a single PCA."""
+        return float(self.engine.xp.sum(self.diagonal))
+
+    def reading(self, dtype: DType) -> Reading:
+        preparation, offset = self.moments.preparation(self.engine, dtype, self.center)
+        return Reading(*self.source.for_many_passes(preparation, offset))
+
+    @cached_property
+    def _reading(self) -> Reading:
+        return self.reading(self.dtype)
+
+    def covariance(self) -> tuple[Square, Row]:
+        """C, and the squared lengths of the columns that were multiplied to form it."""
         moments = self.moments
         if moments.covariance is None:
             moments = self.source.moments(self.dtype, cross=True, each_column=self.standardize)
@@ -110,65 +139,71 @@ class Centred:
         if not self.center:
             mean = moments.mean / self.unit
             matrix += mean.mT * mean
-        return matrix
+        return matrix, self.diagonal
 
-    def multiply(self, vectors: Array) -> Array:
+    def multiply(self, vectors: Rows) -> Rows:
+        """V·C."""
         return self._products(vectors, gram=False)[0]
 
-    def restrict(self, vectors: Array) -> tuple[Array, Array]:
+    def restrict(self, vectors: Rows) -> tuple[Rows, Square]:
+        """V·C, and V·C·Vᵀ as the Gram matrix of the scores X·Vᵀ."""
         product, mean, gram = self._products(vectors, gram=True)
         return product, gram - mean * mean.mT if self.center else gram
 
-    def _products(self, vectors: Array, gram: bool) -> Sums:
-        source, preparation, offset = self.reading
-        directions = self.engine.cast(vectors / self.unit, self.dtype)
+    def _products(self, vectors: Rows, gram: bool) -> Sums:
+        """V·C, the mean of the scores, which only rounding keeps from 0, and their Gram matrix."""
+        engine, (source, preparation, offset) = self.engine, self._reading
+        directions = engine.cast(vectors / self.unit, self.dtype)
         if directions.ndim == 2:  # sparse products would lay them out by feature for each block
-            directions = self.engine.copy(directions.mT, self.dtype).mT
-        centres = self.engine.cast(
-            self.engine.cast(directions, offset.dtype) @ offset.mT, self.dtype
-        )
+            directions = engine.copy(directions.mT, self.dtype).mT
+        centres = engine.products.dot(engine.cast(directions, offset.dtype), offset.mT)
+        centres = engine.cast(centres, self.dtype)
         step = partial(_products, directions=directions, centres=centres, gram=gram)
         product, mean, *rest = (
             sums / self.moments.n_rows for sums in source.reduce(step, preparation)
         )
         return (product - mean * offset) / self.unit, mean, *rest
 
-    def triangle(self) -> Array:
-        """A matrix R with no more rows than X or than columns, such that RᵀR = C."""
-        source, preparation, offset = self.reading
+    def triangle(self) -> Rows:
+        """A matrix R with RᵀR = C, and with no more rows than X has rows or columns."""
+        source, preparation, offset = self._reading
         step = partial(_triangle, offset=offset, unit=self.unit)
         (triangle,) = source.reduce(step, preparation, _stack_triangles, square=True)
         return triangle / self.moments.n_rows**0.5
 
-    def variance_outside(self, vectors: Array) -> Array:
+    def variance_outside(self, vectors: Rows) -> Scalar:
         """The variance that orthonormal `vectors` leave, summed from the residuals themselves."""
-        source, preparation, offset = self.reading
+        source, preparation, offset = self._reading
         offset, unit, vectors = (
-            self.engine.cast(a, self.dtype) for a in (offset, self.unit, vectors)
+            self.engine.cast(array, self.dtype) for array in (offset, self.unit, vectors)
         )
         step = partial(_residual_squares, offset=offset, unit=unit, vectors=vectors)
         (squares,) = source.reduce(step, preparation)
         return self.engine.xp.sum(squares, axis=-1, keepdims=True) / self.moments.n_rows
 
 
-def _products(block: Block, directions: Array, centres: Array, gram: bool) -> Sums:
+# The steps of a pass are plain functions, so that they can be sent to other processes.
+
+
+def _products(block: Block, directions: Rows, centres: Column, gram: bool) -> Sums:
     scores = block.project(directions)
     scores -= centres * block.roots
     sums = block.combine(scores), block.engine.products.dot(scores, block.roots.mT)
     return (*sums, block.engine.products.gram(scores.mT)) if gram else sums
 
 
-def _centred_values(block: Block, offset: Array, unit: Array) -> Array:
+def _centred_values(block: Block, offset: Row, unit: Row) -> Rows:
     values = block.values - block.roots.mT * offset
     values /= unit
     return values
 
 
-def _compress(engine: Engine, rows: Array) -> Array:
+def _compress(engine: Engine, rows: Rows) -> Rows:
+    """Rows with the same Gram matrix, and no more of them than there are columns."""
     return engine.decompose.triangle(rows) if rows.shape[-2] > rows.shape[-1] else rows
 
 
-def _triangle(block: Block, offset: Array, unit: Array) -> Sums:
+def _triangle(block: Block, offset: Row, unit: Row) -> Sums:
     engine = block.engine
     parts = ((_compress(engine, _centred_values(part, offset, unit)),) for part in block.dense())
     return fold(engine, parts, _stack_triangles)
@@ -178,11 +213,12 @@ def _stack_triangles(engine: Engine, a: Sums, b: Sums) -> Sums:
     return (_compress(engine, engine.xp.concat([a[0], b[0]], axis=-2)),)
 
 
-def _residual_squares(block: Block, offset: Array, unit: Array, vectors: Array) -> Sums:
+def _residual_squares(block: Block, offset: Row, unit: Row, vectors: Rows) -> Sums:
+    products = block.engine.products
+
     def squares(part: Block) -> Sums:
         rows = _centred_values(part, offset, unit)
-        dot = block.engine.products.dot
-        rows -= dot(dot(rows, vectors.mT), vectors)
-        return (block.engine.products.column_squares(rows),)
+        rows -= products.dot(products.dot(rows, vectors.mT), vectors)
+        return (products.column_squares(rows),)
 
     return fold(block.engine, map(squares, block.dense()), add)

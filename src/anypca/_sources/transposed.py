@@ -1,90 +1,122 @@
 """Wide data seen from the other side, where the small matrix is the rows' Gram matrix."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import cast
 
-from anypca._backend import Array, DType
-from anypca._sources.block import Block
+from anypca._backend import DType, Row, Rows, Square
+from anypca._linalg import Engine
+from anypca._sources.block import Block, Preparation
 from anypca._sources.centred import Centred
 from anypca._sources.local import LocalRows
 from anypca._sources.source import Sums, add
 
 
+@dataclass(frozen=True, eq=False)
 class Transposed:
-    """`Data` for Xᵀ, so that C = X·Xᵀ. It is read in blocks of whole columns.
+    """The transpose of a `Centred` X, so that C = X·Xᵀ. It is read in blocks of whole columns.
 
     Blocks are only shifted. Projecting out the direction of the weights centres them exactly.
     """
 
-    def __init__(self, data: Centred, dtype: DType = None) -> None:
-        self._data = data
-        self.engine, self.batch_shape = data.engine, data.batch_shape
-        self.dtype = data.dtype if dtype is None else dtype
-        self.size = cast(int, data.source.column_length)
-        self.diagonal: Array = None  # the first pass measures it
-        source, self._preparation, _ = data.source.for_many_passes(
-            *data.moments.preparation(self.engine, self.dtype, data.center)
+    centred: Centred
+    source: LocalRows
+    preparation: Preparation
+    factor: Row  # that turns a prepared column into one of X
+    mean_direction: Row  # the unit vector along which the rows' weights lie
+
+    @classmethod
+    def of(cls, centred: Centred, dtype: DType) -> "Transposed":
+        """With products in `dtype`."""
+        engine, reading = centred.engine, centred.reading(dtype)
+        source = cast(LocalRows, reading.source)
+        factor = engine.cast(1 / centred.unit / centred.moments.n_rows**0.5, dtype)
+        roots = engine.cast(
+            source.read_columns(slice(0, 1), reading.preparation).roots, engine.wide
         )
-        self._source = cast(LocalRows, source)
-        self._factor = self.engine.cast(1 / data.unit / data.moments.n_rows**0.5, self.dtype)
-        roots = self._source.read_columns(slice(0, 1), self._preparation).roots
-        roots = self.engine.cast(roots, self.engine.wide)
-        self._mean_direction = roots / self.engine.products.row_norms(roots)
+        direction = roots / engine.products.row_norms(roots)
+        return cls(centred, source, reading.preparation, factor, direction)
 
     def widened(self) -> "Transposed":
-        return Transposed(self._data, self.engine.wide)
+        return Transposed.of(self.centred, self.engine.wide)
 
-    def covariance(self) -> Array:
-        def gram(block: Block, factor: Array) -> Sums:
+    @property
+    def engine(self) -> Engine:
+        return self.source.engine
+
+    @property
+    def dtype(self) -> DType:
+        return self.preparation.dtype
+
+    @property
+    def size(self) -> int:
+        return self.source.column_length
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.source.batch_shape
+
+    def total_variance(self) -> float:
+        return self.centred.total_variance()
+
+    def covariance(self) -> tuple[Square, Row]:
+        """C, and the squared lengths of the rows that were multiplied to form it."""
+
+        def gram(block: Block, factor: Row) -> Sums:
             (whole,) = block.dense(self.size)
             return (self.engine.products.gram((whole.values * factor).mT),)
 
         (matrix,) = self._reduce(gram, square=True)
-        self.diagonal = self.engine.xp.linalg.diagonal(matrix)[..., None, :] + 0.0
-        return self._centre(self._centre(matrix).mT)
+        squares = self.engine.copy(self.engine.xp.linalg.diagonal(matrix), matrix.dtype)
+        return self._centre(self._centre(matrix).mT), squares[..., None, :]
 
-    def multiply(self, vectors: Array) -> Array:
+    def multiply(self, vectors: Rows) -> Rows:
+        """U·C."""
         return self._products(vectors, gram=False)[0]
 
-    def restrict(self, vectors: Array) -> tuple[Array, Array]:
+    def restrict(self, vectors: Rows) -> tuple[Rows, Square]:
+        """U·C, and U·C·Uᵀ as the Gram matrix of U·X."""
         product, gram = self._products(vectors, gram=True)
         return product, gram
 
-    def _products(self, vectors: Array, gram: bool) -> Sums:
+    def _products(self, vectors: Rows, gram: bool) -> Sums:
         coefficients = self.engine.cast(self._centre(vectors), self.dtype)
 
-        def products(block: Block, factor: Array) -> Sums:
-            scores = self.engine.cast(block.combine(coefficients), self.dtype)
-            scores *= factor
+        def products(block: Block, factor: Row) -> Sums:
+            scores = self._combine(block, coefficients, factor)
             product = block.project(scores * factor)
-            sums = (product, self.engine.products.gram(scores.mT)) if gram else (product,)
-            return (*sums, block.row_squares(factor)) if self.diagonal is None else sums
+            return (product, self.engine.products.gram(scores.mT)) if gram else (product,)
 
         product, *rest = self._reduce(products)
-        if self.diagonal is None:
-            self.diagonal = rest.pop()
         return self._centre(product), *rest
 
-    def lift(self, vectors: Array) -> Array:
+    def lift(self, vectors: Rows) -> Rows:
         """U·X, in the dtype of the products."""
         coefficients = self.engine.cast(self._centre(vectors), self.dtype)
 
-        def part(span: slice) -> Array:
-            rows = self._source.read_columns(span, self._preparation).combine(coefficients)
-            rows = self.engine.cast(rows, self.dtype)
-            rows *= self._factor[..., span]
-            return rows
+        def part(span: slice) -> Rows:
+            return self._combine(self._read(span), coefficients, self.factor[..., span])
 
-        self._source.passes.begin()
-        return self.engine.workers.assemble(part, self._source.column_spans(False), axis=-1)
+        self.source.passes.begin()
+        return self.engine.workers.assemble(part, self.source.column_spans(False), axis=-1)
 
-    def _centre(self, vectors: Array) -> Array:
-        if not self._data.center:
+    def _combine(self, block: Block, coefficients: Rows, factor: Row) -> Rows:
+        """U·X, for the columns of one block."""
+        rows = self.engine.cast(block.combine(coefficients), self.dtype)
+        rows *= factor
+        return rows
+
+    def _centre(self, vectors: Rows) -> Rows:
+        if not self.centred.center:
             return vectors
-        return vectors - (vectors @ self._mean_direction.mT) * self._mean_direction
+        along = self.engine.products.dot(vectors, self.mean_direction.mT)
+        return vectors - along * self.mean_direction
 
-    def _reduce(self, step: Callable[[Block, Array], Sums], square: bool = False) -> Sums:
+    def _read(self, span: slice) -> Block:
+        return self.source.read_columns(span, self.preparation)
+
+    def _reduce(self, step: Callable[[Block, Row], Sums], square: bool = False) -> Sums:
         def on_columns(span: slice) -> Sums:
-            return step(self._source.read_columns(span, self._preparation), self._factor[..., span])
+            return step(self._read(span), self.factor[..., span])
 
-        return self._source.fold_blocks(on_columns, self._source.column_spans(square), add)
+        return self.source.fold_blocks(on_columns, self.source.column_spans(square), add)

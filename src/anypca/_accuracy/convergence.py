@@ -1,0 +1,189 @@
+"""The stopping rules of block Lanczos. docs/error-model.md derives them.
+
+They work on the host, with the few numbers that describe the Ritz pairs.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from anypca._accuracy.direct import RefinementRule
+from anypca._accuracy.request import Request, Share, TooMany, top_of
+from anypca._accuracy.rounding import leading_diagonal, spread
+from anypca._accuracy.share import count_for_share, variance_to_reach
+from anypca._backend import HostArray
+from anypca._linalg import HOST
+from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs, Ritz, Verdict, first_false
+from anypca._linalg.transfer import to_host
+
+# The share of each bound that an iteration may use up. The rest is left to rounding.
+ITERATION_MARGIN = 1 / 2
+# The count to start from for a share. It is corrected at the first check.
+_FIRST_GUESS = 32
+# A block can tell as many close eigenvalues apart as it is wide, but the last few only slowly. It
+# is trusted with this share of them.
+_BLOCK_REACH = 3 / 4
+# Ritz values give a gap only roughly, so it has to be this many residuals wide to be believed.
+_CLEAR_GAP = 10
+# Ritz values may be copies of one eigenvalue if they are within this many of their uncertainties.
+_COPY_DISTANCE = 4
+# In ε·√(spread·quotient): the rounding of a product whose scores cancel, as those of a small
+# component among large columns do. Data with few distinct values come near it.
+_CANCELLATION_ROUNDING = 25
+# Another stage would gain little precision for a value above this share of the stage's first.
+_SAME_STAGE = 1 / 16
+
+
+@dataclass(frozen=True)
+class LanczosRule:
+    """For products of the precision `product_eps`, and a basis of the precision `basis_eps`."""
+
+    request: Request
+    size: int
+    product_eps: float
+    basis_eps: float
+    margin: float = ITERATION_MARGIN
+    spare: int = 0  # pairs to find beyond the wanted ones
+    locked: HostArray | None = None  # the values from earlier stages, if there can be later ones
+
+    @property
+    def _done(self) -> int:
+        return 0 if self.locked is None else self.locked.shape[-2]
+
+    @property
+    def count(self) -> int:
+        count = self.request.count - self._done
+        return count if self.request.share is None else min(count, _FIRST_GUESS)
+
+    def judge(self, ritz: Ritz) -> Verdict:
+        contract, share = self.request.contract, self.request.share
+        known = ritz.values if self.locked is None else np.concat([self.locked, ritz.values], -2)
+        needed = self.request.count if share is None else self._count_for(share, ritz, known[:, 0])
+        wanted = needed if share is None else int(min(needed, share.affordable))
+        k = min(max(wanted + self.spare - self._done, 1), self.size - self._done)
+        # The pairs beyond the wanted ones show the gap below them.
+        if not ritz.is_complete and ritz.length < k + ritz.width:
+            return Verdict(k, k + ritz.width - ritz.length, is_a_guess=share is not None)
+
+        values, residuals = ritz.values[..., :k, :], ritz.residuals[..., :k, :]
+        top, errors = top_of(HOST, abs(known)), _value_errors(ritz, k, self.size)
+        bounds = contract.variance_bound(values, top)
+        noise = self.noise(values, ritz.quotients[..., :k, :])
+        done = errors <= self.margin * bounds
+        done &= residuals <= self.margin * contract.residual_bound(values, top)
+        done |= residuals <= noise / STABLE_ROUNDING  # below one rounding, more steps gain nothing
+        if self.locked is not None:
+            done |= ~is_resolved(values, noise, bounds)  # a later stage will find these
+        if missing := int(np.max(np.count_nonzero(~done, axis=-2))):
+            return Verdict(k, missing)
+        if _may_hide_copies(ritz, k, residuals + noise, bounds):
+            return Verdict(k, 0, needs_wider_block=True)
+        if needed > wanted and np.all(is_resolved(values, noise, bounds)):
+            raise TooMany(wanted + 1)
+        return Verdict(k, 0, np.minimum(errors, residuals))
+
+    def noise(self, values: HostArray, quotients: HostArray) -> HostArray:
+        """The rounding of Ritz values: from the products behind each, and from decomposing H."""
+        return STABLE_ROUNDING * (
+            self.product_eps * quotients + self.basis_eps * abs(values[..., :1, :])
+        )
+
+    def _count_for(self, share: Share, ritz: Ritz, known: HostArray) -> int:
+        """How many pairs the share takes, as far as the `known` values tell."""
+        request, eps = self.request, self.request.contract.eps
+        count = count_for_share(known, share.total, share.fraction, eps)
+        goal = variance_to_reach(share.total, share.fraction, eps)
+        if count > len(known):
+            # Ritz values are rough past their middle, but the missing eigenvalues lie below that.
+            count = _extrapolate(known, goal, known[len(known) // 2])
+        if min(count, request.count) > share.affordable:
+            # No eigenvalue is hidden before the first cluster, or lies above it after that.
+            crowded = _fills_a_block(ritz.values, ritz.residuals, ritz.width)
+            trusted = int(np.argmax(np.append(crowded[: ritz.length // 2], True))) + 1
+            ceilings = np.append(known[: self._done], (ritz.values + ritz.residuals)[:trusted])
+            if (fewest := _extrapolate(ceilings, goal, ceilings[-1]) - 1) > share.affordable:
+                raise TooMany(min(fewest, request.count))
+        return min(count, request.count)
+
+
+def _extrapolate(values: HostArray, goal: float, further: float) -> int:
+    """How many values reach the `goal`, if all after the given ones have the size `further`."""
+    shortfall = goal - float(np.sum(values))
+    if shortfall <= 0:
+        return int(np.count_nonzero(np.cumsum(values) < goal)) + 1
+    return len(values) + 1 + int(shortfall / max(further, shortfall * math.ulp(1.0)))
+
+
+def _reach(width: int) -> int:
+    return max(int(_BLOCK_REACH * width), 1)
+
+
+def _value_errors(ritz: Ritz, k: int, size: int) -> HostArray:
+    """A Ritz value with the residual r is off by r²/gap (Parlett, 1998, chapter 11).
+
+    A block resolves a cluster that is narrower than itself, so the gap that counts lies beyond
+    that. Without such a gap, r may be the trace of a larger eigenvalue that has not been found yet,
+    of which a random vector holds a part of only 1/√size.
+    """
+    values, residuals = ritz.values[..., :k, :], ritz.residuals[..., :k, :]
+    beyond = np.minimum(np.arange(k) + _reach(ritz.width), ritz.length - 1)
+    gaps = values - ritz.values[..., beyond, :]
+    is_clear = gaps > _CLEAR_GAP * residuals
+    return residuals * np.where(is_clear, residuals / np.where(is_clear, gaps, 1), size**0.5)
+
+
+def _fills_a_block(values: HostArray, uncertainties: HostArray, width: int) -> HostArray:
+    """For each value, whether it may equal as many of the following as a block is trusted with."""
+    reach = _reach(width)
+    first, last = (..., slice(0, -reach), slice(None)), (..., slice(reach - 1, -1), slice(None))
+    allowed = _COPY_DISTANCE * (uncertainties[first] + uncertainties[last])
+    return values[first] - values[last] <= allowed
+
+
+def _may_hide_copies(ritz: Ritz, k: int, uncertainties: HostArray, bounds: HostArray) -> bool:
+    """A block finds no more copies of an eigenvalue than it is wide, and no residual shows that.
+
+    Further copies only matter if they would displace a value that is clearly smaller.
+    """
+    if ritz.is_complete:
+        return False
+    values = ritz.values[..., :k, :]
+    crowded = _fills_a_block(values, uncertainties, ritz.width)
+    last = (values + bounds + uncertainties)[..., -1:, :]
+    return bool(np.any(crowded & (values[..., : crowded.shape[-2], :] > last)))
+
+
+def is_resolved(values: HostArray, noise: HostArray, bounds: HostArray) -> HostArray:
+    """Whether rounding leaves a stage's values within their bounds, or as near as a stage can."""
+    return (noise <= (1 - ITERATION_MARGIN) * bounds) | (values >= _SAME_STAGE * values[..., :1, :])
+
+
+@dataclass(frozen=True)
+class KrylovRule(RefinementRule):
+    """For Lanczos in stages, on an operator of this `size`."""
+
+    size: int
+    product_eps: float
+
+    def after(self, locked: Eigenpairs) -> LanczosRule:
+        values = np.zeros(locked.values.shape)
+        if locked.length:
+            (values,) = to_host(self.engine, locked.values)
+        return self._stage(values)
+
+    def _stage(self, locked: HostArray) -> LanczosRule:
+        basis_eps = self.engine.eps(self.engine.wide)
+        return LanczosRule(self.request, self.size, self.product_eps, basis_eps, locked=locked)
+
+    def count_resolved(self, found: Eigenpairs, quotients: HostArray) -> int:
+        engine, contract = self.engine, self.request.contract
+        done = found.length - quotients.shape[-2]
+        spreads = spread(engine, found.vectors[..., done:, :], leading_diagonal(engine, found))
+        known, spreads = to_host(engine, found.values, spreads)
+        values, top = known[..., done:, :], top_of(HOST, known)
+        noise = self._stage(known[..., :done, :]).noise(values, quotients)
+        noise += _CANCELLATION_ROUNDING * self.product_eps * np.sqrt(spreads * quotients)
+        resolved = is_resolved(values, noise, contract.variance_bound(values, top))
+        resolved |= values[..., :1, :] <= contract.negligible(top)
+        return done + max(first_false(HOST, resolved), 1)

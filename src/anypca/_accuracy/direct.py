@@ -1,0 +1,160 @@
+"""The rules that judge the direct solvers: how far rounding has moved each eigenpair."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from anypca._accuracy.request import Request, top_of
+from anypca._accuracy.rounding import (
+    hidden_error,
+    leading_diagonal,
+    measured_error,
+    rounding_error,
+)
+from anypca._backend import Column, Row, Rows, Square
+from anypca._linalg import Engine
+from anypca._linalg.eigenpairs import EIGH_ROUNDING, STABLE_ROUNDING, Eigenpairs, first_false
+
+# How far above a measure of the rounding its bound usually lies. Beyond that, measuring is in vain.
+_BOUND_OVER_MEASURE = 30
+# Up to this size, forming a matrix again in float64 costs no more than a pass that measures it.
+_CHEAP_TO_FORM = 64
+# Adding n equal terms in a row is off by at most n·ε times this: each addition rounds a partial
+# sum, which is on average half of the total, by at most ε/2.
+_LONG_SUM_ROUNDING = 1 / 4
+# The rounding of an entry off the diagonal, relative to the bound for all entries. That bound is
+# reached on the diagonal, where all terms have one sign.
+_OFF_DIAGONAL_ROUNDING = 1 / 6
+# A length that is off by this share of the bound on orthogonality is a sign that angles are off by
+# all of it, as a length averages over errors that an angle may add up.
+_TELLTALE_STRETCH = 1 / 8
+# With this many rows for each component, orthogonalising all of them costs next to nothing.
+_FEW_COMPONENTS = 32
+
+
+class TooCoarse(Exception):
+    """The products with the data have rounded too much. Redo them in a wider float."""
+
+
+@dataclass(frozen=True)
+class RefinementRule:
+    """For pairs from the Gram matrix of the scores. Products with the data round at `level`."""
+
+    engine: Engine
+    request: Request
+    level: float
+
+    @property
+    def resolution(self) -> float:
+        return self.request.contract.eps
+
+    def count_accurate(self, pairs: Eigenpairs) -> int:
+        return first_false(self.engine, self.request.excess(self.engine, pairs) <= 1)
+
+    def refined_errors(
+        self, values: Column, rotation: Square, squares: Row
+    ) -> tuple[Column, Column]:
+        engine, k = self.engine, self.request.wanted(self.engine, values)
+        errors = engine.xp.maximum(
+            rounding_error(engine, rotation[..., :k, :], squares, self.level),
+            hidden_error(engine, values, rotation, k, squares, self.level),
+        )
+        return errors, engine.xp.zeros_like(errors) + EIGH_ROUNDING * values[..., :1, :]
+
+
+@dataclass(frozen=True)
+class CovarianceRule(RefinementRule):
+    """If some pairs fall short, and fewer than `refine_from` do not, it raises `TooCoarse`."""
+
+    multiply: Callable[[Rows], Rows]
+    refine_from: float
+
+    def assess_covariance(
+        self, matrix: Square, squares: Row, spectrum: Eigenpairs
+    ) -> tuple[Eigenpairs, int]:
+        engine, request, xp = self.engine, self.request, self.engine.xp
+        k = request.wanted(engine, spectrum.values)
+        pairs = spectrum.leading(k)
+        if request.contract.matrix_eps:  # the contract allows for a matrix that is all there is
+            return pairs, k
+        rounding = rounding_error(engine, pairs.vectors, squares, self.level)
+        hidden = hidden_error(engine, spectrum.values, spectrum.vectors, k, squares, self.level)
+        assessed = pairs._replace(error=pairs.error + xp.maximum(rounding, hidden))
+        accurate = self.count_accurate(assessed)
+        if accurate < k and self._is_worth_measuring(pairs, rounding, hidden):
+            bounds = request.value_bounds(engine, pairs.values)[..., accurate:, :]
+            doubted, rng = pairs.vectors[..., accurate:, :], np.random.default_rng(request.seed)
+            measured = measured_error(engine, self.multiply, matrix, doubted, bounds, rng)
+            rounding = xp.concat([rounding[..., :accurate, :], measured], axis=-2)
+            assessed = pairs._replace(error=pairs.error + xp.maximum(rounding, hidden))
+            accurate = self.count_accurate(assessed)
+        if accurate < min(k, self.refine_from):
+            raise TooCoarse
+        return assessed, accurate
+
+    def _is_worth_measuring(self, pairs: Eigenpairs, rounding: Column, hidden: Column) -> bool:
+        """Whether the pairs would probably pass with their true rounding in place of its bound."""
+        if pairs.vectors.shape[-1] <= _CHEAP_TO_FORM:
+            return False
+        bounds = self.request.value_bounds(self.engine, pairs.values)
+        likely = (pairs.error + hidden <= bounds) & (rounding <= _BOUND_OVER_MEASURE * bounds)
+        return bool(self.engine.xp.all(likely))
+
+
+@dataclass(frozen=True)
+class SvdRule(RefinementRule):
+    """The decomposition has the precision `eps`, and adds up to `longest_sum` terms in a row."""
+
+    eps: float
+    longest_sum: int
+
+    def assess_svd(self, deviations: Column, vectors: Rows) -> tuple[Eigenpairs, int]:
+        largest, values = deviations[..., :1, :], deviations**2
+        # The result is exact for data that are off by this much, and by an ordinary few ε.
+        slack = (_LONG_SUM_ROUNDING * self.longest_sum + STABLE_ROUNDING) * self.eps * largest
+        errors = slack * (2 * deviations + slack)
+        residuals = self.engine.xp.zeros_like(values) + slack * largest
+        return Eigenpairs(values, vectors, errors, residuals), self.request.wanted(
+            self.engine, values
+        )
+
+
+@dataclass(frozen=True)
+class GramRule:
+    """For components that are lifted from the eigenvectors of X·Xᵀ, which rounds at `level`."""
+
+    engine: Engine
+    request: Request
+    level: float
+    can_widen: bool
+
+    def is_null(self, values: Column) -> Column:
+        return values <= self.request.contract.negligible(top_of(self.engine, values))
+
+    def count_orthogonal(self, left: Eigenpairs, squares: Column) -> int:
+        engine, xp, contract = self.engine, self.engine.xp, self.request.contract
+        values, top, null = left.values, top_of(engine, left.values), self.is_null(left.values)
+        # The squared length is the true variance along u, over the computed one. So it shows up
+        # repeated values that have rounded worse than any estimate.
+        stretch = abs(squares - 1)
+        spoilt = stretch * values > self.request.value_bounds(engine, values) / 2
+        if self.can_widen and xp.any(spoilt):
+            raise TooCoarse
+        # An error e in X·Xᵀ leaves two components with the product e / √(λᵢ·λⱼ), which is at most
+        # the geometric mean of their skews.
+        level = _OFF_DIAGONAL_ROUNDING * self.level
+        skew = rounding_error(engine, left.vectors, leading_diagonal(engine, left), level)
+        skew = (skew + STABLE_ROUNDING * engine.eps(engine.wide) * top) / xp.where(
+            null, xp.inf, values
+        )
+        residual = xp.sqrt(skew * skew[..., :1, :]) * top  # from leaning towards the first
+        orthogonal = first_false(
+            engine,
+            ~null
+            & (skew <= contract.orthogonality)
+            & (residual <= contract.residual_bound(values, top))
+            & (stretch <= _TELLTALE_STRETCH * contract.orthogonality),
+        )
+        is_cheap = _FEW_COMPONENTS * left.length <= left.vectors.shape[-1]
+        return min(orthogonal, 1) if is_cheap else orthogonal

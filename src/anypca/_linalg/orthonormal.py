@@ -1,0 +1,118 @@
+"""Orthonormal rows, from matrix products where those are safe, and else from reflections."""
+
+import numpy as np
+
+from anypca._backend import Array, Column, Rows, Square
+from anypca._linalg.eigenpairs import Eigenpairs, first_false
+from anypca._linalg.engine import Engine
+
+# Orthonormalising rows magnifies their rounding by the inverse of their independence, which is
+# defined below. From this independence on, one round leaves an error of at most about 50 ε.
+_ONE_ROUND_SUFFICES = 1 / 50
+# From this independence on, which is far above float64's ε, a Cholesky factor is sure to exist.
+_CHOLESKY_EXISTS = 1e-12
+# Random directions are far from dependent if the space has this many dimensions for each of them.
+_AMPLE_DIMENSIONS = 4
+# Rows whose Gram matrix is this close to the identity have lost little to the projection.
+_NEARLY_ORTHONORMAL = 0.25
+# Equal terms round the same way, so only this few are added in a row where a few ε matter.
+_SHORT_RUN = 64
+# A trace of a component shows in residuals in proportion to its variance. Those below this share
+# of the largest variance cannot carry a residual past its bound.
+_LARGE_VARIANCE = 1 / 100
+
+
+def random_rows(engine: Engine, shape: tuple[int, ...], rng: np.random.Generator) -> Rows:
+    """Rows of about unit length."""
+    return engine.normal(tuple(shape), rng) / shape[-1] ** 0.5
+
+
+def project_out(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
+    """`vectors` without their parts along the orthonormal rows of `basis`."""
+    if basis.shape[-2] == 0:
+        return vectors
+    matmul = engine.products.matmul
+    return vectors - matmul(matmul(vectors, basis.mT), basis)
+
+
+def cholesky_qr(engine: Engine, vectors: Rows, gram: Square | None = None) -> Rows:
+    """Gram–Schmidt for rows that are far from dependent. It does not wait for a device."""
+    gram = engine.products.dot(vectors, vectors.mT) if gram is None else gram
+    return engine.decompose.solve_lower(engine.decompose.cholesky(gram), vectors)
+
+
+def extend(
+    engine: Engine, basis: Rows, vectors: Rows, lengths: Column, rng: np.random.Generator
+) -> Rows:
+    """Orthonormal rows that span `vectors` and are orthogonal to `basis`.
+
+    `vectors` had these `lengths` before `basis` was projected out of them. This is block
+    Gram–Schmidt with reorthogonalisation (Barlow and Smoktunowicz, 2013). The host looks at the
+    rows and saves what they do not need. A device does all of it, as a look would make it wait.
+    """
+    if engine.on_host:
+        gram = engine.products.dot(vectors, vectors.mT)
+        independence = _independence(gram, lengths)
+        if independence > _ONE_ROUND_SUFFICES:
+            return cholesky_qr(engine, vectors, gram)
+        if independence > _CHOLESKY_EXISTS:
+            vectors = project_out(engine, cholesky_qr(engine, vectors, gram), basis)
+            return cholesky_qr(engine, vectors)
+    # Noise at the level of the rounding makes up for any lack of rank, also in rows of zeros.
+    limits = engine.xp.finfo(vectors.dtype)
+    noise = float(limits.eps) * lengths + float(limits.smallest_normal) ** 0.5
+    vectors = project_out(engine, vectors + noise * random_rows(engine, vectors.shape, rng), basis)
+    for _ in range(2 if _is_cramped(vectors, basis) else 1):
+        vectors = project_out(engine, _householder_qr(engine, vectors), basis)
+    return cholesky_qr(engine, vectors)
+
+
+def _independence(gram: Square, lengths: Column) -> float:
+    """The least squared singular value of rows, relative to the largest and to their `lengths`."""
+    lengths = np.where(lengths > 0, lengths, 1.0)
+    squares = np.linalg.eigvalsh(gram / lengths / lengths.mT)
+    return float(np.min(squares[..., 0] / (1 + squares[..., -1])))
+
+
+def _is_cramped(vectors: Rows, basis: Rows) -> bool:
+    return vectors.shape[-1] < _AMPLE_DIMENSIONS * (basis.shape[-2] + vectors.shape[-2])
+
+
+def _householder_qr(engine: Engine, vectors: Rows) -> Rows:
+    return engine.decompose.qr(vectors.mT)[0].mT
+
+
+def orthonormalize_in_order(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
+    """Gram–Schmidt: each of the independent `vectors` gives way to `basis` and to earlier ones."""
+    xp, products = engine.xp, engine.products
+    for _ in range(2):
+        vectors = project_out(engine, vectors, basis)
+        if _is_cramped(vectors, basis):
+            vectors = _householder_qr(engine, vectors)
+            continue
+        if vectors.dtype == engine.wide:
+            gram = products.gram(vectors.mT)
+        else:  # NumPy's `gram` is faster, but its float32 sums are too long for whole components
+            gram = engine.cast(products.long_inner(vectors.mT, vectors.mT), engine.wide)
+        factor = engine.cast(engine.decompose.inverse_cholesky(gram), vectors.dtype)
+        vectors = products.matmul(factor, vectors)
+        if xp.max(abs(gram - engine.eye(gram.shape[-1]))) < _NEARLY_ORTHONORMAL:
+            break
+    if basis.shape[-2] == 0:
+        return vectors
+    return vectors - products.matmul(_traces(engine, vectors, basis), basis)
+
+
+def without_traces(engine: Engine, pairs: Eigenpairs) -> Eigenpairs:
+    """Clear each vector of the traces that LAPACK leaves in it of the large ones before it."""
+    values, vectors = pairs.values, pairs.vectors
+    count = max(first_false(engine, values > _LARGE_VARIANCE * values[..., :1, :]), 1)
+    large = vectors[..., :count, :]
+    traces = engine.xp.tril(_traces(engine, vectors, large), k=-1)
+    return pairs._replace(vectors=vectors - engine.products.matmul(traces, large))
+
+
+def _traces(engine: Engine, vectors: Rows, basis: Rows) -> Array:
+    """vectors·basisᵀ to a few ε. More of a large component would show in a small one's residual."""
+    overlaps = engine.products.long_inner(vectors.mT, basis.mT, run=_SHORT_RUN)
+    return engine.cast(overlaps, vectors.dtype)

@@ -1,0 +1,134 @@
+"""The leading eigenpairs of a symmetric matrix, by Lanczos or by `eigh`, whichever is cheaper."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from anypca._accuracy.convergence import ITERATION_MARGIN, LanczosRule
+from anypca._accuracy.request import Request
+from anypca._backend import Rows, Square
+from anypca._linalg import Engine
+from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs, all_eigenpairs, no_pairs
+from anypca._pca import costs
+from anypca._pca.pace import GaveUp, Pace
+from anypca._solvers import block_lanczos
+
+_SMALL_SIZE = 64  # up to which `eigh` takes less time than one step of an iteration
+_LANCZOS_ADVANTAGE = 0.7  # of the time of `eigh`, which unlike Lanczos is the same for any spectrum
+_SHARE_SKEW = (
+    4  # a share of a falling spectrum takes about this many times its least possible count
+)
+
+
+@dataclass(frozen=True)
+class Symmetric:
+    """A symmetric matrix C whose largest entries are about 1. It need not be stored."""
+
+    engine: Engine
+    size: int
+    multiply: Callable[[Rows], Rows]  # V·C, for rows in the widest float
+    dense: Callable[[], Square]  # C, in the widest float
+    eps: float  # the precision of the products
+    product_cost: float = 1.0  # relative to a product with a stored float64 matrix
+    batch_shape: tuple[int, ...] = ()
+    is_stored: bool = False  # whether `dense` takes no more memory
+
+    @classmethod
+    def of(cls, engine: Engine, matrix: Square) -> "Symmetric":
+        return cls(
+            engine,
+            matrix.shape[-1],
+            lambda vectors: engine.products.matmul(vectors, matrix),
+            lambda: matrix,
+            engine.eps(engine.wide),
+            batch_shape=tuple(matrix.shape[:-2]),
+            is_stored=True,
+        )
+
+
+class Leading(NamedTuple):
+    pairs: Eigenpairs  # at least the wanted ones
+    solver: str
+    reason: str
+
+
+def leading_eigenpairs(
+    matrix: Symmetric, request: Request, margin: float = ITERATION_MARGIN, spare: int = 0
+) -> Leading:
+    """An iteration uses up this `margin` of the contract's bounds, and finds `spare` more pairs."""
+    engine, size, batch = matrix.engine, matrix.size, math.prod(matrix.batch_shape)
+    reason = "it was predicted to be faster than iterating"
+    if size > _SMALL_SIZE:
+        k = _expected_count(matrix, request)
+        can_be_dense = can_decompose(engine, size, batch, matrix.is_stored)
+        if _prefers_lanczos(engine, size, batch, k, request, can_be_dense, _FEWER):
+            budget = batch * costs.eigh(engine, size) if can_be_dense else math.inf
+            try:
+                pairs = _iterate(matrix, request, margin, spare, budget)
+                return Leading(pairs, "krylov", "few components are wanted")
+            except GaveUp as error:
+                reason = str(error)
+    return Leading(all_eigenpairs(engine, matrix.dense()), "dense", reason)
+
+
+def can_decompose(engine: Engine, size: int, batch: int = 1, is_stored: bool = False) -> bool:
+    """Whether the device can take a full `eigh` of this `size`."""
+    needed = (costs.EIGH_COPIES + (0 if is_stored else 1)) * costs.matrix_bytes(size, batch)
+    return size <= engine.decompose.widest_eigh and costs.fits(engine, needed)
+
+
+_FEWER = "Ask for fewer components."
+
+
+def will_iterate(engine: Engine, size: int, request: Request, remedy: str = _FEWER) -> bool:
+    """What `leading_eigenpairs` is going to choose. If neither way fits, it raises at once."""
+    can_be_dense = can_decompose(engine, size)
+    return size > _SMALL_SIZE and _prefers_lanczos(
+        engine, size, 1, request.count, request, can_be_dense, remedy
+    )
+
+
+def _prefers_lanczos(
+    engine: Engine, size: int, batch: int, k: int, request: Request, can_be_dense: bool, remedy: str
+) -> bool:
+    iteration = costs.Iteration.on_matrix(engine, size, batch, request.contract.residual)
+    dense, iterative = costs.decompositions(iteration, k)
+    if can_be_dense:
+        return iterative.seconds < _LANCZOS_ADVANTAGE * dense.seconds
+    if costs.fits(engine, iterative.bytes):
+        return True
+    if size > engine.decompose.widest_eigh:
+        raise ValueError(
+            f"{k} components of a {size} × {size} matrix are too many to iterate for, and this "
+            f"device decomposes none that is wider than {engine.decompose.widest_eigh}. {remedy}"
+        )
+    raise ValueError(f"{k} components of a {size} × {size} matrix do not fit in memory. {remedy}")
+
+
+def _expected_count(matrix: Symmetric, request: Request) -> int:
+    """By Cauchy–Schwarz, k eigenvalues add up to at most √k times the Frobenius norm."""
+    if request.share is None:
+        return request.count
+    engine, variance = matrix.engine, request.share.fraction * request.share.total
+    squares = float(engine.xp.sum(engine.products.row_norms(matrix.dense()) ** 2))
+    return min(request.count, int(_SHARE_SKEW * variance**2 / squares) + 1) if squares else 1
+
+
+def _iterate(
+    matrix: Symmetric, request: Request, margin: float, spare: int, budget: float
+) -> Eigenpairs:
+    engine, size, eps = matrix.engine, matrix.size, matrix.engine.eps(matrix.engine.wide)
+    iteration = costs.Iteration.on_matrix(
+        engine, size, math.prod(matrix.batch_shape), request.contract.residual, matrix.product_cost
+    )
+    pairs, _ = block_lanczos.solve(
+        matrix,
+        LanczosRule(request, size, matrix.eps, eps, margin, spare),
+        Pace(iteration, engine.memory(), budget),
+        np.random.default_rng(request.seed),
+        no_pairs(engine, matrix.batch_shape, size).vectors,
+    )
+    return pairs._replace(error=pairs.error + STABLE_ROUNDING * eps * abs(pairs.values[..., :1, :]))

@@ -1,0 +1,82 @@
+"""How block Lanczos spends its work: the width of its blocks, when it checks, when it gives up."""
+
+import math
+from dataclasses import dataclass
+
+from anypca._linalg.eigenpairs import Ritz, Verdict
+from anypca._pca.costs import Iteration, restart_length
+
+_WIDENING = 4  # a block that was too narrow grows so much, to start again seldom
+_EARLY_CHECK = 5  # steps after which a flat spectrum shows, while giving up still saves much
+_SHORTEST_RESTART = 256  # a shorter basis costs so little that restarting it only loses
+_VECTORS_PER_PAIR = 1.6  # a missing pair takes at least one more vector, and mostly about two
+_CHECK_INTERVAL = 1 / 16  # of the basis: checking more often would cost more than it can save
+_OVERRUN = 1.5  # of its budget, at which a run gives up however little seems to be left
+_HOPELESS = 50  # times as many vectors as would span the whole space
+# A spectrum is flat if the second half of the steps has lowered the edge of its unresolved part by
+# less than the first factor, and the last wanted value is within the second factor of that edge.
+_FLAT_EDGE_DROP, _FLAT_EDGE_DISTANCE = 1.15, 1.05
+
+
+class GaveUp(Exception):
+    """A solver cannot finish at the cost that was planned. The message says why."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """For an `iteration` that has `memory` bytes, and gives up at `budget` modelled seconds."""
+
+    iteration: Iteration
+    memory: float
+    budget: float = math.inf
+
+    def start(self, count: int, narrower: int | None = None) -> tuple[int, int]:
+        if narrower is not None:
+            width = min(_WIDENING * narrower, 2 * count)  # which holds all copies that can matter
+            return width, count + width
+        width = self.iteration.best_width(count)
+        length = count + 2 * width
+        return width, length if self.budget == math.inf else min(length, _EARLY_CHECK * width)
+
+    def longest(self, count: int, width: int) -> int:
+        return int(
+            min(max(restart_length(count, width), _SHORTEST_RESTART), self._room(count, width))
+        )
+
+    def stride(self, ritz: Ritz, verdict: Verdict, length: int) -> int:
+        self._check_budget(ritz, verdict)
+        stride = max(
+            _VECTORS_PER_PAIR * verdict.missing - ritz.width, _CHECK_INTERVAL * ritz.length
+        )
+        if verdict.is_a_guess:  # a guess from a short basis can be far too high
+            stride = min(stride, ritz.length)
+        return int(max(min(stride, self._room(verdict.wanted, ritz.width) - length), 1))
+
+    def _room(self, count: int, width: int) -> float:
+        """The vectors that fit, but no fewer than a restart needs to make progress."""
+        iteration = self.iteration
+        fitting = min(self.memory / iteration.vector_bytes, iteration.engine.decompose.widest_eigh)
+        return max(fitting, count + 4 * width)
+
+    def _check_budget(self, ritz: Ritz, verdict: Verdict) -> None:
+        iteration, width = self.iteration, ritz.width
+        multiplied = len(ritz.edges) * width
+        if self.budget == math.inf:
+            if multiplied > _HOPELESS * max(iteration.size, _SHORTEST_RESTART):
+                raise ArithmeticError("The iteration does not converge. Pass a larger tol.")
+            return
+        expected = max(
+            iteration.length(verdict.wanted, width, _is_flat(ritz, verdict.wanted)),
+            multiplied + _VECTORS_PER_PAIR * verdict.missing,
+        )
+        spent, total = iteration.seconds(multiplied, width), iteration.seconds(expected, width)
+        if spent > _OVERRUN * self.budget or total - spent > self.budget:
+            raise GaveUp("the spectrum proved too flat for the Krylov iteration")
+
+
+def _is_flat(ritz: Ritz, count: int) -> bool:
+    """Whether the spectrum's unresolved part has stopped shrinking, and covers wanted values."""
+    steps, edge = len(ritz.edges), ritz.edges[-1]
+    last_wanted = ritz.values[..., min(count, ritz.length) - 1, :].min()
+    has_stalled = steps > 2 and ritz.edges[steps // 2] < _FLAT_EDGE_DROP * edge
+    return bool(has_stalled and last_wanted < _FLAT_EDGE_DISTANCE * edge)

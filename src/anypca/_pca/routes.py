@@ -1,0 +1,124 @@
+"""The table of solvers. Each route joins an algorithm to its rule, its pace and its price."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from anypca._accuracy.convergence import ITERATION_MARGIN, KrylovRule
+from anypca._accuracy.direct import CovarianceRule, GramRule, SvdRule, TooCoarse
+from anypca._accuracy.request import Request
+from anypca._accuracy.rounding import SPARE
+from anypca._backend import Square
+from anypca._linalg.eigenpairs import Eigenpairs, joined
+from anypca._pca import costs
+from anypca._pca.costs import Cost, Workload
+from anypca._pca.leading import Symmetric, leading_eigenpairs
+from anypca._pca.pace import GaveUp, Pace
+from anypca._solvers import covariance, gram, krylov, svd
+from anypca._sources.centred import Centred
+from anypca._sources.source import Source
+from anypca._sources.transposed import Transposed
+
+Solver = Literal["auto", "covariance", "gram", "svd", "krylov"]
+
+Side = TypeVar("Side", Centred, Transposed)
+# From data, a request and a budget of modelled seconds, to the pairs and the data that gave them.
+Solve: TypeAlias = Callable[[Side, Request, float], tuple[Eigenpairs, Side]]
+
+# If at least this share of all pairs is accurate, refining the others costs less than redoing all
+# products in float64.
+_REFINE_FROM = 0.6
+
+
+class Route(NamedTuple):
+    solver: Solver
+    solve: Solve[Centred]
+    cost: Callable[[Workload, int], Cost]
+    is_offered: Callable[[Source], bool] = lambda source: True
+    needs_covariance: bool = False  # whether the first pass should form it
+    needs_wide: bool = False  # whether products have to be in the widest float
+    iterates: bool = False  # whether its cost depends on the spectrum, so that it may give up
+
+
+def _by_covariance(data: Side, request: Request, budget: float) -> tuple[Eigenpairs, Side]:
+    engine, size, can_widen = data.engine, data.size, data.dtype != data.engine.wide
+
+    def decompose(matrix: Square) -> Eigenpairs:
+        margin = ITERATION_MARGIN / 2  # the matrix has rounding of its own
+        return leading_eigenpairs(Symmetric.of(engine, matrix), request, margin, SPARE).pairs
+
+    refining = costs.REFINING_COPIES * costs.matrix_bytes(size, math.prod(data.batch_shape))
+    refine_from = _REFINE_FROM * size if can_widen else 0
+    if size > engine.decompose.widest_eigh or not costs.fits(engine, refining):
+        refine_from = math.inf
+    rule = CovarianceRule(engine, request, _level(data), data.multiply, refine_from)
+    with suppress(TooCoarse):
+        return covariance.solve(data, rule, decompose), data
+    if not can_widen:
+        raise GaveUp("its small components need refining, which the device has no room for")
+    data = data.widened()
+    if request.share is not None:
+        request = replace(request, share=request.share._replace(total=data.total_variance()))
+    return _by_covariance(data, request, budget)
+
+
+def _by_krylov(data: Side, request: Request, budget: float) -> tuple[Eigenpairs, Side]:
+    engine, workload = data.engine, Workload(data.source, data.dtype, request.contract.residual)
+    rule = KrylovRule(engine, request, _level(data), data.size, engine.eps(data.dtype))
+    pace = Pace(workload.iteration(data.size), engine.memory(), budget)
+    return krylov.solve(data, rule, pace, np.random.default_rng(request.seed)), data
+
+
+def _by_svd(data: Centred, request: Request, budget: float) -> tuple[Eigenpairs, Centred]:
+    engine, longest_sum = data.engine, max(data.moments.n_rows, data.size)
+    rule = SvdRule(engine, request, _level(data), engine.eps(data.dtype), longest_sum)
+    return svd.solve(data, rule), data
+
+
+def _transposed(
+    solve: Solve[Transposed], data: Centred, request: Request, budget: float
+) -> tuple[Eigenpairs, Centred]:
+    """Solve for the eigenvectors of X·Xᵀ, and lift them."""
+    engine, rng = data.engine, np.random.default_rng(request.seed)
+    # Centring takes one dimension, which need not be shown to be null.
+    rank = max(data.moments.n_rows - data.center, 1)
+
+    def attempt(side: Transposed) -> Eigenpairs:
+        left, _ = solve(side, replace(request, count=min(request.count, rank)), budget)
+        if request.count > rank and request.share is None:
+            left = joined(engine, left, Eigenpairs(*[0 * array for array in left.leading(1)]))
+        rule = GramRule(engine, request, _level(side), can_widen=side.dtype != engine.wide)
+        return gram.solve(side, left, rule, rng)
+
+    with suppress(TooCoarse):
+        return attempt(Transposed.of(data, data.dtype)), data
+    return attempt(Transposed.of(data, engine.wide)), data
+
+
+def _level(data: Centred | Transposed) -> float:
+    return data.engine.products.gram_rounding(data.dtype)
+
+
+def _has_columns(source: Source) -> bool:
+    return source.column_length is not None
+
+
+def _is_wide(source: Source) -> bool:
+    return source.column_length is not None and source.column_length < source.n_features
+
+
+ROUTES = (
+    Route("covariance", _by_covariance, Workload.covariance, needs_covariance=True),
+    Route("gram", partial(_transposed, _by_covariance), Workload.gram, _has_columns),
+    Route("svd", _by_svd, Workload.svd, needs_wide=True),
+    Route("krylov", _by_krylov, Workload.krylov, iterates=True),
+    Route(
+        "krylov", partial(_transposed, _by_krylov), Workload.krylov_on_rows, _is_wide, iterates=True
+    ),
+)
+SOLVERS: tuple[Solver, ...] = ("auto", *dict.fromkeys(route.solver for route in ROUTES))

@@ -1,0 +1,166 @@
+"""Block Lanczos (Golub and Underwood, 1977), with thick restarts (Wu and Simon, 2000).
+
+It grows an orthonormal basis Q of the rows of B, B·C, B·C², …, for a random block B. The eigenpairs
+of the small matrix H = Q·C·Qᵀ give the Ritz pairs, which approach the leading eigenpairs of C. Each
+new block is orthogonalised against all of Q. When Q gets long, only the best Ritz vectors are kept.
+"""
+
+from typing import Protocol
+
+import array_api_extra as xpx
+import numpy as np
+
+from anypca._backend import HostArray, Rows
+from anypca._linalg.eigenpairs import Eigenpairs, Ritz, Verdict, eigh_to_host
+from anypca._linalg.orthonormal import extend, project_out, random_rows
+from anypca._solvers.operators import Operator
+
+
+class Rule(Protocol):
+    """When to stop."""
+
+    @property
+    def count(self) -> int:
+        """How many pairs are wanted, as far as that is known at the start."""
+
+    def judge(self, ritz: Ritz) -> Verdict: ...
+
+
+class Pace(Protocol):
+    """How to spend the work. It decides how long a run takes, and never what it finds."""
+
+    def start(self, count: int, narrower: int | None = None) -> tuple[int, int]:
+        """A block's width, above any that was `narrower`, and the first stride."""
+
+    def longest(self, count: int, width: int) -> int:
+        """The most vectors that the basis may have."""
+
+    def stride(self, ritz: Ritz, verdict: Verdict, length: int) -> int:
+        """The vectors to add to a basis of this `length` before the next check. It may give up."""
+
+
+def solve(
+    operator: Operator, rule: Rule, pace: Pace, rng: np.random.Generator, locked: Rows
+) -> tuple[Eigenpairs, HostArray]:
+    """The wanted pairs in the complement of the orthonormal rows `locked`, and their quotients."""
+    width, stride = pace.start(rule.count)
+    space = KrylovSpace(operator, locked, width, rng)
+    while True:
+        space.grow(stride)
+        ritz = space.rayleigh_ritz()
+        verdict = rule.judge(ritz)
+        k = verdict.wanted
+        if verdict.needs_wider_block:
+            width, stride = pace.start(k, narrower=width)
+            space = KrylovSpace(operator, locked, width, rng)
+        elif verdict.errors is not None:
+            return space.eigenpairs(ritz, verdict.errors), ritz.quotients[..., :k, :]
+        else:
+            if len(space) + width > pace.longest(k, width):
+                space.restart(ritz, keep=(len(space) + k) // 2 - width)
+            stride = pace.stride(ritz, verdict, len(space))
+
+
+class KrylovSpace:
+    """Q and H, with Q·C = H·Q + R. The remainder R is zero but for the rows of the last block."""
+
+    def __init__(
+        self, operator: Operator, locked: Rows, width: int, rng: np.random.Generator
+    ) -> None:
+        self._operator, self._engine, self._rng = operator, operator.engine, rng
+        engine, batch = operator.engine, operator.batch_shape
+        self._locked = locked.shape[-2]
+        self._storage = locked  # then come the rows of Q, and then room for more
+        self._dimension = operator.size - self._locked
+        self._width = min(width, self._dimension)
+        self._projected = engine.zeros((*batch, 0, 0))  # H
+        start = random_rows(engine, (*batch, self._width, operator.size), rng)
+        self._remainder = project_out(engine, start, locked)
+        self._lengths = engine.ones((*batch, self._width, 1))  # of R, before its last projection
+        self._quotients = engine.zeros((*batch, 0, 1))  # these two are as in `Ritz`
+        self._edges = engine.zeros((0,))
+
+    def __len__(self) -> int:
+        return self._projected.shape[-1]
+
+    def grow(self, count: int) -> None:
+        """Add at least `count` vectors, or all that are left."""
+        goal = min(len(self) + count, self._dimension)
+        while len(self) < goal:
+            self._step()
+
+    def _step(self) -> None:
+        engine, matmul = self._engine, self._engine.products.matmul
+        width, start = min(self._width, self._dimension - len(self)), self._locked + len(self)
+        remainder, lengths = self._remainder[..., :width, :], self._lengths[..., :width, :]
+        block = extend(engine, self._storage[..., :start, :], remainder, lengths, self._rng)
+        basis = self._store(start, block)
+        product = self._operator.multiply(block)
+        # In exact arithmetic the product would lie along the last two blocks, and along R.
+        recent = basis[..., max(start - self._width, self._locked) :, :]
+        along_recent = matmul(product, recent.mT)
+        product -= matmul(along_recent, recent)
+        # Rounding and restarts leave parts along the rest of the basis.
+        self._lengths = engine.products.row_norms(product)
+        overlaps = matmul(product, basis.mT)
+        self._remainder = product - matmul(overlaps, basis)
+        overlaps = xpx.at(overlaps)[..., -recent.shape[-2] :].add(along_recent)
+        self._append(overlaps[..., self._locked : -width], overlaps[..., -width:])
+
+    def _append(self, beside: Rows, corner: Rows) -> None:
+        """Add to H the rows of a new block: those `beside` the earlier blocks, and its own."""
+        xp = self._engine.xp
+        above = xp.concat([self._projected, beside.mT], axis=-1)
+        below = xp.concat([beside, (corner + corner.mT) / 2], axis=-1)
+        self._projected = xp.concat([above, below], axis=-2)
+        quotients = abs(xp.linalg.diagonal(corner))[..., None]
+        self._quotients = xp.concat([self._quotients, quotients], axis=-2)
+        # Steps with a diagonal α and a remainder β explore the spectrum from α − 2β to α + 2β.
+        edge = xp.mean(quotients + 2 * self._engine.products.row_norms(self._remainder))
+        self._edges = xp.concat([self._edges, edge[None]])
+
+    def _store(self, start: int, rows: Rows) -> Rows:
+        """Write `rows` at `start`, and return the storage up to their end."""
+        end = start + rows.shape[-2]
+        if end > self._storage.shape[-2]:  # grow by half, or by a few blocks, to copy it seldom
+            length = min(end + max(end // 2, 4 * self._width), self._operator.size)
+            larger = self._engine.zeros((*rows.shape[:-2], length, rows.shape[-1]))
+            self._storage = xpx.at(larger)[..., :start, :].set(self._storage[..., :start, :])
+        self._storage = xpx.at(self._storage)[..., start:end, :].set(rows)
+        return self._storage[..., :end, :]
+
+    def rayleigh_ritz(self) -> Ritz:
+        """If w·H = θ·w, the Ritz vector w·Q has the residual w·R, known without any product."""
+        gram = self._engine.products.dot(self._remainder, self._remainder.mT)
+        values, coefficients, gram, quotients, edges = eigh_to_host(
+            self._engine, self._projected, gram, self._quotients, self._edges
+        )
+        last = coefficients[..., -gram.shape[-1] :]
+        residuals = np.sqrt(abs(np.vecdot(last @ gram, last)))[..., None]
+        is_complete = len(self) == self._dimension
+        if is_complete:
+            residuals = np.zeros_like(values)
+        quotients = coefficients**2 @ quotients
+        return Ritz(values, residuals, quotients, coefficients, self._width, is_complete, edges)
+
+    def eigenpairs(self, ritz: Ritz, errors: HostArray) -> Eigenpairs:
+        """As many of the leading Ritz pairs as there are `errors`."""
+        count = errors.shape[-2]
+        values, errors, residuals = (
+            self._leading(a, count) for a in (ritz.values, errors, ritz.residuals)
+        )
+        return Eigenpairs(values, self._vectors(ritz, count), errors, residuals)
+
+    def restart(self, ritz: Ritz, keep: int) -> None:
+        """Replace Q by the leading Ritz vectors. H becomes diagonal, and R carries on from them."""
+        self._store(self._locked, self._vectors(ritz, keep))
+        self._projected = self._leading(ritz.values, keep) * self._engine.eye(keep)
+        self._quotients = self._leading(ritz.quotients, keep)
+
+    def _vectors(self, ritz: Ritz, count: int) -> Rows:
+        basis = self._storage[..., self._locked : self._locked + len(self), :]
+        return self._engine.products.matmul(self._leading(ritz.coefficients, count), basis)
+
+    def _leading(self, rows: HostArray, count: int) -> Rows:
+        """The first `count` of these rows, as an array of the engine."""
+        return self._engine.from_numpy(rows[..., :count, :], self._engine.wide)
