@@ -1,12 +1,11 @@
 """The result of an ICA."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from anypca._backend import Array, Library, library_of
+from anypca._backend import Array, library_of
 from anypca._inputs.frames import from_rows, from_scores, is_frame
-from anypca._inputs.layout import Layout
-from anypca._models.mapping import apply, rows_of, scores_of
+from anypca._models.mapping import RowMapper
 from anypca._models.projection import Projection
 from anypca._models.store import Record
 
@@ -42,6 +41,11 @@ class ICAModel(Record, kind="ica"):
     feature_names: tuple[Any, ...] | None
     feature_axis: int
 
+    _mapper: RowMapper = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_mapper", RowMapper(self.unmixing, self.feature_axis))
+
     @property
     def n_components(self) -> int:
         return self.unmixing.shape[0]
@@ -69,18 +73,16 @@ class ICAModel(Record, kind="ica"):
         """The sources in rows, which may be what `PCAModel.transform` takes."""
         if is_frame(x):
             return from_rows(self, self.transform, x, self.component_names)
-        return apply(scores_of, *self._through(self.unmixing), x)
+        return self._mapper.map(self._through(self.unmixing).to_scores(), x)
 
     def inverse_transform(self, sources: Any) -> Any:
         """The rows that these sources mix into. Set a source to 0 to remove it from the data."""
         if is_frame(sources):
             return from_scores(self, self.inverse_transform, sources)
-        return apply(rows_of, *self._through(self.mixing.mT), sources, False)
+        return self._mapper.map(self._through(self.mixing.mT).to_rows(), sources)
 
-    def _through(self, matrix: Array) -> tuple[Projection, Library, Layout]:
-        mean, variance = self.mean[None, :], self.feature_variance[None, :]
-        projection = Projection(mean, None, matrix, variance, None, None)
-        return projection, library_of(matrix), Layout(0, self.feature_axis)
+    def _through(self, matrix: Array) -> Projection:
+        return Projection(self.mean[None, :], None, matrix, self.feature_variance[None, :])
 
     def __repr__(self) -> str:
         library = library_of(self.mixing)

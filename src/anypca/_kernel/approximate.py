@@ -20,6 +20,7 @@ from anypca._kernel.matrix import double_centre
 from anypca._kernel.solution import Solution, count_live, unit_of
 from anypca._linalg import Engine
 from anypca._linalg.workers import spans
+from anypca._models.mapping import in_strips
 from anypca._models.model import Diagnostics
 from anypca._solvers.covariance import leading_eigenpairs
 from anypca._solvers.problem import Request, first_false
@@ -44,7 +45,7 @@ def nystrom(
     precise = features.similarity(
         kernel, engine, landmarks, engine.wide if kernel.is_built_in else dtype
     )
-    among = engine.cast(features.in_strips(engine, precise, rows, m), engine.wide)
+    among = engine.cast(in_strips(engine, precise, rows, m), engine.wide)
     unit = unit_of(engine, among, engine.wide)
     values, vectors = engine.decompose.eigh(double_centre(engine, among / unit))
     size = float(xp.linalg.vector_norm(among / unit))

@@ -14,7 +14,6 @@ from anypca._backend import Array, DType, convert, library_of
 from anypca._inputs.checks import as_array
 from anypca._kernel.kernel import Kernel, KernelFunction
 from anypca._linalg import Engine, engine_of
-from anypca._linalg.workers import spans
 
 FeatureMap: TypeAlias = Callable[[Array], Array]
 
@@ -172,9 +171,3 @@ def fourier(engine: Engine, origin: Array, waves: Array, dtype: DType) -> Featur
         return engine.overwrite("cos", angles)
 
     return features
-
-
-def in_strips(engine: Engine, function: FeatureMap, rows: Array, width: int) -> Array:
-    """`function(rows)`, for so few rows at a time that `width` features of each stay in cache."""
-    strips = spans(rows.shape[0], max(engine.block_size // (4 * width), 128))
-    return engine.workers.assemble(lambda span: function(rows[span, :]), strips, axis=-2)

@@ -12,7 +12,7 @@ from anypca._inputs.arguments import whole_number
 from anypca._kernel import approximate, exact, linear
 from anypca._kernel.finish import finish
 from anypca._kernel.kernel import Kernel, KernelFunction, KernelName
-from anypca._kernel.model import KernelModel, working
+from anypca._kernel.model import KernelModel, calling
 from anypca._pca.options import Options
 from anypca._solvers.problem import Request
 from anypca._sources.local import LocalRows
@@ -74,7 +74,7 @@ def fit_kernel(
     engine, eps = source.engine, source.engine.eps(source.dtype)
     request = Request(most, Contract.of(eps, options.tol, eps), int(seed))
     rng = np.random.default_rng(request.seed)
-    with working(source.engine, chosen):
+    with engine.working(), calling(chosen):
         if chosen.function == "precomputed":
             solution = exact.of_matrix(source, x, request)
         elif chosen.function in ("linear", "cosine"):

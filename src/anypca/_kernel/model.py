@@ -1,33 +1,26 @@
 """The result of a kernel PCA."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from anypca._backend import Array, DType, Library, library_of
+from anypca._backend import Array, Library, library_of
 from anypca._inputs.arguments import whole_number
-from anypca._inputs.checks import as_array
 from anypca._inputs.frames import from_rows, from_scores, is_frame
-from anypca._inputs.layout import Layout
 from anypca._kernel import features
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.preimage import learn_preimage
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.threads import serial
-from anypca._models.mapping import check_input
+from anypca._models.mapping import BlockFunction, RowFunction, RowMapper, in_strips, map_dense
 from anypca._models.model import Diagnostics
 from anypca._models.store import Record
-from anypca._sources.block import Block, Preparation
-from anypca._sources.opening import open_local
 
 
-@contextmanager
-def working(engine: Engine, kernel: Kernel) -> Iterator[None]:
-    """`engine.working()`, but a user's function is never called from other threads."""
-    with engine.working(), serial() if callable(kernel.function) else nullcontext():
-        yield
+def calling(kernel: Kernel) -> AbstractContextManager[object]:
+    """A context in which a user's function is never called from other threads."""
+    return serial() if callable(kernel.function) else nullcontext()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -102,21 +95,17 @@ class KernelModel(Record, kind="kernel_pca"):
         """
         if is_frame(x):
             return from_rows(self, self.transform, x, self.component_names)
-        library, x = self._library, self._checked(x, self.n_features, "features")
-        if not library.tracks_gradient(x):
-            return self._in_blocks(self._engine_projection, x, self._layout)
-        with library.full_precision():
-            rows = self._layout.flatten(library.xp, library.cast(x, library.float_for(x.dtype)))
-            scores = library.cast(
-                self._projection(engine_for(library, native=True))(rows), self.eigenvalues.dtype
-            )
-            return self._layout.unflatten(library.xp, scores, self._layout.split(tuple(x.shape))[1])
+        function = RowFunction(
+            self._prepare_scores, self.n_features, self.n_components, costly=True
+        )
+        with calling(self.kernel):
+            return self._mapper.map(function, x)
 
     def inverse_transform(self, scores: Any) -> Any:
         """Rows that have about these scores, in the units of the data.
 
         For a linear kernel they are exact. Otherwise they come from a ridge regression of `rows`
-        on `scores`, which the first call fits. No gradient flows through it.
+        on `scores`, which the first call fits.
         """
         if is_frame(scores):
             return from_scores(self, self.inverse_transform, scores)
@@ -125,8 +114,9 @@ class KernelModel(Record, kind="kernel_pca"):
                 "A precomputed kernel has no rows to go back to. Fit the rows themselves, with the "
                 "kernel as a name or a function."
             )
-        scores = self._checked(scores, self.n_components, "scores")
-        return self._in_blocks(self._preimage, scores, self._layout)
+        widths = self.n_components, self.n_features
+        function = RowFunction(self._prepare_preimage, *widths, "scores", costly=True)
+        return self._mapper.map(function, scores)
 
     def truncate(self, k: int) -> "KernelModel":
         """The model with only its first `k` components."""
@@ -151,31 +141,19 @@ class KernelModel(Record, kind="kernel_pca"):
     def _engine(self) -> Engine:
         return engine_for(self._library)
 
-    @property
-    def _layout(self) -> Layout:
-        return Layout(0, self.feature_axis)
+    @cached_property
+    def _mapper(self) -> RowMapper:
+        return RowMapper(self.coefficients, self.feature_axis)
 
-    @property
-    def _engine_dtype(self) -> DType:
-        return self._engine.float_for(self.eigenvalues.dtype)
+    def _prepare_scores(self, engine: Engine) -> BlockFunction:
+        kept = engine.xp is self._engine.xp and not self._library.tracks_gradient(self.offset)
+        return partial(map_dense, self._engine_projection if kept else self._projection(engine))
 
-    def _checked(self, x: Any, width: int, what: str) -> Array:
-        x = as_array(x)
-        check_input(x, library_of(x), self._library, self._layout, (), width, what)
-        return x
-
-    def _in_blocks(self, function: features.FeatureMap, x: Array, layout: Layout) -> Array:
-        if x.ndim == 1:
-            return self._in_blocks(function, x[None, :], Layout())[0, :]
-        source = open_local(x, layout)
-        engine = source.engine
-
-        def step(block: Block) -> Array:
-            parts = [function(part.values) for part in block.dense()]
-            return engine.cast(engine.xp.concat(parts), self._engine_dtype)
-
-        with working(self._engine, self.kernel):
-            return source.map(step, Preparation(source.dtype))
+    def _prepare_preimage(self, engine: Engine) -> BlockFunction:
+        preimage, own = self._preimage, self._engine
+        if engine.xp is own.xp:
+            return partial(map_dense, preimage)
+        return partial(map_dense, lambda scores: own.export(preimage(own.borrow(scores))))
 
     @cached_property
     def _engine_projection(self) -> features.FeatureMap:
@@ -207,7 +185,7 @@ class KernelModel(Record, kind="kernel_pca"):
         def project(rows: Array) -> Array:
             return engine.cast(feature_map(rows), dtype) @ weights - offset
 
-        return lambda rows: features.in_strips(engine, project, rows, weights.shape[0])
+        return lambda rows: in_strips(engine, project, rows, weights.shape[0])
 
     @cached_property
     def _preimage(self) -> features.FeatureMap:

@@ -8,6 +8,7 @@ from anypca._backend import Array
 from anypca._kernel import features
 from anypca._kernel.kernel import Kernel
 from anypca._linalg import Engine
+from anypca._models.mapping import in_strips
 
 _MOST_ROWS, _MOST_BUMPS, _PROBES = 10_000, 800, 32
 
@@ -24,7 +25,7 @@ def learn_preimage(engine: Engine, scores: Array, rows: Array) -> features.Featu
         scores = engine.cast(scores, engine.wide)
         return xp.concat([scores / spread**0.5, bumps(scores)], axis=1)
 
-    design = features.in_strips(engine, regressors, scores, centres.shape[0])
+    design = in_strips(engine, regressors, scores, centres.shape[0])
     centroid, mean = xp.mean(design, axis=0), xp.mean(rows, axis=0)
     weights = _ridge(engine, design - centroid, rows - mean)
     low, high = xp.min(rows, axis=0), xp.max(rows, axis=0)
@@ -33,7 +34,7 @@ def learn_preimage(engine: Engine, scores: Array, rows: Array) -> features.Featu
         # Far from the known scores the regression runs wild, so keep to the range of the rows.
         return xp.minimum(xp.maximum((regressors(scores) - centroid) @ weights + mean, low), high)
 
-    return lambda scores: features.in_strips(engine, predict, scores, design.shape[1])
+    return lambda scores: in_strips(engine, predict, scores, design.shape[1])
 
 
 def _ridge(engine: Engine, design: Array, targets: Array) -> Array:

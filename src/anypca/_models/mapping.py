@@ -1,160 +1,201 @@
-"""The one way to map a function over rows, for arrays of any size, layout and source."""
+"""The one way to map a function over rows, whatever holds them.
+
+A model describes what it does to a block of rows as a `RowFunction`. Its `RowMapper` checks the
+input and takes one of three routes: all rows at once in the user's own library, through which
+gradients flow and compilers can trace; block by block on the engine; or lazily on Dask.
+"""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from anypca._backend import Array, Library, Row, Rows, is_dask, is_sparse, library_of
+import numpy as np
+
+from anypca._backend import Array, DType, Library, Rows, is_dask, is_sparse, library_of
 from anypca._inputs.checks import as_array, is_file
 from anypca._inputs.layout import Layout
 from anypca._linalg import Engine, engine_for
-from anypca._models.projection import Projection
+from anypca._linalg.workers import spans
+from anypca._models.standardisation import Standardisation, on_engine
 from anypca._sources.block import Block, Preparation
 from anypca._sources.local import LocalRows
-from anypca._sources.moments import is_near_origin
 from anypca._sources.opening import open_local
 
-# From a block, and the offset that has yet to be subtracted from its rows or None, to a row each.
-RowMap: TypeAlias = Callable[[Projection, Block, Row | None], Rows]
+# From a block to a row of results for each of its rows.
+BlockFunction: TypeAlias = Callable[[Block], Rows]
+
+_FEW_VALUES = 2**17  # for which looking for a faster way takes longer than it can save
+_BLOCKS_THAT_REPAY_WORKERS = 2
+_MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
+_TEMPORARIES = 4  # arrays as large as a strip, which should all stay in the cache
+_SHORTEST_STRIP = 128  # rows, below which a product is slower than leaving the cache
 
 
-def scores_of(projection: Projection, block: Block, offset: Row | None) -> Rows:
-    engine, directions = block.engine, projection.directions
-    scores = block.times(directions)
-    if offset is not None:
-        centre = engine.products.dot(offset, directions.mT)
-        scores = engine.subtract_row(scores, centre, overwrite=True)
-    return projection.whitened(scores)
+class RowFunction(NamedTuple):
+    """A function of a row.
+
+    Attributes:
+        prepare: Gives the function in the form that works on the blocks of an engine.
+        n_inputs: The width of a row.
+        n_outputs: The width of its result.
+        inputs: What messages call the values in a row.
+        standardisation: What is done to the rows first, after which they have the model's dtype.
+            Without one, they arrive as floats in their own precision.
+        costly: Whether even a few rows are worth the engine and its workers.
+    """
+
+    prepare: Callable[[Engine], BlockFunction]
+    n_inputs: int
+    n_outputs: int
+    inputs: Literal["features", "scores"] = "features"
+    standardisation: Standardisation | None = None
+    costly: bool = False
 
 
-def squared_residuals_of(projection: Projection, block: Block, offset: Row | None) -> Rows:
-    xp, dot, parts = block.engine.xp, block.engine.products.dot, []
-    for part in block.dense():
-        rows = part.values if offset is None else part.values - offset
-        rows = rows if projection.scale is None else rows / projection.scale
-        residuals = dot(dot(rows, projection.components.mT), projection.components)
-        residuals -= rows
-        parts.append(xp.vecdot(residuals, residuals)[..., None])
-    return parts[0] if len(parts) == 1 else xp.concat(parts, axis=-2)
+class RowMapper:
+    """Maps functions over rows for a model that has the matrix, or batch of matrices, `like`.
 
+    Results have the library, the device and the dtype of `like`.
+    """
 
-def rows_of(projection: Projection, scores: Block, offset: None) -> Rows:
-    return projection.rows(scores.values, scores.engine.products.dot)
+    def __init__(self, like: Rows, feature_axis: int, library: Library | None = None) -> None:
+        self._like, self._batch = like, tuple(like.shape[:-2])
+        self.library = library or library_of(like)
+        self.layout = Layout(like.ndim - 2, feature_axis)
+        self._native = engine_for(self.library, native=True)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Dask sends a mapper to its workers, and libraries and engines cannot be pickled."""
+        return RowMapper, (self._like, self.layout.feature_axis)
 
-def apply(
-    step: RowMap,
-    projection: Projection,
-    library: Library,
-    layout: Layout,
-    x: Any,
-    centre: bool = True,
-) -> Array:
-    """Run `step` on the rows of `x`, which are features if `centre` is true and else scores."""
-    *batch, k, d = projection.components.shape
-    needs = (tuple(batch), d, "features") if centre else (tuple(batch), k, "scores")
-    in_memory = library.holds(x)
-    if not in_memory and is_dask(x):
+    def map(self, function: RowFunction, x: Any) -> Array:
+        """The result for each row of `x`, along the axis where `x` has its features."""
+        library = self.library
+        if not (in_memory := library.holds(x)):
+            if is_dask(x):
+                return self._map_lazily(function, x)
+            x = as_array(x)
+            self._check_library(library_of(x))
+            in_memory = not (is_file(x) or is_sparse(x))
+        self._check_rows(function, x)
+        if in_memory:
+            width = max(function.n_inputs, function.n_outputs)
+            values = math.prod(x.shape) // max(function.n_inputs, 1) * width
+            few = values < _FEW_VALUES and not function.costly
+            if few or library.tracks_gradient(x) or library.tracks_gradient(self._like):
+                return self.map_at_once(function, x)
+            engine = engine_for(library)
+            if values <= _BLOCKS_THAT_REPAY_WORKERS * engine.block_size and not function.costly:
+                return self.map_at_once(function, x, may_defer=engine.on_host)
+        if x.ndim == self.layout.batch_dims + 1:  # a single vector
+            rows = open_local(x[..., None, :], Layout(self.layout.batch_dims))
+            return _map_in_blocks(function, rows, self._like.dtype)[..., 0, :]
+        return _map_in_blocks(function, open_local(x, self.layout), self._like.dtype)
+
+    def map_at_once(self, function: RowFunction, x: Array, may_defer: bool = False) -> Array:
+        """`map` for a dense array of the right shape, with no branch on its size.
+
+        `may_defer` lets it read the model's values, to see what can be left until after a product.
+        """
+        engine, layout, dtype = self._native, self.layout, self._like.dtype
+        with self.library.full_precision():
+            rows = layout.flatten(engine.xp, x)
+            if rows.dtype != dtype:
+                rows = engine.cast(rows, engine.float_for(x.dtype))
+            if (first := function.standardisation) is None:
+                block = Block(engine, rows)
+            elif may_defer:
+                first, deferred = first.split(engine)
+                block = deferred.of_block(Block(engine, first.of_rows(engine, rows, dtype)))
+            else:
+                block = Block(engine, first.of_rows(engine, rows, dtype))
+            result = engine.cast(function.prepare(engine)(block), dtype)
+            if rows.ndim == x.ndim and layout.feature_axis == -1:
+                return result
+            return layout.unflatten(engine.xp, result, layout.split(tuple(x.shape))[1])
+
+    def _map_lazily(self, function: RowFunction, x: Any) -> Any:
         from anypca._sources.dask import map_rows
 
-        check_input(x, library_of(x._meta), library, layout, *needs)
-        width = k if step is scores_of else d if step is rows_of else 1
-        function = partial(_apply_to_chunk, step, projection, layout, centre)
-        return map_rows(function, x, layout, width, projection.components)
-    if not in_memory:
-        x = as_array(x)
-        in_memory = not (is_file(x) or is_sparse(x))
-    check_input(x, library if library.holds(x) else library_of(x), library, layout, *needs)
-    values = math.prod(x.shape) // needs[1] * d
-    plain = in_memory and (
-        values < 2**17
-        or library.tracks_gradient(x)
-        or library.tracks_gradient(projection.components)
-    )
-    with library.full_precision():
-        if plain or (in_memory and values <= 2 * engine_for(library).block_size):
-            engine = engine_for(library, native=True)  # too little to repay starting workers
-            return _directly(step, projection, engine, layout, x, centre, not plain)
-        return _in_blocks(step, projection, open_local(x, layout), centre)
+        self._check_library(library_of(x._meta))
+        self._check_rows(function, x)
+        each_chunk = partial(self.map, function)
+        return map_rows(each_chunk, x, self.layout, function.n_outputs, self._like)
+
+    def _check_library(self, given: Library) -> None:
+        if not self.library.matches(given):
+            raise TypeError(
+                f"The model holds arrays of {self.library}, but got one of {given}. Move the data, "
+                "or move the model with model.to(x)."
+            )
+
+    def _check_rows(self, function: RowFunction, x: Array) -> None:
+        self.library.float_for(x.dtype)  # refuses what is not a real number
+        shape, batch, inputs = tuple(x.shape), self._batch, function.inputs
+        if len(shape) <= len(batch) or shape[: len(batch)] != batch:
+            raise ValueError(
+                f"The model needs an array with the batch shape {batch} and then an axis of "
+                f"{inputs}, but got the shape {shape}."
+            )
+        axis = self.layout.axis(len(shape))
+        if shape[axis] != function.n_inputs:
+            raise ValueError(
+                f"The model has {function.n_inputs} {inputs}, but axis {axis} of the shape {shape} "
+                f"has {shape[axis]}."
+            )
 
 
-def _apply_to_chunk(
-    step: RowMap, projection: Projection, layout: Layout, centre: bool, x: Array
-) -> Array:
-    return apply(step, projection, library_of(projection.components), layout, x, centre)
-
-
-def _centring(engine: Engine, projection: Projection) -> tuple[Row | None, Row | None]:
-    """What to subtract before a product, and what after it: one is the mean, and one None.
-
-    Afterwards is cheaper, but accurate only for a small mean. A device is not made to tell.
-    """
-    if engine.on_host:
-        deviation = projection.variance**0.5 * (1 if projection.scale is None else projection.scale)
-        if is_near_origin(engine, projection.mean, deviation, slack=2):
-            return None, projection.mean
-    return projection.mean, None
-
-
-def _directly(
-    step: RowMap,
-    projection: Projection,
-    engine: Engine,
-    layout: Layout,
-    x: Array,
-    centre: bool,
-    inspect_mean: bool,
-) -> Array:
-    dtype, xp = projection.components.dtype, engine.xp
-    rows = layout.flatten(xp, x)
-    if rows.dtype != dtype:
-        rows = engine.cast(rows, xp.result_type(engine.float_for(x.dtype), dtype))
-    shift, offset = projection.mean if centre else None, None
-    if centre and inspect_mean:
-        shift, offset = _centring(engine, projection)
-    rows = engine.cast(rows if shift is None else engine.subtract_row(rows, shift), dtype)
-    result = engine.cast(step(projection, Block(engine, rows), offset), dtype)
-    return layout.unflatten(xp, result, layout.split(tuple(x.shape))[1])
-
-
-def _in_blocks(step: RowMap, projection: Projection, source: LocalRows, centre: bool) -> Array:
+def map_source(function: RowFunction, source: LocalRows) -> Rows:
+    """The result for each row of a fit's own source, as a matrix of its engine."""
     engine = source.engine
-    projection = projection.convert(engine.borrow)
-    dtype = projection.components.dtype
-    shift, offset = _centring(engine, projection) if centre else (None, None)
-    # Each block reads all components, which a block of very few rows would not repay.
-    least = min(2 * projection.components.shape[-2], 512)
-    return source.map(
-        lambda block: engine.cast(step(projection, block, offset), dtype),
-        Preparation(dtype, shift),
-        least,
-    )
+    dtype = engine.library.xp.float32 if source.signature.single else engine.library.wide
+    result = _map_in_blocks(function, source, dtype)
+    return engine.borrow(Layout(0, source.feature_axis).flatten(engine.library.xp, result))
 
 
-def check_input(
-    x: Array,
-    given: Library,
-    library: Library,
-    layout: Layout,
-    batch: tuple[int, ...],
-    width: int,
-    what: str,
-) -> None:
-    if not library.matches(given):
-        raise TypeError(
-            f"The model holds arrays of {library}, but got one of {given}. Move the data, or move "
-            "the model with model.to(x)."
+def _map_in_blocks(function: RowFunction, source: LocalRows, model_dtype: DType) -> Array:
+    engine = source.engine
+    dtype = engine.float_for(model_dtype)
+    with engine.library.full_precision(), np.errstate(all="ignore"):
+        preparation, deferred = Preparation(source.dtype), Standardisation()
+        if function.standardisation is not None:
+            first = on_engine(engine, function.standardisation)
+            if engine.on_host:  # a device would have to be waited for
+                first, deferred = first.split(engine)
+            preparation = Preparation(dtype, first.mean, first.scale)
+        of_block = function.prepare(engine)
+        # Each block reads the model's whole matrix, which a block of very few rows would not repay.
+        least = min(2 * min(function.n_inputs, function.n_outputs), _MOST_ROWS_FORCED)
+        return source.map(
+            lambda block: engine.cast(of_block(deferred.of_block(block)), dtype), preparation, least
         )
-    library.float_for(x.dtype)
-    shape = tuple(x.shape)
-    if len(shape) <= len(batch) or shape[: len(batch)] != batch:
-        raise ValueError(
-            f"The model needs an array with the batch shape {batch} and then an axis of {what}, "
-            f"but got the shape {shape}."
-        )
-    axis = layout.axis(len(shape))
-    if shape[axis] != width:
-        raise ValueError(
-            f"The model has {width} {what}, but axis {axis} of the shape {shape} has {shape[axis]}."
-        )
+
+
+def map_dense(function: Callable[[Rows], Rows], block: Block, width: int | None = None) -> Rows:
+    """`function` of the rows of a block, which may be sparse. A `width` asks for `in_strips`."""
+    if width is not None:
+        function = partial(in_strips, block.engine, function, width=width)
+    parts = [function(part.values) for part in block.dense()]
+    return parts[0] if len(parts) == 1 else block.engine.xp.concat(parts, axis=-2)
+
+
+def in_strips(engine: Engine, function: Callable[[Rows], Rows], rows: Rows, width: int) -> Rows:
+    """`function(rows)`, for so few rows at a time that `width` values for each stay in cache."""
+    values_per_row = _TEMPORARIES * max(width * math.prod(rows.shape[:-2]), 1)
+    strips = spans(rows.shape[-2], max(engine.block_size // values_per_row, _SHORTEST_STRIP))
+    if len(strips) == 1:
+        return function(rows)
+    return engine.workers.assemble(lambda span: function(rows[..., span, :]), strips, axis=-2)
+
+
+def apply(step: Any, projection: Any, library: Library, layout: Layout, x: Any) -> Array:
+    """The earlier interface, until its last caller has moved to `RowMapper`."""
+
+    def of_block(projection: Any, block: Block) -> Rows:
+        parts = [step(projection, part, None) for part in block.dense()]
+        return block.engine.xp.concat(parts, axis=-2)
+
+    function = projection.of_features(of_block, projection.components.shape[-2])
+    function = function._replace(standardisation=Standardisation(projection.mean))
+    return RowMapper(projection.components, layout.feature_axis).map(function, x)

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from anypca._accuracy.contract import null_level
-from anypca._backend import Array, DType, Library, convert, library_of
+from anypca._backend import Array, DType, Library, convert
 from anypca._inputs.arguments import whole_number
 from anypca._inputs.frames import from_rows, from_scores, is_frame, values_of
 from anypca._inputs.layout import Layout
-from anypca._models.mapping import apply, rows_of, scores_of, squared_residuals_of
+from anypca._models.mapping import RowMapper
 from anypca._models.projection import Projection
 from anypca._models.store import Record
 
@@ -70,14 +70,16 @@ class PCAModel(Record, kind="pca"):
 
     _library: Library = field(init=False)
     _layout: Layout = field(init=False)
+    _mapper: RowMapper = field(init=False)
     _projection: Projection = field(init=False)
 
     def __post_init__(self) -> None:
-        library = library_of(self.components)
+        mapper = RowMapper(self.components, self.feature_axis)
         set_field = object.__setattr__
-        set_field(self, "_library", library)
-        set_field(self, "_layout", Layout(self.components.ndim - 2, self.feature_axis))
-        with library.making_model():
+        set_field(self, "_mapper", mapper)
+        set_field(self, "_library", mapper.library)
+        set_field(self, "_layout", mapper.layout)
+        with mapper.library.making_model():
             set_field(self, "_projection", self._make_projection())
 
     def _make_projection(self) -> Projection:
@@ -144,18 +146,18 @@ class PCAModel(Record, kind="pca"):
         """
         if is_frame(x):
             return from_rows(self, self.transform, x, self.component_names)
-        return apply(scores_of, self._projection, self._library, self._layout, x)
+        return self._mapper.map(self._projection.to_scores(), x)
 
     def inverse_transform(self, scores: Any) -> Any:
         """The rows that have these scores, in the units of the data."""
         if is_frame(scores):
             return from_scores(self, self.inverse_transform, scores)
-        return apply(rows_of, self._projection, self._library, self._layout, scores, False)
+        return self._mapper.map(self._projection.to_rows(), scores)
 
     def reconstruction_error(self, x: Any) -> Array:
         """Each row's squared distance from the components' span, in centred and scaled units."""
         x = values_of(x, self.feature_names)
-        errors = apply(squared_residuals_of, self._projection, self._library, self._layout, x)
+        errors = self._mapper.map(self._projection.to_squared_residuals(), x)
         return errors[(slice(None),) * self._layout.axis(errors.ndim) + (0, ...)]
 
     def truncate(self, k: int) -> "PCAModel":

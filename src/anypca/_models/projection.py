@@ -1,11 +1,17 @@
-"""A model's arithmetic: from centred rows to scores, and from scores back to rows."""
+"""A linear model's arithmetic: from rows to scores, and from scores back to rows."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from anypca._backend import Array, Row, Rows
+from anypca._backend import Row, Rows
+from anypca._linalg import Engine
+from anypca._models.mapping import BlockFunction, RowFunction, map_dense
+from anypca._models.standardisation import Standardisation, on_engine
+from anypca._sources.block import Block
 
-Matmul: TypeAlias = Callable[[Array, Array], Array]
+# From a projection and a block, both of one engine, to a row of results for each row.
+ProjectionStep: TypeAlias = Callable[["Projection", Block], Rows]
 
 
 class Projection(NamedTuple):
@@ -14,29 +20,61 @@ class Projection(NamedTuple):
     mean: Row
     scale: Row
     components: Rows
-    variance: Row  # of the features, after scaling
-    whitening: Row  # the factor on each score
-    colouring: Row  # the factor that undoes it
+    variance: Row = None  # of the features after scaling, if it is known
+    whitening: Row = None  # the factor on each score
+    colouring: Row = None  # the factor that undoes it
 
-    def convert(self, function: Callable[[Array], Array]) -> "Projection":
-        return Projection(*[None if array is None else function(array) for array in self])
+    def of_features(self, step: ProjectionStep, n_outputs: int) -> RowFunction:
+        """`step` gets centred and scaled rows, and reads them by `block.times` or `map_dense`."""
+        standardisation = Standardisation(self.mean, self.scale, self.variance)
+        n_features = self.components.shape[-1]
+        prepare = partial(_prepare, step, self)
+        return RowFunction(prepare, n_features, n_outputs, "features", standardisation)
 
-    @property
-    def directions(self) -> Rows:
-        """The vectors whose products with centred rows are the scores, before whitening."""
-        return self.components if self.scale is None else self.components / self.scale
+    def to_scores(self) -> RowFunction:
+        return self.of_features(_scores, self.components.shape[-2])
 
-    def whitened(self, scores: Rows) -> Rows:
-        """`scores`, which it overwrites, whitened if the model asks for that."""
-        if self.whitening is not None:
-            scores *= self.whitening
-        return scores
+    def to_squared_residuals(self) -> RowFunction:
+        return self.of_features(_squared_residuals, 1)
 
-    def rows(self, scores: Rows, matmul: Matmul) -> Rows:
-        rows = matmul(
-            scores if self.colouring is None else scores * self.colouring, self.components
-        )
-        if self.scale is not None:
-            rows *= self.scale
-        rows += self.mean
+    def to_rows(self) -> RowFunction:
+        k, d = self.components.shape[-2:]
+        return RowFunction(partial(_prepare, _rows, self), k, d, "scores")
+
+
+def _prepare(step: ProjectionStep, projection: Projection, engine: Engine) -> BlockFunction:
+    return partial(step, on_engine(engine, projection))
+
+
+def _scores(projection: Projection, block: Block) -> Rows:
+    scores = block.times(projection.components)
+    if projection.whitening is not None:
+        scores *= projection.whitening
+    return scores
+
+
+def _squared_residuals(projection: Projection, block: Block) -> Rows:
+    xp, dot, components = block.engine.xp, block.engine.products.dot, projection.components
+
+    def of_rows(rows: Rows) -> Rows:
+        residuals = dot(dot(rows, components.mT), components)
+        residuals -= rows
+        return xp.vecdot(residuals, residuals)[..., None]
+
+    return map_dense(of_rows, block)
+
+
+def _rows(projection: Projection, block: Block) -> Rows:
+    engine, components = block.engine, projection.components
+
+    def of_scores(scores: Rows) -> Rows:
+        scores = engine.cast(scores, components.dtype)
+        if projection.colouring is not None:
+            scores = scores * projection.colouring
+        rows = engine.products.dot(scores, components)
+        if projection.scale is not None:
+            rows *= projection.scale
+        rows += projection.mean
         return rows
+
+    return map_dense(of_scores, block)

@@ -12,11 +12,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from anypca._backend import Array, Csr, convert, is_sparse, library_of
 from anypca._kernel.checks import asymmetry, kept_rows
-from anypca._kernel.features import in_strips, similarity
+from anypca._kernel.features import similarity
 from anypca._kernel.fit import fit_kernel
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.matrix import double_centre
 from anypca._linalg import HOST, engine_for, engine_of
+from anypca._models.mapping import in_strips
 from anypca._sources.opening import open_rows
 from anypca.sklearn._base import Estimator, as_matrix, as_used, require_finite, seed_of
 

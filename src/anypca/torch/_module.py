@@ -1,13 +1,12 @@
 """A fitted PCA as a layer."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Self
 
 import torch
 
-from anypca._backend.torch import NAMESPACE, matmul
-from anypca._inputs.layout import Layout
+from anypca._backend.torch import TorchLibrary
+from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 
@@ -72,34 +71,29 @@ class PCAModule(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """The scores, in the module's dtype even under autocast."""
-        return self._map(_scores, x, self.n_features)
+        return self._map(Projection.to_scores, x)
 
     def inverse_transform(self, scores: torch.Tensor) -> torch.Tensor:
         """The rows that have these scores."""
-        return self._map(_rows, scores, self.n_components)
+        return self._map(Projection.to_rows, scores)
 
-    def _map(
-        self,
-        function: Callable[[Projection, torch.Tensor], torch.Tensor],
-        x: torch.Tensor,
-        width: int,
-    ) -> torch.Tensor:
-        layout = Layout(self.components.ndim - 2, self.feature_axis)
-        batch, samples, given = layout.split(tuple(x.shape))
-        if given != width or batch != tuple(self.components.shape[:-2]):
+    def _map(self, make: Callable[[Projection], RowFunction], x: torch.Tensor) -> torch.Tensor:
+        components = self.components
+        output_dtype = self._half or components.dtype
+        arrays = [components, self.mean, self.scale, self.whitening, self.colouring]
+        if components.dtype.itemsize < 4:  # FSDP and the like set buffers without `_apply`
+            arrays = [array.float() for array in arrays]
+        components = arrays[0]
+        mean, scale, whitening, colouring = (row.unsqueeze(-2) for row in arrays[1:])
+        function = make(Projection(mean, scale, components, None, whitening, colouring))
+        mapper = RowMapper(components, self.feature_axis, TorchLibrary(components.device))
+        batch, _, given = mapper.layout.split(tuple(x.shape))
+        if given != function.n_inputs or batch != tuple(components.shape[:-2]):
             raise ValueError(
-                f"{self} needs {width} values a row, but got the shape {tuple(x.shape)}."
+                f"{self} needs {function.n_inputs} values a row, but got the shape "
+                f"{tuple(x.shape)}."
             )
-        kind = x.device.type
-        dtype = torch.promote_types(self.components.dtype, torch.float32)
-        mean, scale, whitening, colouring = (
-            row.to(dtype).unsqueeze(-2)
-            for row in (self.mean, self.scale, self.whitening, self.colouring)
-        )
-        projection = Projection(mean, scale, self.components.to(dtype), None, whitening, colouring)
-        with nullcontext() if kind == "meta" else torch.autocast(kind, enabled=False):
-            result = function(projection, layout.flatten(NAMESPACE, x))
-        return layout.unflatten(NAMESPACE, result.to(self._half or self.components.dtype), samples)
+        return mapper.map_at_once(function, x).to(output_dtype)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """Every cast comes through here. A mean in half precision would shift all scores."""
@@ -120,12 +114,3 @@ class PCAModule(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"n_features={self.n_features}, n_components={self.n_components}"
-
-
-def _scores(projection: Projection, rows: torch.Tensor) -> torch.Tensor:
-    centred = (rows - projection.mean).to(projection.mean.dtype)
-    return projection.whitened(matmul(centred, projection.directions.mT))
-
-
-def _rows(projection: Projection, scores: torch.Tensor) -> torch.Tensor:
-    return projection.rows(scores.to(projection.mean.dtype), matmul)

@@ -1,0 +1,81 @@
+"""Centring and scaling rows, before a product or, where that is as accurate, after it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+from anypca._backend import DType, Row, Rows
+from anypca._linalg import Engine
+from anypca._sources.block import Block
+from anypca._sources.moments import is_near_origin
+
+Arrays = TypeVar("Arrays", bound=tuple[Rows, ...])
+
+
+def on_engine(engine: Engine, arrays: Arrays) -> Arrays:
+    """A named tuple of a model's arrays, or of None, as `engine` computes with them."""
+    if engine.xp is engine.library.xp:  # borrowing would cut them off from their gradients
+        return arrays
+    return type(arrays)(*[None if array is None else engine.borrow(array) for array in arrays])
+
+
+class Standardisation(NamedTuple):
+    """(x − mean) / scale, where None leaves a step out."""
+
+    mean: Row = None
+    scale: Row = None
+    variance: Row = None  # of the features after scaling, if it is known
+
+    def of_rows(self, engine: Engine, rows: Rows, dtype: DType) -> Rows:
+        """In `dtype`. Wider rows are rounded only at the end, so a large mean costs no digits."""
+        if self.mean is not None:
+            rows = engine.subtract_row(rows, self.mean)
+            if self.scale is not None:
+                rows /= self.scale
+        elif self.scale is not None:
+            rows = rows / self.scale
+        return engine.cast(rows, dtype)
+
+    def of_block(self, block: Block) -> Block:
+        """The block with these steps folded into its products, which saves a pass over it."""
+        return block if self.mean is None and self.scale is None else _Deferring(block, self)
+
+    def split(self, engine: Engine) -> tuple["Standardisation", "Standardisation"]:
+        """The steps that have to be done to the rows, and those that `of_block` does as well."""
+        mean, scale, variance = self
+        if scale is not None and not _is_moderate(engine, scale):
+            return self, Standardisation()
+        if variance is not None:
+            deviation = variance**0.5 if scale is None else variance**0.5 * scale
+            if is_near_origin(engine, mean, deviation, slack=2):
+                return Standardisation(), self
+        return Standardisation(mean), Standardisation(scale=scale)
+
+
+def _is_moderate(engine: Engine, scale: Row) -> bool:
+    """Whether `scale` uses at most half of the range of its dtype.
+
+    The other half is left to the vectors, which then neither overflow nor vanish when divided.
+    """
+    limit = float(engine.xp.finfo(scale.dtype).max) ** 0.5
+    return bool(engine.xp.all((scale > 1 / limit) & (scale < limit)))
+
+
+class _Deferring(Block):
+    """The standardised rows of another block. It offers `times` and `dense`."""
+
+    def __init__(self, block: Block, standardisation: Standardisation) -> None:
+        super().__init__(block.engine, None)
+        self._block, self._standardisation = block, standardisation
+
+    def times(self, vectors: Rows) -> Rows:
+        engine, (mean, scale, _) = self.engine, self._standardisation
+        vectors = vectors if scale is None else vectors / scale
+        products = self._block.times(vectors)
+        if mean is None:
+            return products
+        return engine.subtract_row(products, engine.products.dot(mean, vectors.mT), overwrite=True)
+
+    def dense(self, most: int | None = None) -> Iterator[Block]:
+        for part in self._block.dense(most):
+            rows = self._standardisation.of_rows(self.engine, part.values, part.values.dtype)
+            yield Block(self.engine, rows)
