@@ -128,3 +128,24 @@ def test_never_dense():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 30_000 * 10_000 * 8 / 40
+
+
+def test_no_product_of_two_sparse_matrices_is_too_large_for_a_card(sparse, monkeypatch):
+    monkeypatch.setattr("stand_ins.cusparse.MOST_TERMS", 1000)
+    for rows in (counts(2000, 100, 0.02), counts(100, 2000, 0.02)):
+        assert_contract(anypca.fit(sparse(rows), 50), rows)
+        assert_contract(anypca.Accumulator().update(sparse(rows[:, :200])).fit(5), rows[:, :200])
+
+
+def test_a_card_multiplies_dense_blocks_of_float32_entries_in_float32():
+    import torch
+
+    from stand_ins.card import Card
+
+    rows = counts(10_000, 60).astype("float32")
+    with Card("RTX 4090") as card:
+        x = torch.from_numpy(rows).cuda().to_sparse()
+        with card.trace() as trace:
+            model = anypca.fit(x, solver="covariance")
+        assert_contract(model, rows)
+    assert {p.precision for p in trace.products if p.largest_operand > rows.size / 2} == {"float32"}

@@ -29,4 +29,5 @@ class SparseKernels:
         return x.toarray()
 
     def gram(self, x: Any) -> Array:
+        """xᵀx, on the host only."""
         return (x.T @ x).toarray()

@@ -23,9 +23,6 @@ class TorchSparse(SparseKernels):
     def densify(self, x: Any) -> Array:
         return x.to_dense()
 
-    def gram(self, x: Any) -> Array:
-        return (x.mT.to_sparse_csr() @ x).to_dense()
-
 
 class ScipyForTorch(SparseKernels):
     def csr(self, x: Any) -> Csr:

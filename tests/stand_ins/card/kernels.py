@@ -3,6 +3,7 @@
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stand_ins import cusparse
 from stand_ins.card import products, timing
 from stand_ins.card.memory import bytes_of
 
@@ -47,6 +48,8 @@ class Kernels(TorchDispatchMode):
                 f"Expected all tensors to be on the same device, but found cuda and cpu ({name})"
             )
         is_product = name in products.PRODUCTS and all(t.layout is torch.strided for t in inputs)
+        if name in products.PRODUCTS and not is_product:
+            _check_sparse_product(*inputs[-2:])
         if is_product:
             result = products.multiply(operator, name, args, kwargs, self._card.sums)
         else:
@@ -85,6 +88,12 @@ def tensors_in(values):
         elif isinstance(value, list | tuple):
             found += tensors_in(value)
     return found
+
+
+def _check_sparse_product(left, right):
+    if torch.strided not in (left.layout, right.layout):
+        left, right = left.to_sparse_csr(), right.to_sparse_csr()
+        cusparse.check_product(left.col_indices().numpy(), right.crow_indices().numpy())
 
 
 def _launch(trace, name, inputs, outputs, product):

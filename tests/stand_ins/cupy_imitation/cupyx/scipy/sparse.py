@@ -5,8 +5,7 @@ import numpy as np
 import scipy.sparse
 from cupy._array import unwrap, wrap
 
-# cuSPARSE fails at about this many terms in a product of two sparse matrices. Tests may lower it.
-MOST_TERMS = 10**9
+from stand_ins import cusparse
 
 
 class csr_matrix:
@@ -46,10 +45,9 @@ class csr_matrix:
     def __matmul__(self, other):
         if isinstance(other, cupy.ndarray):
             return wrap(np.asfortranarray(self._matrix @ unwrap(other)))
-        left, right = self._matrix.tocsc(), other._matrix.tocsr()
-        if np.diff(left.indptr).astype(float) @ np.diff(right.indptr) > MOST_TERMS:
-            raise RuntimeError("CUSPARSE_STATUS_INSUFFICIENT_RESOURCES")
-        return csr_matrix((left @ right).tocsr())
+        left, right = self._matrix.tocsr(), other._matrix.tocsr()
+        cusparse.check_product(left.indices, right.indptr)
+        return csr_matrix(left @ right)
 
     def __rmatmul__(self, other):
         return (self.T @ other.T).T

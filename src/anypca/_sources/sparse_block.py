@@ -1,0 +1,112 @@
+"""Sparse rows, shifted without filling them in.
+
+Subtracting a mean after a product cancels if the mean exceeds the deviation. That can happen only
+in a column that is more than half full, so those are shifted explicitly, and the others are not.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from anypca._backend import Array, Csr, DType, Row, Rows, Square
+from anypca._linalg import Engine
+from anypca._linalg.workers import spans
+from anypca._sources.block import Block
+
+_FEWEST_DENSE_ROWS = 16  # fewer would spend their time in Python
+
+
+class SparseBlock(Block):
+    """The rows `matrix − rootsᵀ·shift`. `values` is the library's sparse matrix.
+
+    Results have the dtype of `roots`. Products are in that of `matrix`, which may be wider.
+    """
+
+    def __init__(self, engine: Engine, matrix: Csr, roots: Row, shift: Row | None) -> None:
+        super().__init__(engine, engine.sparse.matrix(matrix), roots)
+        self._matrix, self._dtype = matrix, roots.dtype
+        self._root_column = self._widen(roots).mT
+        self._shift = None if shift is None else self._widen(shift)
+
+    def times(self, vectors: Rows) -> Array:
+        columns = self._widen(vectors).mT
+        product = self.values @ columns
+        if self._shift is not None:
+            product = product - self._root_column * (self._shift @ columns)
+        return self.engine.cast(product, self._dtype)
+
+    def project(self, vectors: Rows) -> Array:
+        return self.times(vectors).mT
+
+    def combine(self, coefficients: Rows) -> Rows:
+        coefficients = self._widen(coefficients)
+        product = coefficients @ self.values
+        if self._shift is None:
+            return product
+        return product - (coefficients @ self._root_column) * self._shift
+
+    def gram(self) -> Square:
+        """On the host only: `SparseRows` gives dense blocks wherever those are better."""
+        wide = self.engine.cast(self._matrix.data, self.engine.wide)  # as its sums are long
+        gram = self.engine.sparse.gram(self._with_entries(wide))
+        if self._shift is not None:
+            change = self._halfway().mT * self._shift
+            gram -= change + change.mT
+        return gram
+
+    def squares(self) -> Row:
+        squares = self._column_sums(self._matrix.data**2)
+        return squares if self._shift is None else squares - 2 * self._halfway() * self._shift
+
+    def peaks(self) -> Row:
+        """Sums of magnitudes stand in for the largest, as only their order of size matters."""
+        return self._column_sums(abs(self._matrix.data))
+
+    def row_squares(self, factor: Row) -> Row:
+        return (self._with_entries(self._matrix.data**2) @ (self._widen(factor) ** 2).mT).mT
+
+    def dense(self, most: int | None = None) -> Iterator[Block]:
+        engine, (rows, width) = self.engine, self._matrix.shape
+        for span in spans(rows, most or max(engine.block_size // width, _FEWEST_DENSE_ROWS)):
+            part = in_dtype(engine, self._matrix.rows(span), self._dtype)
+            values, roots = engine.sparse.densify(engine.sparse.matrix(part)), self.roots[:, span]
+            if self._shift is not None:
+                values -= roots.mT * engine.cast(self._shift, self._dtype)
+            yield Block(engine, values, roots)
+
+    def _widen(self, x: Array) -> Array:
+        return self.engine.cast(x, self._matrix.data.dtype)
+
+    def _with_entries(self, data: Array) -> Any:
+        return self.engine.sparse.matrix(self._matrix._replace(data=data))
+
+    def _column_sums(self, data: Array) -> Row:
+        return self.engine.ones(self.roots.shape, data.dtype) @ self._with_entries(data)
+
+    def _halfway(self) -> Row:
+        """The h for which shifting the rows by s changes their Gram matrix by −(hᵀs + sᵀh)."""
+        roots = self._root_column.mT
+        return roots @ self.values - (roots @ roots.mT) / 2 * self._shift
+
+
+def shift_full_columns(
+    engine: Engine, matrix: Csr, shift: Row | None, is_full: Array
+) -> tuple[Csr, Row | None]:
+    """The matrix with its full columns shifted, and the shift that is left for the others."""
+    if shift is None:
+        return matrix, None
+    xp, rows = engine.xp, matrix.shape[0]
+    (full,) = xp.nonzero(is_full)
+    if count := full.shape[0]:
+        change = Csr(
+            xp.tile(-engine.cast(shift[0][full], matrix.data.dtype), (rows,)),
+            xp.tile(engine.cast(full, matrix.indices.dtype), (rows,)),
+            engine.cast(engine.arange(rows + 1) * count, matrix.indptr.dtype),
+            matrix.width,
+        )
+        matrix = engine.sparse.csr(engine.sparse.matrix(matrix) + engine.sparse.matrix(change))
+        shift = xp.where(is_full, 0.0, shift)
+    return matrix, shift if xp.any(shift != 0) else None
+
+
+def in_dtype(engine: Engine, matrix: Csr, dtype: DType) -> Csr:
+    return matrix._replace(data=engine.cast(matrix.data, dtype))
