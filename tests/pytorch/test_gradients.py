@@ -4,6 +4,7 @@ import torch
 from torch.autograd import gradcheck
 
 import anypca
+from anypca._pca.gradient import attach_covariance_gradients
 
 
 def variable(torch_lib, *shape, seed=0):
@@ -106,3 +107,36 @@ def test_what_cannot_be_differentiated(torch_lib):
     top = anypca.fit(x, differentiable=True).explained_variance[0]
     with pytest.raises(RuntimeError, match="first derivatives only"):
         torch.autograd.grad(top, x, create_graph=True)
+
+
+@pytest.mark.parametrize("kind", [None, "counts", "relative"])
+def test_gradients_follow_the_kind_of_weights(torch_lib, kind):
+    x = variable(torch_lib, 9, 4)
+    weights = (variable(torch_lib, 9, seed=1).detach().abs() + 0.1).requires_grad_()
+
+    def function(x, weights):
+        options = {"weights": weights, "weight_kind": kind, "standardize": True}
+        return outputs(anypca.fit(x, 2, differentiable=True, **options), x)
+
+    assert gradcheck(function, (x, weights), fast_mode=True)
+    (slopes,) = torch.autograd.grad(function(x, weights).sum(), weights)
+    assert (abs(slopes @ weights) < 1e-9) == (kind != "counts")  # whether their scale is idle
+
+
+def test_whole_weights_give_the_gradients_of_repeated_rows(torch_lib):
+    x, counts = variable(torch_lib, 6, 3), [1, 3, 0, 2, 1, 4]
+    repeated = x[np.repeat(np.arange(6), counts).tolist()]
+    weighted = anypca.fit(x, 2, weights=counts, differentiable=True)
+    (ours,) = torch.autograd.grad(weighted.explained_variance[0], x)
+    (theirs,) = torch.autograd.grad(torch.linalg.eigvalsh(torch.cov(repeated.T))[-1], x)
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_through_a_covariance_matrix(torch_lib, standardize):
+    def function(x):
+        matrix, mean = torch.cov(x.T), x.mean(dim=0)
+        full = anypca.from_covariance(matrix, mean=mean, n_samples=9, standardize=standardize)
+        return outputs(attach_covariance_gradients(full, 2, matrix, mean), x)
+
+    assert gradcheck(function, variable(torch_lib, 9, 4), fast_mode=True)

@@ -1,79 +1,105 @@
-"""Gradients through a fit, from the first-order perturbation of its eigenpairs.
+"""Gradients through a fit.
 
-    dλᵢ = vᵢᵀ·dC·vᵢ        dvᵢ = Σⱼ vⱼ (vⱼᵀ·dC·vᵢ) / (λᵢ − λⱼ)
-
-Only kept components i appear, so ties among discarded ones do no harm, and the solver itself is
-never differentiated.
+The model keeps the values that the solver found. Each array gains the derivative of a plain formula
+for it, in terms of the rows or of the covariance matrix.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from anypca._accuracy.contract import Contract
-from anypca._backend import Array, library_of
-from anypca._inputs.checks import check_weights
-from anypca._inputs.layout import Layout
-from anypca._linalg import engine_for
+from anypca._backend import Array, Row, Rows, Square, library_of
+from anypca._linalg import Engine, engine_for
 from anypca._models.model import PCAModel
-from anypca._sources.weights import WeightKind
+from anypca._pca.perturbation import first_order
+from anypca._sources.weights import WeightKind, Weights
+
+# Variances tie if they differ by less than this share of the error that the contract allows them.
+# Solvers are usually that much better than the contract, so a larger gap is a real one.
+_TIE_SHARE = 0.1
 
 
 def attach_gradients(
     full: PCAModel, k: int, x: Array, weights: Array, weight_kind: WeightKind | None
 ) -> PCAModel:
     """The first `k` components of `full`, a fit of all of them, as functions of `x` and weights."""
-    engine, model = engine_for(library_of(x), native=True), full.truncate(k)
-    xp, dtype = engine.xp, full.components.dtype
-    exact = engine.product_dtype(dtype)
-    layout = Layout(full.components.ndim - 2, full.feature_axis)
-    batch, samples, d = layout.split(tuple(x.shape))
+    engine, dtype = engine_for(library_of(x), native=True), full.components.dtype
+    xp, dot = engine.xp, engine.products.dot
+    batch, samples, _ = full._layout.split(tuple(x.shape))
     with engine.library.full_precision():
-        rows = engine.cast(layout.flatten(xp, x), exact)
+        rows = engine.cast(full._layout.flatten(xp, x), dtype)
         if weights is None:
-            weights = engine.ones((1, rows.shape[-2]), exact)
+            count = rows.shape[-2]
+            shares = engine.ones((1, count), dtype) / count
         else:
-            weights = xp.reshape(check_weights(weights, engine, batch, samples), (*batch, 1, -1))
-            rows = xp.where(weights.mT > 0, rows, 0.0)
-        total = xp.sum(weights, axis=-1, keepdims=True)
-        count = total
-        if weight_kind == "relative" or (weight_kind is None and xp.any(weights % 1 != 0)):
-            count = 1 / xp.sum((weights / total) ** 2, axis=-1, keepdims=True)
-        shares = engine.cast(weights / total * (count / (count - full.correction)), exact)
+            values, totals = Weights.read(weights, engine, batch, samples)
+            shares = xp.reshape(engine.cast(values, engine.wide), (*batch, 1, -1)) / totals.total
+            rows = xp.where(shares.mT > 0, rows, 0.0)  # padding may hold NaN
+            shares, count = engine.cast(shares, dtype), totals.n_samples(weight_kind)
+        inflation = count / (count - full.correction)
+        corrected_shares = engine.cast(shares * inflation, dtype)
 
-        rows = rows - full.mean[..., None, :]
-        mean = engine.cast(weights / total, exact) @ rows
-        centred = rows - mean
-        rows, changes = (centred if full.center else rows), {}
+        # The fitted mean and scale come off first, so that what follows is of a moderate size.
+        rows, formulas = (rows - full.mean[..., None, :]) / full.scale[..., None, :], {}
+        offset = dot(shares, rows)
         if full.center:
-            changes["mean"] = mean[..., 0, :]
+            rows, formulas["mean"] = rows - offset, offset[..., 0, :] * full.scale
         if full.standardize:
-            fitted = full.scale[..., None, :]
-            ratio = shares @ (centred / fitted) ** 2
-            scale = fitted * xp.sqrt(xp.where(ratio > 0.5, ratio, 1.0))  # constant columns keep 1
-            rows, changes["scale"] = rows / scale, scale[..., 0, :]
-        changes["feature_variance"] = (shares @ rows**2)[..., 0, :]
+            centred = rows if full.center else rows - offset
+            deviation = _deviation(engine, dot(corrected_shares, centred**2))
+            rows, formulas["scale"] = rows / deviation, deviation[..., 0, :] * full.scale
+        formulas["feature_variance"] = dot(corrected_shares, rows**2)[..., 0, :]
+        model = _with_derivatives(
+            engine, full, k, lambda v: dot(dot(v, rows.mT) * corrected_shares, rows), formulas
+        )
+        if weights is not None and engine.library.tracks_gradient(count):
+            return replace(model, n_samples=engine.cast(count[..., 0, 0], dtype))
+        return model
 
-        basis = engine.cast(full.components, exact)
-        kept, values = basis[..., :k, :], engine.cast(full.explained_variance, exact)[..., None, :]
-        products = ((kept @ rows.mT) * shares) @ rows  # vᵢᵀ·C
-        overlaps = products @ basis.mT
-        changes["explained_variance"] = variances = xp.linalg.diagonal(overlaps[..., :k])
-        rest = xp.sum(changes["feature_variance"], axis=-1) - xp.sum(variances, axis=-1)
-        changes["noise_variance"] = rest / max(d - k, 1)
 
-        # Within a tie the components are arbitrary, and only their span has a derivative.
-        own = values.mT[..., :k, :]
-        tie = Contract.of(engine.eps(dtype)).variance_bound(own, values[..., :1]) / 10
+def attach_covariance_gradients(full: PCAModel, k: int, matrix: Square, mean: Array) -> PCAModel:
+    """As `attach_gradients`, for a fit of a covariance `matrix`. `mean` may be None."""
+    engine, dtype = engine_for(full._library, native=True), full.components.dtype
+    xp, scale = engine.xp, full.scale[..., None, :]
+    with engine.library.full_precision():
+        matrix = engine.cast(matrix, dtype) / scale / scale.mT
+        matrix = matrix / 2 + matrix.mT / 2
+        formulas = {} if mean is None else {"mean": engine.convert(mean, dtype)}
+        if full.standardize:
+            deviation = _deviation(engine, xp.linalg.diagonal(matrix)[..., None, :])
+            matrix = matrix / deviation / deviation.mT
+            formulas["scale"] = deviation[..., 0, :] * full.scale
+        formulas["feature_variance"] = xp.linalg.diagonal(matrix)
+        return _with_derivatives(
+            engine, full, k, lambda vectors: engine.products.dot(vectors, matrix), formulas
+        )
 
-        def inverse(gaps: Array) -> Array:
-            return 1 / xp.where(abs(gaps) > tie, gaps, xp.inf)
 
-        changes["components"] = (overlaps * inverse(own - values)) @ basis
-        if basis.shape[-2] < d:  # the directions that no row reaches have the eigenvalue 0
-            changes["components"] += (products - overlaps @ basis) * inverse(own)
-        attached = {
-            name: getattr(model, name) + engine.library.variation(engine.cast(change, dtype))
-            for name, change in changes.items()
-        }
-        if engine.library.tracks_gradient(total):
-            attached["n_samples"] = count[..., 0, 0]
-        return replace(model, **attached)
+def _deviation(engine: Engine, variance: Row) -> Row:
+    """For columns in their fitted scale, whose variance is 1, or 0 if they are constant."""
+    return engine.xp.sqrt(engine.xp.where(variance > 0.5, variance, 1.0))  # constant ones keep 1
+
+
+def _with_derivatives(
+    engine: Engine,
+    full: PCAModel,
+    k: int,
+    times_covariance: Callable[[Rows], Rows],
+    formulas: dict[str, Array],
+) -> PCAModel:
+    """`formulas` are for arrays of the model, by name. Those of the eigenpairs are added here."""
+    xp, model, dtype = engine.xp, full.truncate(k), full.components.dtype
+    values = full.explained_variance[..., None]
+    bound = Contract.of(engine.eps(dtype)).variance_bound(values[..., :k, :], values[..., :1, :])
+    variances, components = first_order(
+        engine, values, full.components, times_covariance(model.components), _TIE_SHARE * bound
+    )
+    rest = xp.sum(formulas["feature_variance"], axis=-1) - xp.sum(variances, axis=(-2, -1))
+    formulas = formulas | {
+        "components": components,
+        "explained_variance": variances[..., 0],
+        "noise_variance": rest / max(model.n_features - k, 1),
+    }
+    variation = engine.library.variation
+    attached = {name: getattr(model, name) + variation(of) for name, of in formulas.items()}
+    return replace(model, **attached)
