@@ -11,10 +11,11 @@ import torch.distributed as dist
 
 import anypca
 from anypca.torch import fit_distributed
+from stand_ins.card import Card
+from stand_ins.nccl import as_nccl
 
 
-def scenarios(rank, rows):
-    x = torch.from_numpy(rows)
+def scenarios(rank, x):
     unequal = x.tensor_split([7, 250])[rank]
     one_empty = x.tensor_split([0, 100])[rank]
     total = anypca.Accumulator().update(one_empty) if rank else anypca.Accumulator()
@@ -35,8 +36,21 @@ def scenarios(rank, rows):
         "options": lambda: fit_distributed(unequal, 3 + rank),
         "too many": lambda: fit_distributed(unequal, 31),
         "nothing": lambda: fit_distributed(x[:0], 3),
+        "numpy": lambda: fit_distributed(unequal.cpu().numpy(), 20),
         "afterwards": lambda: fit_distributed(unequal, 20),
     }
+
+
+def results_of(rank, x):
+    """Each scenario's error, or its model on the host and the device that the model was on."""
+    results = {}
+    for name, run in scenarios(rank, x).items():
+        try:
+            if (model := run()) is not None:
+                results[name] = model.to(np.zeros(1)), str(model.components.device)
+        except (TypeError, ValueError) as error:
+            results[name] = error
+    return results
 
 
 if __name__ == "__main__":
@@ -45,11 +59,10 @@ if __name__ == "__main__":
     dist.init_process_group(
         "gloo", store=store, rank=rank, world_size=3, timeout=timedelta(seconds=60)
     )
-    results = {}
-    for name, run in scenarios(rank, np.load(folder / "rows.npy")).items():
-        try:
-            results[name] = run()
-        except (TypeError, ValueError) as error:
-            results[name] = error
+    rows = torch.from_numpy(np.load(folder / "rows.npy"))
+    results = {"gloo": results_of(rank, rows)}
+    with Card(index=rank) as card, as_nccl(card) as pickles:
+        results["nccl"] = results_of(rank, rows.cuda())
+        results["current card"], results["longest pickle"] = card.current_index, max(pickles)
     (folder / f"rank{rank}").write_bytes(pickle.dumps(results))
     dist.destroy_process_group()

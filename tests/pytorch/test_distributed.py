@@ -22,29 +22,46 @@ ERRORS = {
 }
 
 
-def test_three_ranks(tmp_path):
-    np.save(tmp_path / "rows.npy", ROWS)
-    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    environment = os.environ | loopback | {"OMP_NUM_THREADS": "1"}
-    command = [sys.executable, Path(__file__).with_name("ranks.py")]
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    """What each of three ranks found."""
+    folder, script = tmp_path_factory.mktemp("ranks"), Path(__file__).with_name("ranks.py")
+    np.save(folder / "rows.npy", ROWS)
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
     ranks = [
-        subprocess.Popen([*command, str(rank), tmp_path], env=environment) for rank in range(3)
+        subprocess.Popen(
+            [sys.executable, script, rank, folder], env=environment | {"LOCAL_RANK": rank}
+        )
+        for rank in "012"
     ]
     try:
         assert [rank.wait(120) for rank in ranks] == [0, 0, 0]
     finally:
         for rank in ranks:
             rank.kill()
-    results = [pickle.loads((tmp_path / f"rank{rank}").read_bytes()) for rank in range(3)]
-    for name in results[0]:
-        first, *others = [result[name] for result in results if result[name] is not None]
-        if name in ERRORS:
-            assert all(ERRORS[name] in str(error) for error in (first, *others)), first
-            continue
-        weights = np.r_[[3] * 7, [1] * 393] if name == "weights" else None
-        assert_contract(first, ROWS, weights=weights)
-        assert others
-        assert all(torch.equal(model.components, first.components) for model in others), name
+    return [pickle.loads((folder / f"rank{rank}").read_bytes()) for rank in range(3)]
+
+
+def test_three_ranks(results):
+    for backend in ("gloo", "nccl"):
+        for name in results[1][backend]:
+            found = {rank: r[backend][name] for rank, r in enumerate(results) if name in r[backend]}
+            assert len(found) == (2 if name == "subgroup" else 3)
+            if name in ERRORS:
+                assert all(ERRORS[name] in str(error) for error in found.values()), found
+                continue
+            weights = np.r_[[3] * 7, [1] * 393] if name == "weights" else None
+            assert_contract(first := found[1][0], ROWS, weights=weights)
+            for rank, (model, device) in found.items():
+                assert np.array_equal(model.components, first.components), name
+                is_on_card = backend == "nccl" and name != "numpy"
+                assert device == (f"cuda:{rank}" if is_on_card else "cpu")
+    assert [result["current card"] for result in results] == [0, 0, 0]
+    assert max(result["longest pickle"] for result in results) < 8 * 30 * 20  # any of the matrices
 
 
 def test_without_a_process_group():

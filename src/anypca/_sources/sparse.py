@@ -114,10 +114,10 @@ class SparseRows(LocalRows):
         width, rows = self.n_features, self.column_length
         entries = max(self.engine.block_size, width * (width if square else _ENTRIES_PER_FEATURE))
         targets = [span.stop for span in spans(self._matrix.data.shape[0], entries)[:-1]]
-        cuts = (
-            np.searchsorted(self.engine.to_numpy(self._matrix.indptr), targets) if targets else []
-        )
-        edges = [0, *sorted(set(map(int, cuts)) - {0, rows}), rows]
+        if not targets:
+            return [slice(0, rows)]
+        cuts = np.searchsorted(self.engine.to_numpy(self._matrix.indptr), targets)
+        edges = sorted({0, *cuts.tolist(), rows})
         return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
     def _read_rows(self, span: slice, preparation: Preparation) -> Block:

@@ -15,18 +15,19 @@ from anypca._sources.local import Labels, LocalRows
 from anypca._sources.moments import Moments, merge
 from anypca._sources.opening import open_rows
 from anypca._sources.signature import Signature
-from anypca.torch._ranks import Channel, Shards, attempt, serve, unwrap
+from anypca.torch._channel import Channel, Group, as_current, message_device
+from anypca.torch._ranks import Shards, attempt, combine_ranks, serve, unwrap
 
 
 class _Setup(NamedTuple):
     """What a rank makes of its own arguments."""
 
     settings: Options
-    part: LocalRows | None  # None for an accumulator
+    local: LocalRows | Moments | None  # its rows, or what its accumulator holds
     signature: Signature | None  # None for an accumulator that has seen no batch
 
 
-class _Card(NamedTuple):
+class _Summary(NamedTuple):
     """What a rank tells the others of its setup."""
 
     settings: Options
@@ -34,9 +35,11 @@ class _Card(NamedTuple):
     signature: tuple[Any, ...] | None  # without its engine, as each rank has its own device
 
     @classmethod
-    def of(cls, setup: _Setup) -> "_Card":
-        settings, part, signature = setup
-        kind = "an accumulator" if part is None else f"rows for {part.engine.xp.__name__}"
+    def of(cls, setup: _Setup) -> "_Summary":
+        settings, local, signature = setup
+        kind = "an accumulator"
+        if isinstance(local, LocalRows):
+            kind = f"rows for {local.engine.xp.__name__}"
         return cls(settings, kind, None if signature is None else signature[1:])
 
 
@@ -53,7 +56,8 @@ def fit_distributed(
     """The answer of `anypca.fit` on the rows of all ranks. Every rank gets the same model.
 
     All ranks of the group call this together, with the same options. Rows never leave their rank.
-    An error on one rank is raised on all.
+    An error on one rank is raised on all. Under NCCL, a rank uses the card that holds its rows.
+    If it has none there, it uses the current card if that was set, and else that of `LOCAL_RANK`.
 
     Args:
         local: This rank's rows, of which there may be none, or its `Accumulator`.
@@ -74,59 +78,65 @@ def fit_distributed(
         settings = Options(n_components, **options)
         if isinstance(local, Accumulator):
             local._flush()
-            return _Setup(settings, None, local._signature)
+            return _Setup(settings, local._moments, local._signature)
         labels = Labels(part=f"rank {dist.get_rank(group)}")
         part = open_rows(local, weights, feature_axis, batch_dims, labels)
         return _Setup(settings, part, part.signature)
 
     setup = attempt(prepare)
-    cards = _exchange(setup, group)
-    settings, part, own = unwrap(setup)
-    engine = _group_engine(group) if own is None else own.engine
-    signature = _joint_signature(cards, engine)
-
-    channel = Channel(group, engine)
-    model: PCAModel | Exception | None = None  # rank 0 fits it, and sends it to the others
-    with engine.working():
-        if part is None:
-            moments = channel.reduce(local._moments, (lambda own: own, _merge))
-            if channel.rank == 0:
-                model = attempt(lambda: fit_moments(unwrap(moments), signature, settings))
-        elif channel.rank == 0:
-            model = attempt(fit_source, Shards(channel, part, signature), settings)
-            channel.broadcast(None)  # ends `serve`
-        else:
-            serve(channel, part)
-        return unwrap(Channel(group, engine_for(engine.library, native=True)).broadcast(model))
+    own = None if isinstance(setup, Exception) else setup.signature
+    device = message_device(group, None if own is None else own.engine)
+    # An accumulator that has seen no batch has no device of its own.
+    engine = engine_of(torch.empty(0, device=device)) if own is None else own.engine
+    with as_current(device), engine.working():
+        signature = _joint_signature(_exchange(setup, group), engine)
+        model = _fit_on_rank_0(Channel(group, device, engine), unwrap(setup), signature)
+        # The model's arrays are of the user's library, which the engine's need not be.
+        channel = Channel(group, device, engine_for(engine.library, native=True))
+        return unwrap(channel.broadcast(model))
 
 
-def _exchange(setup: _Setup | Exception, group: dist.ProcessGroup | None) -> list[_Card]:
-    """The cards of all ranks. If a setup failed, or differs from rank 0's, every rank raises."""
-    cards: list[Any] = [None] * dist.get_world_size(group)
-    dist.all_gather_object(cards, setup if isinstance(setup, Exception) else _Card.of(setup), group)
-    first = cards[0]
-    for rank, card in enumerate(cards):
-        if isinstance(card, Exception):
-            raise type(card)(f"On rank {rank}: {card}")
-        if (card.kind, card.settings) != (first.kind, first.settings):
+def _fit_on_rank_0(
+    channel: Channel, setup: _Setup, signature: Signature
+) -> PCAModel | Exception | None:
+    """The other ranks help, and get None."""
+    settings, local, _ = setup
+    if not isinstance(local, LocalRows):
+        moments = combine_ranks(channel, local, _merge)
+        if channel.rank:
+            return None
+        return attempt(lambda: fit_moments(unwrap(moments), signature, settings))
+    if channel.rank:
+        serve(channel, local)
+        return None
+    model = attempt(fit_source, Shards(channel, local, signature), settings)
+    channel.broadcast(None)  # ends `serve`
+    return model
+
+
+def _exchange(setup: _Setup | Exception, group: Group) -> list[_Summary]:
+    """Each rank's summary. If a setup failed, or differs from rank 0's, every rank raises."""
+    summaries: list[Any] = [None] * dist.get_world_size(group)
+    own = setup if isinstance(setup, Exception) else _Summary.of(setup)
+    dist.all_gather_object(summaries, own, group)
+    first = summaries[0]
+    for rank, summary in enumerate(summaries):
+        if isinstance(summary, Exception):
+            raise type(summary)(f"On rank {rank}: {summary}")
+        if (summary.kind, summary.settings) != (first.kind, first.settings):
             raise ValueError(
                 f"Rank 0 passed {first.kind} with {first.settings}, but rank {rank} passed "
-                f"{card.kind} with {card.settings}."
+                f"{summary.kind} with {summary.settings}."
             )
-    return cards
+    return summaries
 
 
-def _group_engine(group: dist.ProcessGroup | None) -> Engine:
-    """For a rank that has no array to take its device from."""
-    return engine_of(torch.empty(0, device="cuda" if dist.get_backend(group) == "nccl" else "cpu"))
-
-
-def _joint_signature(cards: list[_Card], engine: Engine) -> Signature:
+def _joint_signature(summaries: list[_Summary], engine: Engine) -> Signature:
     """The signature of all ranks' rows. If they do not fit together, every rank raises."""
     total = None
-    for rank, card in enumerate(cards):
-        if card.signature is not None:
-            theirs = Signature(engine, *card.signature)
+    for rank, summary in enumerate(summaries):
+        if summary.signature is not None:
+            theirs = Signature(engine, *summary.signature)
             total = theirs if total is None else total.joined(theirs, f"rank {rank}")
     if total is None:
         raise ValueError("There are no rows to fit on any rank.")

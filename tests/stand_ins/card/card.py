@@ -1,7 +1,7 @@
 """The card itself, and the answers that `torch.cuda` gives while it is plugged in."""
 
 import functools
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
@@ -94,7 +94,7 @@ class Card:
         return {
             "_lazy_init": lambda: None,
             "current_device": lambda: self.current_index,
-            "device": lambda device: nullcontext(),
+            "device": self._as_current,
             "device_count": lambda: self.device.index + 1,
             "get_device_capability": lambda device=None: chip.capability,
             "get_device_name": lambda device=None: chip.full_name,
@@ -116,7 +116,17 @@ class Card:
         return self.memory.place_storage(storage) if tag.startswith("cuda") else None
 
     def _set_device(self, device):
-        self.current_index = device if isinstance(device, int) else torch.device(device).index
+        index = device if isinstance(device, int) else torch.device(device).index
+        self.current_index = self.current_index if index is None else index
+
+    @contextmanager
+    def _as_current(self, device):
+        before = self.current_index
+        self._set_device(device)
+        try:
+            yield
+        finally:
+            self.current_index = before
 
     def _synchronize(self, device=None):
         if self.current_trace is not None:
