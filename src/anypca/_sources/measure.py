@@ -1,0 +1,51 @@
+"""Moments from one pass: sums of rows and of their products, about a shift near the mean.
+
+This is the shifted algorithm of Chan, Golub and LeVeque (1983). It waits for no device, and leaves
+it to the caller to judge whether the shift was near enough and the squares stayed in range.
+"""
+
+from functools import partial
+
+from anypca._backend import Row
+from anypca._sources.block import Block, Preparation
+from anypca._sources.moments import Moments
+from anypca._sources.source import Source, Sums
+from anypca._sources.weights import WeightTotals
+
+
+def measure(
+    source: Source,
+    preparation: Preparation,
+    weights: WeightTotals | None = None,
+    *,
+    cross: bool,
+    each_column: bool = False,
+) -> tuple[Moments, Row]:
+    """The moments, and the mean squares about the shift that they come from.
+
+    `weights` are the totals of the source's, if it has any. The flags are as for `Source.moments`.
+    """
+    engine, n = source.engine, source.n_rows
+    step = partial(_sums, cross=cross, squares=each_column or not cross)
+    sums, *products = source.reduce(step, preparation, square=cross)
+    offset, covariance = sums / n, products.pop() if cross else None
+    squares = (products[0] if products else engine.xp.linalg.diagonal(covariance)[..., None, :]) / n
+    if covariance is not None:
+        covariance /= n
+        covariance -= offset.mT * offset
+    variance = engine.at_least(squares - offset * offset, 0.0)
+    ones = engine.ones(offset.shape)
+    unit = ones if preparation.unit is None else engine.cast(preparation.unit, engine.wide)
+    shift = ones - 1 if preparation.shift is None else engine.cast(preparation.shift, engine.wide)
+    weights = weights or WeightTotals.of_equal_rows(engine, source.batch_shape, n)
+    return Moments(weights, shift, offset * unit, unit, variance, covariance), squares
+
+
+def _sums(block: Block, cross: bool, squares: bool) -> Sums:
+    """The diagonal of a Gram matrix is not accurate enough to scale columns by."""
+    sums = [block.combine(block.roots)]
+    if squares:
+        sums.append(block.squares())
+    if cross:
+        sums.append(block.gram())
+    return tuple(sums)
