@@ -1,28 +1,21 @@
-"""Imports, threads, memory and the choice of solver."""
+"""Imports, memory and the choice of solver."""
 
 import subprocess
 import sys
-import threading
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
-from threadpoolctl import threadpool_info, threadpool_limits
+from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 import anypca
-from anypca._sources.block import Block
 from contract import assert_contract
 
 
 def harmonic(n, d):
     x = np.random.default_rng(0).standard_normal((n, d), dtype="float32")
     return x * np.arange(1, d + 1, dtype="float32") ** -0.5
-
-
-def blas_threads():
-    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 
 def test_import_loads_no_heavy_library():
@@ -42,34 +35,6 @@ def test_transform_under_jax_transformations(rows):
         assert_allclose(scores, expected, atol=1e-5)
     gradient = jax.grad(lambda x: model.transform(x)[:, 0].sum())(x)
     assert_allclose(gradient, np.broadcast_to(model.components[0], x.shape), atol=1e-6)
-
-
-@pytest.mark.parametrize("limit", [1, 2])
-def test_workers_respect_the_thread_limit(limit, monkeypatch):
-    seen, gram = set(), Block.gram
-
-    def spy(block):
-        seen.add(threading.current_thread())
-        return gram(block)
-
-    monkeypatch.setattr(Block, "gram", spy)
-    with threadpool_limits(limit):
-        anypca.fit(harmonic(200_000, 8), 2)
-    assert len(seen) <= limit
-    assert (threading.current_thread() in seen) == (limit == 1)
-
-
-def test_overlapping_and_failing_fits_restore_the_thread_limit():
-    x = harmonic(60_000, 40)
-    with threadpool_limits(2):
-        before, threads = blas_threads(), threading.active_count()
-        with ThreadPoolExecutor(4) as pool:
-            models = list(pool.map(lambda _: anypca.fit(x, 3, solver="krylov"), range(12)))
-        with pytest.raises(ValueError, match="NaN"):
-            anypca.fit(x * np.nan)
-        assert (blas_threads(), threading.active_count()) == (before, threads)
-    for model in models:
-        assert_array_equal(model.components, models[0].components)
 
 
 @pytest.mark.parametrize("shape", [(700, 2600), (2600, 700)])

@@ -1,113 +1,94 @@
 """Worker threads in place of BLAS threads.
 
-OpenBLAS barely threads a narrow product, and its threads spin while they wait. So while any fit
-runs, BLAS is held to one thread, and as many workers as the user allowed it take a block each.
+OpenBLAS barely threads a narrow product, and its threads spin while they wait. So while a fit runs,
+BLAS is held to one thread, and as many workers as the user allowed it take a block each.
+
+All of that belongs to one `with workers_at_hand(...)` block in one thread. Its end stops the
+workers and lets go of BLAS, whatever happened inside, and nothing else has to clean up. Fits in
+other threads have their own workers, and a worker never hands work on, so none waits for another.
 """
 
-import contextvars
+import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import TypeVar
 
-from threadpoolctl import ThreadpoolController
+from anypca._backend.interrupts import temporarily
+from anypca._linalg import blas
+from anypca._linalg.pool import Pool
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_serial = contextvars.ContextVar("anypca_serial", default=False)
+
+class _ThisThread(threading.local):
+    allowed = 0  # how many workers it may use; 0 outside `workers_at_hand`
+    pool: Pool | None = None  # made when it is first needed
+    serial = False
 
 
-@cache
-def _blas_libraries() -> list[Any]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+_this_thread = _ThisThread()
 
 
-def _limit_blas(limits: Sequence[int]) -> None:
-    for library, limit in zip(_blas_libraries(), limits, strict=True):
-        library.set_num_threads(limit)
+def workers_at_hand(limit: Callable[[], int]) -> AbstractContextManager[object]:
+    """The block in which this thread may use `limit()` workers, if BLAS was allowed as many."""
+    if _this_thread.allowed:
+        return nullcontext()
+
+    def begin() -> None:
+        _this_thread.pool = None  # a second Ctrl-C may have left a closed one
+        _this_thread.allowed = min(limit(), blas.hold())  # in this order: torch may ask BLAS
+
+    return temporarily(begin, _end)
 
 
-class _Workers:
-    """A counted context: the BLAS limit is process-wide, so the last one to leave restores it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._limits: list[int] = []
-        self._pool: ThreadPoolExecutor | None = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._users == 0:
-                self._limits = [library.get_num_threads() for library in _blas_libraries()]
-                _limit_blas([1] * len(self._limits))
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                if self._pool is not None:
-                    self._pool.shutdown(cancel_futures=True)
-                    self._pool = None
-                _limit_blas(self._limits)
-
-    def count(self) -> int:
-        """How many workers the caller may use. It must be inside this context."""
-        return 1 if _serial.get() else min(self._limits, default=1)
-
-    def map(self, function: Callable[[T], R], items: Sequence[T], most: int) -> Iterator[R]:
-        """Results in order, from at most `most` workers, with few results waiting at a time."""
-        with self:
-            workers = min(self.count(), most, len(items))
-            if workers <= 1:
-                yield from map(function, items)
-                return
-            # One task more than the pool has threads keeps them all busy.
-            window = workers + (workers == self.count())
-            pending: deque[Future[R]] = deque()
-            for item in items:
-                pending.append(self._submit(function, item))
-                if len(pending) >= window:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-
-    def _submit(self, function: Callable[[T], R], item: T) -> Future[R]:
-        with self._lock:
-            if self._pool is None:
-                # Builds of BLAS on OpenMP keep their limit per thread.
-                single = [1] * len(self._limits)
-                self._pool = ThreadPoolExecutor(min(self._limits), "anypca", _limit_blas, (single,))
-            pool = self._pool
-        context = contextvars.copy_context()  # carries NumPy's error state
-        context.run(_serial.set, True)
-        return pool.submit(context.run, function, item)
-
-    @contextmanager
-    def lent_to_blas(self) -> Iterator[None]:
-        """Give the threads back for one large call that workers cannot share."""
-        with self:
-            if self.count() > 1:
-                _limit_blas(self._limits)
-            try:
-                yield
-            finally:
-                _limit_blas([1] * len(self._limits))
-
-
-WORKERS = _Workers()
-
-
-@contextmanager
-def serial() -> Iterator[None]:
-    """Use no workers in this thread, because the caller already runs one task per core."""
-    token = _serial.set(True)
+def _end() -> None:
     try:
-        yield
-    finally:
-        _serial.reset(token)
+        if _this_thread.pool is not None:
+            _this_thread.pool.close()
+            _this_thread.pool = None
+    finally:  # even if a second Ctrl-C ends the wait for the workers
+        _this_thread.allowed = 0
+        blas.release()
+
+
+def serial() -> AbstractContextManager[object]:
+    """Use no workers in this thread, because the caller already runs one task per core."""
+    set_serial = partial(setattr, _this_thread, "serial")
+    return temporarily(partial(set_serial, True), partial(set_serial, _this_thread.serial))
+
+
+def worker_count() -> int:
+    """How many workers this thread may use now, which is 0 outside `workers_at_hand`."""
+    return min(_this_thread.allowed, 1) if _this_thread.serial else _this_thread.allowed
+
+
+def map_on_workers(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """The results in order. They have to be taken before `workers_at_hand` ends."""
+    if worker_count() <= 1:
+        return map(function, items)
+    if _this_thread.pool is None:
+        _this_thread.pool = Pool(_this_thread.allowed, _become_worker)
+    return _this_thread.pool.map(function, items)
+
+
+def _become_worker() -> None:
+    _this_thread.allowed = 1
+    blas.hold_in_worker()
+
+
+def lent_to_blas() -> AbstractContextManager[object]:
+    """Give the threads back for one large call that workers cannot share."""
+    return blas.lent() if worker_count() > 1 else nullcontext()
+
+
+def _after_fork_in_child() -> None:
+    """A loader may fork in the middle of a fit. Its child has none of that fit's workers."""
+    if _this_thread.allowed:
+        _end()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -1,29 +1,32 @@
 """Running one task for each block of the data."""
 
 import itertools
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import numpy as np
 
 from anypca._backend import NUMPY, Array, Library
-from anypca._linalg.threads import WORKERS
+from anypca._linalg import threads
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _CORES = os.cpu_count() or 1
-_LONGEST_GROUP = 16  # results that are added in float32
+_LONGEST_GROUP = 16  # a group's results are added in float32, so a long one would lose digits
 
 
 def spans(length: int, most: int) -> list[slice]:
     """Consecutive slices of about equal size, none longer than `most`, that cover `length`."""
     if length <= most:
         return [slice(0, length)]
-    count = -(-length // most)
-    count += count % 2 * (count < length)  # an even count leaves no worker of a pair idle
+    count = math.ceil(length / most)
+    if count % 2 and count < length:
+        count += 1  # an even count leaves no worker of a pair idle
     edges = [length * i // count for i in range(count + 1)]
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
@@ -33,6 +36,10 @@ class Workers:
 
     def __init__(self, library: Library) -> None:
         self._xp = library.xp
+
+    def at_hand(self) -> AbstractContextManager[object]:
+        """The block in which the workers live. Outside one, `map` holds all its results at once."""
+        return nullcontext()
 
     def group(self, blocks: Sequence[T]) -> Sequence[Sequence[T]]:
         """Consecutive blocks, in groups that each make a task for `map`."""
@@ -53,40 +60,55 @@ class ThreadWorkers(Workers):
 
     def __init__(self, limit: Callable[[], int] = lambda: sys.maxsize) -> None:
         super().__init__(NUMPY)
-        self.limit = limit
+        self._limit = limit
+
+    def at_hand(self) -> AbstractContextManager[object]:
+        return threads.workers_at_hand(self._limit)
+
+    def count(self) -> int:
+        with self.at_hand():
+            return threads.worker_count()
 
     def group(self, blocks: Sequence[T]) -> Sequence[Sequence[T]]:
         # Groups shrink towards the end, so that the workers finish together. They do not depend
         # on the thread limit, and so neither does the rounding.
         groups, start = [], 0
         while start < len(blocks):
-            length = min(max((len(blocks) - start) // (2 * _CORES), 1), _LONGEST_GROUP)
+            half_of_a_share = (len(blocks) - start) // (2 * _CORES)
+            length = min(max(half_of_a_share, 1), _LONGEST_GROUP)
             groups.append(blocks[start : start + length])
             start += length
         return groups
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-        if len(items) == 1:
+        if len(items) <= 1:
             return map(function, items)
-        return WORKERS.map(function, items, self.limit())
+        if threads.worker_count():
+            return threads.map_on_workers(function, items)
+        with self.at_hand():
+            return iter(list(threads.map_on_workers(function, items)))
+
+    def each(self, action: Callable[[T], object], items: Sequence[T]) -> None:
+        """Call `action` on every item, for its effect."""
+        list(self.map(action, items))
 
     def assemble(self, part: Callable[[slice], Array], spans: Sequence[slice], axis: int) -> Array:
         if len(spans) == 1:
             return np.ascontiguousarray(part(spans[0]))
-        with WORKERS:  # or BLAS might wake threads here that spin beside the workers
+        with self.at_hand():  # already here, or BLAS might wake threads that spin beside workers
             empty = part(slice(0, 0))
-        shape = list(empty.shape)
-        shape[axis] = spans[-1].stop
-        result = np.empty(shape, empty.dtype)
+            shape = list(empty.shape)
+            shape[axis] = spans[-1].stop
+            result = np.empty(shape, empty.dtype)
+            later_axes = (slice(None),) * (-1 - axis)
 
-        def fill(span: slice) -> None:
-            result[(..., span) + (slice(None),) * (-1 - axis)] = part(span)
+            def fill(span: slice) -> None:
+                result[..., span, *later_axes] = part(span)
 
-        list(self.map(fill, spans))
+            self.each(fill, spans)
         return result
 
     def shares(self, length: int) -> list[slice]:
         """`length` items, cut into a span for each worker."""
-        with WORKERS:
-            size = -(-length // min(WORKERS.count(), self.limit()))
+        size = math.ceil(length / self.count())
         return [slice(start, min(start + size, length)) for start in range(0, length, size)]

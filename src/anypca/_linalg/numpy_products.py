@@ -1,0 +1,106 @@
+"""NumPy's products, cut so that worker threads share the large ones."""
+
+import itertools
+import math
+
+import numpy as np
+
+from anypca._backend import NUMPY, Array, Column, DType, Row, Rows, Square
+from anypca._linalg.products import Products
+from anypca._linalg.workers import ThreadWorkers
+
+# Multiplications from which a product repays handing it to workers. A Gram matrix needs more, as
+# its tiles are copied across the diagonal, and as narrow tiles run slower than one syrk.
+_SHARED_PRODUCT = 1e7
+_SHARED_GRAM = 1e8
+_NARROWEST_SHARED_GRAM = 256
+# p panels make about p²/2 tiles. Three for each worker let the workers finish together.
+_TILES_PER_WORKER = 3
+_WIDE_PANEL = 768  # columns beyond which a wider tile runs no faster
+
+# `matmul` keeps the GIL for a result up to this size, however long it takes. `dot` does not.
+_LOCKED_SIZE = 500
+# Equal terms all round the same way, so no more squares than this are added one after another.
+_RUN_LENGTH = 32
+_FEW_SUMS = 16  # below which adding in pairs gains nothing
+
+
+class NumpyProducts(Products):
+    def __init__(self, workers: ThreadWorkers) -> None:
+        super().__init__(NUMPY)
+        self._workers = workers
+
+    def dot(self, a: Array, b: Array) -> Array:
+        locked = a.ndim == b.ndim == 2 and len(a) * b.shape[1] <= _LOCKED_SIZE
+        return np.dot(a, b) if locked and a.flags.forc and b.flags.forc else a @ b
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        rows, columns = a.shape[-2], b.shape[-1]
+        if a.size * columns < _SHARED_PRODUCT:
+            return a @ b
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        result = np.empty((*batch, rows, columns), np.result_type(a, b))
+
+        def fill(span: slice) -> None:
+            if rows > columns:
+                np.matmul(a[..., span, :], b, out=result[..., span, :])
+            else:
+                np.matmul(a, b[..., span], out=result[..., span])
+
+        self._workers.each(fill, self._workers.shares(max(rows, columns)))
+        return result
+
+    def gram_effort(self, size: int, dtype: DType) -> float:
+        return 1
+
+    def inner(self, a: Rows, b: Rows) -> Array:
+        return self.dot(a.mT, b)  # blocks are short, and BLAS adds in shorter runs
+
+    def gram(self, x: Rows, stored: DType = None) -> Square:
+        size = x.shape[-1]
+        is_large = size >= _NARROWEST_SHARED_GRAM and x.size * size > _SHARED_GRAM
+        if is_large and self._workers.count() > 1:
+            return self._gram_in_tiles(x)
+        if size * size <= _LOCKED_SIZE and not x.flags.forc:
+            x = x.copy("K")  # so that `dot` can take it
+        return self.dot(x.mT, x)  # NumPy calls syrk
+
+    def _gram_in_tiles(self, x: Rows) -> Square:
+        *batch, _, size = x.shape
+        result = np.empty((*batch, size, size), x.dtype)
+
+        def fill(tile: tuple[slice, slice]) -> None:
+            i, j = tile
+            np.matmul(x[..., i].mT, x[..., j], out=result[..., i, j])
+            if i != j:
+                result[..., j, i] = result[..., i, j].mT
+
+        fewest_panels = math.ceil(math.sqrt(2 * _TILES_PER_WORKER * self._workers.count()))
+        width = math.ceil(size / max(fewest_panels, size // _WIDE_PANEL))
+        panels = [slice(start, start + width) for start in range(0, size, width)]
+        # The tiles on the diagonal take half as long as the others, so they go last.
+        tiles = [*itertools.combinations(panels, 2), *zip(panels, panels, strict=True)]
+        self._workers.each(fill, tiles)
+        return result
+
+    def column_squares(self, x: Rows) -> Row:
+        *batch, rows, size = x.shape
+        whole = rows - rows % _RUN_LENGTH
+        rest = np.einsum("...ij,...ij->...j", x[..., whole:, :], x[..., whole:, :])[..., None, :]
+        if whole == 0:
+            return rest
+        runs = x[..., :whole, :].reshape(*batch, _RUN_LENGTH, -1, size)
+        sums = np.einsum("...rij,...rij->...ij", runs, runs).astype(np.float64, copy=False)
+        while sums.shape[-2] > _FEW_SUMS:  # add in pairs
+            half = sums.shape[-2] // 2
+            sums[..., :half, :] += sums[..., -half:, :]
+            sums = sums[..., :-half, :]
+        return sums.sum(axis=-2, keepdims=True) + rest
+
+    def row_norms(self, x: Rows) -> Column:
+        return np.sqrt(np.vecdot(x, x))[..., None]
+
+    def distances(self, a: Rows, b: Rows, power: int) -> Array:
+        from scipy.spatial.distance import cdist  # slow to import
+
+        return NUMPY.cast(cdist(a, b, "cityblock" if power == 1 else "sqeuclidean"), a.dtype)
