@@ -35,7 +35,7 @@ def interrupt_safe(
             context.close = partial(next, steps, None)  # type: ignore[method-assign]
             return context
         except BaseException:
-            steps.close()
+            steps.close()  # type: ignore[attr-defined]
             raise
 
     return start

@@ -38,7 +38,7 @@ class NumpyEngine(Engine):
         return host_memory()
 
     @interrupt_safe
-    def working(self) -> Iterator[None]:
+    def working(self) -> Iterator[None]:  # type: ignore[override]
         errors = np.geterr()
         try:
             with self.library.fitting(), self.workers.at_hand(), np.errstate(all="ignore"):

@@ -99,7 +99,7 @@ class ThreadWorkers(Workers):
             empty = part(slice(0, 0))
             shape = list(empty.shape)
             shape[axis] = spans[-1].stop
-            result = np.empty(shape, empty.dtype)
+            result: Array = np.empty(shape, empty.dtype)
             later_axes = (slice(None),) * (-1 - axis)
 
             def fill(span: slice) -> None:
