@@ -94,6 +94,7 @@ def _libraries():
     if _installed("jax"):
         import jax
 
+        jax.config.update("jax_num_cpu_devices", 2)  # for sharded arrays. It cannot be set later
         yield Library("jax", jax.device_put, has_float64=False)
     if _installed("array_api_strict"):
         import array_api_strict as strict

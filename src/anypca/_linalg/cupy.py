@@ -26,7 +26,11 @@ class CupyEngine(Engine):
         return cuda.rates_of(divmod(int(self.device.compute_capability), 10))
 
     def memory(self) -> float:
-        return self.device.mem_info[1]
+        # What the pool has set aside and does not use is free to CuPy, though not to the driver.
+        pool = cupy.get_default_memory_pool()
+        with self.device:
+            free, limit = self.device.mem_info[0] + pool.free_bytes(), pool.get_limit()
+            return min(free, limit - pool.used_bytes()) if limit else free
 
     def normal(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         return cupy.random.default_rng(int(rng.integers(2**63))).standard_normal(shape)

@@ -22,8 +22,12 @@ def matmul(a, b, out=None):
     dtype = np.result_type(a, b)
     if dtype.name in ("float16", "bfloat16"):  # cuBLAS adds these in float32
         a, b = a.astype(np.float32), b.astype(np.float32)
-    elif dtype == np.float32 and os.environ.get("CUPY_TF32", "0") != "0":
+    elif dtype == np.float32 and _tf32_is_on():
         a, b = ((x.astype(dtype).view(np.int32) & _TF32_MASK).view(dtype) for x in (a, b))
     if out is None:
         return np.matmul(a, b).astype(dtype, copy=False)
     return np.matmul(a, b, out=out, casting="unsafe")
+
+
+def _tf32_is_on():
+    return os.environ.get("CUPY_TF32", "0") != "0" or os.environ.get("NVIDIA_TF32_OVERRIDE") == "1"
