@@ -68,8 +68,8 @@ def test_a_half_module_rounds_only_its_output(torch_lib, dtype, unit):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_lowered_matmul_precision(torch_lib, compiled):
-    # These terms cancel, which only products wider than float32 get right on every device.
-    x = torch_lib([[1e7, 1, 1, -1e7]] * 4, "float32")
+    # TF32 and bfloat16 round all of these to 1.
+    x = torch_lib(np.tile([1 + 2.0**-12, -1, 1 + 2.0**-12, -1], (4, 1)), "float32")
     model = anypca.fit(torch_lib([[1] * 4, [-1] * 4], "float32"), 1)
     model = replace(model, components=torch.full_like(model.components, 0.3))
     layer = PCAModule.from_model(model)
@@ -77,7 +77,7 @@ def test_lowered_matmul_precision(torch_lib, compiled):
     layer(x)
     torch.set_float32_matmul_precision("medium")
     try:
-        assert_close(layer(x), torch.full_like(x[:, :1], 0.6))
+        assert_close(layer(x), torch.full_like(x[:, :1], 0.6 * 2**-12), atol=1e-7, rtol=0)
     finally:
         torch.set_float32_matmul_precision("highest")
 
@@ -148,3 +148,22 @@ def test_record_takes_the_first_of_a_tuple_and_unhooks_after_an_error():
         layer(x * torch.nan)
     layer(x)
     assert total.n_samples == 36
+
+
+def test_a_column_of_subnormal_numbers(torch_lib):
+    rows = IMAGES.reshape(-1, 6) - 3
+    x = torch_lib(rows * [1e-41, 1, 1, 1, 1, 1e37], "float32")
+    model = anypca.fit(torch_lib(rows), 3, standardize=True)
+    unit = torch_lib([1e-41, 1, 1, 1, 1, 1e37])
+    scaled = replace(model, mean=(model.mean * unit).float(), scale=(model.scale * unit).float())
+    expected = model.transform(torch_lib(rows))
+    assert_close(PCAModule.from_model(scaled)(x), expected, atol=5e-4, rtol=0)  # it has 4 digits
+
+
+@pytest.mark.parametrize("options", [{"standardize": True}, {"whiten": True}], ids=str)
+def test_a_cast_that_would_lose_a_buffer_is_refused(options):
+    x = torch.from_numpy(IMAGES[0, 0]).double() * 1e-50
+    module = PCAModule.from_model(anypca.fit(x, 2, **options))
+    with pytest.raises(ValueError, match="outside the range of float32"):
+        module.bfloat16()
+    assert module(x).dtype == torch.float64

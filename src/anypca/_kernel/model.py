@@ -1,7 +1,7 @@
 """The result of a kernel PCA."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from anypca._kernel.kernel import Kernel
 from anypca._kernel.preimage import learn_preimage
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.threads import serial
+from anypca._models.derive import derive
 from anypca._models.mapping import BlockFunction, RowFunction, RowMapper, in_strips, map_dense
 from anypca._models.model import Diagnostics
 from anypca._models.store import Record
@@ -122,14 +123,13 @@ class KernelModel(Record, kind="kernel_pca"):
         """The model with only its first `k` components."""
         if not 0 <= whole_number(k, "k") <= self.n_components:
             raise ValueError(f"k must be from 0 to the model's {self.n_components}, but is {k}.")
-        copy, dtype = self._library.copy, self.eigenvalues.dtype
         with self._library.making_model():
-            return replace(
+            return derive(
                 self,
-                eigenvalues=copy(self.eigenvalues[:k], dtype),
-                coefficients=copy(self.coefficients[:k, :], dtype),
-                offset=copy(self.offset[:k], dtype),
-                scores=copy(self.scores[:, :k], dtype),
+                eigenvalues=self.eigenvalues[:k],
+                coefficients=self.coefficients[:k, :],
+                offset=self.offset[:k],
+                scores=self.scores[:, :k],
                 rank=min(self.rank, int(k)),
             )
 

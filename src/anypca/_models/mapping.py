@@ -6,6 +6,7 @@ gradients flow and compilers can trace; block by block on the engine; or lazily 
 """
 
 import math
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -16,6 +17,7 @@ from anypca._backend import Array, DType, Library, Rows, is_dask, is_sparse, lib
 from anypca._inputs.checks import as_array, is_file
 from anypca._inputs.layout import Layout
 from anypca._linalg import Engine, engine_for
+from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
 from anypca._models.standardisation import Standardisation, on_engine
 from anypca._sources.block import Block, Preparation
@@ -157,6 +159,7 @@ def map_source(function: RowFunction, source: LocalRows) -> Rows:
 def _map_in_blocks(function: RowFunction, source: LocalRows, model_dtype: DType) -> Array:
     engine = source.engine
     dtype = engine.float_for(model_dtype)
+    _require_room(function, source, dtype)
     with engine.library.full_precision(), np.errstate(all="ignore"):
         preparation, deferred = Preparation(source.dtype), Standardisation()
         if function.standardisation is not None:
@@ -170,6 +173,18 @@ def _map_in_blocks(function: RowFunction, source: LocalRows, model_dtype: DType)
         return source.map(
             lambda block: engine.cast(of_block(deferred.of_block(block)), dtype), preparation, least
         )
+
+
+def _require_room(function: RowFunction, source: LocalRows, dtype: DType) -> None:
+    """For the result, and for the parts of it that have yet to be copied there."""
+    engine, n = source.engine, source.n_rows
+    pending = n  # a device joins them at the end
+    if engine.on_host:  # each worker holds the part from one block
+        pending = min(n, (os.cpu_count() or 1) * engine.block_size // max(function.n_inputs, 1))
+    row_bytes = math.prod(source.batch_shape) * function.n_outputs * engine.xp.finfo(dtype).bits / 8
+    task = f"A result of {function.n_outputs:,} values for each of {n:,} rows"
+    remedy = "Pass fewer rows at a time, or a Dask array."
+    require_memory(engine, (n + pending) * row_bytes, task, remedy)
 
 
 def map_dense(function: Callable[[Rows], Rows], block: Block, width: int | None = None) -> Rows:

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from anypca._accuracy.contract import null_level
+import numpy as np
+
+from anypca._accuracy.contract import Contract, null_level
 from anypca._backend import Array, DType, Library, convert
 from anypca._inputs.arguments import whole_number
 from anypca._inputs.frames import from_rows, from_scores, is_frame, values_of
 from anypca._inputs.layout import Layout
+from anypca._models.derive import derive
 from anypca._models.mapping import RowMapper
 from anypca._models.projection import Projection
 from anypca._models.store import Record
@@ -168,14 +171,15 @@ class PCAModel(Record, kind="pca"):
         with library.making_model():
             dropped = xp.sum(self.explained_variance[..., k:], axis=-1)
             discarded = self.noise_variance * (d - self.n_components) + dropped
-            return replace(
+            rank = (
+                min(self.rank, int(k)) if isinstance(self.rank, int) else xp.clip(self.rank, max=k)
+            )
+            return derive(
                 self,
-                components=library.copy(self.components[..., :k, :], self.components.dtype),
-                explained_variance=library.copy(self.explained_variance[..., :k], self.mean.dtype),
+                components=self.components[..., :k, :],
+                explained_variance=self.explained_variance[..., :k],
                 noise_variance=discarded / max(d - k, 1),
-                rank=min(self.rank, int(k))
-                if isinstance(self.rank, int)
-                else xp.clip(self.rank, max=k),
+                rank=rank,
             )
 
     def align_to(self, other: "PCAModel") -> "PCAModel":
@@ -193,7 +197,7 @@ class PCAModel(Record, kind="pca"):
             shared = theirs.shape[-2]
             theirs = xp.concat([theirs, self.components[..., shared:, :]], axis=-2)
             opposed = xp.sum(self.components * theirs, axis=-1, keepdims=True) < 0
-            return replace(self, components=xp.where(opposed, -self.components, self.components))
+            return derive(self, components=xp.where(opposed, -self.components, self.components))
 
     def _order_in(self, other: "PCAModel") -> Array:
         """Where `other` has each of these features."""
@@ -206,18 +210,39 @@ class PCAModel(Record, kind="pca"):
         return self._library.xp.asarray(order, device=self._library.device)
 
     def to(self, like: Array = None, *, device: Any = None, dtype: DType = None) -> Self:
-        """The model in the library, on the device and in the precision of the array `like`.
+        """A copy in the library, on the device and in the precision of the array `like`.
 
         `device` and `dtype` override those of `like`. Models are float32 or float64, so half
         precision gives float32, and an array of integers leaves the precision as it is. A
         component that float32 cannot resolve becomes null.
+
+        Raises:
+            ValueError: A scale or a variance lies outside the range of float32.
         """
-        moved = super().to(like, device=device, dtype=dtype)
+        with np.errstate(divide="ignore"):  # by a variance that vanished, which is refused below
+            moved = super().to(like, device=device, dtype=dtype)
         library, variances = moved._library, moved.explained_variance
-        level = null_level(variances[..., :1], library.eps(variances.dtype))
+        eps = library.eps(variances.dtype)
+        if eps > self._library.eps(self.explained_variance.dtype):
+            self._refuse_to_vanish(eps, float(library.xp.finfo(variances.dtype).smallest_normal))
+        level = null_level(variances[..., :1], eps)
         with library.making_model():
             rank = library.xp.count_nonzero(moved._live() & (variances > level), axis=-1)
             return replace(moved, rank=int(rank) if isinstance(self.rank, int) else rank)
+
+    def _refuse_to_vanish(self, eps: float, smallest_normal: float) -> None:
+        """Scores are divided by scales and variances, which have to keep enough digits."""
+        xp, variances = self._library.xp, self.explained_variance
+        least = smallest_normal * eps / Contract.of(eps).deviation
+        resolved = self._live() & (variances > null_level(variances[..., :1], eps))
+        for name, lost in {
+            "scale": self.scale < least,
+            "explained_variance": resolved & (variances < least),
+        }.items():
+            if xp.any(lost):
+                raise ValueError(
+                    f"{name} is too small for float32. Rescale the data, and fit again."
+                )
 
     def __repr__(self) -> str:
         batch = tuple(self.components.shape[:-2])
@@ -230,9 +255,14 @@ class PCAModel(Record, kind="pca"):
         else:
             if self.n_samples is not None:
                 parts.append(f"{self.n_samples:,.10g} samples")
-            first = [f"{share:.1%}" for share in shares[:3]] + ["…"] * (len(shares) > 3)
-            parts.append(f"{kept:.1%} of the variance ({', '.join(first)})")
-            parts += [f"rank {self.rank}"] * (self.rank < self.n_components)
-        parts += ["uncentred"] * (not self.center) + ["standardised"] * self.standardize
-        parts += ["whitened"] * self.whiten + [f"{shares.dtype} {self._library}"]
-        return f"PCAModel({', '.join(parts)})"
+            first = ", ".join(f"{share:.1%}" for share in shares[:3])
+            parts.append(f"{kept:.1%} of the variance ({first}{', …' if len(shares) > 3 else ''})")
+            if self.rank < self.n_components:
+                parts.append(f"rank {self.rank}")
+        traits = {
+            "uncentred": not self.center,
+            "standardised": self.standardize,
+            "whitened": self.whiten,
+        }
+        parts += [trait for trait, holds in traits.items() if holds]
+        return f"PCAModel({', '.join(parts)}, {shares.dtype} {self._library})"

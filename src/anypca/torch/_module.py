@@ -57,7 +57,7 @@ class PCAModule(torch.nn.Module):
         """A layer with a copy of the model's arrays, in their precision and on their device."""
         with torch.inference_mode(False), torch.no_grad():
             if not torch.is_tensor(model.components):
-                single = model._library.eps(model.components.dtype) > 1e-10
+                single = model.components.dtype == model._library.xp.float32
                 model = model.to(torch.empty(0, dtype=torch.float32 if single else torch.float64))
             module = cls(model.n_features, model.n_components, model.components.shape[:-2])
             module.feature_axis = model.feature_axis
@@ -98,6 +98,8 @@ class PCAModule(torch.nn.Module):
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """Every cast comes through here. A mean in half precision would shift all scores."""
         dtype = fn(self.components.new_empty(0, dtype=self._half)).dtype
+        if dtype.itemsize < self.components.itemsize == 8 and not self.components.is_meta:
+            self._check_float32_range()
         self._half = dtype if dtype.itemsize < 4 else None
 
         def move(buffer: torch.Tensor) -> torch.Tensor:
@@ -105,6 +107,16 @@ class PCAModule(torch.nn.Module):
             return moved if moved.itemsize >= 4 else buffer.to(moved.device, torch.float32)
 
         return super()._apply(move, recurse)
+
+    def _check_float32_range(self) -> None:
+        for name, buffer in self.named_buffers():
+            narrow = buffer.float()
+            lost = narrow.isinf() | (narrow == 0) if name == "scale" else narrow.isinf()
+            if lost.any():
+                raise ValueError(
+                    f"The {name} of {self} is outside the range of float32. Keep the module in "
+                    "float64, or rescale the data and fit again."
+                )
 
     def get_extra_state(self) -> torch.Tensor:
         return torch.tensor(self.feature_axis, device="cpu")
