@@ -13,13 +13,21 @@ Contrast: TypeAlias = Callable[[Engine, Array], tuple[Array, Array]]
 
 def logcosh(engine: Engine, y: Array, alpha: float = 1.0) -> tuple[Array, Array]:
     """G(y) = log cosh(α·y) / α."""
+    y = _tanh(engine, y, alpha)
+    return y, alpha * (1 - engine.xp.vecdot(y, y) / y.shape[-1])
+
+
+def _tanh(engine: Engine, y: Array, alpha: float) -> Array:
+    if not engine.on_host:
+        return engine.xp.tanh(y if alpha == 1 else alpha * y)
+    # On a CPU, 1 − 2/(exp(2αy) + 1) takes half as long. An overflow gives 1, as it should.
     y *= 2 * alpha
-    y = engine.overwrite("exp", y)  # tanh takes twice as long, and an overflow gives 1 here too
+    y = engine.overwrite("exp", y)
     y += 1
     y = engine.overwrite("reciprocal", y)
     y *= -2
     y += 1
-    return y, alpha * (1 - engine.xp.vecdot(y, y) / y.shape[-1])
+    return y
 
 
 def exp(engine: Engine, y: Array) -> tuple[Array, Array]:

@@ -1,18 +1,17 @@
 """The front door of ICA: check, whiten, rotate, finish."""
 
-import numbers
 import warnings
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from anypca._accuracy.contract import AccuracyWarning
-from anypca._backend import NUMPY, Array, convert, eager
+from anypca._backend import NUMPY, Array, HostArray, convert, eager
 from anypca._ica.contrasts import CONTRASTS, ContrastName
 from anypca._ica.model import ICAModel
 from anypca._ica.rotation import FastIca
 from anypca._ica.whitening import Whitened, whiten
-from anypca._inputs.arguments import whole_number
+from anypca._inputs.arguments import check_choice, real_number, whole_number
 from anypca._inputs.checks import as_array
 from anypca._pca.finish import signs
 from anypca._pca.options import Options
@@ -67,19 +66,15 @@ def fit_ica(
         array([[3., 1.],
                [1., 2.]])
     """
-    if not isinstance(contrast, str) or contrast not in CONTRASTS:
-        raise ValueError(f"contrast must be one of {tuple(CONTRASTS)}, but is {contrast!r}.")
-    if algorithm not in ("parallel", "deflation"):
-        raise ValueError(f'algorithm must be "parallel" or "deflation", but is {algorithm!r}.')
-    if not (isinstance(tol, numbers.Real) and 0 <= tol < 1):
-        raise ValueError(f"tol must be a number from 0 to below 1, but is {tol!r}.")
-    for name, count in (("n_components", n_components), ("max_iter", max_iter)):
-        if (count is not None or name == "max_iter") and whole_number(count, name) < 1:
-            raise ValueError(f"{name} must be at least 1, but is {count}.")
+    check_choice(contrast, "contrast", CONTRASTS)
+    check_choice(algorithm, "algorithm", get_args(Algorithm))
+    tol, max_iter = real_number(tol, "tol", below=1), whole_number(max_iter, "max_iter", least=1)
+    if n_components is not None:
+        whole_number(n_components, "n_components", least=1)
     seed = int(Options(seed=seed).seed)
     source = open_unbatched(x, feature_axis)
     with source.engine.working():
-        search = FastIca(source.engine, CONTRASTS[contrast], float(tol), int(max_iter))
+        search = FastIca(source.engine, CONTRASTS[contrast], tol, max_iter)
         model = unmix(source, whiten(source, n_components, seed), search, algorithm, start, seed)
     if not model.converged:
         warnings.warn(
@@ -99,18 +94,18 @@ def unmix(
     rng = np.random.default_rng(seed)
     # NumPy draws the start, so that every library takes the same path.
     start = rng.standard_normal((k, k)) if start is None else _checked_start(start, k)
-    start = engine.from_numpy(start, engine.wide)
     rotation = search.rotation(white.rows, start, algorithm == "deflation", rng)
-    patterns = rotation.matrix @ white.colouring
+    dot, matrix = engine.products.dot, engine.from_numpy(rotation.matrix, engine.wide)
+    patterns = dot(matrix, white.colouring)
     order = xp.argsort(-engine.products.row_norms(patterns)[:, 0])
-    matrix = xp.take(rotation.matrix * signs(engine, patterns), order, axis=0)
+    matrix = xp.take(matrix * signs(engine, patterns), order, axis=0)
 
     def export(array: Array) -> Array:
-        return source.engine.export(engine.copy(array, source.dtype))
+        return engine.export(engine.copy(array, source.dtype))
 
     return ICAModel(
-        unmixing=export(matrix @ white.whitening),
-        mixing=export((matrix @ white.colouring).mT),
+        unmixing=export(dot(matrix, white.whitening)),
+        mixing=export(dot(matrix, white.colouring).mT),
         whitening=export(white.whitening),
         mean=export(white.mean),
         feature_variance=export(white.variance),
@@ -122,7 +117,7 @@ def unmix(
     )
 
 
-def _checked_start(start: Array, k: int) -> Array:
+def _checked_start(start: Array, k: int) -> HostArray:
     start = convert(as_array(start, "start"), NUMPY, np.float64)
     if start.shape != (k, k):
         raise ValueError(f"start needs the shape {(k, k)}, but has {start.shape}.")

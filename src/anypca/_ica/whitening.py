@@ -2,78 +2,103 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from anypca._accuracy.contract import Contract
-from anypca._backend import Array
+from anypca._backend import Array, Rows
 from anypca._inputs.layout import Layout
-from anypca._linalg.workers import spans
+from anypca._linalg import HOST
+from anypca._linalg.memory import require_memory
+from anypca._linalg.transfer import to_device, to_host
+from anypca._models.mapping import in_strips, map_source
+from anypca._models.projection import Projection
 from anypca._pca.fit import fit_source
 from anypca._pca.options import Options
 from anypca._sources.block import Preparation
+from anypca._sources.dense import DenseRows
 from anypca._sources.local import LocalRows
-from anypca._sources.source import Sums, add, fold
+from anypca._sources.measure import measure
 
 _UNEVEN = 1e4  # the ratio of two columns' variances from which the smaller would lose digits
+_ROW_COPIES = 2  # the whitened rows, and either their correction or the sources
 
 
 class Whitened(NamedTuple):
     """Arrays of the engine, such that `rows = (x − mean) @ whitening.T` have the covariance I."""
 
-    rows: Array
+    rows: Rows
     mean: Array
     variance: Array  # of the features
-    whitening: Array  # k × d
-    colouring: Array  # k × d, which undoes it: x ≈ rows @ colouring + mean
+    whitening: Rows  # k × d
+    colouring: Rows  # k × d, which undoes it: x ≈ rows @ colouring + mean
+
+
+def require_room(source: LocalRows, k: int | None) -> None:
+    """Refuse at once if the whitened rows cannot be held."""
+    n, engine = source.n_rows, source.engine
+    k = min(k or n, n, source.n_features)
+    needed = _ROW_COPIES * n * k * engine.xp.finfo(source.dtype).bits / 8
+    task = f"An ICA of {k:,} sources in {n:,} rows"
+    require_memory(engine, needed, task, "Lower n_components, or fit a sample of the rows.")
 
 
 def whiten(source: LocalRows, k: int | None, seed: int) -> Whitened:
     """The leading `k` principal components, or all that are not null."""
-    engine, xp, d = source.engine, source.engine.xp, source.n_features
+    engine, xp = source.engine, source.engine.xp
+    require_room(source, k)
     pca = fit_source(source, Options(k, correction=0, seed=seed))
-    variance = source.engine.borrow(pca.feature_variance)
+    variance = engine.borrow(pca.feature_variance)
     # With all directions kept, the sources do not depend on the units of the columns.
-    if k in (None, d) and xp.any((variance > 0) & (variance < xp.max(variance) / _UNEVEN)):
+    if k in (None, source.n_features) and xp.min(variance) < xp.max(variance) / _UNEVEN:
         pca = fit_source(source, Options(k, standardize=True, correction=0, seed=seed))
     mean, scale, axes, variances = (
-        engine.cast(source.engine.borrow(array), engine.wide)
+        engine.cast(engine.borrow(array), engine.wide)
         for array in (pca.mean, pca.scale, pca.components, pca.explained_variance)
     )
+    deviations = variances[:, None] ** 0.5
+    whitening, colouring = axes / scale / deviations, axes * scale * deviations
+
     # Values far from 0 are stored coarsely, and that noise is no source either.
-    stored = engine.eps(source.dtype) * engine.products.row_norms(axes * (mean / scale))[:, 0]
-    (live,) = xp.nonzero((engine.arange(pca.n_components) < pca.rank) & (variances > stored**2))
-    if (rank := live.shape[0]) < (k or 1):
+    noise = engine.eps(source.dtype) * engine.products.row_norms(axes * (mean / scale))
+    deviations, noise, peaks = to_host(engine, deviations, noise, xp.max(abs(whitening), axis=1))
+    live = np.flatnonzero((deviations > noise)[: pca.rank])
+    _check_rank(len(live), k)
+    if not peaks[live].max() < float((limits := xp.finfo(source.dtype)).max):
+        raise ValueError(
+            f"A column varies too little for float{limits.bits} to hold its weight in the sources. "
+            "Rescale it."
+        )
+    whitening, colouring = (
+        xp.take(a, xp.asarray(live, device=engine.device), axis=0) for a in (whitening, colouring)
+    )
+    directions = engine.export(engine.cast(whitening, source.dtype))
+    rows = map_source(Projection(pca.mean[None, :], None, directions).to_scores(), source)
+    return _corrected(source, Whitened(rows, mean, variance, whitening, colouring))
+
+
+def _check_rank(rank: int, k: int | None) -> None:
+    if rank < (k or 1):
+        remedy = f"Ask for at most {rank}." if rank else "All their rows are the same."
         raise ValueError(
             f"The centred data have rank {rank}, so they cannot hold {k or 'any'} independent "
-            f"sources. {f'Ask for at most {rank}.' if rank else 'All their rows are the same.'}"
+            f"sources. {remedy}"
         )
-    axes, deviations = xp.take(axes, live, axis=0), xp.take(variances, live)[:, None] ** 0.5
-    whitening, colouring = axes / scale / deviations, axes * scale * deviations
-    return _corrected(source, Whitened(None, mean, variance, whitening, colouring))
 
 
 def _corrected(source: LocalRows, rough: Whitened) -> Whitened:
-    """Project the rows, and remove the correlation that rounding left among small components."""
-    engine, xp = source.engine, source.engine.xp
-    dtype = engine.product_dtype(source.dtype)
-    narrow, shift = engine.cast(rough.whitening, dtype), engine.cast(rough.mean, dtype)
-    rows = source.map(lambda block: block.times(narrow), Preparation(dtype, shift[None, :]))
-    rows = engine.borrow(Layout(0, source.feature_axis).flatten(engine.library.xp, rows))
-    n, k = rows.shape
-
-    def sums(span: slice) -> Sums:
-        block = rows[span, :]
-        return engine.ones((1, block.shape[0]), dtype) @ block, engine.products.gram(block)
-
-    blocks = spans(n, max(engine.block_size // (4 * k), 4 * k))
-    offset, products = (total / n for total in fold(engine, engine.workers.map(sums, blocks), add))
-    covariance = products - offset.mT * offset
-    if (
-        xp.max(abs(covariance - engine.eye(k)) + abs(offset))
-        < Contract.of(engine.eps(dtype)).deviation
-    ):
-        return rough._replace(rows=rows)
-    squares, vectors = engine.decompose.eigh(covariance)
-    shrink, stretch = (vectors.mT @ (vectors * squares**power) for power in (-0.5, 0.5))
-    rows = engine.products.matmul(rows - engine.cast(offset, dtype), engine.cast(shrink, dtype))
+    """Remove the correlation that rounding left among small components."""
+    engine, dot, dtype = source.engine, source.engine.products.dot, source.dtype
+    white = DenseRows(engine.export(rough.rows), Layout())
+    moments, _ = measure(white, Preparation(dtype), cross=True)
+    offset, covariance = to_host(engine, moments.offset, moments.covariance)
+    error = np.max(abs(covariance - np.eye(len(covariance))) + abs(offset))
+    if error < Contract.of(engine.eps(dtype)).deviation:
+        return rough
+    squares, vectors = HOST.decompose.eigh(covariance)
+    shrink, stretch = to_device(engine, *(vectors.T @ (vectors * squares**p) for p in (-0.5, 0.5)))
+    shift, narrow = engine.cast(moments.offset, dtype), engine.cast(shrink, dtype)
     return rough._replace(
-        rows=rows, whitening=shrink @ rough.whitening, colouring=stretch @ rough.colouring
+        rows=in_strips(engine, lambda rows: dot(rows - shift, narrow), rough.rows, len(covariance)),
+        whitening=dot(shrink, rough.whitening),
+        colouring=dot(stretch, rough.colouring),
     )

@@ -90,10 +90,12 @@ class RowMapper:
             engine = engine_for(library)
             if values <= _BLOCKS_THAT_REPAY_WORKERS * engine.block_size and not function.costly:
                 return self.map_at_once(function, x, may_defer=engine.on_host)
-        if x.ndim == self.layout.batch_dims + 1:  # a single vector
-            rows = open_local(x[..., None, :], Layout(self.layout.batch_dims))
-            return _map_in_blocks(function, rows, self._like.dtype)[..., 0, :]
-        return _map_in_blocks(function, open_local(x, self.layout), self._like.dtype)
+        if is_vector := x.ndim == self.layout.batch_dims + 1:
+            source = open_local(x[..., None, :], Layout(self.layout.batch_dims))
+        else:
+            source = open_local(x, self.layout)
+        result = _map_in_blocks(function, source, source.engine.float_for(self._like.dtype))
+        return result[..., 0, :] if is_vector else result
 
     def map_at_once(self, function: RowFunction, x: Array, may_defer: bool = False) -> Array:
         """`map` for a dense array of the right shape, with no branch on its size.
@@ -151,14 +153,13 @@ class RowMapper:
 def map_source(function: RowFunction, source: LocalRows) -> Rows:
     """The result for each row of a fit's own source, as a matrix of its engine."""
     engine = source.engine
-    dtype = engine.library.xp.float32 if source.signature.single else engine.library.wide
-    result = _map_in_blocks(function, source, dtype)
+    result = _map_in_blocks(function, source, source.dtype)
     return engine.borrow(Layout(0, source.feature_axis).flatten(engine.library.xp, result))
 
 
-def _map_in_blocks(function: RowFunction, source: LocalRows, model_dtype: DType) -> Array:
+def _map_in_blocks(function: RowFunction, source: LocalRows, dtype: DType) -> Array:
+    """`dtype` is that of the model, as the engine names it."""
     engine = source.engine
-    dtype = engine.float_for(model_dtype)
     _require_room(function, source, dtype)
     with engine.library.full_precision(), np.errstate(all="ignore"):
         preparation, deferred = Preparation(source.dtype), Standardisation()

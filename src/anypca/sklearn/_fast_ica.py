@@ -15,7 +15,7 @@ from anypca._ica.contrasts import CONTRASTS, Contrast, logcosh
 from anypca._ica.fit import unmix
 from anypca._ica.model import ICAModel
 from anypca._ica.rotation import FastIca
-from anypca._ica.whitening import Whitened, whiten
+from anypca._ica.whitening import Whitened, require_room, whiten
 from anypca._linalg import Engine
 from anypca._linalg.threads import serial
 from anypca._sources.copies import all_rows
@@ -115,7 +115,8 @@ def _call(function: Any, engine: Engine, y: Array) -> tuple[Array, Array]:
 
 def _as_they_are(source: LocalRows) -> Whitened:
     """Rows that the user has whitened."""
+    require_room(source, None)
     engine, identity = source.engine, source.engine.eye(source.n_features)
     variance = source.moments(engine.wide, cross=False, each_column=False).deviation[0, :] ** 2
-    rows = engine.cast(all_rows(source), engine.product_dtype(source.dtype))
+    rows = all_rows(source)
     return Whitened(rows, engine.zeros(variance.shape), variance, identity, identity)
