@@ -168,7 +168,7 @@ def test_repr():
         (X, 0.5, {}, "whole number"),
         (X, 41, {}, "more than the 40 rows"),
         (X, 11, {"landmarks": 10}, "more than the 10 landmarks"),
-        (X, 1, {"fourier_features": 10**6}, "more memory"),
+        (X, 1, {"fourier_features": 10**6}, "needs about .* Ask for fewer"),
         (X, 1, {"landmarks": 0.1}, "whole number"),
         (X, 1, {"landmarks": X[:5, :3]}, "rows of 4 features"),
         (X, 1, {"landmarks": X[:5] * np.nan}, "not finite"),

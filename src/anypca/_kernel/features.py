@@ -10,130 +10,147 @@ from functools import partial
 from typing import TypeAlias
 
 from anypca._accuracy.contract import Contract
-from anypca._backend import Array, DType, convert, library_of
+from anypca._backend import Array, DType, Row, Rows
 from anypca._inputs.checks import as_array
 from anypca._kernel.kernel import Kernel, KernelFunction
-from anypca._linalg import Engine, engine_of
+from anypca._linalg import Engine
 
-FeatureMap: TypeAlias = Callable[[Array], Array]
+FeatureMap: TypeAlias = Callable[[Rows], Rows]
 
 _ALL = slice(None)
-_NEARLY_CONSTANT = 1 / 64  # an exponent below which exp(−t) has lost digits of t
+_PRODUCT_ROUNDING = 2  # in ε: the error of a value that is a function of one product
+_DISTANCE_ROUNDING = 4  # likewise, of one that is a function of a sum of powers of differences
+_CANCELLATION_SHARE = 0.1  # of the contract's bound, which leaves the rest to the solver
+_NEARLY_CONSTANT = 1 / 64  # an exponent t below which exp(−t) has lost six bits of t
+_MOST_FACTORS = 8  # up to which multiplying is many times as fast as pow
 
 
 @dataclass(frozen=True)
 class Similarity:
     """A kernel with fixed centres. It maps rows to their values against all or some of them."""
 
-    values: Callable[[Array, slice], Array]
+    values: Callable[[Rows, slice], Rows]
     dtype: DType
     rounding: float  # the error of a value, relative to the size of the values
 
-    def __call__(self, rows: Array, centres: slice = _ALL) -> Array:
+    def __call__(self, rows: Rows, centres: slice = _ALL) -> Rows:
         return self.values(rows, centres)
 
 
-def similarity(kernel: Kernel, engine: Engine, centres: Array, dtype: DType) -> Similarity:
-    """`kernel` against `centres`, in `dtype` or wider. `engine` does the arithmetic."""
-    rounding = 2 * engine.eps(dtype)
+def similarity(
+    kernel: Kernel, engine: Engine, centres: Rows, dtype: DType, reach: float | None = None
+) -> Similarity:
+    """`kernel` against `centres`, in `dtype` or wider.
+
+    `reach` is γ times the largest of `distances_from_mean`. Passing it saves a wait for a device.
+    """
+    values: Callable[[Rows, slice], Rows]
     if callable(kernel.function):
-        return Similarity(partial(_call, kernel.function, centres, dtype), dtype, rounding)
-    centres = centres if library_of(centres).xp is engine.xp else engine.borrow(centres)
+        values = partial(_call, kernel.function, engine, centres, dtype)
+        return Similarity(values, dtype, _PRODUCT_ROUNDING * engine.eps(dtype))
+    if kernel.distance_power is None:
+        return _of_product(kernel, engine, centres, dtype)
+    gamma = kernel.gamma or 0.0
+    if reach is None:
+        reach = gamma * float(engine.xp.max(distances_from_mean(kernel, engine, centres)))
+    decay = "expm1" if reach < _NEARLY_CONSTANT else "exp"
     if kernel.function == "rbf":
-        return _rbf(engine, centres, kernel.gamma or 0.0, dtype)
-    if kernel.function == "laplacian":
-        return _of_distance(engine, centres, kernel.gamma or 0.0, 1, dtype)
-    centres = engine.cast(centres, dtype)
+        # Expanding the square cancels terms that are as large as `reach`.
+        allowed = _CANCELLATION_SHARE * Contract.of(engine.eps(dtype)).deviation
+        for precision in (dtype, engine.wide):
+            if reach * engine.eps(precision) <= allowed:
+                rounding = (_PRODUCT_ROUNDING + reach) * engine.eps(precision)
+                values = _expanded_rbf(engine, centres, gamma, precision, decay)
+                return Similarity(values, precision, rounding)
+    values = partial(_of_distance, kernel, engine, centres, dtype, decay)
+    return Similarity(values, dtype, _DISTANCE_ROUNDING * engine.eps(dtype))
+
+
+def distances_from_mean(kernel: Kernel, engine: Engine, centres: Rows) -> Array:
+    """Σ|aᵢ − meanᵢ|^p for each centre a. It is 0 where the kernel measures no distance."""
+    if kernel.distance_power is None:
+        return engine.zeros(centres.shape[:1])
+    xp, centres = engine.xp, engine.cast(centres, engine.wide)
+    return xp.sum(abs(centres - xp.mean(centres, axis=0)) ** kernel.distance_power, axis=1)
+
+
+def _of_product(kernel: Kernel, engine: Engine, centres: Rows, dtype: DType) -> Similarity:
+    dot, centres = engine.products.dot, engine.cast(centres, dtype)
     if kernel.function == "cosine":
         centres = unit_rows(engine, centres)
 
-    def values(rows: Array, span: slice) -> Array:
+    def values(rows: Rows, span: slice) -> Rows:
         rows = engine.cast(rows, dtype)
         if kernel.function in ("linear", "cosine"):
             rows = rows if kernel.function == "linear" else unit_rows(engine, rows)
-            return rows @ centres[span, :].mT
-        products = (rows * kernel.gamma) @ centres[span, :].mT
+            return dot(rows, centres[span, :].mT)
+        products = dot(rows * kernel.gamma, centres[span, :].mT)
         products += kernel.coef0
         if kernel.function == "sigmoid":
             return engine.overwrite("tanh", products)
         return _power(products, kernel.degree)
 
-    degree = max(kernel.degree, 1) if kernel.function == "poly" else 1
-    return Similarity(values, dtype, degree * rounding)
+    factors = max(kernel.degree, 1) if kernel.function == "poly" else 1
+    return Similarity(values, dtype, factors * _PRODUCT_ROUNDING * engine.eps(dtype))
 
 
-def _rbf(engine: Engine, centres: Array, gamma: float, dtype: DType) -> Similarity:
-    """−γ‖a − b‖² as one product, unless 2a·b − ‖a‖² − ‖b‖² would cancel too many digits."""
+def _expanded_rbf(
+    engine: Engine, centres: Rows, gamma: float, dtype: DType, decay: str
+) -> Callable[[Rows, slice], Rows]:
+    """−γ‖a − b‖² as one product: (a, −‖a‖²/2, 1)·(b, 1, −‖b‖²/2), for rows scaled by √(2γ)."""
     xp = engine.xp
-    origin, reach = _reach(engine, centres, gamma, 2)
-    allowed = Contract.of(engine.eps(dtype)).deviation / 10
-    if reach * engine.eps(engine.wide) > allowed:
-        return _of_distance(engine, centres, gamma, 2, dtype)
-    dtype = dtype if reach * engine.eps(dtype) <= allowed else engine.wide
-    origin = engine.cast(origin, dtype)
+    origin = engine.cast(xp.mean(engine.cast(centres, engine.wide), axis=0), dtype)
 
-    def parts(rows: Array) -> tuple[Array, Array, Array]:
+    def parts(rows: Rows) -> tuple[Rows, Array, Array]:
         rows = engine.cast(_shifted(engine, rows, origin) * (2 * gamma) ** 0.5, dtype)
         halves = xp.vecdot(rows, rows)[:, None] / -2
         return rows, halves, xp.ones_like(halves)
 
     scaled, halves, ones = parts(centres)
     right = xp.concat([scaled, ones, halves], axis=1)
-    decay = "expm1" if reach < _NEARLY_CONSTANT else "exp"
 
-    def values(rows: Array, span: slice) -> Array:
-        return engine.overwrite(decay, xp.concat(parts(rows), axis=1) @ right[span, :].mT)
+    def values(rows: Rows, span: slice) -> Rows:
+        exponents = engine.products.dot(xp.concat(parts(rows), axis=1), right[span, :].mT)
+        return engine.overwrite(decay, exponents)
 
-    return Similarity(values, dtype, (2 + reach) * engine.eps(dtype))
+    return values
 
 
 def _of_distance(
-    engine: Engine, centres: Array, gamma: float, power: int, dtype: DType
-) -> Similarity:
-    """exp(−γ·Σ|aᵢ − bᵢ|^power), from the differences themselves."""
-    decay = "expm1" if _reach(engine, centres, gamma, power)[1] < _NEARLY_CONSTANT else "exp"
-
-    def values(rows: Array, span: slice) -> Array:
-        exact = engine.xp.result_type(rows.dtype, dtype)
-        pair = engine.cast(rows, exact), engine.cast(centres[span, :], exact)
-        exponents = engine.products.distances(*pair, power)
-        exponents *= -gamma
-        return engine.overwrite(decay, engine.cast(exponents, dtype))
-
-    return Similarity(values, dtype, 4 * engine.eps(dtype))
+    kernel: Kernel, engine: Engine, centres: Rows, dtype: DType, decay: str, rows: Rows, span: slice
+) -> Rows:
+    """From the differences themselves, which is slower than a product and cancels nothing."""
+    exact = engine.xp.result_type(rows.dtype, dtype)
+    pair = engine.cast(rows, exact), engine.cast(centres[span, :], exact)
+    exponents = engine.products.distances(*pair, kernel.distance_power or 0)
+    exponents *= -(kernel.gamma or 0.0)
+    return engine.overwrite(decay, engine.cast(exponents, dtype))
 
 
-def _reach(engine: Engine, centres: Array, gamma: float, power: int) -> tuple[Array, float]:
-    """The mean of the centres, and the largest exponent between it and one of them."""
-    xp, centres = engine.xp, engine.cast(centres, engine.wide)
-    origin = xp.mean(centres, axis=0, keepdims=True)
-    return origin, gamma * float(xp.max(xp.sum(abs(centres - origin) ** power, axis=1)))
-
-
-def _shifted(engine: Engine, rows: Array, origin: Array) -> Array:
+def _shifted(engine: Engine, rows: Rows, origin: Row) -> Rows:
     """In the wider of the two dtypes, as rows may not be rounded before they are shifted."""
     exact = engine.xp.result_type(rows.dtype, origin.dtype)
     return engine.cast(rows, exact) - engine.cast(origin, exact)
 
 
 def _power(base: Array, degree: float) -> Array:
-    if not (degree.is_integer() and 2 <= degree <= 8):
+    if not (degree.is_integer() and 2 <= degree <= _MOST_FACTORS):
         return base**degree
-    result = base * base  # many times as fast as pow
+    result = base * base
     for _ in range(int(degree) - 2):
         result *= base
     return result
 
 
 def _call(
-    function: KernelFunction, centres: Array, dtype: DType, rows: Array, span: slice
-) -> Array:
-    """The user's function sees arrays of the user's library, whichever does the arithmetic."""
-    library, engine, centres = library_of(centres), engine_of(rows), centres[span, :]
-    wanted = (rows.shape[0], centres.shape[0])
+    function: KernelFunction, engine: Engine, centres: Rows, dtype: DType, rows: Rows, span: slice
+) -> Rows:
+    """The user's function sees arrays of the user's library."""
+    pair = engine.cast(rows, centres.dtype), centres[span, :]
+    wanted = (pair[0].shape[0], pair[1].shape[0])
     if 0 in wanted:
         return engine.zeros(wanted, dtype)
-    values = as_array(function(convert(rows, library, centres.dtype), centres), "A kernel's result")
+    values = as_array(function(*map(engine.export, pair)), "A kernel's result")
     if tuple(values.shape) != wanted:
         raise ValueError(
             "A kernel function takes two arrays of rows, and returns the value for each pair: the "
@@ -142,7 +159,7 @@ def _call(
     return engine.convert(values, dtype)
 
 
-def unit_rows(engine: Engine, rows: Array) -> Array:
+def unit_rows(engine: Engine, rows: Rows) -> Rows:
     """Rows of length 1. A row of zeros stays as it is."""
     xp = engine.xp
     peaks = xp.max(abs(rows), axis=1, keepdims=True)  # squares might overflow or vanish
@@ -153,7 +170,7 @@ def unit_rows(engine: Engine, rows: Array) -> Array:
 def explicit(kernel: Kernel, engine: Engine, origin: Array, dtype: DType) -> FeatureMap:
     """The map whose inner products are a linear or a cosine kernel, less `origin`."""
 
-    def features(rows: Array) -> Array:
+    def features(rows: Rows) -> Rows:
         if kernel.function == "cosine":
             rows = unit_rows(engine, engine.cast(rows, engine.wide))
         return engine.cast(_shifted(engine, rows, origin), dtype)
@@ -165,8 +182,10 @@ def fourier(engine: Engine, origin: Array, waves: Array, dtype: DType) -> Featur
     """Cosines. Each row of `waves` is a frequency, followed by a phase."""
     waves = engine.cast(waves, dtype)
 
-    def features(rows: Array) -> Array:
-        angles = engine.cast(_shifted(engine, rows, origin), dtype) @ waves[:, :-1].mT
+    def features(rows: Rows) -> Rows:
+        angles = engine.products.dot(
+            engine.cast(_shifted(engine, rows, origin), dtype), waves[:, :-1].mT
+        )
         angles += waves[:, -1]
         return engine.overwrite("cos", angles)
 

@@ -1,25 +1,25 @@
 """From any way's solution to a model: signs, null components, precision."""
 
 from anypca._backend import Array
-from anypca._kernel.kernel import Kernel
 from anypca._kernel.model import KernelModel
-from anypca._kernel.solution import Solution, unit_of
+from anypca._kernel.solution import Solution
+from anypca._kernel.unit import check_range
 from anypca._pca.finish import signs
 from anypca._sources.local import LocalRows
 
 
-def finish(source: LocalRows, kernel: Kernel, solution: Solution, k: int | None) -> KernelModel:
+def finish(source: LocalRows, solution: Solution, k: int | None) -> KernelModel:
     engine, xp = source.engine, source.engine.xp
     rank = solution.eigenvalues.shape[0]
     if rank:
-        unit_of(engine, solution.eigenvalues, source.dtype)  # raises if they are out of range
+        check_range(engine, solution.eigenvalues[0], source.dtype)
     flips = engine.cast(signs(engine, solution.scores.mT), source.dtype)
     coefficients = engine.cast(solution.coefficients, source.dtype) * flips
     # The offset has to belong to the coefficients as they are stored.
     centroid = solution.centroid
-    if solution.origin is None:
+    if solution.origin is None:  # `transform` removes the mean of coefficients of kernel values
         centroid = centroid - xp.mean(centroid)
-    offset = engine.cast(coefficients, engine.wide) @ centroid[0, :]
+    offset = engine.products.dot(engine.cast(coefficients, engine.wide), centroid.mT)[:, 0]
 
     def padded(array: Array, axis: int = 0) -> Array:
         shape = list(array.shape)
@@ -31,10 +31,10 @@ def finish(source: LocalRows, kernel: Kernel, solution: Solution, k: int | None)
     rows, origin, waves = (None if array is None else engine.export(array) for array in kept)
     total = engine.zeros((), source.dtype) + solution.trace / (source.n_rows - 1)
     return KernelModel(
-        eigenvalues=padded(solution.eigenvalues),
+        eigenvalues=padded(engine.from_numpy(solution.eigenvalues, source.dtype)),
         total_variance=engine.export(xp.asarray(total)),
         rank=rank,
-        kernel=kernel,
+        kernel=solution.kernel,
         rows=rows,
         scores=padded(engine.cast(solution.scores, source.dtype) * flips.mT, axis=1),
         coefficients=padded(coefficients),

@@ -1,20 +1,19 @@
 """The front door of kernel PCA: check, solve, finish."""
 
+import math
 import numbers
 import warnings
 from typing import Any
 
-import numpy as np
-
 from anypca._accuracy.contract import AccuracyWarning, Contract
+from anypca._accuracy.request import Request
 from anypca._backend import eager
-from anypca._inputs.arguments import whole_number
-from anypca._kernel import approximate, exact, linear
+from anypca._inputs.arguments import real_number, whole_number
+from anypca._kernel import exact, fourier, linear, nystrom
 from anypca._kernel.finish import finish
 from anypca._kernel.kernel import Kernel, KernelFunction, KernelName
 from anypca._kernel.model import KernelModel, calling
 from anypca._pca.options import Options
-from anypca._solvers.problem import Request
 from anypca._sources.local import LocalRows
 from anypca._sources.opening import open_unbatched
 
@@ -53,7 +52,7 @@ def fit_kernel(
         fourier_features: Approximate an RBF or a Laplacian kernel by this many random features.
         feature_axis: The axis of the features. All other axes are samples.
         memory: The bytes in which an exact fit may store the kernel matrix. It recomputes the
-            rest in each step. The default is a quarter of the device's memory.
+            rest in each step. The default is half of the memory that is available.
         tol: As for `fit`.
         seed: Seeds the landmarks, the Fourier features and the start of the iteration.
 
@@ -64,32 +63,27 @@ def fit_kernel(
         array([0.865, 0.865, 0.4  ])
     """
     chosen = Kernel(kernel, gamma, degree, coef0)
-    if n_components is not None and whole_number(n_components, "n_components") < 1:
-        raise ValueError(f"n_components must be at least 1, or None, but is {n_components}.")
+    if n_components is not None:
+        whole_number(n_components, "n_components", least=1)
     options = Options(n_components, tol=tol, seed=seed)
-    if not (memory is None or (isinstance(memory, numbers.Real) and memory >= 0)):
-        raise ValueError(f"memory must be None or a number of bytes, but is {memory!r}.")
+    if memory not in (None, math.inf):
+        real_number(memory, "memory, in bytes,")
     source = open_unbatched(x, feature_axis)
     most = _most_components(source, chosen, n_components, landmarks, fourier_features)
     engine, eps = source.engine, source.engine.eps(source.dtype)
     request = Request(most, Contract.of(eps, options.tol, eps), int(seed))
-    rng = np.random.default_rng(request.seed)
     with engine.working(), calling(chosen):
         if chosen.function == "precomputed":
-            solution = exact.of_matrix(source, x, request)
+            solution = exact.of_matrix(source, x, request, memory)
         elif chosen.function in ("linear", "cosine"):
             solution = linear.solve(source, chosen, request, tol)
+        elif fourier_features is not None:
+            solution = fourier.solve(source, chosen, int(fourier_features), request)
+        elif landmarks is not None:
+            solution = nystrom.solve(source, chosen, landmarks, request)
         else:
-            moments = source.moments(engine.wide, cross=False, each_column=False)
-            chosen = chosen.scaled_to(moments)
-            if fourier_features is not None:
-                mean = moments.mean[0, :]
-                solution = approximate.fourier(source, chosen, fourier_features, mean, request, rng)
-            elif landmarks is not None:
-                solution = approximate.nystrom(source, chosen, landmarks, request, rng)
-            else:
-                solution = exact.of_rows(source, chosen, request, memory)
-        model = finish(source, chosen, solution, n_components)
+            solution = exact.of_rows(source, chosen, request, memory)
+        model = finish(source, solution, n_components)
     if not (excess := model.diagnostics.error_estimate) <= 1:
         warnings.warn(
             f"The kernel's values vary so little beside their size that their rounding may be "
@@ -109,20 +103,15 @@ def _most_components(
     if landmarks is not None and waves is not None:
         raise ValueError("Pass either landmarks or fourier_features, not both.")
     if waves is not None:
-        if kernel.function not in ("rbf", "laplacian"):
+        if kernel.distance_power is None:
             raise ValueError('Fourier features need kernel="rbf" or "laplacian". Use landmarks.')
-        limits["fourier_features"] = whole_number(waves, "fourier_features")
+        limits["fourier_features"] = whole_number(waves, "fourier_features", least=2)
     if landmarks is not None:
         if kernel.function == "precomputed":
             raise ValueError("landmarks need the rows. Pass those, with the kernel as a function.")
         if isinstance(landmarks, numbers.Number):
-            limits["landmarks"] = whole_number(landmarks, "landmarks")
+            limits["landmarks"] = whole_number(landmarks, "landmarks", least=2)
     for name, limit in limits.items():
-        size = min(limit, source.n_rows) if name == "landmarks" else limit
-        if name != "rows" and not exact.dense_fits(source.engine, size):
-            raise ValueError(f"{name}={limit} needs more memory than there is. Ask for fewer.")
-        if limit < 2:
-            raise ValueError(f"{name} must be at least 2, but is {limit}.")
         if k is not None and k > limit:
             raise ValueError(f"n_components={k} is more than the {limit} {name}. Ask for fewer.")
     return min(limits.values()) if k is None else int(k)

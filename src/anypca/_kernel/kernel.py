@@ -1,18 +1,20 @@
 """Which kernel, with which parameters."""
 
 import math
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, get_args
 
-from anypca._backend import Array, library_of
+import numpy as np
+
+from anypca._backend import HostArray, Rows
+from anypca._inputs.arguments import check_choice, real_number
 from anypca._models.store import Record
-from anypca._sources.moments import Moments
 
 KernelName = Literal["rbf", "laplacian", "poly", "sigmoid", "linear", "cosine", "precomputed"]
-KernelFunction: TypeAlias = Callable[[Array, Array], Array]
-_NAMES = get_args(KernelName)
+KernelFunction: TypeAlias = Callable[[Rows, Rows], Rows]
+
+_DISTANCE_POWERS = {"rbf": 2, "laplacian": 1}
 
 
 @dataclass(frozen=True)
@@ -25,43 +27,51 @@ class Kernel(Record, kind="kernel"):
     coef0: float = 1
 
     def __post_init__(self) -> None:
-        if not (callable(self.function) or isinstance(self.function, str)):
+        if isinstance(self.function, str):
+            check_choice(self.function, "A kernel's name", get_args(KernelName))
+        elif not callable(self.function):
             raise TypeError(
                 f"kernel must be a name or a function, but is a {type(self.function).__name__}. "
                 'Pass a kernel matrix as x, with kernel="precomputed".'
             )
-        if not callable(self.function) and self.function not in _NAMES:
-            raise ValueError(
-                f"kernel must be a function or one of {_NAMES}, not {self.function!r}."
-            )
-        for name, least in (("gamma", 0), ("degree", 0), ("coef0", -math.inf)):
-            value = getattr(self, name)
-            if name == "gamma" and value is None:
-                continue
-            if not (isinstance(value, numbers.Real) and math.isfinite(value)) or (value < least):
-                wanted = "a finite number" + " of at least 0" * (least == 0)
-                raise ValueError(f"{name} must be {wanted}, but is {value!r}.")
-            object.__setattr__(self, name, float(value))  # NumPy's would widen float32 arrays
+        # They become Python's floats, as NumPy's would widen float32 arrays.
+        if self.gamma is not None:
+            object.__setattr__(self, "gamma", real_number(self.gamma, "gamma"))
+        object.__setattr__(self, "degree", real_number(self.degree, "degree"))
+        object.__setattr__(self, "coef0", real_number(self.coef0, "coef0", least=-math.inf))
 
     @property
     def is_built_in(self) -> bool:
         """Whether its values can be computed here, and so in any precision."""
         return not callable(self.function) and self.function != "precomputed"
 
-    def scaled_to(self, moments: Moments) -> "Kernel":
-        """With a missing `gamma` chosen so that the units of the data make no difference."""
-        if self.function not in ("rbf", "laplacian", "poly", "sigmoid"):
+    @property
+    def distance_power(self) -> int | None:
+        """The p of a kernel exp(−γ·Σ|aᵢ − bᵢ|^p), and None for any other."""
+        return None if callable(self.function) else _DISTANCE_POWERS.get(self.function)
+
+    def scaled_to(self, mean: HostArray, deviation: HostArray) -> "Kernel":
+        """With a missing `gamma` chosen so that the units of such columns make no difference."""
+        if self.distance_power is not None:
+            size = float(np.sum(deviation**self.distance_power))
+        elif self.function in ("poly", "sigmoid"):
+            size = float(np.sum(deviation**2 + mean**2))
+        else:
             return replace(self, gamma=None)
         if self.gamma is not None:
             return self
-        xp, spread = library_of(moments.mean).xp, moments.deviation
-        if self.function in ("poly", "sigmoid"):
-            spread = xp.hypot(spread, moments.mean)
-        size = float(xp.sum(spread if self.function == "laplacian" else spread * spread))
+        if not size < math.inf or (np.any(deviation) and not size > np.finfo(float).tiny):
+            raise ValueError(
+                f"No gamma suits values that vary by {np.max(deviation):.2g}. Rescale the data."
+            )
         return replace(self, gamma=1 / size if size > 0 else 1.0)
 
     def __str__(self) -> str:
-        name = self.function if isinstance(self.function, str) else "custom"
-        parts = [f"{name} kernel"] + [f"gamma={self.gamma or 0:.4g}"] * (self.gamma is not None)
-        parts += [f"degree={self.degree:g}"] * (name == "poly")
-        return ", ".join(parts + [f"coef0={self.coef0:g}"] * (name in ("poly", "sigmoid")))
+        parts = [f"{'custom' if callable(self.function) else self.function} kernel"]
+        if self.gamma is not None:
+            parts.append(f"gamma={self.gamma:.4g}")
+        if self.function == "poly":
+            parts.append(f"degree={self.degree:g}")
+        if self.function in ("poly", "sigmoid"):
+            parts.append(f"coef0={self.coef0:g}")
+        return ", ".join(parts)

@@ -2,13 +2,28 @@
 
 from collections.abc import Callable
 from itertools import accumulate
-from math import isqrt
+from math import inf, isqrt
 
 import array_api_extra as xpx
 
 from anypca._backend import Array, DType
 from anypca._linalg import Engine
+from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
+
+_STORED_SHARE = 1 / 2  # of the memory that is left. The iteration and the user need the rest
+_UNKNOWN_MEMORY = 2**32  # bytes to store a kernel in, where a device does not say what it has
+
+
+def storage_for(engine: Engine, size: int, dtype: DType, asked: float | None) -> float:
+    """The bytes in which to store a `KernelMatrix`, if the user `asked` for so many."""
+    triangle = size**2 / 2 * engine.xp.finfo(dtype).bits / 8
+    if asked is not None:
+        task = f"Storing the kernel of {size:,} rows"
+        require_memory(engine, min(asked, triangle), task, "Lower memory, or leave it out.")
+        return asked
+    available = engine.memory()
+    return _STORED_SHARE * available if available < inf else _UNKNOWN_MEMORY
 
 
 def double_centre(engine: Engine, matrix: Array) -> Array:
@@ -34,7 +49,8 @@ class KernelMatrix:
         memory: float,
     ) -> None:
         self.engine, self.size, self.dtype, self._entries = engine, size, dtype, entries
-        self._spans = spans(size, isqrt(engine.block_size) // 2)
+        # A tile has a quarter of a block's values, and so stays in the cache for both its products.
+        self._spans = spans(size, isqrt(engine.block_size // 4))
         width = engine.xp.finfo(dtype).bits // 8
         needed = accumulate((span.stop - span.start) * span.stop * width for span in self._spans)
         kept = [span for span, total in zip(self._spans, needed, strict=True) if total <= memory]
@@ -65,12 +81,12 @@ class KernelMatrix:
 
     def _strip_product(self, i: int, vectors: Array) -> Array:
         """What strip `i` and its mirror image add to the first columns of V·K."""
-        engine, own = self.engine, vectors[:, self._spans[i]]
-        mirrored, across = [], engine.cast(own @ self._tile(i, i), engine.wide)
+        engine, dot, own = self.engine, self.engine.products.dot, vectors[:, self._spans[i]]
+        mirrored, across = [], engine.cast(dot(own, self._tile(i, i)), engine.wide)
         for j in range(i):
             tile = self._tile(i, j)
-            mirrored.append(own @ tile)
-            across += vectors[:, self._spans[j]] @ tile.mT
+            mirrored.append(dot(own, tile))
+            across += dot(vectors[:, self._spans[j]], tile.mT)
         return engine.xp.concat([*mirrored, across], axis=1)
 
     def dense(self) -> Array:

@@ -1,16 +1,18 @@
 """The result of a kernel PCA."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from anypca._backend import Array, Library, library_of
+from anypca._backend import Array, Library, Rows, library_of
 from anypca._inputs.arguments import whole_number
 from anypca._inputs.frames import from_rows, from_scores, is_frame
 from anypca._kernel import features
+from anypca._kernel.features import FeatureMap
 from anypca._kernel.kernel import Kernel
-from anypca._kernel.preimage import learn_preimage
+from anypca._kernel.preimage import Preimage, learn_preimage
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.threads import serial
 from anypca._models.derive import derive
@@ -97,7 +99,7 @@ class KernelModel(Record, kind="kernel_pca"):
         if is_frame(x):
             return from_rows(self, self.transform, x, self.component_names)
         function = RowFunction(
-            self._prepare_scores, self.n_features, self.n_components, costly=True
+            partial(self._prepare, self._to_scores), self.n_features, self.n_components, costly=True
         )
         with calling(self.kernel):
             return self._mapper.map(function, x)
@@ -116,7 +118,9 @@ class KernelModel(Record, kind="kernel_pca"):
                 "kernel as a name or a function."
             )
         widths = self.n_components, self.n_features
-        function = RowFunction(self._prepare_preimage, *widths, "scores", costly=True)
+        function = RowFunction(
+            partial(self._prepare, self._to_rows), *widths, "scores", costly=True
+        )
         return self._mapper.map(function, scores)
 
     def truncate(self, k: int) -> "KernelModel":
@@ -145,70 +149,70 @@ class KernelModel(Record, kind="kernel_pca"):
     def _mapper(self) -> RowMapper:
         return RowMapper(self.coefficients, self.feature_axis)
 
-    def _prepare_scores(self, engine: Engine) -> BlockFunction:
-        kept = engine.xp is self._engine.xp and not self._library.tracks_gradient(self.offset)
-        return partial(map_dense, self._engine_projection if kept else self._projection(engine))
-
-    def _prepare_preimage(self, engine: Engine) -> BlockFunction:
-        preimage, own = self._preimage, self._engine
-        if engine.xp is own.xp:
-            return partial(map_dense, preimage)
-        return partial(map_dense, lambda scores: own.export(preimage(own.borrow(scores))))
-
     @cached_property
-    def _engine_projection(self) -> features.FeatureMap:
-        with self._engine.working():
-            return self._projection(self._engine)
+    def _prepared(self) -> dict[str, BlockFunction]:
+        return {}
 
-    def _projection(self, engine: Engine) -> features.FeatureMap:
-        """Rows to scores, where `engine` does the arithmetic."""
-        xp, held = engine.xp, engine.borrow
-        coefficients = engine.cast(held(self.coefficients), engine.wide)
-        dtype = engine.wide if self.widened else engine.product_dtype(held(self.offset).dtype)
-        feature_map: features.FeatureMap
+    def _prepare(self, make: Callable[[Engine], FeatureMap], engine: Engine) -> BlockFunction:
+        """Making a function reads all of `rows`, so it is kept, unless it is being traced."""
+        if engine.xp is not self._engine.xp or self._library.tracks_gradient(self.offset):
+            return partial(map_dense, make(engine))
+        if make.__name__ not in self._prepared:
+            with engine.working():
+                self._prepared[make.__name__] = partial(map_dense, make(engine))
+        return self._prepared[make.__name__]
+
+    def _to_scores(self, engine: Engine) -> FeatureMap:
+        xp, borrow = engine.xp, engine.borrow
+        coefficients, offset = (
+            engine.cast(borrow(self.coefficients), engine.wide),
+            borrow(self.offset),
+        )
+        dtype = engine.wide if self.widened else offset.dtype
+        feature_map: FeatureMap = _unchanged
         if self.waves is not None:
-            feature_map = features.fourier(engine, held(self.origin), held(self.waves), dtype)
+            feature_map = features.fourier(engine, borrow(self.origin), borrow(self.waves), dtype)
         elif self.origin is not None:
-            feature_map = features.explicit(self.kernel, engine, held(self.origin), dtype)
+            feature_map = features.explicit(self.kernel, engine, borrow(self.origin), dtype)
         else:
             # Storing rounded their sums away from 0, which a kernel far from 0 would magnify.
             coefficients = coefficients - xp.mean(coefficients, axis=1, keepdims=True)
-            feature_map = _unchanged
             if self.rows is not None:
-                feature_map = features.similarity(self.kernel, engine, self.rows, dtype)
+                feature_map = features.similarity(self.kernel, engine, borrow(self.rows), dtype)
                 dtype = feature_map.dtype
-        weights, offset = (
-            engine.cast(coefficients.mT, dtype),
-            engine.cast(held(self.offset), dtype),
-        )
+        weights, offset = engine.cast(coefficients.mT, dtype), engine.cast(offset, dtype)
 
-        def project(rows: Array) -> Array:
-            return engine.cast(feature_map(rows), dtype) @ weights - offset
+        def project(rows: Rows) -> Rows:
+            return engine.products.dot(engine.cast(feature_map(rows), dtype), weights) - offset
 
         return lambda rows: in_strips(engine, project, rows, weights.shape[0])
 
+    def _to_rows(self, engine: Engine) -> FeatureMap:
+        if self.kernel.function != "linear":
+            return self._preimage.function(engine)
+        axes, origin, offset = map(engine.borrow, (self.coefficients, self.origin, self.offset))
+        dot = engine.products.dot
+        return lambda scores: dot(engine.cast(scores, axes.dtype) + offset, axes) + origin
+
     @cached_property
-    def _preimage(self) -> features.FeatureMap:
+    def _preimage(self) -> Preimage:
         engine = self._engine
         with engine.working():
-            if self.kernel.function != "linear":
-                return learn_preimage(engine, engine.borrow(self.scores), engine.borrow(self.rows))
-            axes, mean, offset = (
-                engine.cast(engine.borrow(array), engine.wide)
-                for array in (self.coefficients, self.origin, self.offset)
-            )
-        return lambda scores: (engine.cast(scores, engine.wide) + offset) @ axes + mean
+            return learn_preimage(engine, engine.borrow(self.scores), engine.borrow(self.rows))
 
     def __repr__(self) -> str:
         shares = self._library.to_numpy(self.explained_variance_ratio)
         parts = [f"{self.n_components} components of {self.n_features} features"]
         parts += [f"{self.n_samples:,} samples", str(self.kernel)]
-        parts += [f"{self.scores.shape[0]} landmarks"] * (self.diagnostics.solver == "nystrom")
-        parts += [f"{self.coefficients.shape[1]} Fourier features"] * (self.waves is not None)
-        parts += [f"{shares.sum():.1%} of the variance"]
-        parts += [f"rank {self.rank}"] * (self.rank < self.n_components)
+        if self.diagnostics.solver == "nystrom":
+            parts.append(f"{self.scores.shape[0]} landmarks")
+        if self.waves is not None:
+            parts.append(f"{self.coefficients.shape[1]} Fourier features")
+        parts.append(f"{shares.sum():.1%} of the variance")
+        if self.rank < self.n_components:
+            parts.append(f"rank {self.rank}")
         return f"KernelModel({', '.join(parts)}, {shares.dtype} {self._library})"
 
 
-def _unchanged(rows: Array) -> Array:
+def _unchanged(rows: Rows) -> Rows:
     return rows

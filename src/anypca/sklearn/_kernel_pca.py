@@ -11,17 +11,22 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from anypca._backend import Array, Csr, convert, is_sparse, library_of
-from anypca._kernel.checks import asymmetry, kept_rows
+from anypca._kernel.checks import WIDE_BYTES, asymmetry, kept_rows
 from anypca._kernel.features import similarity
 from anypca._kernel.fit import fit_kernel
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.matrix import double_centre
 from anypca._linalg import HOST, engine_for, engine_of
+from anypca._linalg.memory import require_memory
 from anypca._models.mapping import in_strips
 from anypca._sources.opening import open_rows
 from anypca.sklearn._base import Estimator, as_matrix, as_used, require_finite, seed_of
 
 _THEIRS = decomposition.KernelPCA._parameter_constraints
+_ROUNDING_ASYMMETRY = 100  # in ε: what the rounding of a symmetric matrix and its products explains
+_LOOSEST_TOL = 0.1  # beyond which a residual says nothing about an eigenvector
+# Copies of a kernel matrix that exist at once while scikit-learn computes it, and in a ridge solve.
+_PAIRWISE_COPIES, _RIDGE_COPIES = 2, 4
 
 
 class KernelPCA(Estimator, decomposition.KernelPCA):
@@ -51,7 +56,7 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
         self.gamma_ = 1 / X.shape[1] if self.gamma is None else self.gamma
         options: dict[str, Any] = {
             "n_components": self.n_components and min(self.n_components, X.shape[0]),
-            "tol": {"dense": 0.0, "arpack": min(self.tol, 0.1)}.get(self.eigen_solver),
+            "tol": {"dense": 0.0, "arpack": min(self.tol, _LOOSEST_TOL)}.get(self.eigen_solver),
             "seed": seed_of(self.random_state),
         }
         if self.kernel == "precomputed":
@@ -112,6 +117,8 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
     def _fit_inverse(self, X: Array) -> None:
         source = open_rows(X)
         engine, xp, n = source.engine, source.engine.xp, source.n_rows
+        task, remedy = f"fit_inverse_transform on {n:,} rows", "Use anypca.fit_kernel's inverse."
+        require_memory(engine, _RIDGE_COPIES * WIDE_BYTES * n**2, task, remedy)
         with engine.working():
             scores = engine.borrow(self.model_.scores)
             against = similarity(self._kernel(), engine, scores, engine.wide)
@@ -139,6 +146,10 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
 
     def _pairwise(self, *pair: Array) -> Array:
         """scikit-learn's kernels, which take sparse rows, and functions of two single rows."""
+        n, m = pair[0].shape[0], pair[-1].shape[0]
+        task = f"The {n:,} × {m:,} matrix of a kernel function or of sparse rows"
+        remedy = "Pass fewer rows, or use anypca.fit_kernel with landmarks."
+        require_memory(HOST, _PAIRWISE_COPIES * WIDE_BYTES * n * m, task, remedy)
         parameters = (self.kernel_params or {}) if callable(self.kernel) else self._shape()
         kernel = partial(pairwise_kernels, metric=self.kernel, filter_params=True, **parameters)
         return kernel(*[_on_host(x).astype(np.float64) for x in pair], n_jobs=self.n_jobs)
@@ -162,7 +173,10 @@ def _symmetric(matrix: Array) -> Array:
     library, engine = library_of(matrix), engine_of(matrix)
     dtype = library.float_for(matrix.dtype)
     with engine.working():
-        if not asymmetry(engine, engine.borrow(matrix)) > 100 * library.eps(dtype):
+        measured = asymmetry(engine, engine.borrow(matrix), engine.float_for(matrix.dtype))
+        if not measured > _ROUNDING_ASYMMETRY * library.eps(dtype):
             return matrix  # reading it against its grain would take longer than the fit
+        needed = _PAIRWISE_COPIES * matrix.shape[0] ** 2 * library.xp.finfo(dtype).bits / 8
+        require_memory(engine, needed, "Making the kernel symmetric", "Pass a symmetric one.")
         matrix = library.cast(matrix, dtype)
         return (matrix + matrix.T) / 2
