@@ -156,7 +156,7 @@ def _move(array: Array, name: str, like: Array, device: Any, dtype: DType) -> Ar
             and not source.xp.any(source.xp.isinf(array))
         ):
             raise ValueError(f"{name} is too large for float32. Rescale the data, and fit again.")
-        return moved
+        return target.copy(moved, chosen)  # or editing one record could change the other
 
 
 def _float_named(library: Library, dtype: DType) -> DType:
