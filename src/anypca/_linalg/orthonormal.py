@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from anypca._backend import Array, Column, Rows, Square
-from anypca._linalg.eigenpairs import Eigenpairs, first_false
+from anypca._backend import Column, Rows, Square
 from anypca._linalg.engine import Engine
 
 # Orthonormalising rows magnifies their rounding by the inverse of their independence, which is
@@ -17,9 +16,6 @@ _AMPLE_DIMENSIONS = 4
 _NEARLY_ORTHONORMAL = 0.25
 # Equal terms round the same way, so only this few are added in a row where a few ε matter.
 _SHORT_RUN = 64
-# A trace of a component shows in residuals in proportion to its variance. Those below this share
-# of the largest variance cannot carry a residual past its bound.
-_LARGE_VARIANCE = 1 / 100
 
 
 def random_rows(engine: Engine, shape: tuple[int, ...], rng: np.random.Generator) -> Rows:
@@ -100,19 +96,6 @@ def orthonormalize_in_order(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
             break
     if basis.shape[-2] == 0:
         return vectors
-    return vectors - products.matmul(_traces(engine, vectors, basis), basis)
-
-
-def without_traces(engine: Engine, pairs: Eigenpairs) -> Eigenpairs:
-    """Clear each vector of the traces that LAPACK leaves in it of the large ones before it."""
-    values, vectors = pairs.values, pairs.vectors
-    count = max(first_false(engine, values > _LARGE_VARIANCE * values[..., :1, :]), 1)
-    large = vectors[..., :count, :]
-    traces = engine.xp.tril(_traces(engine, vectors, large), k=-1)
-    return pairs._replace(vectors=vectors - engine.products.matmul(traces, large))
-
-
-def _traces(engine: Engine, vectors: Rows, basis: Rows) -> Array:
-    """vectors·basisᵀ to a few ε. More of a large component would show in a small one's residual."""
-    overlaps = engine.products.long_inner(vectors.mT, basis.mT, run=_SHORT_RUN)
-    return engine.cast(overlaps, vectors.dtype)
+    # More than a few ε of a large component would show in a small one's residual.
+    traces = products.long_inner(vectors.mT, basis.mT, run=_SHORT_RUN)
+    return vectors - products.matmul(engine.cast(traces, vectors.dtype), basis)

@@ -12,7 +12,7 @@ from anypca._pca.costs import Workload
 from anypca._pca.finish import discarded_variance, finish
 from anypca._pca.options import Options
 from anypca._pca.pace import GaveUp
-from anypca._pca.plan import Plan, make_plan, refusal
+from anypca._pca.plan import Plan, make_plan, refuse
 from anypca._sources.centred import Centred
 from anypca._sources.source import Source
 
@@ -74,7 +74,6 @@ def _follow(
                     "fewer components, or pass a larger tol."
                 ) from None
         except TooMany as error:
-            cause = f"share takes at least {error.count} components"
-            plan = plan.fallback(f"the {cause}, which no faster solver has room for", error.count)
+            plan = plan.fallback("no faster solver has room for the share", error.count)
             if not plan.candidates:
-                raise refusal(workload, options.solver, error.count, f"The {cause}: ") from None
+                refuse(workload, options.solver, error.count, is_share=True)

@@ -6,14 +6,13 @@ Seconds are counts of work times the device's `Rates`. Most counts are read off 
 """
 
 import math
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from anypca._backend import DType
 from anypca._linalg import Engine
+from anypca._linalg.memory import has_room
 from anypca._sources.source import Source
 
 # Fitted: the vectors that block Lanczos multiplies, for each of the terms of `length_terms`. The
@@ -30,17 +29,17 @@ _BLOCK_WORK = 8  # orthonormalising and storing a block costs as much as project
 _MATRIX_SWEEPS = 40  # reads of float32 that adding up, scaling and copying a matrix's entry take
 _LIFTING_SWEEPS = 10  # likewise, to normalise, sign and copy an entry of a component
 _FLATTER_RISK = 1.12  # an iteration has to win by this much, as the spectrum may be flatter
+LAST_RESORT = 1e100  # the seconds of a route that is to be taken only if no other has room
 
 _WIDE_BYTES = 8
-LAST_RESORT = 1e100  # the seconds of a route that is to be taken only if no other has room
-_TRIVIAL_BYTES = 2**21  # a fit that needs no more would spend much of its time asking what is free
 # Copies of a matrix that exist at once, beside the matrix itself.
 EIGH_COPIES = 4  # LAPACK's input, twice that as workspace, and the eigenvectors
 REFINING_COPIES = 10  # the same for an SVD, with the basis, its products and their Gram matrix
 _FORMING_COPIES = 2  # the matrix as it was summed, and in the units of the solver
 _BASIS_COPIES = 3  # an iteration's basis, while it moves to storage that is half as long again
-# The least length of a block: in matrices, where each block gives one, and else in rows.
-_SQUARE_BLOCK, _THIN_BLOCK = 2, 64
+_THIN_BLOCK = 64  # the least length of a block
+# Likewise where each block gives a matrix, in units of its size: for a large one, and for a batch.
+_SQUARE_BLOCK, _BATCH_SQUARE_BLOCK = 2, 8
 _BLOCK_COPIES = 2  # as it is shifted, and as it is weighted or multiplied
 _MOMENT_ROWS = 16  # rows of float64 in the moments and in what is derived from them
 
@@ -53,15 +52,6 @@ class Cost(NamedTuple):
 def eigh(engine: Engine, size: float) -> float:
     square, cube = engine.rates.eigh
     return square * size**2 + cube * size**3
-
-
-def fits(engine: Engine, size_in_bytes: float) -> bool:
-    return size_in_bytes <= _TRIVIAL_BYTES or size_in_bytes <= _free_memory(engine)
-
-
-def _free_memory(engine: Engine) -> float:
-    """It is finite, so that even a device that states no limit has no room for the impossible."""
-    return min(engine.memory(), sys.maxsize)
 
 
 def matrix_bytes(size: int, batch: int) -> int:
@@ -160,14 +150,6 @@ class Workload:
     dtype: DType
     residual: float
 
-    @cached_property
-    def memory(self) -> float:
-        """The bytes that are free before the fit begins."""
-        return _free_memory(self.source.engine)
-
-    def fits(self, size_in_bytes: float) -> bool:
-        return size_in_bytes <= _TRIVIAL_BYTES or size_in_bytes <= self.memory
-
     def covariance(self, k: int) -> Cost:
         return self._with_model(k, self._direct(k, self.source.n_features, self.source.gram_cost))
 
@@ -239,10 +221,12 @@ class Workload:
             Iteration.on_matrix(engine, size, batch, self.residual), k
         )
         matrix = matrix_bytes(size, batch)
-        forming = self._block_bytes(size, _SQUARE_BLOCK * size)
+        forming = self._block_bytes(
+            size, size * (_SQUARE_BLOCK if batch == 1 else _BATCH_SQUARE_BLOCK)
+        )
         peak = _FORMING_COPIES * matrix + max(forming, min(dense.bytes, iterative.bytes))
         # Without room for `eigh`, a stalled iteration or small components would have no way out.
-        is_safe = self.fits(_FORMING_COPIES * matrix + dense.bytes)
+        is_safe = has_room(engine, _FORMING_COPIES * matrix + dense.bytes)
         return Cost(
             seconds + min(dense.seconds, iterative.seconds) if is_safe else LAST_RESORT, peak
         )

@@ -12,6 +12,7 @@ from anypca._accuracy.request import Request
 from anypca._backend import Rows, Square
 from anypca._linalg import Engine
 from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs, all_eigenpairs, no_pairs
+from anypca._linalg.memory import has_room
 from anypca._pca import costs
 from anypca._pca.pace import GaveUp, Pace
 from anypca._solvers import block_lanczos
@@ -77,7 +78,7 @@ def leading_eigenpairs(
 def can_decompose(engine: Engine, size: int, batch: int = 1, is_stored: bool = False) -> bool:
     """Whether the device can take a full `eigh` of this `size`."""
     needed = (costs.EIGH_COPIES + (0 if is_stored else 1)) * costs.matrix_bytes(size, batch)
-    return size <= engine.decompose.widest_eigh and costs.fits(engine, needed)
+    return size <= engine.decompose.widest_eigh and has_room(engine, needed)
 
 
 _FEWER = "Ask for fewer components."
@@ -98,7 +99,7 @@ def _prefers_lanczos(
     dense, iterative = costs.decompositions(iteration, k)
     if can_be_dense:
         return iterative.seconds < _LANCZOS_ADVANTAGE * dense.seconds
-    if costs.fits(engine, iterative.bytes):
+    if has_room(engine, iterative.bytes):
         return True
     if size > engine.decompose.widest_eigh:
         raise ValueError(

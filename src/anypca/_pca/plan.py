@@ -1,9 +1,10 @@
 """Which route a fit takes. It is planned from shapes alone, before any data are read."""
 
 import math
-from bisect import bisect_right
-from typing import NamedTuple
+from bisect import bisect_left
+from typing import NamedTuple, NoReturn
 
+from anypca._linalg.memory import has_room, require_memory
 from anypca._pca import costs
 from anypca._pca.costs import Workload
 from anypca._pca.routes import ROUTES, Route, Solver
@@ -46,7 +47,7 @@ def make_plan(workload: Workload, solver: Solver, count: int, share: float | Non
     routes = _routes_named(workload, solver)
     if solver == "auto" and source.n_features <= min(source.n_rows, _FEW_FEATURES):
         covariance = next(route for route in routes if route.needs_covariance)
-        if workload.fits(covariance.cost(workload, count).bytes):
+        if has_room(source.engine, covariance.cost(workload, count).bytes):
             return Plan([Candidate(covariance, 0.0, count)], "there are few features")
 
     priced = sorted(
@@ -61,7 +62,7 @@ def make_plan(workload: Workload, solver: Solver, count: int, share: float | Non
         if each.affordable and all(each.route.solver != c.route.solver for c in candidates):
             candidates.append(each)
     if not candidates:
-        raise refusal(workload, solver, count if share is None else 1)
+        refuse(workload, solver, count if share is None else 1, is_share=False)
     return Plan(candidates, _reason(workload, solver, candidates))
 
 
@@ -80,15 +81,19 @@ def _routes_named(workload: Workload, solver: Solver) -> list[Route]:
 
 def _candidate(workload: Workload, route: Route, expected: int, most: int | None) -> Candidate:
     """If the count is only known to be at `most` so large, find how large a one has room."""
+
+    def lacks_room(count: int) -> bool:
+        return not has_room(workload.source.engine, route.cost(workload, count).bytes)
+
     cost = route.cost(workload, expected)
-    fits = workload.fits(cost.bytes)
-    affordable = expected if fits else 0
-    if most is not None:
+    is_feasible = has_room(workload.source.engine, cost.bytes)
+    if most is None:
+        affordable = expected if is_feasible else 0
+    elif lacks_room(most):
+        affordable = bisect_left(range(1, most), True, key=lacks_room)
+    else:
         affordable = most
-        if not workload.fits(route.cost(workload, most).bytes):
-            memory, counts = workload.memory, range(1, most)
-            affordable = bisect_right(counts, memory, key=lambda k: route.cost(workload, k).bytes)
-    return Candidate(route, cost.seconds if fits else math.inf, affordable)
+    return Candidate(route, cost.seconds if is_feasible else math.inf, affordable)
 
 
 def _reason(workload: Workload, solver: Solver, candidates: list[Candidate]) -> str:
@@ -103,22 +108,23 @@ def _reason(workload: Workload, solver: Solver, candidates: list[Candidate]) -> 
     return f"it was predicted to be {ratio:.1f}× as fast as the next best, {runner_up}"
 
 
-def refusal(workload: Workload, solver: Solver, count: int, cause: str = "") -> ValueError:
-    """The error for a fit of `count` components that no route has room for."""
+def refuse(workload: Workload, solver: Solver, count: int, is_share: bool) -> NoReturn:
+    """Raise the error for a fit of `count` components that no route has room for."""
     source, engine = workload.source, workload.source.engine
-    needs = [route.cost(workload, count).bytes for route in _routes_named(workload, solver)]
+    needed = min(route.cost(workload, count).bytes for route in _routes_named(workload, solver))
     shape = " × ".join(map(str, (*source.batch_shape, source.n_rows, source.n_features)))
-    job = f"{count} components of {shape} data"
-    remedy = "Ask for fewer components" if solver == "auto" else 'Use solver="auto"'
-    if min(needs) == math.inf:
-        return ValueError(
-            f"{cause}solver={solver!r} cannot find {job} without decomposing a matrix that is "
-            f"wider than this device's limit of {engine.decompose.widest_eigh}. {remedy}, or move "
-            "the data to the CPU."
+    task = f"Finding {count} components of {shape} data with solver={solver!r}"
+    remedy = "Ask for fewer components"
+    if is_share:
+        task, remedy = f"The share takes at least {count} components. {task}", "Lower the share"
+    if solver != "auto":
+        remedy = 'Use solver="auto"'
+    if needed == math.inf:
+        raise ValueError(
+            f"{task} takes a wider decomposition than this device's limit of "
+            f"{engine.decompose.widest_eigh}. {remedy}, or move the data to the CPU."
         )
     if source.batch_shape:
         remedy += ", or fit a part of the batch at a time"
-    return ValueError(
-        f"{cause}solver={solver!r} needs about {min(needs) / 2**30:,.1f} GiB of memory for {job}, "
-        f"but {workload.memory / 2**30:,.1f} GiB are free. {remedy}."
-    )
+    require_memory(engine, needed, task, f"{remedy}.")
+    raise ValueError(f"{task} needs all of the memory that is available. {remedy}.")

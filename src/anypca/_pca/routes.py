@@ -15,6 +15,7 @@ from anypca._accuracy.request import Request
 from anypca._accuracy.rounding import SPARE
 from anypca._backend import Square
 from anypca._linalg.eigenpairs import Eigenpairs, joined
+from anypca._linalg.memory import has_room
 from anypca._pca import costs
 from anypca._pca.costs import Cost, Workload
 from anypca._pca.leading import Symmetric, leading_eigenpairs
@@ -54,7 +55,7 @@ def _by_covariance(data: Side, request: Request, budget: float) -> tuple[Eigenpa
 
     refining = costs.REFINING_COPIES * costs.matrix_bytes(size, math.prod(data.batch_shape))
     refine_from = _REFINE_FROM * size if can_widen else 0
-    if size > engine.decompose.widest_eigh or not costs.fits(engine, refining):
+    if size > engine.decompose.widest_eigh or not has_room(engine, refining):
         refine_from = math.inf
     rule = CovarianceRule(engine, request, _level(data), data.multiply, refine_from)
     with suppress(TooCoarse):

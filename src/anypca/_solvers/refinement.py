@@ -10,7 +10,6 @@ from typing import NamedTuple, Protocol
 from anypca._backend import Column, Row, Rows, Square
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.graded import graded_eigh
-from anypca._linalg.orthonormal import without_traces
 from anypca._solvers.operators import Data
 
 # The first round leaves rounding of the size that the second starts from. More gain nothing.
@@ -66,4 +65,4 @@ def refine(data: Data, rule: Rule, spectrum: Eigenpairs, settled: Eigenpairs) ->
         pairs = Eigenpairs(values[..., :k, :], basis[..., :k, :], errors, residuals)
         if rule.count_accurate(pairs) == k:
             break
-    return without_traces(engine, pairs)
+    return pairs

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from anypca._backend import Column, Rows
 from anypca._linalg.eigenpairs import Eigenpairs
-from anypca._linalg.orthonormal import cholesky_qr, without_traces
+from anypca._linalg.orthonormal import cholesky_qr
 from anypca._solvers import refinement
 from anypca._solvers.operators import Data
 
@@ -29,9 +29,9 @@ def solve(data: Reducible, rule: Rule) -> Eigenpairs:
     spectrum, wanted = rule.assess_svd(deviations, vectors)
     if rule.count_accurate(spectrum) >= wanted:
         return _orthonormalized(data, spectrum.leading(wanted))
-    spectrum = without_traces(data.engine, _orthonormalized(data, spectrum))
-    return refinement.refine(data, rule, spectrum, settled=spectrum.leading(0))
+    return refinement.refine(data, rule, _orthonormalized(data, spectrum), spectrum.leading(0))
 
 
 def _orthonormalized(data: Data, pairs: Eigenpairs) -> Eigenpairs:
-    return pairs._replace(vectors=cholesky_qr(data.engine, pairs.vectors))
+    gram = data.engine.products.long_inner(pairs.vectors.mT, pairs.vectors.mT)
+    return pairs._replace(vectors=cholesky_qr(data.engine, pairs.vectors, gram))
