@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anypca._accuracy.request import Request, top_of
+from anypca._accuracy.request import Request
 from anypca._accuracy.rounding import (
     hidden_error,
-    leading_diagonal,
     measured_error,
     rounding_error,
 )
@@ -20,17 +19,12 @@ from anypca._linalg.eigenpairs import EIGH_ROUNDING, STABLE_ROUNDING, Eigenpairs
 _BOUND_OVER_MEASURE = 30
 # Up to this size, forming a matrix again in float64 costs no more than a pass that measures it.
 _CHEAP_TO_FORM = 64
+# The Gram matrix of scores rounds by up to this many times what that of data does. The scores of
+# rough vectors are correlated, so the errors of its entries add up and do not average out.
+_SCORE_ROUNDING = 3
 # Adding n equal terms in a row is off by at most n·ε times this: each addition rounds a partial
 # sum, which is on average half of the total, by at most ε/2.
 _LONG_SUM_ROUNDING = 1 / 4
-# The rounding of an entry off the diagonal, relative to the bound for all entries. That bound is
-# reached on the diagonal, where all terms have one sign.
-_OFF_DIAGONAL_ROUNDING = 1 / 6
-# A length that is off by this share of the bound on orthogonality is a sign that angles are off by
-# all of it, as a length averages over errors that an angle may add up.
-_TELLTALE_STRETCH = 1 / 8
-# With this many rows for each component, orthogonalising all of them costs next to nothing.
-_FEW_COMPONENTS = 32
 
 
 class TooCoarse(Exception):
@@ -56,9 +50,10 @@ class RefinementRule:
         self, values: Column, rotation: Square, squares: Row
     ) -> tuple[Column, Column]:
         engine, k = self.engine, self.request.wanted(self.engine, values)
+        level = _SCORE_ROUNDING * self.level
         errors = engine.xp.maximum(
-            rounding_error(engine, rotation[..., :k, :], squares, self.level),
-            hidden_error(engine, values, rotation, k, squares, self.level),
+            rounding_error(engine, rotation[..., :k, :], squares, level),
+            hidden_error(engine, values, rotation, k, squares, level),
         )
         return errors, engine.xp.zeros_like(errors) + EIGH_ROUNDING * values[..., :1, :]
 
@@ -118,43 +113,3 @@ class SvdRule(RefinementRule):
         return Eigenpairs(values, vectors, errors, residuals), self.request.wanted(
             self.engine, values
         )
-
-
-@dataclass(frozen=True)
-class GramRule:
-    """For components that are lifted from the eigenvectors of X·Xᵀ, which rounds at `level`."""
-
-    engine: Engine
-    request: Request
-    level: float
-    can_widen: bool
-
-    def is_null(self, values: Column) -> Column:
-        return values <= self.request.contract.negligible(top_of(self.engine, values))
-
-    def count_orthogonal(self, left: Eigenpairs, squares: Column) -> int:
-        engine, xp, contract = self.engine, self.engine.xp, self.request.contract
-        values, top, null = left.values, top_of(engine, left.values), self.is_null(left.values)
-        # The squared length is the true variance along u, over the computed one. So it shows up
-        # repeated values that have rounded worse than any estimate.
-        stretch = abs(squares - 1)
-        spoilt = stretch * values > self.request.value_bounds(engine, values) / 2
-        if self.can_widen and xp.any(spoilt):
-            raise TooCoarse
-        # An error e in X·Xᵀ leaves two components with the product e / √(λᵢ·λⱼ), which is at most
-        # the geometric mean of their skews.
-        level = _OFF_DIAGONAL_ROUNDING * self.level
-        skew = rounding_error(engine, left.vectors, leading_diagonal(engine, left), level)
-        skew = (skew + STABLE_ROUNDING * engine.eps(engine.wide) * top) / xp.where(
-            null, xp.inf, values
-        )
-        residual = xp.sqrt(skew * skew[..., :1, :]) * top  # from leaning towards the first
-        orthogonal = first_false(
-            engine,
-            ~null
-            & (skew <= contract.orthogonality)
-            & (residual <= contract.residual_bound(values, top))
-            & (stretch <= _TELLTALE_STRETCH * contract.orthogonality),
-        )
-        is_cheap = _FEW_COMPONENTS * left.length <= left.vectors.shape[-1]
-        return min(orthogonal, 1) if is_cheap else orthogonal

@@ -1,5 +1,6 @@
 """Orthonormal rows, from matrix products where those are safe, and else from reflections."""
 
+import array_api_extra as xpx
 import numpy as np
 
 from anypca._backend import Column, Rows, Square
@@ -80,7 +81,7 @@ def _householder_qr(engine: Engine, vectors: Rows) -> Rows:
 
 def orthonormalize_in_order(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
     """Gram–Schmidt: each of the independent `vectors` gives way to `basis` and to earlier ones."""
-    xp, products = engine.xp, engine.products
+    xp, products, decompose = engine.xp, engine.products, engine.decompose
     for _ in range(2):
         vectors = project_out(engine, vectors, basis)
         if _is_cramped(vectors, basis):
@@ -90,12 +91,16 @@ def orthonormalize_in_order(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
             gram = products.gram(vectors.mT)
         else:  # NumPy's `gram` is faster, but its float32 sums are too long for whole components
             gram = engine.cast(products.long_inner(vectors.mT, vectors.mT), engine.wide)
-        factor = engine.cast(engine.decompose.inverse_cholesky(gram), vectors.dtype)
+        factor = engine.cast(decompose.inverse_cholesky(gram), vectors.dtype)
         vectors = products.matmul(factor, vectors)
         if xp.max(abs(gram - engine.eye(gram.shape[-1]))) < _NEARLY_ORTHONORMAL:
             break
-    if basis.shape[-2] == 0:
-        return vectors
-    # More than a few ε of a large component would show in a small one's residual.
-    traces = products.long_inner(vectors.mT, basis.mT, run=_SHORT_RUN)
-    return vectors - products.matmul(engine.cast(traces, vectors.dtype), basis)
+    return vectors
+
+
+def without_traces(engine: Engine, vectors: Rows, start: int, count: int) -> Rows:
+    """Clear nearly orthonormal rows from `start` on of the first `count`, to a few ε, in place."""
+    first, later = vectors[..., :count, :], vectors[..., start:, :]
+    traces = engine.products.long_inner(later.mT, first.mT, run=_SHORT_RUN)
+    traces = engine.cast(engine.xp.tril(traces, k=start - 1), vectors.dtype)  # of earlier rows only
+    return xpx.at(vectors)[..., start:, :].subtract(engine.products.matmul(traces, first))

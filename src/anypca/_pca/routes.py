@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from anypca._accuracy.convergence import ITERATION_MARGIN, KrylovRule
-from anypca._accuracy.direct import CovarianceRule, GramRule, SvdRule, TooCoarse
+from anypca._accuracy.direct import CovarianceRule, SvdRule, TooCoarse
+from anypca._accuracy.lifting import GramRule
 from anypca._accuracy.request import Request
 from anypca._accuracy.rounding import SPARE
 from anypca._backend import Square

@@ -12,8 +12,8 @@ import numpy as np
 
 from anypca._backend import Column, Rows
 from anypca._linalg import Engine
-from anypca._linalg.eigenpairs import Eigenpairs, first_false
-from anypca._linalg.orthonormal import orthonormalize_in_order, random_rows
+from anypca._linalg.eigenpairs import Eigenpairs
+from anypca._linalg.orthonormal import orthonormalize_in_order, random_rows, without_traces
 
 
 class Snapshots(Protocol):
@@ -28,8 +28,12 @@ class Rule(Protocol):
     def is_null(self, values: Column) -> Column:
         """Which eigenvalues are too small to have a direction."""
 
-    def count_orthogonal(self, left: Eigenpairs, squares: Column) -> int:
-        """How many components, from the first, are orthogonal, given their squared lengths."""
+    def assess_lifted(self, left: Eigenpairs, squares: Column) -> tuple[int, int, int, int]:
+        """From the components' squared lengths, four counts that each start at the first.
+
+        They are of those that are not null, that are orthonormal as they are, that are so large
+        that a trace of them matters, and that are so large that it does not matter in them.
+        """
 
 
 def solve(data: Snapshots, left: Eigenpairs, rule: Rule, rng: np.random.Generator) -> Eigenpairs:
@@ -38,19 +42,19 @@ def solve(data: Snapshots, left: Eigenpairs, rule: Rule, rng: np.random.Generato
     null = rule.is_null(left.values)
     vectors = data.lift(left.vectors / xp.sqrt(xp.where(null, xp.inf, left.values)))
 
-    squares = xp.where(null, 1.0, engine.products.column_squares(vectors.mT).mT)
-    orthogonal = rule.count_orthogonal(left, squares)
-    vectors /= engine.cast(xp.sqrt(squares), vectors.dtype)
-
-    if (live := first_false(engine, ~null)) < left.length:
+    squares = engine.products.column_squares(vectors.mT).mT
+    live, orthonormal, dominant, unaffected = rule.assess_lifted(left, squares)
+    if live < left.length:
         rest = vectors[..., live:, :]
         directions = engine.cast(random_rows(engine, rest.shape, rng), rest.dtype)
         vectors = xpx.at(vectors)[..., live:, :].set(
             xp.where(null[..., live:, :], directions, rest)
         )
-    if orthogonal < left.length:
-        first, rest = vectors[..., :orthogonal, :], vectors[..., orthogonal:, :]
-        rest = orthonormalize_in_order(engine, rest, first)
-        rest /= engine.cast(xp.sqrt(engine.products.column_squares(rest.mT).mT), rest.dtype)
-        vectors = xpx.at(vectors)[..., orthogonal:, :].set(rest)
+    if orthonormal < left.length:
+        rest, first = vectors[..., orthonormal:, :], vectors[..., :orthonormal, :]
+        vectors = xpx.at(vectors)[..., orthonormal:, :].set(
+            orthonormalize_in_order(engine, rest, first)
+        )
+    if unaffected < left.length and dominant:
+        vectors = without_traces(engine, vectors, start=unaffected, count=dominant)
     return left._replace(vectors=vectors)
