@@ -56,6 +56,22 @@ def prepared(x, *, center=True, standardize=False, weights=None, correction=1):
     return (a / np.where(deviation > 0, deviation, 1) if standardize else a).astype(np.float64)
 
 
+def excess_with_copies(model, distinct, counts):
+    """`excess` for data that repeat each of the `distinct` columns so many times.
+
+    Equal terms round the same way. So would a plain reference, which therefore merges them.
+    """
+    a, counts = prepared(distinct), np.broadcast_to(counts, distinct.shape[1])
+
+    def times_covariance(vectors):
+        sums = np.add.reduceat(np.longdouble(vectors), np.cumsum(counts) - counts, axis=1)
+        return np.repeat(np.float64(sums @ a.T @ a), counts, axis=1)
+
+    exact = np.linalg.svd(a * counts**0.5, compute_uv=False)
+    answer = to_numpy(model.explained_variance), to_numpy(model.components)
+    return excess_over(exact, times_covariance, *answer)
+
+
 def excess(model, x, tol=None, matrix_eps=0.0, **options):
     """The three errors of the contract, each as a multiple of its bound."""
     a = prepared(x, **options)

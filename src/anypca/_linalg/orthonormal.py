@@ -21,7 +21,9 @@ _SHORT_RUN = 64
 
 def random_rows(engine: Engine, shape: tuple[int, ...], rng: np.random.Generator) -> Rows:
     """Rows of about unit length."""
-    return engine.normal(tuple(shape), rng) / shape[-1] ** 0.5
+    rows = engine.normal(tuple(shape), rng)
+    rows /= shape[-1] ** 0.5
+    return rows
 
 
 def project_out(engine: Engine, vectors: Rows, basis: Rows) -> Rows:

@@ -66,7 +66,7 @@ def leading_eigenpairs(
         k = _expected_count(matrix, request)
         can_be_dense = can_decompose(engine, size, batch, matrix.is_stored)
         if _prefers_lanczos(engine, size, batch, k, request, can_be_dense, _FEWER):
-            budget = batch * costs.eigh(engine, size) if can_be_dense else math.inf
+            budget = batch * costs.eigh(engine.rates, size) if can_be_dense else math.inf
             try:
                 pairs = _iterate(matrix, request, margin, spare, budget)
                 return Leading(pairs, "krylov", "few components are wanted")

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from anypca._linalg.eigenpairs import Ritz, Verdict
-from anypca._pca.costs import Iteration, restart_length
+from anypca._pca.costs import FALLING, FLAT, Iteration, restart_length
 
 _WIDENING = 4  # a block that was too narrow grows so much, to start again seldom
 _EARLY_CHECK = 5  # steps after which a flat spectrum shows, while giving up still saves much
@@ -34,7 +34,7 @@ class Pace:
         if narrower is not None:
             width = min(_WIDENING * narrower, 2 * count)  # which holds all copies that can matter
             return width, count + width
-        width = self.iteration.best_width(count)
+        _, width = self.iteration.best(count)
         length = count + 2 * width
         return width, length if self.budget == math.inf else min(length, _EARLY_CHECK * width)
 
@@ -65,10 +65,9 @@ class Pace:
             if multiplied > _HOPELESS * max(iteration.size, _SHORTEST_RESTART):
                 raise ArithmeticError("The iteration does not converge. Pass a larger tol.")
             return
-        expected = max(
-            iteration.length(verdict.wanted, width, _is_flat(ritz, verdict.wanted)),
-            multiplied + _VECTORS_PER_PAIR * verdict.missing,
-        )
+        fit = FLAT if _is_flat(ritz, verdict.wanted) else FALLING
+        vectors, steps = fit.vectors_and_steps(verdict.wanted, iteration.residual)
+        expected = max(vectors + steps * width, multiplied + _VECTORS_PER_PAIR * verdict.missing)
         spent, total = iteration.seconds(multiplied, width), iteration.seconds(expected, width)
         if spent > _OVERRUN * self.budget or total - spent > self.budget:
             raise GaveUp("the spectrum proved too flat for the Krylov iteration")

@@ -31,8 +31,8 @@ class Plan(NamedTuple):
     @property
     def budget(self) -> float:
         """The modelled seconds after which the first route should make way for the second."""
-        can_give_up = self.route.iterates and len(self.candidates) > 1
-        return self.candidates[1].seconds if can_give_up else math.inf
+        seconds = min((each.seconds for each in self.candidates[1:]), default=math.inf)
+        return seconds if self.route.iterates and seconds < costs.LAST_RESORT else math.inf
 
     def fallback(self, reason: str, count: int = 1) -> "Plan":
         """The remaining routes that have room for `count` components. There may be none."""
