@@ -7,7 +7,7 @@ import anypca
 from anypca._pca.routes import SOLVERS
 from anypca._sources.transposed import Transposed
 from backends import to_numpy
-from contract import SPECTRA, assert_contract, excess, excess_over, prepared, with_spectrum
+from contract import SPECTRA, assert_contract, excess, excess_with_copies, with_spectrum
 
 
 @pytest.fixture(params=["float32", "float64"])
@@ -164,21 +164,13 @@ def test_a_solver_that_cannot_show_the_bounds_warns(monkeypatch):
 @pytest.mark.parametrize("dominance", [1, 30, 1e5])
 @pytest.mark.parametrize(("n", "d", "k"), [(8, 100_000, 8), (200, 20_000, 6), (2000, 300, 30)])
 def test_equal_columns(lib, dtype, n, d, k, dominance):
-    """Equal terms round the same way. So does a plain reference, which has to merge them."""
     rng = np.random.default_rng(0)
     distinct = 0.01 * rng.standard_normal((n, 14))
     distinct[:, :4] += rng.standard_normal((n, 4)) + dominance * rng.standard_normal((n, 1))
     distinct, counts = distinct.astype(dtype), np.array([1] * 4 + [d // 10] * 10)
     model = anypca.fit(lib(np.repeat(distinct, counts, axis=1), dtype), k)
-    a = prepared(distinct)
-
-    def times_covariance(vectors):
-        sums = np.add.reduceat(np.longdouble(vectors), np.cumsum(counts) - counts, axis=1)
-        return np.repeat(np.float64(sums @ a.T @ a), counts, axis=1)
-
-    exact = np.linalg.svd(a * counts**0.5, compute_uv=False)
-    answer = to_numpy(model.explained_variance), to_numpy(model.components)
-    assert max(excess_over(exact, times_covariance, *answer).values()) <= 1
+    errors = excess_with_copies(model, distinct, counts)
+    assert max(errors.values()) <= 1, errors
 
 
 def test_a_gram_matrix_that_rounds_beyond_its_estimate_is_redone(monkeypatch):

@@ -85,14 +85,15 @@ def orthonormalize_in_order(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
     """Gram–Schmidt: each of the independent `vectors` gives way to `basis` and to earlier ones."""
     xp, products, decompose = engine.xp, engine.products, engine.decompose
     for _ in range(2):
-        vectors = project_out(engine, vectors, basis)
+        if basis.shape[-2]:
+            vectors = vectors - products.matmul(_overlaps(engine, vectors, basis), basis)
         if _is_cramped(vectors, basis):
             vectors = _householder_qr(engine, vectors)
             continue
         if vectors.dtype == engine.wide:
             gram = products.gram(vectors.mT)
         else:  # NumPy's `gram` is faster, but its float32 sums are too long for whole components
-            gram = engine.cast(products.long_inner(vectors.mT, vectors.mT), engine.wide)
+            gram = engine.cast(_overlaps(engine, vectors, vectors), engine.wide)
         factor = engine.cast(decompose.inverse_cholesky(gram), vectors.dtype)
         vectors = products.matmul(factor, vectors)
         if xp.max(abs(gram - engine.eye(gram.shape[-1]))) < _NEARLY_ORTHONORMAL:
@@ -102,7 +103,13 @@ def orthonormalize_in_order(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
 
 def without_traces(engine: Engine, vectors: Rows, start: int, count: int) -> Rows:
     """Clear nearly orthonormal rows from `start` on of the first `count`, to a few ε, in place."""
-    first, later = vectors[..., :count, :], vectors[..., start:, :]
-    traces = engine.products.long_inner(later.mT, first.mT, run=_SHORT_RUN)
-    traces = engine.cast(engine.xp.tril(traces, k=start - 1), vectors.dtype)  # of earlier rows only
+    first = vectors[..., :count, :]
+    traces = _overlaps(engine, vectors[..., start:, :], first)
+    traces = engine.xp.tril(traces, k=start - 1)  # of earlier rows only
     return xpx.at(vectors)[..., start:, :].subtract(engine.products.matmul(traces, first))
+
+
+def _overlaps(engine: Engine, vectors: Rows, others: Rows) -> Rows:
+    """vectors·othersᵀ to a few ε, also if the rows have many equal entries."""
+    overlaps = engine.products.long_inner(vectors.mT, others.mT, run=_SHORT_RUN)
+    return engine.cast(overlaps, vectors.dtype)
