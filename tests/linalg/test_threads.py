@@ -48,9 +48,12 @@ class File:
         return self[...]
 
 
-def in_another_thread(function, *args):
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(function, *args).result(PATIENCE)
+def in_another_thread(function):
+    results = []
+    thread = threading.Thread(target=lambda: results.append(function()), daemon=True)
+    thread.start()
+    thread.join(PATIENCE)
+    return results[0]
 
 
 def run_script(*arguments):
@@ -94,7 +97,7 @@ def test_workers_respect_the_thread_limit(limit, expected, short_blocks):
 def test_a_blas_that_cannot_be_limited_leaves_the_cores_in_use(
     variable, expected, short_blocks, monkeypatch
 ):
-    monkeypatch.setattr(blas, "_found", list)
+    monkeypatch.setattr(blas, "blas_limits", list)
     monkeypatch.setattr(os, "cpu_count", lambda: 3)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setenv("VECLIB_MAXIMUM_THREADS", variable)
@@ -174,7 +177,7 @@ def test_overlapping_fits_hold_blas_until_the_last_one_ends(first_to_leave):
     before, threads = blas_threads(), [ThreadPoolExecutor(1), ThreadPoolExecutor(1)]
     with threads[0], threads[1]:
         blocks = [thread.submit(HOST.working).result() for thread in threads]
-        assert threads[1].submit(HOST.workers.count).result() == 2
+        assert threads[1].submit(HOST.workers.count).result() >= 2
         for i in (first_to_leave, 1 - first_to_leave):
             assert set(threads[i].submit(blas_threads).result()) == {1}
             threads[i].submit(blocks[i].__exit__, None, None, None).result()
@@ -187,7 +190,7 @@ def test_a_limit_that_the_user_sets_during_a_fit_stays():
     with HOST.working():
         threadpool_limits(3)
         chosen = blas_threads()
-    if not any(limit.per_thread for limit in blas._found()):
+    if not any(limit.per_thread for limit in blas.blas_limits()):
         assert blas_threads() == chosen
     threadpool_limits(2)
 

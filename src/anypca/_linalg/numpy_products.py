@@ -91,11 +91,11 @@ class NumpyProducts(Products):
             return rest
         runs = x[..., :whole, :].reshape(*batch, _RUN_LENGTH, -1, size)
         sums = np.einsum("...rij,...rij->...ij", runs, runs).astype(np.float64, copy=False)
-        while sums.shape[-2] > _FEW_SUMS:  # add in pairs
-            half = sums.shape[-2] // 2
-            sums[..., :half, :] += sums[..., -half:, :]
-            sums = sums[..., :-half, :]
-        return sums.sum(axis=-2, keepdims=True) + rest
+        return _add_in_pairs(sums) + rest
+
+    def _sum_rows(self, x: Rows) -> Row:
+        # NumPy adds one row after another, which is accurate enough only in a wider dtype.
+        return _add_in_pairs(x.copy()) if x.dtype == np.float64 else super()._sum_rows(x)
 
     def row_norms(self, x: Rows) -> Column:
         return np.sqrt(np.vecdot(x, x))[..., None]
@@ -104,3 +104,12 @@ class NumpyProducts(Products):
         from scipy.spatial.distance import cdist  # slow to import
 
         return NUMPY.cast(cdist(a, b, "cityblock" if power == 1 else "sqeuclidean"), a.dtype)
+
+
+def _add_in_pairs(rows: Rows) -> Row:
+    """Their sum, with an error that barely grows with their number. It overwrites `rows`."""
+    while rows.shape[-2] > _FEW_SUMS:
+        half = rows.shape[-2] // 2
+        rows[..., :half, :] += rows[..., -half:, :]
+        rows = rows[..., :-half, :]
+    return rows.sum(axis=-2, keepdims=True)

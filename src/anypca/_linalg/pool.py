@@ -67,8 +67,9 @@ class Pool:
         self._closed = True
         self._tasks.put(None)
         with self._starting:
-            for thread in self._threads:
-                thread.join()
+            threads = self._threads  # to which none is added from now on
+        for thread in threads:
+            thread.join()
 
     def _wait_for(self, task: _Task[R]) -> R:
         if self._closed:
