@@ -21,6 +21,20 @@ from measure import RESULTS, Entrant, Judge, Result, race, report
 
 Field = tuple[dict[str, Entrant], Judge | None]
 
+# Rows, features, components, and the goal.
+FITS = [
+    (2_000_000, 32, 10, 2.5),
+    (400_000, 128, 10, 2),
+    (100_000, 768, 3, 2),
+    (100_000, 768, 50, 1.15),
+    (100_000, 768, 256, 1.15),
+    (20_000, 4096, 10, 2),
+    (20_000, 4096, 50, 3),
+    (20_000, 4096, 256, 3),
+    (2000, 50_000, 50, 2.5),
+    (500, 50_000, None, 12),
+]
+
 
 class Race(NamedTuple):
     title: str
@@ -113,18 +127,7 @@ def chunks() -> Field:
 
 
 def races(hopeless: bool) -> Iterator[Race]:
-    for n, d, k, goal in [
-        (2_000_000, 32, 10, 2.5),
-        (400_000, 128, 10, 2),
-        (100_000, 768, 3, 2),
-        (100_000, 768, 50, 1.15),
-        (100_000, 768, 256, 1.15),
-        (20_000, 4096, 10, 2),
-        (20_000, 4096, 50, 3),
-        (20_000, 4096, 256, 3),
-        (2000, 50_000, 50, 2.5),
-        (500, 50_000, None, 12),
-    ]:
+    for n, d, k, goal in FITS:
         yield Race(
             f"fit {n} × {d}, k={k or 'all'}", partial(fits, n, d, k, "float32", hopeless), goal
         )

@@ -23,6 +23,13 @@ def fit():
     return anypca.fit(X, 2, solver="covariance").transform(X)
 
 
+def fit_until_signalled(seconds):
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    while signal.getitimer(signal.ITIMER_REAL)[0]:
+        fit()
+    time.sleep(0.01)
+
+
 def signals(count):
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     expected, before = fit(), process_state()
@@ -32,10 +39,7 @@ def signals(count):
     sys.unraisablehook = lambda _: None  # Python drops a signal that comes during a finaliser
     while caught < count:
         try:
-            signal.setitimer(signal.ITIMER_REAL, 1e-6 + rng.uniform(0, seconds))
-            while signal.getitimer(signal.ITIMER_REAL)[0]:
-                fit()
-            time.sleep(0.01)
+            fit_until_signalled(1e-6 + rng.uniform(0, seconds))
         except KeyboardInterrupt:
             assert process_state() == before
             assert_workers_stop()
