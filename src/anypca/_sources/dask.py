@@ -4,12 +4,12 @@ import itertools
 import math
 import uuid
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask.array
-from dask.delayed import delayed
+from dask.delayed import Delayed, delayed
 
 from anypca._backend import Array, library_of
 from anypca._inputs.checks import as_array, check_weight_shape
@@ -22,47 +22,45 @@ from anypca._sources.partitioned import Partitioned, R
 from anypca._sources.passes import PassLog
 from anypca._sources.signature import Signature
 
-_FAN_IN = 4
+DaskArray: TypeAlias = Any  # its chunks are arrays of any library
+
+_FAN_IN = 4  # results that one task combines: each may be a d × d matrix, and all are held at once
 _READ_COST = 20  # each pass schedules a graph, and computes or loads every chunk again
 
 
 class DaskRows(Partitioned):
     read_cost = _READ_COST
 
-    def __init__(self, x: Any, layout: Layout, weights: Any, passes: PassLog) -> None:
-        x = whole_features(x, layout)
-        engine, (batch, samples, width) = engine_of(x._meta), layout.split(x.shape)
+    def __init__(self, x: DaskArray, layout: Layout, weights: Any, passes: PassLog) -> None:
+        x = _with_whole_rows(_with_known_shape(x), layout)
+        engine = engine_of(x._meta)
+        batch, samples, width = layout.split(x.shape)
         single, n_rows = engine.float_for(x.dtype) == engine.xp.float32, math.prod(samples)
         signature = Signature(engine, single, (*batch, width), layout.feature_axis, None, n_rows)
         super().__init__(signature, passes)
-        _, sample_chunks, _ = layout.split(x.chunks)
-        blocks = list(x.to_delayed().flat)
-        self._layout, self._empty = layout, engine.library.zeros((0,))
-        block_weights: list[Any] = [None] * len(blocks)
-        if weights is not None:
-            weights = (
-                weights if isinstance(weights, dask.array.Array) else as_array(weights, "weights")
-            )
-            weights = _known_chunks(dask.array.asarray(weights))
-            check_weight_shape(weights.shape, self.batch_shape, samples)
-            weights = dask.array.broadcast_to(weights, (*self.batch_shape, *samples))
-            block_weights = list(
-                weights.rechunk((*self.batch_shape, *sample_chunks)).to_delayed().flat
-            )
-        starts = [itertools.accumulate(chunks[:-1], initial=0) for chunks in sample_chunks]
-        self._parts = list(zip(blocks, block_weights, itertools.product(*starts), strict=True))
+        self._layout = layout
+
+        _, lengths, _ = layout.split(x.chunks)  # of the chunks along each axis of the samples
+        chunks = list(x.to_delayed().flat)
+        chunk_weights = (
+            [None] * len(chunks) if weights is None else _cut_weights(weights, batch, lengths)
+        )
+        starts = [itertools.accumulate(along[:-1], initial=0) for along in lengths]
+        self._parts = list(zip(chunks, chunk_weights, itertools.product(*starts), strict=True))
 
     def map_parts(self, task: Callable[[LocalRows], R], combine: Callable[[Engine, R, R], R]) -> R:
-        shared = delayed(task, name=f"anypca-task-{uuid.uuid4().hex}", traverse=False)  # sent once
+        # As a node of its own, the task and the arrays in it are sent to each worker only once.
+        shared = delayed(task, name=f"anypca-task-{uuid.uuid4().hex}", traverse=False)
         alone = len(self._parts) == 1
         results = [delayed(_run)(shared, self._layout, alone, *part) for part in self._parts]
+        like = self.engine.library.zeros((0,))
         while len(results) > 1:
             groups = (results[i : i + _FAN_IN] for i in range(0, len(results), _FAN_IN))
-            results = [delayed(_combine)(combine, self._empty, *group) for group in groups]
-        with self._bar():
+            results = [delayed(_combine)(combine, like, *group) for group in groups]
+        with self._counted_pass():
             return results[0].compute()
 
-    def _bar(self) -> Any:
+    def _counted_pass(self) -> AbstractContextManager[object]:
         title = self.passes.begin()
         if not self.passes.progress:
             return nullcontext()
@@ -71,15 +69,43 @@ class DaskRows(Partitioned):
         return TqdmCallback(desc=title)
 
 
+def _with_known_shape(x: DaskArray) -> DaskArray:
+    unknown = any(math.isnan(length) for length in x.shape)
+    return x.copy().compute_chunk_sizes() if unknown else x  # which would change the user's array
+
+
+def _uncut_axes(x: DaskArray, layout: Layout) -> list[int]:
+    """A chunk has to hold all features of its rows, for every member of the batch."""
+    return [*range(layout.batch_dims), layout.axis(x.ndim)]
+
+
+def _with_whole_rows(x: DaskArray, layout: Layout) -> DaskArray:
+    uncut = _uncut_axes(x, layout)
+    if all(x.numblocks[axis] == 1 for axis in uncut):
+        return x
+    return x.rechunk({axis: -1 if axis in uncut else "auto" for axis in range(x.ndim)})
+
+
+def _cut_weights(weights: Any, batch: tuple[int, ...], lengths: tuple[Any, ...]) -> list[Delayed]:
+    """The weights of each chunk of rows, where chunks have these `lengths` along each axis."""
+    if not isinstance(weights, dask.array.Array):
+        weights = dask.array.asarray(as_array(weights, "weights"))
+    weights, samples = _with_known_shape(weights), tuple(map(sum, lengths))
+    check_weight_shape(weights.shape, batch, samples)
+    weights = dask.array.broadcast_to(weights, (*batch, *samples))
+    return list(weights.rechunk((*batch, *lengths)).to_delayed().flat)
+
+
 def _run(
     task: Callable[[LocalRows], R],
     layout: Layout,
     alone: bool,
-    block: Array,
+    chunk: Array,
     weights: Array,
-    origin: tuple[int, ...],
+    first_row: tuple[int, ...],
 ) -> R:
-    part = open_local(block, layout, weights, Labels(first_row=origin))
+    """Dask keeps the cores busy with other chunks, so only one that is `alone` gets workers."""
+    part = open_local(chunk, layout, weights, Labels(first_row=first_row))
     with part.engine.working(), nullcontext() if alone else serial():
         return task(part)
 
@@ -91,31 +117,20 @@ def _combine(combine: Callable[[Engine, R, R], R], like: Array, *results: R) -> 
         return reduce(partial(combine, engine), results)
 
 
-def _known_chunks(x: Any) -> Any:
-    unknown = any(math.isnan(length) for length in x.shape)
-    return x.copy().compute_chunk_sizes() if unknown else x
-
-
-def whole_features(x: Any, layout: Layout) -> Any:
-    """`x` with chunks that cut neither its features nor its batch."""
-    x = _known_chunks(x)
-    whole = [*range(layout.batch_dims), layout.axis(x.ndim)]
-    if all(x.numblocks[axis] == 1 for axis in whole):
-        return x
-    return x.rechunk({axis: -1 if axis in whole else "auto" for axis in range(x.ndim)})
-
-
 def map_rows(
-    function: Callable[[Array], Array], x: Any, layout: Layout, width: int, like: Array
-) -> Any:
-    """Lazily apply a function that turns each row into one of `width` values of `like`'s kind."""
+    function: Callable[[Array], Array], x: DaskArray, layout: Layout, width: int, like: Array
+) -> DaskArray:
+    """Lazily apply a function that turns each row into one of `width` values of `like`'s kind.
+
+    The rows keep their chunks, whose lengths need not be known.
+    """
     axis = layout.axis(x.ndim)
-    x = x.rechunk(dict.fromkeys((*range(layout.batch_dims), axis), -1))
+    x = x.rechunk(dict.fromkeys(_uncut_axes(x, layout), -1))
     chunks = (*x.chunks[:axis], (width,), *x.chunks[axis + 1 :])
     meta = library_of(like).zeros((0,) * x.ndim, like.dtype)
     return x.map_blocks(partial(_serially, function), chunks=chunks, meta=meta, token="anypca")
 
 
-def _serially(function: Callable[[Array], Array], block: Array) -> Array:
-    with serial(), engine_of(block).working():
-        return function(block)
+def _serially(function: Callable[[Array], Array], chunk: Array) -> Array:
+    with serial(), engine_of(chunk).working():
+        return function(chunk)
