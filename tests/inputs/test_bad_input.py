@@ -51,7 +51,12 @@ def test_a_non_finite_value_in_a_later_block_of_many_axes():
         (ROWS, {"weights": np.r_[np.nan, np.ones(39)]}, ValueError, r"weights\[0\] is nan"),
         (ROWS, {"weights": np.ones(39)}, ValueError, "one value per row"),
         (ROWS, {"weights": np.zeros(40)}, ValueError, "0 rows with weight"),
-        (ROWS, {"weights": np.full(40, 1 / 80)}, ValueError, "correction=0"),
+        (
+            ROWS,
+            {"weights": np.full(40, 1 / 80), "weight_kind": "counts"},
+            ValueError,
+            "correction=0",
+        ),
         (ROWS.astype("float32") * 1e25, {}, ValueError, "too large.*Rescale"),
         (ROWS.astype("float32") * 1e-25, {}, ValueError, "too small.*Rescale"),
     ],

@@ -25,12 +25,12 @@ _FIRST_GUESS = 32
 # is trusted with this share of them.
 _BLOCK_REACH = 3 / 4
 # Ritz values give a gap only roughly, so it has to be this many residuals wide to be believed.
-_CLEAR_GAP = 10
+CLEAR_GAP = 10
 # Ritz values may be copies of one eigenvalue if they are within this many of their uncertainties.
 _COPY_DISTANCE = 4
 # In ε·√(spread·quotient): the rounding of a product whose scores cancel, as those of a small
 # component among large columns do. Data with few distinct values come near it.
-_CANCELLATION_ROUNDING = 25
+CANCELLATION_ROUNDING = 25
 # Another stage would gain little precision for a value above this share of the stage's first.
 _SAME_STAGE = 1 / 16
 
@@ -129,7 +129,7 @@ def _value_errors(ritz: Ritz, k: int, size: int) -> HostArray:
     values, residuals = ritz.values[..., :k, :], ritz.residuals[..., :k, :]
     beyond = np.minimum(np.arange(k) + _reach(ritz.width), ritz.length - 1)
     gaps = values - ritz.values[..., beyond, :]
-    is_clear = gaps > _CLEAR_GAP * residuals
+    is_clear = gaps > CLEAR_GAP * residuals
     return residuals * np.where(is_clear, residuals / np.where(is_clear, gaps, 1), size**0.5)
 
 
@@ -183,7 +183,7 @@ class KrylovRule(RefinementRule):
         known, spreads = to_host(engine, found.values, spreads)
         values, top = known[..., done:, :], top_of(HOST, known)
         noise = self._stage(known[..., :done, :]).noise(values, quotients)
-        noise += _CANCELLATION_ROUNDING * self.product_eps * np.sqrt(spreads * quotients)
+        noise += CANCELLATION_ROUNDING * self.product_eps * np.sqrt(spreads * quotients)
         resolved = is_resolved(values, noise, contract.variance_bound(values, top))
         resolved |= values[..., :1, :] <= contract.negligible(top)
         return done + max(first_false(HOST, resolved), 1)

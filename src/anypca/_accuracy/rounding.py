@@ -50,13 +50,13 @@ def hidden_error(
         return xp.zeros_like(values)
     errors = [
         rounding_error(engine, vectors[..., k:last, :], diagonal, level),
-        level * _largest_spread_outside(engine, vectors[..., :last, :], diagonal),
+        level * largest_spread_outside(engine, vectors[..., :last, :], diagonal),
     ]
     reach = values[..., k : last + 1, :] + xp.concat(errors, axis=-2)
     return engine.at_least(xp.max(reach, axis=-2, keepdims=True) - values[..., :k, :], 0.0)
 
 
-def _largest_spread_outside(engine: Engine, vectors: Rows, diagonal: Row) -> Column:
+def largest_spread_outside(engine: Engine, vectors: Rows, diagonal: Row) -> Column:
     """A bound on the spread of any unit vector that is orthogonal to the orthonormal `vectors`.
 
     Its squared entries add up to 1, and each is at most what `vectors` leave free of its column.

@@ -14,6 +14,7 @@ class Library:
 
     name = "standard"
     differentiates = False  # whether it has `variation`
+    keeps_subnormals = True  # whether a model can hold variances below the smallest normal float
 
     def __init__(self, xp: Any, device: Any) -> None:
         self.xp = xp
@@ -50,6 +51,14 @@ class Library:
     def eps(self, dtype: DType) -> float:
         return float(self.xp.finfo(dtype).eps)
 
+    def rounding_of(self, dtype: DType) -> float:
+        """The ε of a user's values of `dtype`, which is 0 for whole numbers."""
+        return self.eps(dtype) if self.xp.isdtype(dtype, "real floating") else 0.0
+
+    def usable_variances(self, *variances: Array) -> tuple[Array, ...]:
+        """A model's variances, in a dtype in which the library can compute with them."""
+        return variances
+
     # Making and moving arrays
 
     def zeros(self, shape: tuple[int, ...], dtype: DType = None) -> Array:
@@ -60,6 +69,10 @@ class Library:
 
     def arange(self, size: int) -> Array:
         return self.xp.arange(size, device=self.device)
+
+    def indices(self, positions: HostArray) -> Array:
+        """Whole numbers from the host, on this device."""
+        return self._upload(np.array(positions, np.int64))
 
     def cast(self, x: Array, dtype: DType) -> Array:
         return x if x.dtype == dtype else self.xp.astype(x, dtype)

@@ -1,6 +1,5 @@
 """PyTorch."""
 
-import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import SimpleNamespace
@@ -12,36 +11,13 @@ import torch
 from torch.autograd import forward_ad
 
 from anypca._backend.arrays import Array, DType, HostArray
-from anypca._backend.library import Library, matmul_despite_tf32, tf32_bits
-from anypca._backend.torch_private import assume_constant_result, inside_function_transform
+from anypca._backend.library import Library
+from anypca._backend.torch_matmul import matmul, precision_is_lowered
+from anypca._backend.torch_private import inside_function_transform
 
 # `torch.vmap` has no rule for the `moveaxis` that array-api-compat uses for these two.
 NAMESPACE = SimpleNamespace(**vars(array_api_compat.torch))
 NAMESPACE.moveaxis, NAMESPACE.vecdot = torch.movedim, torch.linalg.vecdot
-
-
-# `torch.compile` cannot trace the getter, but compiles anew when TF32 is switched.
-@assume_constant_result
-def precision_is_lowered(device_type: str) -> bool:
-    """Whether float32 products on this type of device drop bits of their operands."""
-    if device_type == "cuda" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "1":
-        return True  # cuBLAS then uses TF32 whatever torch's flags say
-    # Only this getter is safe: the older ones raise once the newer setter has been used.
-    flags = torch.backends.cuda if device_type == "cuda" else torch.backends.mkldnn
-    return device_type != "mps" and flags.matmul.fp32_precision not in ("none", "ieee")
-
-
-def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """As `Library.matmul`, in a form that torch's compilers can trace."""
-    if a.dtype != torch.float32 or not precision_is_lowered(a.device.type):
-        return a @ b
-    if a.device.type == "cuda":
-        return matmul_despite_tf32(a, b, _round_to_tf32)
-    return (a.double() @ b.double()).float()  # which on a CPU costs less than three products
-
-
-def _round_to_tf32(x: torch.Tensor) -> torch.Tensor:
-    return tf32_bits(x.detach().view(torch.int32)).view(torch.float32)
 
 
 class TorchLibrary(Library):

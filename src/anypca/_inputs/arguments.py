@@ -25,11 +25,11 @@ def whole_number(value: Any, name: str, least: float = -math.inf) -> int:
 
 
 def real_number(value: Any, name: str, least: float = 0, below: float = math.inf) -> float:
-    if not (isinstance(value, numbers.Real) and least <= float(value) < below):
-        span = (
-            f"of at least {least:g}" if below == math.inf else f"from {least:g} to below {below:g}"
-        )
-        raise ValueError(f"{name} must be a number {span}, but is {value!r}.")
+    if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+        raise ValueError(f"{name} must be a finite number, but is {value!r}.")
+    if not least <= float(value) < below:
+        span = f"at least {least:g}" if below == math.inf else f"from {least:g} to below {below:g}"
+        raise ValueError(f"{name} must be {span}, but is {value!r}.")
     return float(value)
 
 

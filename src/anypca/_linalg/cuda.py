@@ -9,5 +9,16 @@ WIDEST_EIGH = 24_000
 _FAST_IN_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
 
 
+# Tensor cores are reported to align the terms of a sum to the largest, and to cut off each one's
+# last bits (Khattak and Mikaitis, 2025). So a sum of n terms shrinks by up to 0.63·n·ε on an A100
+# and 0.3·n·ε on an H100, which keeps one more bit. Runs of the lengths below hold that to 320 ε.
+# The rest of the bound is for what splitting float32 values into two narrow parts leaves out.
+TENSOR_CORE_ROUNDING = 400 * 2.0**-23
+
+
+def tensor_core_run(capability: tuple[int, int]) -> int:
+    return 1024 if capability in {(9, 0), (10, 0)} else 512
+
+
 def rates_of(capability: tuple[int, int]) -> Rates:
     return DATA_CENTRE_RATES if capability in _FAST_IN_FLOAT64 else CONSUMER_RATES

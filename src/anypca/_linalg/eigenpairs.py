@@ -13,7 +13,7 @@ STABLE_ROUNDING = 10
 # The error of the eigenvalues from `eigh`, which works in float64, relative to the largest.
 EIGH_ROUNDING = STABLE_ROUNDING * 2.0**-52
 # Up to this size a device's `eigh` is no faster than the host's, and it makes the host wait too.
-_HOST_EIGH_SIZE = 192
+HOST_EIGH_SIZE = 192
 
 
 class Eigenpairs(NamedTuple):
@@ -68,7 +68,7 @@ def all_eigenpairs(engine: Engine, matrix: Square) -> Eigenpairs:
 
 def eigh_to_host(engine: Engine, matrix: Square, *others: Array) -> list[HostArray]:
     """The eigenvalues and vectors of `matrix`, followed by the `others`, all on the host."""
-    if engine.on_host or matrix.shape[-1] > _HOST_EIGH_SIZE:
+    if engine.on_host or matrix.shape[-1] > HOST_EIGH_SIZE:
         return to_host(engine, *engine.decompose.eigh(matrix), *others)
     matrix, *rest = to_host(engine, matrix, *others)
     return [*HOST.decompose.eigh(matrix), *rest]

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, DType, Library, Row, Rows, convert
+from anypca._backend import Array, DType, Library, Row, Rows, Square, convert
 from anypca._linalg.decompositions import Decompositions
 from anypca._linalg.products import Products
 from anypca._linalg.rates import DATA_CENTRE_RATES, Rates
 from anypca._linalg.sparse import SparseKernels
 from anypca._linalg.workers import Workers
+
+_ROUNDED_INTEGERS = 2**11  # float64 holds every 64-bit integer that is a multiple of this
 
 
 class Engine:
@@ -30,6 +33,7 @@ class Engine:
         self.xp, self.device, self.wide, self.eps = own.xp, own.device, own.wide, own.eps
         self.cast, self.copy = own.cast, own.copy
         self.zeros, self.ones, self.arange = own.zeros, own.ones, own.arange
+        self.indices = own.indices
         self.from_numpy, self.to_numpy = own.from_numpy, own.to_numpy
 
         self.workers = Workers(own)
@@ -51,15 +55,15 @@ class Engine:
         with self.library.fitting(), np.errstate(all="ignore"):
             yield
 
-    def product_dtype(self, dtype: DType) -> DType:
-        """The dtype in which a bare `@` is as accurate as `dtype` promises."""
-        return self.wide if self._own.precision_is_lowered() else dtype
-
     # Between the user's arrays and the engine's
 
     def borrow(self, x: Array) -> Array:
         """A user's array as one of the engine, sharing its memory where that is possible."""
         return x
+
+    def read(self, x: Array, index: Any) -> Array:
+        """`borrow`, for a part of a user's array."""
+        return self.borrow(x[index])
 
     def export(self, x: Array) -> Array:
         """A fresh array of the engine as one of the user's library."""
@@ -76,11 +80,15 @@ class Engine:
 
     # Arrays, and what is done to each of their values
 
-    def eye(self, size: int) -> Array:
+    def eye(self, size: int) -> Square:
         return self.xp.eye(size, dtype=self.wide, device=self.device)
 
     def normal(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         return self.from_numpy(rng.standard_normal(shape), self.wide)
+
+    def take_along(self, x: Array, indices: Array, axis: int) -> Array:
+        """`take_along_axis`, for indices that are not negative."""
+        return self.xp.take_along_axis(x, indices, axis=axis)
 
     def at_least(self, x: Array, floor: float) -> Array:
         return self.xp.clip(x, min=floor)
@@ -91,6 +99,24 @@ class Engine:
             return x - row
         x -= row
         return x
+
+    def shifted(self, stored: Rows, shift: Row, dtype: DType) -> Rows:
+        """stored − shift in `dtype`, with the digits that converting `stored` first would lose."""
+        if stored.dtype == dtype:
+            return self.subtract_row(stored, shift)
+        if self.on_host and stored.dtype == np.longdouble:
+            return self.cast(stored - shift, dtype)
+        if self._may_round(stored, shift):
+            low = stored % _ROUNDED_INTEGERS
+            return self.shifted(self.cast(stored - low, dtype), shift, dtype) + self.cast(
+                low, dtype
+            )
+        return self.subtract_row(self.cast(stored, dtype), shift, overwrite=True)
+
+    def _may_round(self, stored: Rows, shift: Row) -> bool:
+        """Whether integers near `shift`, such as nanoseconds, may be too long for a float."""
+        is_long = any(stored.dtype == getattr(self.xp, name) for name in ("int64", "uint64"))
+        return is_long and not (self.on_host and np.all(abs(shift) < 2**52))
 
     def overwrite(self, function: str, x: Array) -> Array:
         """The elementwise function of this name, on an array whose memory it may reuse."""

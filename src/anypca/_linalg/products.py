@@ -1,9 +1,14 @@
 """Products as large as the data. All keep the accuracy of their dtype, also under TF32."""
 
-from anypca._backend import Array, Column, DType, Library, Row, Rows, Square
+import math
+from collections.abc import Callable
 
-# A float32 product adds up at most this many rows before the sum moves to wider arithmetic.
-_RUN_LENGTH = 512
+from anypca._backend import NUMPY, Array, Column, DType, Library, Row, Rows, Square
+from anypca._linalg.cuda import TENSOR_CORE_ROUNDING
+
+# A product adds up at most this many rows one after another. Equal terms all round the same way,
+# and then put up to `_RUN_ROUNDING` times ε into the sum.
+_RUN_LENGTH, _RUN_ROUNDING = 512, 100
 
 
 class Products:
@@ -18,52 +23,83 @@ class Products:
         """a·b, shared among the workers if it is large."""
         return self.dot(a, b)
 
+    def dot_less(self, a: Array, b: Array, c: Array, factor: float) -> Array:
+        """a·b − factor·c, which some libraries do in one step."""
+        result = self.matmul(a, b)
+        result -= factor * c
+        return result
+
     def inner(self, a: Rows, b: Rows) -> Array:
         """`long_inner`, for no more rows than a block has."""
         return self.long_inner(a, b)
 
     def long_inner(self, a: Rows, b: Rows, run: int = _RUN_LENGTH) -> Array:
         """aᵀb, with a rounding error that does not grow with the number of rows."""
-        xp, rows, matmul = self._xp, a.shape[-2], self._library.matmul
-        length = max(run, min(a.shape[-1], b.shape[-1]))
-        if rows <= length:
-            return matmul(a.mT, b)
-        # Short runs also give a device many products to do side by side.
-        whole = rows - rows % length
-        left, right = (
-            xp.reshape(x[..., :whole, :], (*x.shape[:-2], -1, length, x.shape[-1])) for x in (a, b)
-        )
-        products = matmul(left.mT, right)
-        flat = xp.reshape(products, (*products.shape[:-2], -1))
-        total = xp.reshape(self._sum_rows(flat), (*products.shape[:-3], *products.shape[-2:]))
-        return total if whole == rows else total + matmul(a[..., whole:, :].mT, b[..., whole:, :])
+        if self._library is NUMPY:  # BLAS breaks up the sums of a large product by itself
+            run = max(run, min(a.shape[-1], b.shape[-1]))
+        return self._in_runs(lambda a, b: self._library.matmul(a.mT, b), a, b, run)
+
+    def _in_runs(self, inner: Callable[[Rows, Rows], Array], a: Rows, b: Rows, run: int) -> Array:
+        """The sum of `inner` over runs of rows, which a device multiplies side by side."""
+        xp, rows, (left, right) = self._xp, a.shape[-2], (a.shape[-1], b.shape[-1])
+        if rows <= run:
+            return inner(a, b)
+        # The float32 results that exist at once take no more room than one operand would in half
+        # precision, and two more results.
+        whole, step = rows - rows % run, run * (rows // max(2 * min(left, right), 1) + 2)
+
+        def sum_of_runs(span: slice) -> Array:
+            runs = (
+                xp.reshape(x[..., span, :], (*x.shape[:-2], -1, run, x.shape[-1])) for x in (a, b)
+            )
+            products = inner(*runs)
+            batch, count = products.shape[:-3], products.shape[-3]
+            total = self._sum_rows(xp.reshape(products, (*batch, count, left * right)))
+            return xp.reshape(total, (*batch, left, right))
+
+        total = sum_of_runs(slice(0, min(step, whole)))
+        for start in range(step, whole, step):
+            total += sum_of_runs(slice(start, min(start + step, whole)))
+        if whole < rows:
+            total += inner(a[..., whole:, :], b[..., whole:, :])
+        return total
 
     def _sum_rows(self, x: Rows) -> Row:
+        """To a few ε however many rows there are, in float32 or wider."""
         xp, wide = self._xp, self._library.wide
         while wide == xp.float32 and (half := x.shape[-2] // 2) > 4:  # add in pairs
             pairs = x[..., :half, :] + x[..., half : 2 * half, :]
             x = xp.concat([pairs, x[..., -1:, :]], axis=-2) if x.shape[-2] % 2 else pairs
         return xp.sum(x, axis=-2, keepdims=True, dtype=wide)
 
-    def gram(self, x: Rows, stored: DType = None) -> Square:
-        """xᵀx, in `x.dtype` or wider. `stored` is a narrower dtype that holds `x` exactly."""
+    def reads_half(self, dtype: DType) -> bool:
+        """Whether `gram`, `column_sums` and `column_squares` take this dtype as it is stored."""
+        return False
+
+    def gram(self, x: Rows) -> Square:
+        """xᵀx, in `x.dtype` or wider."""
         return self.inner(x, x)
 
     def gram_effort(self, size: int, dtype: DType) -> float:
         """The cost of `gram` relative to a syrk, which does half the work of a full product."""
         return 2
 
-    def gram_rounding(self, dtype: DType) -> float:
+    def gram_rounding(self, dtype: DType, size: float = math.inf) -> float:
         """A bound on the error in entry (i, j) of `gram`, relative to √(gᵢᵢ·gⱼⱼ).
 
         A few ε is usual. Data with few distinct values round the same way each time, and come
         within a small factor of this.
         """
-        return 100 * self._library.eps(dtype)
+        if dtype == self._xp.float32 and self._library.precision_is_lowered():
+            return TENSOR_CORE_ROUNDING
+        return _RUN_ROUNDING * self._library.eps(dtype)
+
+    def column_sums(self, x: Rows) -> Row:
+        return self._sum_rows(x)
 
     def column_squares(self, x: Rows) -> Row:
         """The diagonal of `gram`, to a few ε however many rows there are."""
-        return self._sum_rows(x * x)
+        return self._library.cast(self._sum_rows(x * x), self._library.wide)
 
     def row_norms(self, x: Rows) -> Column:
         return self._xp.linalg.vector_norm(x, axis=-1, keepdims=True)

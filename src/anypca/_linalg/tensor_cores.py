@@ -5,61 +5,60 @@ xᵀx = hᵀh + hᵀl + lᵀh + lᵀl. The last term is below the rounding, and 
 transposes of each other, so two half-precision products do. Half input needs just one.
 """
 
+from collections.abc import Callable
+from functools import cache
+
 import torch
 
-from anypca._backend import Array, DType
+from anypca._backend import Rows, Square
 
-LEAST_SIZE = 512  # below this, splitting the operands costs more than the product saves
+LEAST_SIZE = 512  # below this, splitting float32 operands costs more than the product saves
 EFFORT = 0.4  # of a product, relative to the `Rates` of a float32 syrk
-
-# Tensor cores round their sums toward zero, which would bias a long run.
-_RUN_LENGTH = 2048
-_MOST_PARTIAL_SUMS = 2**27
-_HALVES = (torch.bfloat16, torch.float16)
 
 
 def available(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    is_recent = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    return is_recent and _has_float32_sums(device)
 
 
-def half_products(a: Array, b: Array) -> Array:
-    """aᵀb for each of a stack of half-precision matrices, added up in float32."""
-    return torch.bmm(a.mT, b, out_dtype=torch.float32)
+def can_read(dtype: torch.dtype) -> bool:
+    """Whether values of this dtype go in as they are."""
+    if dtype == torch.float16:  # torch refuses float32 sums to a user who has allowed float16 ones
+        return not torch.backends.cuda.matmul.allow_fp16_accumulation
+    return dtype == torch.bfloat16
 
 
-def gram(x: Array, stored: DType) -> Array:
-    """xᵀx in float64, for a float32 matrix. `stored` may be a half dtype that holds it exactly."""
-    high = x.to(stored if stored in _HALVES else torch.bfloat16)
-    total = _long_product(high, high)
-    if stored not in _HALVES:
-        cross = _long_product(high, (x - high).to(torch.bfloat16))
-        total += cross
-        total += cross.mT
+def half_products(a: Rows, b: Rows) -> Square:
+    """aᵀb for half-precision operands, added up in float32."""
+    left, right = (x.reshape(-1, *x.shape[-2:]) for x in (a, b))
+    products = torch.bmm(left.mT, right, out_dtype=torch.float32)
+    return products.reshape(*a.shape[:-2], *products.shape[-2:])
+
+
+def split(x: Rows) -> tuple[Rows, Rows]:
+    """The high and the low part of float32 values."""
+    high = x.to(torch.bfloat16)
+    return high, torch.sub(x, high, out=torch.empty_like(high))
+
+
+def gram(x: Rows, half_gram: Callable[[Rows], Square]) -> Square:
+    """xᵀx for float32 rows. `half_gram` forms that of half-precision rows, in short runs."""
+    high, low = split(x)
+    # The cross term is 2⁹ times smaller, so the rounding of one long sum does not show in it.
+    cross = half_products(high, low)
+    del low
+    total = half_gram(high)
+    total += cross
+    total += cross.mT
     return total
 
 
-def _long_product(a: Array, b: Array) -> Array:
-    rows, size = a.shape
-    total = torch.zeros((size, size), dtype=torch.float64, device=a.device)
-    whole, at_once = rows - rows % _RUN_LENGTH, max(_MOST_PARTIAL_SUMS // size**2, 1)
-    for start in range(0, whole, at_once * _RUN_LENGTH):
-        length = min(at_once * _RUN_LENGTH, whole - start)
-        runs = [part.narrow(0, start, length).unflatten(0, (-1, _RUN_LENGTH)) for part in (a, b)]
-        partial_sums = half_products(*runs)
-        total += partial_sums.sum(0) if at_once > 1 else partial_sums.squeeze(0)
-    if whole < rows:
-        rest = [part.narrow(0, whole, rows - whole).unsqueeze(0) for part in (a, b)]
-        total += half_products(*rest).squeeze(0)
-    return total
-
-
-def is_accurate(x: Array, product: Array, rounding: float) -> bool:
-    """Whether `product` acts on a few random vectors as xᵀx does in float64."""
-    x, size = x.double(), x.shape[-1]
-    norms = torch.linalg.vector_norm(x, dim=0)
-    norms = torch.where(norms > 0, norms, torch.inf)  # each column is judged in its own unit
-    generator = torch.Generator(x.device).manual_seed(0)
-    probes = torch.randn((4, size), generator=generator, dtype=x.dtype, device=x.device) / norms
-    exact = (probes @ x.mT) @ x / norms
-    error = torch.linalg.norm(probes @ product / norms - exact)
-    return bool(error <= rounding * (1 + size**0.5 / 100) * torch.linalg.norm(exact))
+@cache
+def _has_float32_sums(device: torch.device) -> bool:
+    """Some builds of torch, as for AMD's cards, refuse such a product."""
+    rows = torch.empty((8, 8), dtype=torch.bfloat16, device=device)
+    try:
+        half_products(rows, rows)
+    except RuntimeError:
+        return False
+    return True

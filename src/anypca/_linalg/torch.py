@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from anypca._backend import NUMPY, Array, Column, DType, Library, Rows, Square
+from anypca._backend import NUMPY, Array, Column, DType, Library, Row, Rows, Square
 from anypca._linalg import cuda, tensor_cores
 from anypca._linalg.decompositions import Decompositions
 from anypca._linalg.engine import Engine
@@ -61,24 +61,54 @@ class TorchEngine(Engine):
     def borrow(self, x: Array) -> Array:
         return x.detach() if x.requires_grad else x
 
+    def take_along(self, x: Array, indices: Array, axis: int) -> Array:
+        return x.gather(axis, indices)
+
     def normal(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**63)))
         return torch.randn(shape, generator=generator, dtype=self.wide, device=self.device)
 
 
 class _TorchProducts(Products):
-    def _uses_tensor_cores(self, size: int, dtype: DType) -> bool:
-        suits = dtype == torch.float32 and size >= tensor_cores.LEAST_SIZE
-        return suits and tensor_cores.available(self._library.device)
+    def _sum_rows(self, x: Rows) -> Row:
+        # torch adds in a tree, and would first make a whole copy to add in float64.
+        return x.sum(-2, keepdim=True, dtype=torch.promote_types(x.dtype, torch.float32))
+
+    def dot_less(self, a: Array, b: Array, c: Array, factor: float) -> Array:
+        if a.dtype != torch.float64 or a.ndim > 3:
+            return super().dot_less(a, b, c, factor)
+        return (torch.addmm if a.ndim == 2 else torch.baddbmm)(c, a, b, beta=-factor)
+
+    def column_squares(self, x: Rows) -> Row:
+        if x.dtype.itemsize > 2:
+            return super().column_squares(x)
+        norms = torch.linalg.vector_norm(x, dim=-2, keepdim=True, dtype=torch.float32)
+        return norms.to(self._library.wide) ** 2
+
+    def reads_half(self, dtype: DType) -> bool:
+        return tensor_cores.can_read(dtype) and tensor_cores.available(self._library.device)
+
+    def _uses_tensor_cores(self, size: float, dtype: DType) -> bool:
+        if dtype != torch.float32:
+            return self.reads_half(dtype)
+        pays = size >= tensor_cores.LEAST_SIZE or self._library.precision_is_lowered()
+        return pays and tensor_cores.available(self._library.device)
 
     def gram_effort(self, size: int, dtype: DType) -> float:
         fast = self._uses_tensor_cores(size, dtype)
         return tensor_cores.EFFORT if fast else super().gram_effort(size, dtype)
 
-    def gram(self, x: Rows, stored: DType = None) -> Square:
-        if x.ndim == 2 and self._uses_tensor_cores(x.shape[-1], x.dtype):
-            return tensor_cores.gram(x, stored)
-        return super().gram(x)
+    def gram_rounding(self, dtype: DType, size: float = math.inf) -> float:
+        fast = self._uses_tensor_cores(size, dtype)
+        return cuda.TENSOR_CORE_ROUNDING if fast else super().gram_rounding(dtype)
+
+    def gram(self, x: Rows) -> Square:
+        if not self._uses_tensor_cores(x.shape[-1], x.dtype):
+            return super().gram(x)
+        if x.dtype == torch.float32:
+            return tensor_cores.gram(x, self.gram)
+        run = cuda.tensor_core_run(torch.cuda.get_device_capability(x.device))
+        return self._in_runs(tensor_cores.half_products, x, x, run)
 
 
 class _TorchDecompositions(Decompositions):

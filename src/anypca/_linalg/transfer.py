@@ -13,7 +13,10 @@ def to_host(engine: Engine, *arrays: Array) -> list[HostArray]:
     if engine.on_host:
         return [np.asarray(array, np.float64) for array in arrays]
     xp = engine.xp
-    packed = xp.concat([xp.reshape(engine.cast(a, engine.wide), (-1,)) for a in arrays])
+    if any(array.dtype != arrays[0].dtype for array in arrays):
+        arrays = tuple(engine.cast(array, engine.wide) for array in arrays)
+    flat = [xp.reshape(array, (-1,)) for array in arrays]
+    packed = xp.concat(flat) if len(flat) > 1 else flat[0]
     return _unpacked(np, np.asarray(engine.to_numpy(packed), np.float64), arrays)
 
 

@@ -46,7 +46,7 @@ def fit_carefully(source: Source, options: Options) -> PCAModel:
         discarded = discarded_variance(data, pairs, contract)
         excess = float(engine.xp.max(request.excess(engine, pairs)))
         diagnostics = Diagnostics(plan.route.solver, plan.reason, source.passes.count, excess)
-        return finish(data, pairs, discarded, contract, diagnostics, bool(options.whiten))
+        return finish(data, pairs, discarded, contract, diagnostics, options)
 
 
 def _product_dtype(source: Source, contract: Contract) -> DType:

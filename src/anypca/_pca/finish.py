@@ -1,99 +1,127 @@
-"""From any solver's eigenpairs to a model: units, null components, signs."""
+"""From any route's eigenpairs to a model: units, null components, signs."""
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from anypca._accuracy.contract import Contract
-from anypca._backend import Array
+from anypca._backend import Array, Column, HostArray, Rows, Scalar
 from anypca._linalg import Engine
+from anypca._linalg.eigenpairs import Eigenpairs
+from anypca._linalg.transfer import to_host
 from anypca._models.model import Diagnostics, PCAModel
-from anypca._solvers.problem import Eigenpairs
+from anypca._pca.options import Options
 from anypca._sources.centred import Centred
+from anypca._sources.source import Source
 
-_TIE = 1 - 1e-5
+_TIE = 1 - 1e-5  # an entry that is at least this share of the largest ties with it
+# In ε of the total variance: below this, a difference from the total has lost most of its digits.
+_CANCELLED = 2000
 
 
-def signs(engine: Engine, vectors: Array) -> Array:
+class Summary(NamedTuple):
+    """All of a model but its components: rows and scalars on the host, in the model's units."""
+
+    variances: HostArray
+    discarded: HostArray  # the variance outside the components
+    mean: HostArray
+    scale: HostArray
+    feature_variance: HostArray
+    n_samples: HostArray
+    rank: HostArray
+
+
+def signs(engine: Engine, vectors: Rows) -> Column:
     """±1 for each row, to make positive its first entry that is, or ties with, the largest."""
     xp = engine.xp
-    high, low = xp.max(vectors, axis=-1, keepdims=True), -xp.min(vectors, axis=-1, keepdims=True)
-    positive = high > low
-    if xp.any((_TIE * high <= low) & (_TIE * low <= high)):
-        level = _TIE * xp.maximum(high, low)
-        first_high = xp.argmax(xp.astype(vectors >= level, xp.int8), axis=-1, keepdims=True)
-        first_any = xp.argmax(xp.astype(abs(vectors) >= level, xp.int8), axis=-1, keepdims=True)
-        positive = (high >= level) & (first_high == first_any)
-    return 2 * engine.cast(positive, vectors.dtype) - 1
+    if engine.on_host:  # which can see that there is no tie, and save some passes
+        high, low = xp.max(vectors, -1, keepdims=True), -xp.min(vectors, -1, keepdims=True)
+        if (abs(high - low) > (1 - _TIE) * (high + low)).all():
+            return xp.sign(high - low)
+    sizes = abs(vectors)
+    ties = xp.astype(sizes >= _TIE * xp.max(sizes, axis=-1, keepdims=True), xp.int8)
+    first = engine.take_along(vectors, xp.argmax(ties, axis=-1, keepdims=True), axis=-1)
+    return xp.copysign(xp.ones_like(first), first)
 
 
-def discarded_variance(data: Centred, pairs: Eigenpairs, contract: Contract) -> Array:
+def discarded_variance(data: Centred, pairs: Eigenpairs, contract: Contract) -> Scalar:
     """The variance outside the returned components, in the solver's unit."""
     engine, xp, values = data.engine, data.engine.xp, pairs.values
     total = xp.sum(data.diagonal, axis=-1, keepdims=True)
     if values.shape[-2] >= min(data.size, data.moments.n_rows - data.center):
         return total * 0
     rest = total - xp.sum(values, axis=-2, keepdims=True)
-    # The difference has cancelled where the components explain nearly everything.
-    if not contract.matrix_eps and xp.any(rest < 2000 * engine.eps(data.dtype) * total):
+    if not contract.matrix_eps and xp.any(rest < _CANCELLED * engine.eps(data.dtype) * total):
         rest = data.variance_outside(pairs.vectors)
-    return xp.where(rest > contract.null_level(values[..., :1, :]) / 4, rest, 0.0)
+    return xp.where(rest > contract.negligible(values[..., :1, :]), rest, 0.0)
 
 
 def finish(
     data: Centred,
     pairs: Eigenpairs,
-    discarded: Array,
+    discarded: Scalar,
     contract: Contract,
     diagnostics: Diagnostics,
-    whiten: bool,
+    options: Options,
 ) -> PCAModel:
-    engine, xp, source = data.engine, data.engine.xp, data.source
-    values = pairs.values[..., 0]
-    null_level = contract.null_level(values[..., :1])
-    rank = xp.count_nonzero(values > null_level, axis=-1)
-    # Well inside the null level, 0 is as accurate as the computed value.
-    values = xp.where(values > null_level / 16, values, 0.0)
-
-    def in_units(variances: Array) -> Array:
-        return variances * data.norm[..., 0] * data.inflation[..., 0] * data.norm[..., 0]
-
-    variances, features = in_units(values), in_units(data.diagonal[..., 0, :])
-    _check_range(data, variances, features, values > null_level, contract)
-    noise = in_units(discarded[..., 0])[..., 0] / max(data.size - values.shape[-1], 1)
-
-    def export(array: Array) -> Array:
-        return source.engine.export(engine.copy(array, source.dtype))
-
+    """The model for a careful solver's pairs, which are in the unit of `data`."""
+    engine, source, mean = data.engine, data.source, data.moments.mean
+    scale = data.scale if data.standardize else engine.ones(mean.shape)
+    values, discarded, diagonal, norm, inflation, mean, scale, n_samples = to_host(
+        engine,
+        *(pairs.values.mT, discarded, data.diagonal, data.norm, data.inflation),
+        *(mean, scale, data.n_samples),
+    )
+    top = values[..., :1]
+    is_live = values > contract.null_level(top)
+    # Setting a variance to 0 adds it to its residual, and may use up a quarter of that one's bound.
+    is_zero = values <= np.minimum(contract.negligible(top), contract.residual_bound(0, top) / 4)
+    values = np.where(is_zero, 0.0, values)
+    # The square of the norm may overflow where the result does not.
+    variances, discarded, features = (
+        each * norm * inflation * norm for each in (values, discarded, diagonal)
+    )
+    mean, rank = mean if data.center else np.zeros(mean.shape), is_live.sum(-1, keepdims=True)
+    summary = Summary(variances, discarded, mean, scale, features, n_samples, rank)
+    _check_range(source, summary, is_live, norm, contract)
     # A slice of a larger basis would keep all of that alive, but a lifted one is ours and large.
-    own = pairs.vectors.dtype == source.dtype and diagnostics.solver == "gram"
-    components = pairs.vectors if own else engine.copy(pairs.vectors, source.dtype)
+    is_ours = pairs.vectors.dtype == source.dtype and diagnostics.solver == "gram"
+    components = pairs.vectors if is_ours else engine.copy(pairs.vectors, source.dtype)
     components *= signs(engine, components)
-    mean = data.moments.mean[..., 0, :]
-    scale = data.scale[..., 0, :] if data.standardize else engine.ones(mean.shape)
+    return build_model(source, options, components, summary, diagnostics)
+
+
+def build_model(
+    source: Source, options: Options, components: Rows, summary: Summary, diagnostics: Diagnostics
+) -> PCAModel:
+    """`components` are a fresh array of the engine, in the model's dtype and with their signs."""
+    engine, (k, d) = source.engine, components.shape[-2:]
+
+    def export(array: HostArray) -> Array:
+        return engine.export(engine.from_numpy(np.array(array), source.dtype))
+
+    counts, ranks = summary.n_samples[..., 0, 0], summary.rank[..., 0, 0]
+    rank: Any = ranks.item() if ranks.ndim == 0 else ranks
+    if source.batch_shape:
+        rank = engine.export(engine.indices(ranks))
+    is_one_count = counts.ndim == 0 or (counts == counts.max()).all()
     return PCAModel(
-        components=source.engine.export(components),
-        explained_variance=export(variances),
-        mean=export(mean if data.center else engine.zeros(mean.shape)),
-        scale=export(scale),
-        feature_variance=export(features),
-        noise_variance=export(noise),
-        n_samples=_sample_count(data),
-        rank=source.engine.export(rank) if data.batch_shape else int(rank),
+        components=engine.export(components),
+        explained_variance=export(summary.variances[..., 0, :]),
+        mean=export(summary.mean[..., 0, :]),
+        scale=export(summary.scale[..., 0, :]),
+        feature_variance=export(summary.feature_variance[..., 0, :]),
+        noise_variance=export(summary.discarded[..., 0, 0] / max(d - k, 1)),
+        n_samples=plain_number(counts.item(0)) if is_one_count else export(counts),
+        rank=rank,
         feature_names=source.feature_names,
         diagnostics=diagnostics,
-        center=data.center,
-        standardize=data.standardize,
-        whiten=whiten,
-        correction=data.correction,
+        center=bool(options.center),
+        standardize=bool(options.standardize),
+        whiten=bool(options.whiten),
+        correction=float(options.correction),
         feature_axis=source.feature_axis,
     )
-
-
-def _sample_count(data: Centred) -> Any:
-    """A Python number, unless the PCAs of a batch differ in it."""
-    xp, weight = data.engine.xp, data.n_samples[..., 0, 0]
-    if data.batch_shape and xp.any(weight != xp.max(weight)):
-        return data.source.engine.export(data.engine.copy(weight, data.source.dtype))
-    return plain_number(float(xp.max(weight) if data.batch_shape else weight))
 
 
 def plain_number(count: float) -> float:
@@ -101,15 +129,23 @@ def plain_number(count: float) -> float:
 
 
 def _check_range(
-    data: Centred, variances: Array, features: Array, live: Array, contract: Contract
+    source: Source, summary: Summary, is_live: HostArray, norm: HostArray, contract: Contract
 ) -> None:
-    xp, limits = data.engine.xp, data.engine.xp.finfo(data.source.dtype)
+    limits = source.engine.xp.finfo(source.dtype)
     # Below this, a subnormal number has too few digits.
     least = float(limits.smallest_normal) * (contract.eps / Contract.of(contract.eps).deviation)
-    too_large = not xp.all(xp.sum(features, axis=-1) < float(limits.max))
-    if too_large or xp.any(live & (variances < least)):
+    least = least if source.engine.library.keeps_subnormals else float(limits.smallest_normal)
+    too_large = not np.all(summary.feature_variance.sum(axis=-1) < float(limits.max))
+    if too_large or np.any(is_live & (summary.variances < least)):
         raise ValueError(
             f"The variances are too {'large' if too_large else 'small'} for float{limits.bits}: "
-            f"the largest deviation is {float(xp.max(data.norm)):.3g}. Rescale the data, or pass "
+            f"the largest deviation is {norm.max():.3g}. Rescale the data, or pass "
             "standardize=True."
+        )
+    if summary.scale.min() < least:
+        column = int(np.argmin(summary.scale) % source.n_features)
+        raise ValueError(
+            f"Column {source.feature_names[column] if source.feature_names else column!r} has the "
+            f"deviation {summary.scale.min():.3g}, which is too small for float{limits.bits} to "
+            "standardise by. Rescale that column, or fit in float64."
         )

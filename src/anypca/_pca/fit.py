@@ -11,8 +11,9 @@ from anypca._inputs.layout import Layout
 from anypca._models.model import PCAModel
 from anypca._pca.careful import fit_carefully
 from anypca._pca.gradient import attach_gradients
-from anypca._pca.options import Options, Solver
-from anypca._pca.small import fit_small
+from anypca._pca.optimistic import fit_optimistically
+from anypca._pca.options import Options
+from anypca._pca.routes import Solver
 from anypca._sources.dense import DenseRows
 from anypca._sources.opening import open_rows
 from anypca._sources.passes import PassLog
@@ -84,8 +85,7 @@ def fit(
     if differentiable and (is_sparse(x) or not source.engine.library.differentiates):
         raise TypeError(f"differentiable=True needs a dense torch tensor, but got a {type(x)}.")
     if not (differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights))):
-        small = fit_small(source, options) if isinstance(source, DenseRows) else None
-        return small or fit_source(source, options)
+        return fit_source(source, options)
     k = options.most_components(source, source.n_rows)
     if options.is_share:
         k = fit_source(source, options).n_components
@@ -95,7 +95,9 @@ def fit(
 
 
 def fit_source(source: Source, options: Options) -> PCAModel:
-    model = fit_carefully(source, options)
+    """The optimistic route if that can show that the contract holds, or else the careful one."""
+    model = fit_optimistically(source, options) if isinstance(source, DenseRows) else None
+    model = model or fit_carefully(source, options)
     if not (excess := model.diagnostics.error_estimate) <= 1:
         warnings.warn(
             f"The {model.diagnostics.solver} solver's error may be {excess:.2g} times what the "

@@ -2,14 +2,12 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Literal, TypedDict, get_args
+from typing import TypedDict, get_args
 
 from anypca._inputs.arguments import check_choice, check_flag, real_number, whole_number
+from anypca._pca.routes import SOLVERS, Solver
 from anypca._sources.source import Source
 from anypca._sources.weights import WeightKind
-
-Solver = Literal["auto", "covariance", "gram", "svd", "krylov"]
-_SOLVERS = get_args(Solver)
 
 
 class FitOptions(TypedDict, total=False):
@@ -47,7 +45,7 @@ class Options:
         for name in ("center", "standardize", "whiten"):
             check_flag(getattr(self, name), name)
         check_choice(self.weight_kind, "weight_kind", (None, *get_args(WeightKind)))
-        check_choice(self.solver, "solver", _SOLVERS)
+        check_choice(self.solver, "solver", SOLVERS)
         if self.tol is not None:
             real_number(self.tol, "tol", below=1)
         real_number(self.correction, "correction")
@@ -57,9 +55,9 @@ class Options:
     def is_share(self) -> bool:
         return not (self.n_components is None or hasattr(self.n_components, "__index__"))
 
-    def variance_to_reach(self, total: float, eps: float) -> float:
-        """For a share. One that is reached exactly must not be missed by rounding."""
-        return float(self.n_components or 1) * total * (1 - 4 * eps)
+    @property
+    def share(self) -> float:
+        return float(self.n_components or 1)
 
     def most_components(self, source: Source, n_rows: int) -> int:
         """The number of components, or for a share the most that it could be."""

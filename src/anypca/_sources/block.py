@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from anypca._backend import Array, DType
+from anypca._backend import Array, DType, Row, Rows, is_sparse
 from anypca._linalg import Engine
+
+_LONGEST_PLAIN_SUM = 1024
 
 
 class Preparation(NamedTuple):
@@ -17,6 +19,9 @@ class Preparation(NamedTuple):
     shift: Array = None
     unit: Array = None
     mean_weight: Array = None
+    keeps_half: bool = (
+        False  # whether half-precision values stay so, for `sums`, `squares` and `gram`
+    )
 
     def columns(self, span: slice) -> "Preparation":
         shift, unit = (None if row is None else row[..., span] for row in (self.shift, self.unit))
@@ -26,25 +31,34 @@ class Preparation(NamedTuple):
 class Block:
     """Some rows as a `Preparation` describes them. `values` may be the user's own memory."""
 
-    def __init__(
-        self, engine: Engine, values: Array, roots: Array = None, stored: DType = None
-    ) -> None:
+    def __init__(self, engine: Engine, values: Rows, roots: Row = None) -> None:
+        """`roots` may be booleans, for a mask."""
         self.engine = engine
         self.values = values
         self._roots = roots
-        self._stored = stored
 
     @property
-    def roots(self) -> Array:
+    def roots(self) -> Row:
         """The factor that the weights put on each row, of shape (…, 1, rows)."""
         if self._roots is None:
-            self._roots = self.engine.ones((1, self.values.shape[-2]), self.values.dtype)
-        return self._roots
+            return self.engine.ones((1, self.values.shape[-2]), self.values.dtype)
+        is_mask = self._roots.dtype == self.engine.xp.bool
+        return self.engine.cast(self._roots, self.values.dtype) if is_mask else self._roots
+
+    def sums(self) -> Row:
+        """The weighted sum of the rows."""
+        engine, values = self.engine, self.values
+        if engine.on_host or is_sparse(values):  # where a product is the fastest way to add rows
+            return self.combine(self.roots)
+        is_plain = self._roots is None or self._roots.dtype == engine.xp.bool
+        return engine.products.column_sums(values if is_plain else values * self._roots.mT)
 
     def project(self, vectors: Array) -> Array:
         """The product of each vector with each row, of shape (…, vectors, rows)."""
         values = self.values
-        if values.shape[-1] <= values.shape[-2]:
+        # A device may add a long row's terms one after another, which `inner` prevents.
+        longest = values.shape[-2] if self.engine.on_host else _LONGEST_PLAIN_SUM
+        if values.shape[-1] <= longest:
             return self.engine.products.dot(vectors, values.mT)
         return self.engine.cast(self.engine.products.inner(vectors.mT, values.mT), values.dtype)
 
@@ -57,7 +71,7 @@ class Block:
         return self.engine.products.inner(coefficients.mT, self.values)
 
     def gram(self) -> Array:
-        return self.engine.products.gram(self.values, self._stored)
+        return self.engine.products.gram(self.values)
 
     def squares(self) -> Array:
         """The diagonal of `gram`, as a row."""
@@ -66,10 +80,6 @@ class Block:
     def peaks(self) -> Array:
         """The largest magnitude in each column, as a row."""
         return self.engine.xp.max(abs(self.values), axis=-2, keepdims=True)
-
-    def row_squares(self, factor: Array) -> Array:
-        """The squared norms of the rows times the row `factor`, as a row. Roughly will do."""
-        return self.engine.products.row_norms(self.values * factor).mT ** 2
 
     def dense(self, most: int | None = None) -> Iterator["Block"]:
         """The same rows as dense blocks. Those that have to be made get at most `most` rows."""

@@ -28,7 +28,7 @@ def _gather(source: LocalRows, chosen: Array) -> Array:
         for part in block.dense():
             stop = start + part.values.shape[0]
             here = chosen[np.searchsorted(chosen, start) : np.searchsorted(chosen, stop)] - start
-            taken.append(xp.take(part.values, xp.asarray(here, device=engine.device), axis=0))
+            taken.append(xp.take(part.values, engine.indices(here), axis=0))
             start = stop
         return ()
 

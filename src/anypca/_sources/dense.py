@@ -1,6 +1,5 @@
 """A dense array in memory or in a file, read in blocks and never copied whole."""
 
-import copy
 import math
 import sys
 from collections.abc import Callable
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, DType
+from anypca._backend import Array, DType, Row, Rows
 from anypca._inputs.checks import first_true, is_file
 from anypca._inputs.layout import Layout
 from anypca._linalg.workers import spans
@@ -23,6 +22,7 @@ Box = tuple[slice, ...]
 _ALL = slice(None)
 _SAMPLE_ROWS = 128
 _FILE_READ_COST = 10
+_FEW_VALUES = 4  # shifting a quarter of a block takes about as long as deciding not to
 
 
 class DenseRows(LocalRows):
@@ -38,6 +38,15 @@ class DenseRows(LocalRows):
         self._x, self._layout = x, layout
         if is_file(x) or isinstance(x, np.memmap):
             self.read_cost = _FILE_READ_COST
+
+    @property
+    def stored_dtype(self) -> DType:
+        return self._x.dtype
+
+    @property
+    def can_stay_half(self) -> bool:
+        """Whether the engine can multiply the values as they are stored."""
+        return self.mean_weight is None and self.engine.products.reads_half(self._x.dtype)
 
     @property
     def _everything(self) -> Box:
@@ -60,10 +69,9 @@ class DenseRows(LocalRows):
 
         # A block of very long rows would leave the cache, but columns can be measured apart.
         def measure(columns: slice) -> Moments:
-            panel = copy.copy(self)
-            panel._x = self._x[self._index(self._everything, columns)]
-            panel.n_features, panel.passes = columns.stop - columns.start, PassLog()
-            panel.find_non_finite = self.find_non_finite  # type: ignore[method-assign]
+            labels = self.labels._replace(first_column=columns.start)
+            x = self._x[self._index(self._everything, columns)]
+            panel = DenseRows(x, self._layout, self.weights, labels)
             return LocalRows.moments(panel, dtype, cross=False, each_column=each_column)
 
         return side_by_side(
@@ -74,9 +82,9 @@ class DenseRows(LocalRows):
     def reduce(
         self, step: Step, preparation: Preparation, combine: Combine = add, *, square: bool = False
     ) -> Sums:
-        return self.fold_blocks(
-            lambda box: step(self._read(box, preparation)), self._boxes(square), combine
-        )
+        most = self._longest_block(self.column_length, preparation) if square else sys.maxsize
+        boxes = self._boxes(square, most=most)
+        return self.fold_blocks(lambda box: step(self._read(box, preparation)), boxes, combine)
 
     def map(
         self, step: Callable[[Block], Array], preparation: Preparation, least: int = 64
@@ -96,27 +104,65 @@ class DenseRows(LocalRows):
     def read_columns(self, span: slice, preparation: Preparation) -> Block:
         return self._read(self._everything, preparation.columns(span), span)
 
-    def guess_shift(self, dtype: DType) -> Array:
-        engine, xp = self.engine, self.engine.xp
-        box = self._sample_box()
-        sample = engine.cast(self._values(box), dtype)
-        if self.weights is None:
-            first = sample[..., :1, :]
-            shares = engine.ones((1, sample.shape[-2]), dtype) / sample.shape[-2]
-        else:
-            weights = self._weights_in(box)
-            total = xp.sum(weights, axis=-1, keepdims=True)
-            shares = engine.cast(weights / xp.where(total > 0, total, 1.0), dtype)
-            sample = xp.where(weights.mT > 0, sample, 0.0)
-            heaviest = engine.arange(sample.shape[-2]) == xp.argmax(shares, axis=-1)[..., None]
-            first = xp.astype(heaviest, dtype) @ sample
-        # Going by way of one row makes the shift exact for a constant column.
-        sample = sample - first
-        step = shares @ sample
+    def column_spans(self, square: bool, preparation: Preparation | None = None) -> list[slice]:
+        most = self._block_length(self.column_length, square, least=256)
+        if preparation is not None:
+            most = min(most, self._longest_block(self.n_features, preparation))
+        return spans(self.n_features, most)
+
+    def _longest_block(self, length: int, preparation: Preparation) -> int:
+        """A part of all `length` rows or columns, whose copies on a device take the input's room.
+
+        A block is copied once as it is prepared, and about once more by a product. The host's
+        blocks are far smaller anyway.
+        """
+        if self.engine.on_host:
+            return sys.maxsize
+        if preparation.keeps_half:
+            return length if self.weights is None else -(-length // 2)
+        is_narrower = self._x.dtype != preparation.dtype
+        return -(-length // (4 if is_narrower else 2))
+
+    def guess_shift(self, dtype: DType) -> Row | None:
+        first, sample, shares = self._sample(dtype)
+        step = self._mean(sample, shares)
         sample -= step
         sample *= sample
-        mean = first + step
-        return None if is_near_origin(engine, mean, (shares @ sample) ** 0.5) else mean
+        mean, deviation = first + step, self._mean(sample, shares) ** 0.5
+        return None if is_near_origin(self.engine, mean, deviation) else mean
+
+    def quick_shift(self, dtype: DType) -> Row | None:
+        """`guess_shift`, but without asking whether a small array needs any shift."""
+        engine = self.engine
+        if math.prod(self._x.shape) > engine.block_size // _FEW_VALUES:
+            return self.guess_shift(dtype)
+        if engine.on_host and dtype == engine.wide and self.weights is None:
+            # Any row will do where products have digits to spare.
+            return engine.cast(self._values(tuple(slice(0, 1) for _ in self._samples)), dtype)
+        first, sample, shares = self._sample(dtype)
+        return first + self._mean(sample, shares)
+
+    def _sample(self, dtype: DType) -> tuple[Row, Rows, Row | None]:
+        """One row, some rows less that one, and their shares of the weight if these differ.
+
+        Going by way of one row makes their mean exact for a constant column.
+        """
+        engine, xp, box = self.engine, self.engine.xp, self._sample_box()
+        sample = engine.cast(self._values(box), dtype)
+        if self.weights is None:
+            return sample[..., :1, :], sample - sample[..., :1, :], None
+        weights = self._weights_in(box)
+        total = xp.sum(weights, axis=-1, keepdims=True)
+        shares = engine.cast(weights / xp.where(total > 0, total, 1.0), dtype)
+        sample = xp.where(weights.mT > 0, sample, 0.0)
+        heaviest = xp.argmax(weights, axis=-1, keepdims=True)
+        heaviest = xp.broadcast_to(heaviest, (*self.batch_shape, 1, self.n_features))
+        first = engine.take_along(sample, heaviest, axis=-2)
+        return first, sample - first, shares
+
+    def _mean(self, sample: Rows, shares: Row | None) -> Row:
+        sums = self.engine.cast(Block(self.engine, sample, shares).sums(), sample.dtype)
+        return sums / sample.shape[-2] if shares is None else sums
 
     def find_non_finite(self) -> str | None:
         xp = self.engine.xp
@@ -163,30 +209,33 @@ class DenseRows(LocalRows):
 
     def _values(self, box: Box, columns: slice = _ALL) -> Array:
         """Part of the array as it is stored, with the shape (…, rows, features)."""
-        stored = self.engine.borrow(self._x[self._index(box, columns)])
+        stored = self.engine.read(self._x, self._index(box, columns))
         return self._layout.flatten(self.engine.xp, stored)
 
-    def _weights_in(self, box: Box) -> Array:
+    def _weights_in(self, box: Box, dtype: DType = None) -> Row:
+        """In `dtype`, or else in the widest float."""
         rows = math.prod(len(range(side.stop)[side]) for side in box)
         if self.weights is None:
             return self.engine.ones((1, rows))
-        weights = self.engine.cast(self.weights.values[(..., *box)], self.engine.wide)
+        weights = self.engine.cast(self.weights.values[(..., *box)], dtype or self.engine.wide)
         return self.engine.xp.reshape(weights, (*self.batch_shape, 1, rows))
 
     def _read(self, box: Box, preparation: Preparation, columns: slice = _ALL) -> Block:
-        engine, xp = self.engine, self.engine.xp
-        stored = self._values(box, columns)
-        values = engine.cast(stored, self._exact(preparation))
+        engine, xp, values = self.engine, self.engine.xp, self._values(box, columns)
         if preparation.shift is not None:
-            values = engine.subtract_row(values, preparation.shift, overwrite=values is not stored)
-        values = engine.cast(values, preparation.dtype)
+            values = engine.shifted(values, preparation.shift, self._exact(preparation))
+        if not preparation.keeps_half:
+            values = engine.cast(values, preparation.dtype)
         if preparation.unit is not None:
             values = values / preparation.unit
-        if self.weights is None and preparation.mean_weight is None:
-            unchanged = preparation.shift is None and preparation.unit is None
-            return Block(engine, values, stored=stored.dtype if unchanged else None)
+        if preparation.mean_weight is None and self.weights is None:
+            return Block(engine, values)
+        # Rows without weight may hold NaN, so multiplying them by 0 would not do.
+        if preparation.mean_weight is None and self.mean_weight is None:
+            mask = self._weights_in(box, xp.bool)
+            return Block(engine, xp.where(mask.mT, values, 0.0), mask)
         roots = self._roots(self._weights_in(box), preparation)
-        values = xp.where(roots.mT > 0, values, 0.0)  # padding may hold NaN
+        values = xp.where(roots.mT > 0, values, 0.0)
         values *= roots.mT
         return Block(engine, values, roots)
 

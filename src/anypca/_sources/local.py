@@ -3,15 +3,15 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from anypca._backend import Array, DType
+from anypca._backend import Array, DType, Scalar
 from anypca._inputs.layout import Layout
 from anypca._linalg import Engine, engine_of
 from anypca._linalg.workers import spans
 from anypca._sources.block import Block, Preparation
+from anypca._sources.measure import measure
 from anypca._sources.moments import Moments, is_near_origin
 from anypca._sources.passes import PassLog
 from anypca._sources.signature import Signature
@@ -27,6 +27,7 @@ class Labels(NamedTuple):
     names: tuple[Any, ...] | None = None  # of the features
     first_row: tuple[int, ...] = ()  # its index in the larger array that these rows are cut from
     part: str = ""  # the batch or the rank that these rows are, as in "batch 3"
+    first_column: int = 0  # likewise, where the columns are cut from wider rows
 
 
 UNLABELLED = Labels()
@@ -44,14 +45,21 @@ class LocalRows(Source):
         single = engine.float_for(x.dtype) == engine.xp.float32
         batch, self._samples, width = layout.split(tuple(x.shape))
         self.column_length, self.labels = math.prod(self._samples), labels
-        self.weights = (
-            None if weights is None else Weights.read(weights, engine, batch, self._samples)
-        )
+        if not (weights is None or isinstance(weights, Weights)):
+            weights = Weights.read(weights, engine, batch, self._samples)
+        self.weights: Weights | None = weights
         n_rows = self.column_length if self.weights is None else self.weights.totals.n_rows
         shape = (*batch, width)
         super().__init__(
             Signature(engine, single, shape, layout.feature_axis, labels.names, n_rows), passes
         )
+
+    @property
+    def mean_weight(self) -> Scalar | None:
+        """That of the rows which have weight, or None if it is 1."""
+        if self.weights is None or self.weights.totals.is_mask:
+            return None
+        return self.weights.totals.total / self.n_rows
 
     def weight_totals(self) -> WeightTotals:
         if self.weights is None:
@@ -102,6 +110,7 @@ class LocalRows(Source):
     def _describe_non_finite(
         self, value: float, row: Sequence[int], column: int, batch: Sequence[int] = ()
     ) -> str:
+        column += self.labels.first_column
         part = f" of {self.labels.part}" if self.labels.part else ""
         index = tuple(
             int(i + start) for i, start in zip_longest(row, self.labels.first_row, fillvalue=0)
@@ -116,13 +125,15 @@ class LocalRows(Source):
 
     def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
         engine = self.engine
+        totals = self.weight_totals()
         if self.n_rows == 0:
             row = engine.zeros((*self.batch_shape, 1, self.n_features))
-            return Moments(self.weight_totals(), row, row, row + 1, row, None)
-        mean_weight = None if self.weights is None else self.weights.totals.total / self.n_rows
-        preparation = Preparation(dtype, self.guess_shift(dtype), None, mean_weight)
+            return Moments(totals, row, row, row + 1, row, None)
+        preparation = Preparation(dtype, self.guess_shift(dtype), None, self.mean_weight)
         for _ in range(_ATTEMPTS):
-            moments, squares = self._measure(preparation, cross, each_column)
+            moments, squares = measure(
+                self, preparation, totals, cross=cross, each_column=each_column
+            )
             unit = self._better_unit(preparation, squares, each_column)
             if unit is not None:
                 preparation = preparation._replace(unit=unit)
@@ -134,30 +145,6 @@ class LocalRows(Source):
                 break  # no float lies nearer to the mean
             preparation = preparation._replace(shift=shift, unit=None)
         return moments
-
-    def _measure(
-        self, preparation: Preparation, cross: bool, each_column: bool
-    ) -> tuple[Moments, Array]:
-        """The moments, and the mean squares about the shift that they come from."""
-        engine, n = self.engine, self.n_rows
-        step = partial(_sums, cross=cross, squares=each_column or not cross)
-        sums, *products = self.reduce(step, preparation, square=cross)
-        offset, covariance = sums / n, products.pop() if cross else None
-        squares = (
-            products[0] if products else engine.xp.linalg.diagonal(covariance)[..., None, :]
-        ) / n
-        if covariance is not None:
-            covariance /= n
-            covariance -= offset.mT * offset
-        variance = engine.at_least(squares - offset * offset, 0.0)
-        ones = engine.ones(offset.shape)
-        unit = ones if preparation.unit is None else engine.cast(preparation.unit, engine.wide)
-        shift = (
-            ones - 1 if preparation.shift is None else engine.cast(preparation.shift, engine.wide)
-        )
-        return Moments(
-            self.weight_totals(), shift, offset * unit, unit, variance, covariance
-        ), squares
 
     def _better_unit(self, preparation: Preparation, squares: Array, each_column: bool) -> Array:
         """Units in which squares neither overflow nor vanish, or None if they did not."""
@@ -177,12 +164,6 @@ class LocalRows(Source):
         if xp.all(in_range | (peaks == 0)):  # constant columns
             return None
         return engine.cast(xp.where(peaks > 0, peaks, 1.0), preparation.dtype)
-
-
-def _sums(block: Block, cross: bool, squares: bool) -> Sums:
-    """The diagonal of a Gram matrix is not accurate enough to scale columns by."""
-    gram = (block.gram(),) if cross else ()
-    return block.combine(block.roots), *((block.squares(),) if squares else ()), *gram
 
 
 def _peaks(block: Block) -> Sums:

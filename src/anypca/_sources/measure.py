@@ -26,7 +26,7 @@ def measure(
     `weights` are the totals of the source's, if it has any. The flags are as for `Source.moments`.
     """
     engine, n = source.engine, source.n_rows
-    step = partial(_sums, cross=cross, squares=each_column or not cross)
+    step = partial(block_sums, cross=cross, squares=each_column or not cross)
     sums, *products = source.reduce(step, preparation, square=cross)
     offset, covariance = sums / n, products.pop() if cross else None
     squares = (products[0] if products else engine.xp.linalg.diagonal(covariance)[..., None, :]) / n
@@ -41,9 +41,9 @@ def measure(
     return Moments(weights, shift, offset * unit, unit, variance, covariance), squares
 
 
-def _sums(block: Block, cross: bool, squares: bool) -> Sums:
+def block_sums(block: Block, cross: bool, squares: bool) -> Sums:
     """The diagonal of a Gram matrix is not accurate enough to scale columns by."""
-    sums = [block.combine(block.roots)]
+    sums = [block.sums()]
     if squares:
         sums.append(block.squares())
     if cross:

@@ -1,13 +1,20 @@
 """Weighted means and covariances, held so that no digits are lost to the mean or the units."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from anypca._backend import Array, DType, Row, Scalar, Square
 from anypca._linalg import Engine
+from anypca._linalg.transfer import to_host
 from anypca._sources.block import Preparation
 from anypca._sources.weights import WeightTotals
+
+# A mean that stays in the rows is a direction whose rounding spreads over all components. That is
+# harmless if no column's mean is farther from 0 than the first of these, in deviations, and if the
+# squares of those distances average no more than the second.
+_FARTHEST_MEAN, _MEAN_SQUARE = 1 / 2, 1 / 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +65,8 @@ class Moments:
 
     def preparation(self, engine: Engine, dtype: DType, center: bool) -> tuple[Preparation, Array]:
         """A preparation for later passes, and the offset that is left to subtract from its rows."""
-        plain = engine.xp.all(self.weight == self.n_rows)
-        preparation = Preparation(dtype, mean_weight=None if plain else self.weight / self.n_rows)
+        mean_weight = None if self.weights.is_mask else self.weight / self.n_rows
+        preparation = Preparation(dtype, mean_weight=mean_weight)
         if not center:
             return preparation, self.offset * 0
         if is_near_origin(engine, self.mean, self.deviation):
@@ -68,14 +75,14 @@ class Moments:
         return preparation._replace(shift=shift), (self.shift - shift) + self.offset
 
 
-def is_near_origin(engine: Engine, mean: Array, deviation: Array, slack: float = 1.0) -> bool:
+def is_near_origin(engine: Engine, mean: Row, deviation: Row, slack: float = 1.0) -> bool:
     """Whether subtracting `mean` after a product, and not before it, loses next to nothing."""
-    xp = engine.xp
+    mean, deviation = to_host(engine, mean, deviation)
     distance = abs(mean)
-    if not xp.all(distance <= (0.5 * slack) * deviation):
+    if not (distance <= (_FARTHEST_MEAN * slack) * deviation).all():
         return False
-    ratio = distance / xp.where(deviation > 0, deviation, 1.0)
-    return bool(xp.sum(ratio * ratio) <= math.prod(ratio.shape) * slack / 32)
+    ratio = distance / np.where(deviation > 0, deviation, 1.0)
+    return bool(np.vdot(ratio, ratio) <= ratio.size * slack * _MEAN_SQUARE)
 
 
 def merge(engine: Engine, a: Moments, b: Moments) -> Moments:

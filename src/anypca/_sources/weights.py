@@ -2,9 +2,12 @@
 
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from anypca._backend import Array, Scalar
 from anypca._inputs.checks import read_weights, refuse_bad_weights
 from anypca._linalg import Engine
+from anypca._linalg.transfer import to_host
 
 WeightKind: TypeAlias = Literal["counts", "relative"]
 
@@ -16,11 +19,12 @@ class WeightTotals(NamedTuple):
     total: Scalar  # Σw
     effective: Scalar  # (Σw)²/Σw², the number of equal rows that would be as informative
     whole: bool  # whether every weight is a whole number
+    is_mask: bool = False  # whether they are known to be 0 or 1, and every PCA has `n_rows` ones
 
     @classmethod
     def of_equal_rows(cls, engine: Engine, batch: tuple[int, ...], n_rows: int) -> "WeightTotals":
         count = engine.xp.full((*batch, 1, 1), n_rows, dtype=engine.wide, device=engine.device)
-        return cls(n_rows, count, count, True)
+        return cls(n_rows, count, count, True, True)
 
     def n_samples(self, kind: WeightKind | None) -> Scalar:
         """Whole numbers count rows, and other weights are relative, unless `kind` says which."""
@@ -35,9 +39,8 @@ class WeightTotals(NamedTuple):
             for part in (self, other)
         )
         effective = xp.where(total > 0, 1 / _or_one(xp, squares), 0.0)
-        return WeightTotals(
-            self.n_rows + other.n_rows, total, effective, self.whole and other.whole
-        )
+        whole, is_mask = self.whole and other.whole, self.is_mask and other.is_mask
+        return WeightTotals(self.n_rows + other.n_rows, total, effective, whole, is_mask)
 
 
 class Weights(NamedTuple):
@@ -55,20 +58,24 @@ class Weights(NamedTuple):
         if 0 in broadcast.shape:
             return cls(broadcast, WeightTotals.of_equal_rows(engine, batch, 0))
         flat = xp.reshape(broadcast, (*batch, 1, -1))
-        if values.dtype == xp.bool:
-            total = engine.cast(xp.count_nonzero(flat, axis=-1, keepdims=True), engine.wide)
-            n_rows = int(engine.to_numpy(total).max())
-            return cls(broadcast, WeightTotals(n_rows, total, total, True))
-        total = xp.sum(flat, axis=-1, keepdims=True)
-        concentration = engine.products.row_norms(flat / _or_one(xp, total)) ** 2
-        effective = xp.where(total > 0, 1 / _or_one(xp, concentration), 0.0)
-        n_rows = engine.cast(xp.max(xp.count_nonzero(flat, axis=-1)), engine.wide)
-        facts = xp.stack([n_rows, xp.min(values), xp.max(total), xp.max(values % 1)])
-        n_rows, least, largest_total, fraction = engine.to_numpy(facts).tolist()
-        if not (least >= 0 and largest_total < xp.inf):
+        counts = engine.cast(xp.count_nonzero(flat, axis=-1, keepdims=True), engine.wide)
+        total, facts = counts, []
+        if values.dtype != xp.bool:
+            total = xp.sum(flat, axis=-1, keepdims=True)
+            facts = [total, xp.min(values), xp.max(values % 1)]
+        known_counts, *facts = to_host(engine, counts, *facts)
+        known_total, least, fraction = facts or (known_counts, 0, 0)
+        if not (least >= 0 and np.isfinite(known_total).all()):
             refuse_bad_weights(engine, values)
             raise ValueError("The sum of the weights overflows. Divide them by a constant.")
-        return cls(broadcast, WeightTotals(int(n_rows), total, effective, fraction == 0))
+        n_rows, whole = int(known_counts.max()), bool(fraction == 0)
+        if whole and (known_total == known_counts).all():  # all are 0 or 1
+            is_mask = bool((known_counts == n_rows).all())
+            totals = WeightTotals(n_rows, counts, counts, True, is_mask)
+            return cls(broadcast > 0 if facts else broadcast, totals)
+        concentration = engine.products.row_norms(flat / _or_one(xp, total)) ** 2
+        effective = xp.where(total > 0, 1 / _or_one(xp, concentration), 0.0)
+        return cls(broadcast, WeightTotals(n_rows, total, effective, whole))
 
 
 def _or_one(xp: Any, divisor: Any) -> Array:

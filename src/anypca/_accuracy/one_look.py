@@ -1,0 +1,113 @@
+"""The errors of the optimistic route, from what one look brings to the host.
+
+docs/error-model.md derives them. Every array here is on the host.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from anypca._accuracy.contract import Contract
+from anypca._accuracy.convergence import CANCELLATION_ROUNDING, CLEAR_GAP
+from anypca._accuracy.rounding import hidden_error, largest_spread_outside, spread
+from anypca._backend import Column, Row, Rows
+from anypca._linalg import HOST
+from anypca._linalg.eigenpairs import EIGH_ROUNDING, Eigenpairs
+
+# The part of each bound that the iteration may use up. The rest is for the matrix's rounding.
+ITERATION_SHARE = 1 / 4
+# The last Ritz values of a block lag far behind their eigenvalues. So the gap below the
+# wanted ones is measured to the value that lies this far through the others.
+_TRUSTED_PART = 3 / 4
+
+
+class Rounding(NamedTuple):
+    """The rounding of a Gram matrix less sᵀs for a row `subtracted`."""
+
+    level: float
+    diagonal: Row
+    subtracted: Row
+
+    @property
+    def of_subtracted(self) -> Column:
+        """Sums that truncate shrink the part sᵀs as a whole, and so spoil one direction the most."""
+        return self.level * np.vecdot(self.subtracted, self.subtracted)[..., None]
+
+
+def excess(contract: Contract, values: Column, errors: Column, residuals: Column) -> float:
+    """The largest error of these leading pairs, as a multiple of what the contract allows."""
+    top = values[..., :1, :]
+    in_values = errors / contract.variance_bound(values, top)
+    return float(np.maximum(in_values, residuals / contract.residual_bound(values, top)).max())
+
+
+def _gaps(values: Column, k: int) -> Column:
+    beyond = k + int(_TRUSTED_PART * (values.shape[-2] - k - 1))
+    return values[..., :k, :] - values[..., beyond : beyond + 1, :]
+
+
+def shortfall(contract: Contract, values: Column, residuals: Column, k: int) -> float:
+    """The factor by which an iteration has yet to shrink the residuals of its first `k` pairs.
+
+    Small residuals do not show that nothing was missed unless there is a clear gap below.
+    """
+    wanted, top, gaps = values[..., :k, :], values[..., :1, :], _gaps(values, k)
+    for_values = np.sqrt(ITERATION_SHARE * contract.variance_bound(wanted, top) * gaps)
+    for_residuals = ITERATION_SHARE * contract.residual_bound(wanted, top)
+    allowed = np.minimum(np.minimum(for_values, for_residuals), gaps / CLEAR_GAP)
+    return float((residuals[..., :k, :] / allowed).max())
+
+
+def iteration_errors(values: Column, residuals: Column, k: int) -> Column:
+    """A Ritz value with the residual r is off by r²/gap (Parlett, 1998, chapter 11)."""
+    return residuals[..., :k, :] ** 2 / _gaps(values, k)
+
+
+def excess_of_matrix(contract: Contract, pairs: Eigenpairs, k: int, rounding: Rounding) -> float:
+    """For the first `k` pairs of a matrix, which come with their errors as pairs of that matrix."""
+    level, diagonal, subtracted = rounding
+    values, vectors, errors, residuals = pairs.leading(k)
+    top, of_subtracted = values[..., :1, :], rounding.of_subtracted
+    # No direction has more rounding than this, and often that is little enough.
+    most = (level + EIGH_ROUNDING) * top + of_subtracted
+    if (coarse := excess(contract, values, errors + most, residuals + most)) <= 1:
+        return coarse
+    along = abs(vectors @ subtracted.mT)
+    own = level * np.maximum(values + along**2, spread(HOST, vectors, diagonal))
+    reach = np.concat([values, pairs.values[..., k:, :] + of_subtracted], axis=-2)
+    hidden = hidden_error(HOST, reach, pairs.vectors, k, diagonal, level)
+    errors = errors + np.maximum(own, hidden) + EIGH_ROUNDING * top
+    residuals = residuals + level * values + along * np.sqrt(level * of_subtracted)
+    return excess(contract, values, errors, residuals)
+
+
+def ceiling_outside(pairs: Eigenpairs, rounding: Rounding) -> Column:
+    """A bound on the true variance outside all but the last of `pairs`."""
+    widest = largest_spread_outside(HOST, pairs.vectors[..., :-1, :], rounding.diagonal)
+    last = (pairs.values + pairs.residual)[..., -1:, :]
+    return last + rounding.level * np.maximum(widest, last) + rounding.of_subtracted
+
+
+def errors_against_rows(
+    values: Column,
+    vectors: Rows,
+    residuals: Column,
+    k: int,
+    ceiling: Column,
+    rounding: Rounding,
+    eps: float,
+) -> Column:
+    """For Ritz pairs from products with the rows, whose span leaves variances up to `ceiling`."""
+    # A pair after the first `k` only matters as far as it may rise to meet them.
+    gaps = np.maximum(values, values[..., k - 1 : k, :]) - ceiling
+    first_order = residuals + np.maximum(-gaps, 0)
+    second_order = np.divide(residuals**2, gaps, where=gaps > 0, out=np.full(gaps.shape, np.inf))
+    rise = np.minimum(first_order, second_order)
+    overtaken = (values + rise)[..., k - 1 :, :].max(axis=-2, keepdims=True) - values
+    cancelled = (
+        CANCELLATION_ROUNDING
+        * eps
+        * np.sqrt(spread(HOST, vectors, rounding.diagonal) * abs(values))
+    )
+    noise = rounding.level * values + cancelled + EIGH_ROUNDING * values[..., :1, :]
+    return np.maximum(rise, overtaken) + noise

@@ -1,0 +1,127 @@
+"""The leading eigenpairs of a matrix with few waits: by subspace iteration, or else by `eigh`."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from anypca._accuracy.contract import Contract
+from anypca._accuracy.one_look import iteration_errors, shortfall
+from anypca._accuracy.share import count_for_share
+from anypca._backend import HostArray, Square
+from anypca._linalg import HOST, Engine
+from anypca._linalg.eigenpairs import HOST_EIGH_SIZE, Eigenpairs
+from anypca._linalg.transfer import to_host
+from anypca._pca import costs
+from anypca._pca.leading import can_decompose
+from anypca._pca.options import Options
+from anypca._solvers import subspace
+from anypca._solvers.subspace import Filter, LostRank, RitzPairs
+
+# Pairs beyond the wanted ones. They show the gap below those, and widen a check against the rows.
+_SPARE = 12
+# Filters before the first look. They settle float32's digits where variances fall as 1/i or faster.
+_FIRST_ROUNDS = 3
+_FIRST_PRODUCTS = 5 + 2 * _FIRST_ROUNDS
+# Whatever their size, on a CPU or on a card, Cholesky QR takes about this long, and a product with
+# its recurrence this long.
+_ROUND_SECONDS, _PRODUCT_SECONDS = 6e-5, 1.5e-5
+# Cholesky QR copes with rows that a filter has grown by up to this factor more than others.
+_MOST_GROWTH = 1e6
+# Ritz values make a filter seem stronger than it is, and another look costs several products.
+_OVERSHOOT = 1.5
+_MOST_LOOKS = 5
+_COLUMN_SECONDS = 1e-5  # the latency of a card's `eigh` for each column, from published timings
+
+
+class _TooSlow(Exception):
+    """The iteration would take longer than `eigh`."""
+
+
+def block_width(engine: Engine, size: int, k: int, batch: int) -> int:
+    """For an iteration, or 0 if `eigh` is predicted to be faster."""
+    # Twice as many vectors converge well. Fewer spare ones do for a large k, and keep the host's
+    # `eigh` of the block short.
+    width = k + max(_SPARE, min(k, 32 + k // 4))
+    if 2 * width > size:
+        return 0
+    seconds = _seconds(engine, size, width, batch, _FIRST_ROUNDS + 2, _FIRST_PRODUCTS)
+    return width if seconds < _eigh_seconds(engine, size, batch) else 0
+
+
+def quick_pairs(
+    engine: Engine, matrix: Square, options: Options, k: int, total: HostArray, contract: Contract
+) -> tuple[Eigenpairs, int] | None:
+    """The wanted pairs and a few more, on the host, and how many are wanted."""
+    size, batch = matrix.shape[-1], math.prod(matrix.shape[:-2])
+    if not options.is_share and (width := block_width(engine, size, k, batch)):
+        with suppress(_TooSlow, LostRank):
+            return _iterate(engine, matrix, width, k, contract, options.seed), k
+    if size <= HOST_EIGH_SIZE:
+        (matrix,), engine = to_host(engine, matrix), HOST
+    elif not can_decompose(engine, size, batch, is_stored=True):
+        return None
+    values, vectors = engine.decompose.eigh(matrix)
+    if options.is_share:
+        (variances,) = to_host(engine, values[:, 0])
+        k = min(k, count_for_share(variances, total.item(), options.share, contract.eps))
+    count = min(k + _SPARE, size)
+    values, vectors = to_host(engine, values[..., :count, :], vectors[..., :count, :])
+    exact = np.zeros(values.shape)
+    return Eigenpairs(values, vectors, exact, exact), k
+
+
+def _iterate(
+    engine: Engine, matrix: Square, width: int, k: int, contract: Contract, seed: int
+) -> Eigenpairs:
+    size, batch = matrix.shape[-1], math.prod(matrix.shape[:-2])
+    budget, looks = _eigh_seconds(engine, size, batch), 0
+
+    def next_filter(pairs: RitzPairs) -> Filter | None:
+        nonlocal budget, looks
+        factor, looks = shortfall(contract, pairs.values, pairs.residuals, k), looks + 1
+        if factor <= 1:
+            return None
+        if not (math.isfinite(factor) and pairs.values.min() > 0) or looks == _MOST_LOOKS:
+            raise _TooSlow
+        degree, rounds = _strength(pairs.values, k, factor)
+        budget -= _seconds(engine, size, width, batch, rounds, rounds * degree)
+        if budget < 0:
+            raise _TooSlow
+        return Filter(engine.from_numpy(pairs.values[..., -1:, :], engine.wide), degree, rounds)
+
+    rng, count = np.random.default_rng(seed), k + _SPARE
+    values, vectors, residuals = subspace.solve(
+        engine, matrix, width, count, _FIRST_ROUNDS, next_filter, rng
+    )
+    errors = np.concat([iteration_errors(values, residuals, k), residuals[..., k:, :]], axis=-2)
+    return Eigenpairs(values[..., :count, :], vectors, errors, residuals)
+
+
+def _strength(values: HostArray, k: int, factor: float) -> tuple[int, int]:
+    """The degree and the rounds of a filter that grows the first `k` values by this `factor`.
+
+    Above its interval, the Chebyshev polynomial of degree p is cosh(p·arccosh x).
+    """
+    rates = np.arccosh(2 * values / values[..., -1:, :] - 1)
+    slowest, fastest = float(rates[..., k - 1, :].min()), float(rates.max())
+    goal = _OVERSHOOT * math.log(2 * factor)
+    degree = max(min(math.ceil(goal / slowest), int(math.log(_MOST_GROWTH) / fastest)), 2)
+    gain = np.logaddexp(degree * slowest, -degree * slowest) - math.log(2)
+    return degree, math.ceil((goal - math.log(2)) / gain)
+
+
+def _seconds(
+    engine: Engine, size: int, width: int, batch: int, rounds: int, products: int
+) -> float:
+    rates = engine.rates
+    product = _PRODUCT_SECONDS + 2 * batch * size**2 * (rates.read + width * rates.wide_flop)
+    orthonormalising = _ROUND_SECONDS + 4 * batch * size * width**2 * rates.wide_flop
+    return products * product + rounds * orthonormalising + _eigh_seconds(engine, width, batch)
+
+
+def _eigh_seconds(engine: Engine, size: int, batch: int) -> float:
+    """A batch counts in full, as devices may decompose its matrices one at a time."""
+    if size <= HOST_EIGH_SIZE or engine.on_host:
+        return batch * costs.eigh(HOST.rates, size)
+    return batch * max(costs.eigh(engine.rates, size), _COLUMN_SECONDS * size)

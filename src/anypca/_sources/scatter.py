@@ -1,0 +1,205 @@
+"""The smaller of XᵀX and X·Xᵀ for centred rows X, from passes that never wait for the device.
+
+The rows are only shifted to near their mean, and what is left of that comes off afterwards. One
+transfer at the end brings each column's mean and variance to the host, which checks them.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from anypca._backend import Array, DType, HostArray, Row, Square
+from anypca._linalg import HOST, Engine
+from anypca._linalg.transfer import to_host
+from anypca._sources.block import Block, Preparation
+from anypca._sources.dense import DenseRows
+from anypca._sources.measure import block_sums
+from anypca._sources.source import Sums, add, fold
+from anypca._sources.weights import WeightKind
+
+# Mean squares between these bounds have neither overflowed nor lost digits in float32.
+_LEAST_SQUARE, _LARGEST_SQUARE = 1e-20, 1e20
+# Single columns of half-precision values may lie so much farther from the origin, in squares.
+# Their rounding to that precision has blurred their variance about as much as a product then does.
+_HALF_LENIENCE = 8
+
+
+class Scatter(NamedTuple):
+    """The matrix has the sum of the weights as its divisor. All rows here are on the host."""
+
+    matrix: Square
+    engine: Engine  # that holds the matrix
+    preparation: Preparation  # in which the rows were read
+    level: float  # of the rounding in the matrix, as `Products.gram_rounding` gives it
+    diagonal: Row  # of the matrix as it was multiplied, which is the scale of that rounding
+    subtracted: Row  # s, if sᵀs was taken off the matrix after the product, and else zeros
+    shift: Row  # the mean is shift + offset
+    offset: Row
+    variance: Row
+    n_samples: HostArray  # of shape (…, 1, 1)
+
+
+class Measurement(NamedTuple):
+    """How to form a `Scatter`."""
+
+    source: DenseRows
+    dtype: DType  # of the products
+    center: bool
+    standardize: bool
+    weight_kind: WeightKind | None
+    on_host: bool  # whether the matrix should go to the host at once
+
+    @property
+    def is_wide(self) -> bool:
+        return self.source.column_length < self.source.n_features
+
+    def scatter(self, tolerance: float) -> Scatter | None:
+        """None if the values are not finite or in range, or if no shift will do.
+
+        What a shift leaves of the mean may blur each column's variance by `tolerance` times itself.
+        """
+        source, preparation = self.source, self._first_preparation()
+        for _ in range(2):
+            found = self._of_columns(preparation) if self.is_wide else self._of_rows(preparation)
+            if not self._is_in_range(found):
+                return None
+            if _is_near_enough(found, tolerance):
+                return None if self._hides_a_tiny_column(found) else found
+            mean = source.engine.from_numpy(found.shift + found.offset, self.dtype)
+            preparation = preparation._replace(shift=mean, keeps_half=False)
+        return None
+
+    def _first_preparation(self) -> Preparation:
+        source = self.source
+        plain = Preparation(self.dtype, mean_weight=source.mean_weight)
+        if source.can_stay_half and not self.standardize:
+            return plain._replace(keeps_half=True)
+        if not self.center:
+            return plain
+        if not self.is_wide:
+            return plain._replace(shift=source.quick_shift(self.dtype))
+        engine, spans = source.engine, source.column_spans(True, plain)
+        sums = [source.read_columns(span, plain).sums() for span in source.passes.watch(spans)]
+        mean = engine.xp.concat(sums, axis=-1) / source.n_rows
+        return plain._replace(shift=engine.cast(mean, self.dtype))
+
+    def _of_rows(self, preparation: Preparation) -> Scatter:
+        source, engine = self.source, self.source.engine
+        step = partial(block_sums, cross=True, squares=self.standardize)
+        totals, facts = source.reduce(step, preparation, square=True), self._facts(preparation)
+        if self.on_host:
+            fetched = to_host(engine, *totals, *facts)
+            engine, totals, facts = HOST, tuple(fetched[: len(totals)]), fetched[len(totals) :]
+        offset, matrix = totals[0] * (self.center / source.n_rows), totals[-1]
+        matrix /= source.n_rows
+        squares = totals[1] / source.n_rows if self.standardize else _diagonal(engine, matrix)
+        matrix -= offset.mT * offset
+        if self.standardize:
+            unit = _unit(engine, squares - offset * offset)
+            matrix /= unit
+            matrix /= unit.mT
+        offset, squares, *facts = to_host(engine, offset, squares, *facts)
+        variance = squares - offset * offset
+        diagonal, subtracted = squares, offset
+        if self.standardize:
+            unit = _unit(HOST, variance)
+            diagonal, subtracted = squares / unit**2, offset / unit
+        rounding = self._level(preparation, source.n_features), diagonal, subtracted
+        shift, n_samples = self._unpack(facts, offset)
+        return Scatter(matrix, engine, preparation, *rounding, shift, offset, variance, n_samples)
+
+    def _of_columns(self, preparation: Preparation) -> Scatter:
+        source, engine, xp = self.source, self.source.engine, self.source.engine.xp
+        sums, squares = [], []
+
+        def gram(span: slice) -> Sums:
+            block = source.read_columns(span, preparation)
+            sums.append(block.sums())
+            squares.append(block.squares())
+            if not self.standardize:
+                return (engine.products.gram(block.values.mT),)
+            offset = engine.cast(sums[-1], engine.wide) / source.n_rows
+            unit = _unit(engine, squares[-1] / source.n_rows - offset * offset)
+            return (engine.products.gram((block.values / engine.cast(unit, self.dtype)).mT),)
+
+        spans = source.column_spans(True, preparation)
+        (matrix,) = fold(engine, map(gram, source.passes.watch(spans)), add)
+        matrix /= source.n_rows
+        diagonal = _diagonal(engine, matrix)
+        if self.center:  # centring X is projecting the roots of the weights out of its columns
+            roots = source.read_columns(slice(0, 1), preparation._replace(keeps_half=False)).roots
+            matrix = _project_out(engine, matrix, engine.cast(roots, engine.wide))
+        rows = diagonal, xp.concat(sums, axis=-1), xp.concat(squares, axis=-1)
+        if self.on_host:
+            matrix, *fetched = to_host(engine, matrix, *rows, *self._facts(preparation))
+            engine = HOST
+        else:
+            fetched = to_host(engine, *rows, *self._facts(preparation))
+        diagonal, column_sums, column_squares, *facts = fetched
+        offset = column_sums * (self.center / source.n_rows)
+        variance = column_squares / source.n_rows - offset * offset
+        rounding = self._level(preparation, source.column_length), diagonal, 0 * diagonal
+        shift, n_samples = self._unpack(facts, offset)
+        return Scatter(matrix, engine, preparation, *rounding, shift, offset, variance, n_samples)
+
+    def _level(self, preparation: Preparation, size: int) -> float:
+        dtype = self.source.stored_dtype if preparation.keeps_half else self.dtype
+        return self.source.engine.products.gram_rounding(dtype, size)
+
+    def _facts(self, preparation: Preparation) -> list[Array]:
+        """What else the host has to learn from the device."""
+        shift, weights = preparation.shift, self.source.weights
+        facts = [] if shift is None else [shift]
+        return facts if weights is None else [*facts, weights.totals.n_samples(self.weight_kind)]
+
+    def _unpack(self, facts: list[HostArray], like: HostArray) -> tuple[HostArray, HostArray]:
+        """The shift and the number of samples, from the `facts` once they are on the host."""
+        if self.source.weights is None:
+            facts = [*facts, np.full((*like.shape[:-1], 1), float(self.source.n_rows))]
+        return facts[0] if len(facts) == 2 else np.zeros(like.shape), facts[-1]
+
+    def _is_in_range(self, found: Scatter) -> bool:
+        squares = found.variance + found.offset**2
+        if self.standardize:  # each column counts by itself, unless it is constant
+            least = squares.min(where=squares != 0, initial=1.0)
+        else:
+            least = squares.max(axis=-1).min()
+        return bool(least > _LEAST_SQUARE and squares.max() < _LARGEST_SQUARE)
+
+    def _hides_a_tiny_column(self, found: Scatter) -> bool:
+        """Whether a column to be standardised only seems constant, as its squares vanish."""
+        if not self.standardize or found.variance.all():
+            return False
+        (peaks,) = self.source.reduce(_peaks, found.preparation, square=True)
+        (peaks,) = to_host(self.source.engine, peaks)
+        return bool(peaks[found.variance == 0].any())
+
+
+def _is_near_enough(found: Scatter, tolerance: float) -> bool:
+    blur = found.level * found.offset**2
+    if found.preparation.keeps_half and blur.sum() <= tolerance * found.variance.sum():
+        tolerance *= _HALF_LENIENCE
+    return bool((blur <= tolerance * found.variance).all())
+
+
+def _diagonal(engine: Engine, matrix: Square) -> Row:
+    return engine.copy(engine.xp.linalg.diagonal(matrix), engine.wide)[..., None, :]
+
+
+def _peaks(block: Block) -> Sums:
+    return (block.peaks(),)
+
+
+def _unit(engine: Engine, variance: Row) -> Row:
+    return engine.xp.sqrt(engine.xp.where(variance > 0, variance, 1.0))
+
+
+def _project_out(engine: Engine, matrix: Square, vector: Row) -> Square:
+    """P·matrix·P, where P removes the `vector`. It may overwrite the symmetric `matrix`."""
+    direction = vector / engine.products.row_norms(vector)
+    image = direction @ matrix
+    outer = direction.mT * (image - (image @ direction.mT / 2) * direction)
+    matrix -= outer
+    matrix -= outer.mT
+    return matrix
