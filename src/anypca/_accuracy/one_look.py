@@ -30,7 +30,7 @@ class Rounding(NamedTuple):
 
     @property
     def of_subtracted(self) -> Column:
-        """Sums that truncate shrink the part sᵀs as a whole, and so spoil one direction the most."""
+        """Sums that truncate shrink the part sᵀs as a whole, which spoils one direction most."""
         return self.level * np.vecdot(self.subtracted, self.subtracted)[..., None]
 
 

@@ -1,7 +1,8 @@
 """PyTorch."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch.autograd import forward_ad
 
 from anypca._backend.arrays import Array, DType, HostArray
+from anypca._backend.interrupts import interrupt_safe, temporarily
 from anypca._backend.library import Library
 from anypca._backend.torch_matmul import matmul, precision_is_lowered
 from anypca._backend.torch_private import inside_function_transform
@@ -74,15 +76,20 @@ class TorchLibrary(Library):
         # Tensors made in inference mode would break a later backward pass through the model.
         return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
 
-    @contextmanager
-    def fitting(self) -> Iterator[None]:
+    @interrupt_safe
+    def fitting(self) -> Iterator[None]:  # type: ignore[override]
         if inside_function_transform():
             raise RuntimeError(
                 "A fit cannot run inside torch.vmap or another transform of torch.func. Use "
                 "batch_dims for many PCAs, and differentiable=True with backward() for gradients."
             )
-        with self.making_model(), torch.no_grad(), self.full_precision():
-            yield
+        with self.making_model():  # leaving inference mode turns gradients on
+            restore = partial(torch.set_grad_enabled, torch.is_grad_enabled())
+            with (
+                temporarily(partial(torch.set_grad_enabled, False), restore),
+                self.full_precision(),
+            ):
+                yield
 
     def tracks_gradient(self, x: Array) -> bool:
         return (

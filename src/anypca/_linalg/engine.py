@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from anypca._backend import Array, DType, Library, Row, Rows, Square, convert
+from anypca._backend.interrupts import interrupt_safe
 from anypca._linalg.decompositions import Decompositions
 from anypca._linalg.products import Products
 from anypca._linalg.rates import DATA_CENTRE_RATES, Rates
@@ -49,11 +49,16 @@ class Engine:
         """The bytes that a fit may plan with."""
         return math.inf
 
-    @contextmanager
+    @interrupt_safe
     def working(self) -> Iterator[None]:
         """The context of a fit: full precision, no gradients, and no warnings about overflow."""
-        with self.library.fitting(), np.errstate(all="ignore"):
-            yield
+        errors = np.geterr()
+        try:
+            with self.library.fitting(), self.workers.at_hand(), np.errstate(all="ignore"):
+                yield
+        except BaseException:  # Ctrl-C may have cut `errstate` short
+            np.seterr(**errors)
+            raise
 
     # Between the user's arrays and the engine's
 

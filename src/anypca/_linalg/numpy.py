@@ -1,11 +1,8 @@
 """The engine for NumPy's arrays, which also serves other libraries' CPU arrays."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from anypca._backend import NUMPY, Array, Library, Row, Rows
-from anypca._backend.interrupts import interrupt_safe
 from anypca._linalg.engine import Engine
 from anypca._linalg.memory import host_memory
 from anypca._linalg.numpy_decompositions import NumpyDecompositions
@@ -36,16 +33,6 @@ class NumpyEngine(Engine):
 
     def memory(self) -> float:
         return host_memory()
-
-    @interrupt_safe
-    def working(self) -> Iterator[None]:  # type: ignore[override]
-        errors = np.geterr()
-        try:
-            with self.library.fitting(), self.workers.at_hand(), np.errstate(all="ignore"):
-                yield
-        except BaseException:  # Ctrl-C may have cut `errstate` short
-            np.seterr(**errors)
-            raise
 
     def borrow(self, x: Array) -> Array:
         x = self.library.to_numpy(x)

@@ -1,11 +1,11 @@
 """The front door: check, solve, finish."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 from anypca._accuracy.contract import AccuracyWarning
 from anypca._backend import Array, eager, is_dask, is_sparse, library_of
+from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_flag
 from anypca._inputs.layout import Layout
 from anypca._models.model import PCAModel
@@ -99,10 +99,9 @@ def fit_source(source: Source, options: Options) -> PCAModel:
     model = fit_optimistically(source, options) if isinstance(source, DenseRows) else None
     model = model or fit_carefully(source, options)
     if not (excess := model.diagnostics.error_estimate) <= 1:
-        warnings.warn(
+        warn_caller(
             f"The {model.diagnostics.solver} solver's error may be {excess:.2g} times what the "
             'accuracy contract allows. Use solver="svd", or pass a larger tol.',
             AccuracyWarning,
-            stacklevel=4,
         )
     return model
