@@ -104,7 +104,7 @@ def test_float32_is_refused_where_a_divisor_would_vanish(standardize, unit, name
 def test_derived_models_share_no_array(fit):
     model = fit(ROWS)
     expected = model.transform(ROWS)
-    derived = []
+    derived = [model.to(), model.to(ROWS)]
     if hasattr(model, "truncate"):
         derived += [model.truncate(2), model.truncate(3)]
     if hasattr(model, "align_to"):

@@ -1,12 +1,12 @@
 """The front door of ICA: check, whiten, rotate, finish."""
 
-import warnings
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from anypca._accuracy.contract import AccuracyWarning
 from anypca._backend import NUMPY, Array, HostArray, convert, eager
+from anypca._backend.caller import warn_caller
 from anypca._ica.contrasts import CONTRASTS, ContrastName
 from anypca._ica.model import ICAModel
 from anypca._ica.rotation import FastIca
@@ -77,11 +77,10 @@ def fit_ica(
         search = FastIca(source.engine, CONTRASTS[contrast], tol, max_iter)
         model = unmix(source, whiten(source, n_components, seed), search, algorithm, start, seed)
     if not model.converged:
-        warnings.warn(
+        warn_caller(
             f"FastICA did not converge in {max_iter} steps. Raise max_iter, or ask for fewer "
             "sources: two or more that are nearly Gaussian cannot be told apart.",
             ConvergenceWarning,
-            stacklevel=3,
         )
     return model
 

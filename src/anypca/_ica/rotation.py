@@ -54,7 +54,7 @@ class FastIca:
         run = FastIca._one_by_one if deflate else FastIca._together
         sample, count = white, n // _SAMPLE_SHARE
         if count >= max(_LEAST_SAMPLE, _LEAST_SAMPLE_PER_SOURCE * k):
-            chosen = engine.xp.asarray(np.sort(rng.integers(n, size=count)), device=engine.device)
+            chosen = engine.indices(np.sort(rng.integers(n, size=count)))
             sample = engine.xp.take(white, chosen, axis=0)
             # A sample's rotation is only about k / count from the true one in any case.
             rough = replace(self, tol=max(self.tol, k / count), max_iter=_SAMPLE_STEPS)
@@ -74,12 +74,12 @@ class FastIca:
 
     def _one_by_one(self, white: Rows, start: HostArray) -> Rotation:
         """Deflation: each row is orthogonal to those that were found before it."""
-        engine, dot = self.engine, self.engine.products.dot
+        engine = self.engine
         found, rows = engine.zeros((0, len(start))), []
 
         def normalised(row: Rows) -> Rows:
             for _ in range(2):  # if little is left of the row, that little is not yet orthogonal
-                row = row - dot(dot(row, found.mT), found)
+                row = row - (row @ found.mT) @ found
             return row / engine.products.row_norms(row)
 
         for guess in start:

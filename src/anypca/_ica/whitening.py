@@ -69,7 +69,7 @@ def whiten(source: LocalRows, k: int | None, seed: int) -> Whitened:
             "Rescale it."
         )
     whitening, colouring = (
-        xp.take(a, xp.asarray(live, device=engine.device), axis=0) for a in (whitening, colouring)
+        xp.take(a, engine.indices(live), axis=0) for a in (whitening, colouring)
     )
     directions = engine.export(engine.cast(whitening, source.dtype))
     rows = map_source(Projection(pca.mean[None, :], None, directions).to_scores(), source)

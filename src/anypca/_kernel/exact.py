@@ -80,8 +80,7 @@ def _entries(source: LocalRows, x: Any) -> tuple[Square, float]:
     eps = engine.eps(source.dtype)
     if is_frame(x) or is_sparse(x := as_array(x)) or not is_array(x) or x.ndim != 2:
         return kept_rows(source), eps
-    if library.xp.isdtype(x.dtype, "real floating"):
-        eps = max(eps, library.eps(x.dtype))  # that of half precision is larger
+    eps = max(eps, library.rounding_of(x.dtype))  # that of half precision is larger
     return engine.borrow(x), eps
 
 

@@ -2,12 +2,12 @@
 
 import math
 import numbers
-import warnings
 from typing import Any
 
 from anypca._accuracy.contract import AccuracyWarning, Contract
 from anypca._accuracy.request import Request
 from anypca._backend import eager
+from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import real_number, whole_number
 from anypca._kernel import exact, fourier, linear, nystrom
 from anypca._kernel.finish import finish
@@ -85,12 +85,11 @@ def fit_kernel(
             solution = exact.of_rows(source, chosen, request, memory)
         model = finish(source, solution, n_components)
     if not (excess := model.diagnostics.error_estimate) <= 1:
-        warnings.warn(
+        warn_caller(
             f"The kernel's values vary so little beside their size that their rounding may be "
             f"{excess:.2g} times what the accuracy contract allows. Centre or rescale the data, "
             "compute the kernel in float64, or pass a larger tol.",
             AccuracyWarning,
-            stacklevel=3,
         )
     return model
 

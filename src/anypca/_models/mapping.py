@@ -30,6 +30,7 @@ BlockFunction: TypeAlias = Callable[[Block], Rows]
 _FEW_VALUES = 2**17  # for which looking for a faster way takes longer than it can save
 _BLOCKS_THAT_REPAY_WORKERS = 2
 _MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
+_MOST_WORKERS = os.cpu_count() or 1
 _TEMPORARIES = 4  # arrays as large as a strip, which should all stay in the cache
 _SHORTEST_STRIP = 128  # rows, below which a product is slower than leaving the cache
 
@@ -181,7 +182,7 @@ def _require_room(function: RowFunction, source: LocalRows, dtype: DType) -> Non
     engine, n = source.engine, source.n_rows
     pending = n  # a device joins them at the end
     if engine.on_host:  # each worker holds the part from one block
-        pending = min(n, (os.cpu_count() or 1) * engine.block_size // max(function.n_inputs, 1))
+        pending = min(n, _MOST_WORKERS * engine.block_size // max(function.n_inputs, 1))
     row_bytes = math.prod(source.batch_shape) * function.n_outputs * engine.xp.finfo(dtype).bits / 8
     task = f"A result of {function.n_outputs:,} values for each of {n:,} rows"
     remedy = "Pass fewer rows at a time, or a Dask array."

@@ -83,6 +83,10 @@ class PCAModel(Record, kind="pca"):
         set_field(self, "_library", mapper.library)
         set_field(self, "_layout", mapper.layout)
         with mapper.library.making_model():
+            names = "explained_variance", "feature_variance", "noise_variance"
+            variances = mapper.library.usable_variances(*(getattr(self, name) for name in names))
+            for name, array in zip(names, variances, strict=True):
+                set_field(self, name, array)
             set_field(self, "_projection", self._make_projection())
 
     def _make_projection(self) -> Projection:
@@ -222,9 +226,10 @@ class PCAModel(Record, kind="pca"):
         with np.errstate(divide="ignore"):  # by a variance that vanished, which is refused below
             moved = super().to(like, device=device, dtype=dtype)
         library, variances = moved._library, moved.explained_variance
-        eps = library.eps(variances.dtype)
-        if eps > self._library.eps(self.explained_variance.dtype):
-            self._refuse_to_vanish(eps, float(library.xp.finfo(variances.dtype).smallest_normal))
+        eps = library.eps(moved.components.dtype)
+        if eps > self._library.eps(self.components.dtype):
+            limits = library.xp.finfo(moved.components.dtype)
+            self._refuse_to_vanish(eps, float(limits.smallest_normal))
         level = null_level(variances[..., :1], eps)
         with library.making_model():
             rank = library.xp.count_nonzero(moved._live() & (variances > level), axis=-1)

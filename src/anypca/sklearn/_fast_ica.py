@@ -1,6 +1,5 @@
 """`sklearn.decomposition.FastICA`, on the parts of `anypca.fit_ica`."""
 
-import warnings
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self
@@ -11,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from anypca._backend import Array
+from anypca._backend.caller import warn_caller
 from anypca._ica.contrasts import CONTRASTS, Contrast, logcosh
 from anypca._ica.fit import unmix
 from anypca._ica.model import ICAModel
@@ -72,11 +72,10 @@ class FastICA(Estimator, decomposition.FastICA):
                 raise ValueError(f"w_init has invalid shape for this fit, and should be {shape}.")
             model = unmix(source, white, search, self.algorithm, self.w_init, seed)
         if not model.converged:
-            warnings.warn(
+            warn_caller(
                 "FastICA did not converge. Consider increasing tolerance or the maximum number of "
                 "iterations. Two or more sources that are nearly Gaussian cannot be told apart.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         self.model_, self.n_iter_ = self._named(model), model.n_iter
         self.components_, self.mixing_ = model.unmixing, model.mixing
@@ -92,8 +91,8 @@ class FastICA(Estimator, decomposition.FastICA):
         if k is None or (self.whiten and k <= most):
             return k
         message = f"n_components is too large: there are at most {most} sources."
-        warnings.warn(
-            message if self.whiten else "Ignoring n_components with whiten=False.", stacklevel=4
+        warn_caller(
+            message if self.whiten else "Ignoring n_components with whiten=False.", UserWarning
         )
         return None
 
