@@ -61,9 +61,9 @@ def test_what_a_ulimit_leaves_can_be_had_and_no_more():
         from anypca._linalg.memory import host_memory
         for kind, limit in ((resource.RLIMIT_AS, 2**31), (resource.RLIMIT_DATA, 2**30)):
             resource.setrlimit(kind, (limit, limit))
-            np.empty(host_memory() - 2**22, "uint8")
+            np.empty(int(host_memory()), "uint8")
             with pytest.raises(MemoryError):
-                np.empty(host_memory() + 2**28, "uint8")
+                np.empty(int(1.4 * host_memory()), "uint8")
     """
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -5,11 +5,9 @@ may rule a route out, or decide what is kept and what is computed again, but it 
 size or anything else that changes the rounding.
 """
 
-import sys
-from collections.abc import Iterator
-
 from anypca._linalg.cgroups import room_in_cgroups
 from anypca._linalg.engine import Engine
+from anypca._linalg.ulimits import room_for_arrays
 
 # Bytes that are granted without asking, which would slow a fit of a millisecond. A process that
 # lacks so little cannot even import its libraries.
@@ -42,17 +40,4 @@ def host_memory() -> float:
     """The bytes that this process can still get: the least that any of its limits leaves."""
     import psutil  # small fits never ask, and need not wait for the import
 
-    return max(min([psutil.virtual_memory().available, *room_in_cgroups(), *_room_in_ulimits()]), 0)
-
-
-def _room_in_ulimits() -> Iterator[int]:
-    """What `ulimit -v` and `ulimit -d` leave. Only Linux holds every allocation to them."""
-    if sys.platform == "linux":
-        import resource
-
-        import psutil
-
-        for kind, usage in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
-            limit, _ = resource.getrlimit(kind)
-            if limit != resource.RLIM_INFINITY:
-                yield limit - getattr(psutil.Process().memory_info(), usage)
+    return max(min(psutil.virtual_memory().available, room_for_arrays(), *room_in_cgroups()), 0)

@@ -18,6 +18,7 @@ from typing import TypeVar
 from anypca._backend.interrupts import temporarily
 from anypca._linalg import blas
 from anypca._linalg.pool import Pool
+from anypca._linalg.ulimits import room_for_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -70,7 +71,10 @@ def map_on_workers(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R
     if worker_count() <= 1:
         return map(function, items)
     if _this_thread.pool is None:
-        _this_thread.pool = Pool(_this_thread.allowed, _become_worker)
+        size = int(min(_this_thread.allowed, room_for_threads()))
+        if size <= 1:
+            return map(function, items)
+        _this_thread.pool = Pool(size, _become_worker)
     return _this_thread.pool.map(function, items)
 
 
