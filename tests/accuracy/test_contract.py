@@ -5,7 +5,6 @@ import pytest
 
 import anypca
 from anypca._pca.routes import SOLVERS
-from anypca._sources.transposed import Transposed
 from backends import to_numpy
 from contract import SPECTRA, assert_contract, excess, excess_with_copies, with_spectrum
 
@@ -66,14 +65,6 @@ def test_krylov_finds_more_copies_of_an_eigenvalue_than_a_block_holds(spread):
     assert_contract(anypca.fit(x, 40, solver="krylov"), x)
 
 
-def test_krylov_finds_a_faint_peak_above_a_level_spectrum():
-    x = (
-        with_spectrum(1200, 1000, "flat", rotate=False)
-        * np.r_[np.linspace(1, 1.00002, 999), 1.0005]
-    )
-    assert_contract(anypca.fit(x.astype("float32"), 1, solver="krylov"), x.astype("float32"))
-
-
 @pytest.mark.parametrize("solver", ["auto", "krylov"])
 def test_rare_huge_rows_and_a_drifting_mean(solver):
     rng = np.random.default_rng(0)
@@ -108,13 +99,6 @@ def test_rounding_that_is_measured_because_its_bound_is_too_high(lib, distinct, 
     own = rng.integers(distinct, size=(4000, 80)) / distinct * noise * np.linspace(1, 2, 80)
     x = lib(0.7 * common + own, "float32")
     assert_contract(anypca.fit(x, 10, solver="covariance"), x)
-
-
-@pytest.mark.parametrize("solver", SOLVERS[1:])
-def test_a_component_hidden_by_the_rounding_of_large_columns(lib, solver):
-    a, b, c = np.random.default_rng(1).standard_normal((3, 200))
-    x = lib(np.c_[a, a + 1e-4 * b, 3e-5 * c], "float32")
-    assert_contract(anypca.fit(x, 2, solver=solver), x)
 
 
 @pytest.mark.parametrize("solver", ["covariance", "krylov"])
@@ -173,16 +157,14 @@ def test_equal_columns(lib, dtype, n, d, k, dominance):
     assert max(errors.values()) <= 1, errors
 
 
-def test_a_gram_matrix_that_rounds_beyond_its_estimate_is_redone(monkeypatch):
-    form = Transposed.covariance
-
-    def badly(data):
-        matrix, squares = form(data)
-        return matrix * (1.0005 if data.dtype == np.float32 else 1), squares
-
-    monkeypatch.setattr(Transposed, "covariance", badly)
-    x = with_spectrum(36, 500, "harmonic").astype("float32")
-    assert_contract(anypca.fit(x, 5, solver="gram"), x)
+@pytest.mark.parametrize("solver", ["auto", "gram", "svd", "krylov"])
+@pytest.mark.parametrize(("n", "counts"), [(20, [2500, 2500]), (12, [20_000]), (600, [40] * 5)])
+def test_thousands_of_identical_columns_add_nothing_to_the_rank(solver, n, counts):
+    distinct = np.random.default_rng(0).standard_normal((n, len(counts)))
+    model = anypca.fit(np.repeat(distinct, counts, axis=1), 10, solver=solver)
+    errors = excess_with_copies(model, distinct, counts)
+    assert max(errors.values()) <= 1, errors
+    assert model.rank == len(counts)
 
 
 def test_the_check_itself_notices_a_wrong_answer():

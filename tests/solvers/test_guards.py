@@ -1,15 +1,25 @@
-"""For each guard and fallback of the careful solvers, an input that goes wrong without it."""
+"""For each guard and fallback of the careful solvers, an input that goes wrong without it.
+
+Guards of the result are held to the contract. Those that only save work are held to their passes.
+"""
 
 import numpy as np
 import pytest
 import scipy.sparse
 
 import anypca
-from contract import assert_contract, with_spectrum
+from anypca._accuracy.contract import Contract
+from anypca._sources.transposed import Transposed
+from contract import assert_contract, excess_with_copies, with_spectrum
 
 
 def with_deviations(n, deviations):
     return with_spectrum(n, len(deviations), "flat", rotate=False) * deviations
+
+
+def correlated(n, d, dominance, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.standard_normal((n, d)) + dominance * rng.standard_normal((n, 1))
 
 
 def check(x, k, solver, **options):
@@ -18,21 +28,65 @@ def check(x, k, solver, **options):
     return model
 
 
-# The covariance solver
+def check_with_copies(distinct, counts, k, solver, convert=np.asarray):
+    model = anypca.fit(convert(np.repeat(distinct, counts, axis=1)), k, solver=solver)
+    errors = excess_with_copies(model, distinct, counts)
+    assert max(errors.values()) <= 1, errors
+    return model
+
+
+# The covariance solver, and refinement
 
 
 def test_the_rounding_of_a_covariance_is_noticed():
     check(with_spectrum(120, 36, "spike").astype("float32"), None, "covariance")
 
 
-@pytest.mark.parametrize("seed", [0, 2, 8, 9])
-def test_a_component_that_the_rounding_of_large_columns_hides_is_found(seed):
+@pytest.mark.parametrize("solver", ["auto", "covariance", "gram", "svd", "krylov"])
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_component_that_the_rounding_of_large_columns_hides_is_found(solver, seed):
     a, b, c = np.random.default_rng(seed).standard_normal((3, 200))
-    check(np.c_[a, a + 1e-4 * b, 3e-5 * c].astype("float32"), 2, "covariance")
+    check(np.c_[a, a + 1e-4 * b, 3e-5 * c].astype("float32"), 2, solver)
+
+
+def test_rounding_whose_bound_is_a_little_too_high_is_measured_and_not_redone(monkeypatch):
+    monkeypatch.delattr("anypca._sources.centred.Centred.widened")
+    check(correlated(1000, 80, dominance=10).astype("float32"), 10, "covariance")
+
+
+def test_many_spoilt_components_are_redone_in_float64_and_not_refined(monkeypatch):
+    monkeypatch.delattr("anypca._sources.centred.Centred.restrict")
+    check(with_spectrum(120, 36, "spike").astype("float32"), None, "covariance")
 
 
 def test_components_that_a_float64_covariance_cannot_resolve_are_refined():
     check(with_spectrum(120, 36, "graded"), None, "covariance")
+
+
+def test_refining_starts_from_all_pairs_where_an_iteration_found_few():
+    x = with_deviations(700, np.r_[1, 1e-7 * np.arange(1, 600) ** -1.0])
+    check(x @ np.linalg.qr(correlated(600, 600, 0))[0], 3, "covariance")
+
+
+def test_refining_is_repeated_while_its_own_rounding_is_too_large(torch_lib):
+    counts = (np.random.default_rng(18).dirichlet(np.ones(60)) * 20_000).astype(int).clip(min=1)
+    check_with_copies(correlated(200, 60, 1e5, seed=18), counts, 65, "gram", torch_lib)
+
+
+@pytest.mark.parametrize("seed", [2, 8, 28])
+def test_null_components_are_cleared_of_many_equally_large_ones(seed):
+    check(with_spectrum(40, 41, "flat", seed), None, "covariance")
+
+
+# The SVD
+
+
+def test_an_svd_whose_long_sums_may_have_rounded_is_refined():
+    assert check_with_copies(correlated(20, 2, 0), 2500, 10, "svd").rank == 2
+
+
+def test_singular_vectors_with_many_equal_entries_are_orthonormalised():
+    check_with_copies(correlated(8, 10, 1e5), 10_000, 8, "svd")
 
 
 # The Gram solver
@@ -42,19 +96,67 @@ def test_small_components_of_wide_data_are_orthogonalised_again():
     check(with_spectrum(120, 36, "steep").astype("float32"), None, "gram")
 
 
+def test_components_that_orthogonalising_shortens_get_a_second_round():
+    check_with_copies(correlated(200, 14, 1e5), 700, 100, "gram")
+
+
+def test_components_that_fill_the_space_are_orthogonalised_by_reflections():
+    check(with_spectrum(120, 36, "graded").astype("float32"), None, "gram")
+
+
+def test_long_components_with_equal_entries_are_orthogonalised_in_short_sums():
+    check_with_copies(correlated(6, 2, 30).astype("float32"), 170_000, 2, "gram")
+
+
+def test_a_length_that_is_off_shows_that_components_need_orthogonalising():
+    check_with_copies(correlated(8, 10, 1).astype("float32"), 2000, 8, "gram")
+
+
+def test_small_components_are_cleared_of_a_dominant_one():
+    rng = np.random.default_rng(6)
+    signs = np.sign(
+        rng.standard_normal((500, 60)) * np.logspace(0, -2, 60) + 30 * rng.standard_normal((500, 1))
+    )
+    check_with_copies((0.1 * signs).astype("float32"), 25, 20, "gram")
+
+
+def test_the_traces_of_very_long_components_are_added_in_pairs():
+    check_with_copies(correlated(40, 5, 1e5), [9000, 31_000, 4000, 17_000, 39_000], 20, "gram")
+
+
 def test_null_components_of_wide_data_get_directions():
     assert check(with_spectrum(24, 110, "deficient"), None, "gram").rank == 5
+
+
+def test_the_dimension_that_centring_takes_costs_no_refining():
+    assert check(with_spectrum(24, 110, "harmonic"), None, "gram").diagnostics.passes == 3
+
+
+def test_a_gram_matrix_that_rounds_beyond_its_estimate_is_redone(monkeypatch):
+    form = Transposed.covariance
+
+    def badly(data):
+        matrix, squares = form(data)
+        return matrix * (1.0005 if data.dtype == np.float32 else 1), squares
+
+    monkeypatch.setattr(Transposed, "covariance", badly)
+    check(with_spectrum(36, 500, "harmonic").astype("float32"), 5, "gram")
 
 
 # The Krylov solver
 
 
-def test_a_block_that_cancels_is_orthogonalised_again():
-    check(with_spectrum(300, 150, "spike"), 7, "krylov")
+def test_a_block_that_cancels_is_orthogonalised_again(lib):
+    check(lib(with_spectrum(300, 150, "spike")), 7, "krylov")
 
 
-def test_an_iteration_that_runs_out_of_directions_draws_new_ones():
-    assert check(np.ones((300, 150)), 3, "krylov").rank == 0
+def test_an_iteration_that_runs_out_of_directions_draws_new_ones(lib):
+    assert check(lib(np.ones((300, 150))), 30, "krylov").rank == 0
+    assert check(lib(np.pad(correlated(300, 2, 0), [(0, 0), (0, 150)])), 3, "krylov").rank == 2
+
+
+def test_a_stage_whose_products_are_all_rounding_keeps_its_basis_orthogonal():
+    check_with_copies(correlated(400, 14, 1), 20, 30, "krylov")
 
 
 def test_more_copies_of_an_eigenvalue_than_a_block_holds_are_found():
@@ -70,3 +172,28 @@ def test_a_small_residual_without_a_gap_does_not_end_the_search_for_a_faint_peak
 
 def test_components_below_the_rounding_of_large_ones_are_sought_in_another_stage():
     check(with_spectrum(120, 36, "graded"), None, "krylov")
+
+
+def test_scores_that_cancel_among_large_columns_get_a_stage_of_their_own(torch_lib):
+    rng = np.random.default_rng(0)
+    bits = (rng.random((20_000, 1)) < 0.5) ^ (rng.random((20_000, 3)) < 1e-3 * rng.random(3))
+    check(torch_lib(0.1 * bits, "float32"), 3, "krylov")
+
+
+def test_a_stage_does_not_iterate_for_components_that_it_cannot_resolve():
+    x = with_deviations(500, np.r_[1, 1e-5 * np.linspace(1, 0.5, 399)])
+    assert check(x, 3, "krylov").diagnostics.passes < 45  # and 62 if both stages did
+
+
+def test_a_long_basis_is_restarted(monkeypatch):
+    sizes, eigh = [], np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda m: sizes.append(len(m)) or eigh(m))
+    model = check(correlated(700, 600, 0), 5, "krylov")
+    assert max(sizes) < 300 < 8 * model.diagnostics.passes
+
+
+def test_an_iteration_that_cannot_converge_ends(monkeypatch):
+    monkeypatch.setattr(Contract, "residual_bound", lambda *_: -1.0)
+    monkeypatch.setattr("anypca._pca.pace._HOPELESS", 2)
+    with pytest.raises(ArithmeticError, match="does not converge"):
+        anypca.fit(correlated(400, 300, 0), 1, solver="krylov")

@@ -72,7 +72,6 @@ class LanczosRule:
         noise = self.noise(values, ritz.quotients[..., :k, :])
         done = errors <= self.margin * bounds
         done &= residuals <= self.margin * contract.residual_bound(values, top)
-        done |= residuals <= noise / STABLE_ROUNDING  # below one rounding, more steps gain nothing
         if self.locked is not None:
             done |= ~is_resolved(values, noise, bounds)  # a later stage will find these
         if missing := int(np.max(np.count_nonzero(~done, axis=-2))):
@@ -185,5 +184,4 @@ class KrylovRule(RefinementRule):
         noise = self._stage(known[..., :done, :]).noise(values, quotients)
         noise += CANCELLATION_ROUNDING * self.product_eps * np.sqrt(spreads * quotients)
         resolved = is_resolved(values, noise, contract.variance_bound(values, top))
-        resolved |= values[..., :1, :] <= contract.negligible(top)
         return done + max(first_false(HOST, resolved), 1)

@@ -13,7 +13,7 @@ from anypca._accuracy.rounding import (
 )
 from anypca._backend import Column, Row, Rows, Square
 from anypca._linalg import Engine
-from anypca._linalg.eigenpairs import EIGH_ROUNDING, STABLE_ROUNDING, Eigenpairs, first_false
+from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs, first_false
 
 # How far above a measure of the rounding its bound usually lies. Beyond that, measuring is in vain.
 _BOUND_OVER_MEASURE = 30
@@ -46,16 +46,11 @@ class RefinementRule:
     def count_accurate(self, pairs: Eigenpairs) -> int:
         return first_false(self.engine, self.request.excess(self.engine, pairs) <= 1)
 
-    def refined_errors(
-        self, values: Column, rotation: Square, squares: Row
-    ) -> tuple[Column, Column]:
-        engine, k = self.engine, self.request.wanted(self.engine, values)
-        level = _SCORE_ROUNDING * self.level
-        errors = engine.xp.maximum(
-            rounding_error(engine, rotation[..., :k, :], squares, level),
-            hidden_error(engine, values, rotation, k, squares, level),
-        )
-        return errors, engine.xp.zeros_like(errors) + EIGH_ROUNDING * values[..., :1, :]
+    def wanted(self, values: Column) -> int:
+        return self.request.wanted(self.engine, values)
+
+    def refined_error(self, rotation: Rows, squares: Row) -> Column:
+        return rounding_error(self.engine, rotation, squares, _SCORE_ROUNDING * self.level)
 
 
 @dataclass(frozen=True)
@@ -69,7 +64,7 @@ class CovarianceRule(RefinementRule):
         self, matrix: Square, squares: Row, spectrum: Eigenpairs
     ) -> tuple[Eigenpairs, int]:
         engine, request, xp = self.engine, self.request, self.engine.xp
-        k = request.wanted(engine, spectrum.values)
+        k = self.wanted(spectrum.values)
         pairs = spectrum.leading(k)
         if request.contract.matrix_eps:  # the contract allows for a matrix that is all there is
             return pairs, k
@@ -104,12 +99,10 @@ class SvdRule(RefinementRule):
     eps: float
     longest_sum: int
 
-    def assess_svd(self, deviations: Column, vectors: Rows) -> tuple[Eigenpairs, int]:
-        largest, values = deviations[..., :1, :], deviations**2
-        # The result is exact for data that are off by this much, and by an ordinary few ε.
-        slack = (_LONG_SUM_ROUNDING * self.longest_sum + STABLE_ROUNDING) * self.eps * largest
+    def assess_svd(self, deviations: Column, vectors: Rows) -> Eigenpairs:
+        largest = deviations[..., :1, :]
+        # The result is exact for data that are off by this much.
+        slack = (STABLE_ROUNDING + _LONG_SUM_ROUNDING * self.longest_sum) * self.eps * largest
         errors = slack * (2 * deviations + slack)
-        residuals = self.engine.xp.zeros_like(values) + slack * largest
-        return Eigenpairs(values, vectors, errors, residuals), self.request.wanted(
-            self.engine, values
-        )
+        residuals = self.engine.xp.zeros_like(errors) + slack * largest
+        return Eigenpairs(deviations**2, vectors, errors, residuals)

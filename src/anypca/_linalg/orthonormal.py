@@ -57,13 +57,12 @@ def extend(
         if independence > _CHOLESKY_EXISTS:
             vectors = project_out(engine, cholesky_qr(engine, vectors, gram), basis)
             return cholesky_qr(engine, vectors)
-    # Noise at the level of the rounding makes up for any lack of rank, also in rows of zeros.
+    # Noise at the level of the rounding makes up for any lack of rank, also in rows of zeros. The
+    # first projection left as much along the basis, and a second one makes the noise outweigh that.
     limits = engine.xp.finfo(vectors.dtype)
     noise = float(limits.eps) * lengths + float(limits.smallest_normal) ** 0.5
     vectors = project_out(engine, vectors + noise * random_rows(engine, vectors.shape, rng), basis)
-    for _ in range(2 if _is_cramped(vectors, basis) else 1):
-        vectors = project_out(engine, _householder_qr(engine, vectors), basis)
-    return cholesky_qr(engine, vectors)
+    return cholesky_qr(engine, project_out(engine, _householder_qr(engine, vectors), basis))
 
 
 def _independence(gram: Square, lengths: Column) -> float:
@@ -71,10 +70,6 @@ def _independence(gram: Square, lengths: Column) -> float:
     lengths = np.where(lengths > 0, lengths, 1.0)
     squares = np.linalg.eigvalsh(gram / lengths / lengths.mT)
     return float(np.min(squares[..., 0] / (1 + squares[..., -1])))
-
-
-def _is_cramped(vectors: Rows, basis: Rows) -> bool:
-    return vectors.shape[-1] < _AMPLE_DIMENSIONS * (basis.shape[-2] + vectors.shape[-2])
 
 
 def _householder_qr(engine: Engine, vectors: Rows) -> Rows:
@@ -87,7 +82,7 @@ def orthonormalize_in_order(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
     for _ in range(2):
         if basis.shape[-2]:
             vectors = vectors - products.matmul(_overlaps(engine, vectors, basis), basis)
-        if _is_cramped(vectors, basis):
+        if vectors.shape[-1] < _AMPLE_DIMENSIONS * (basis.shape[-2] + vectors.shape[-2]):
             vectors = _householder_qr(engine, vectors)
             continue
         if vectors.dtype == engine.wide:

@@ -56,10 +56,11 @@ _WIDE_BYTES = 8
 # How many arrays of a kind exist at the peak.
 _FORMING_COPIES = 2  # of a matrix: as it was summed, and in the units of the solver
 EIGH_COPIES = 4  # beside those: LAPACK's input, twice that as workspace, and the eigenvectors
-REFINING_COPIES = 12  # or the same for an SVD, with the basis, its products and their Gram matrix
+_SVD_COPIES = 10  # likewise for an SVD
+REFINING_COPIES = _SVD_COPIES + 8  # with the basis, its products, and forms of their Gram matrix
 _BASIS_COPIES = 3  # of an iteration's basis, while it moves to storage that is half as long again
 _BLOCK_COPIES = 2  # of a block: as it is shifted, and as it is weighted or multiplied
-_COMPONENT_COPIES = 3  # while they are orthogonalised
+_COMPONENT_COPIES = 2  # and one in float64, while null ones are drawn or all are orthogonalised
 _MOMENT_ROWS = 16  # in the moments, and in what is derived from them
 # The least length of a block. Where each block gives a matrix, it is a multiple of that one's size.
 _THIN_BLOCK, _SQUARE_BLOCK, _BATCH_SQUARE_BLOCK = 64, 2, 8
@@ -134,7 +135,9 @@ class Iteration(NamedTuple):
         longest = min(restart_length(k, width), self.size)
         if longest > self.engine.decompose.widest_eigh:
             return _IMPOSSIBLE
-        return Cost(seconds, longest * self.vector_bytes)
+        checking = (_FORMING_COPIES + EIGH_COPIES) * matrix_bytes(longest, self.batch)
+        joining_stages = REFINING_COPIES * matrix_bytes(k, self.batch)
+        return Cost(seconds, longest * self.vector_bytes + max(checking, joining_stages))
 
 
 def decompositions(iteration: Iteration, k: int) -> tuple[Cost, Cost]:
@@ -184,9 +187,11 @@ class Workload:
         per_value = SVD_READS * rates.read + SVD_COVARIANCES * short * rates.wide_flop / 2
         seconds = self._pass + self._values * per_value
         seconds += SVD_DECOMPOSITIONS * self._batch * eigh(rates, short)
-        # Refining holds several arrays of the shape of the triangle, which is at most square.
         triangle = _WIDE_BYTES * self._batch * short * self._features
-        size = REFINING_COPIES * triangle + 2 * self._block_bytes(self._features, is_square=True)
+        size = _SVD_COPIES * triangle + (REFINING_COPIES - _SVD_COPIES) * matrix_bytes(
+            short, self._batch
+        )
+        size += 2 * self._block_bytes(self._features, is_square=True)
         return self._with_model(k, Cost(seconds, size))
 
     def iteration(self, size: int) -> Iteration:
@@ -222,7 +227,7 @@ class Workload:
         return self._with_model(k, Cost(cost.seconds + self._pass + lifting, cost.bytes))
 
     def _with_model(self, k: int, cost: Cost) -> Cost:
-        per_feature = _COMPONENT_COPIES * k * self._value_bytes + _MOMENT_ROWS * _WIDE_BYTES
+        per_feature = _COMPONENT_COPIES * k * self._value_bytes + (k + _MOMENT_ROWS) * _WIDE_BYTES
         return Cost(cost.seconds, cost.bytes + self._batch * self._features * per_feature)
 
     def _block_bytes(self, size: int, is_square: bool) -> int:

@@ -44,17 +44,20 @@ def solve(data: Snapshots, left: Eigenpairs, rule: Rule, rng: np.random.Generato
 
     squares = engine.products.column_squares(vectors.mT).mT
     live, orthonormal, dominant, unaffected = rule.assess_lifted(left, squares)
-    if live < left.length:
-        rest = vectors[..., live:, :]
-        directions = engine.cast(random_rows(engine, rest.shape, rng), rest.dtype)
-        vectors = xpx.at(vectors)[..., live:, :].set(
-            xp.where(null[..., live:, :], directions, rest)
+    if live < left.length:  # null components were lifted to zeros, and any direction will do
+        vectors = xpx.at(vectors)[..., live:, :].add(
+            _random_where(engine, null[..., live:, :], vectors[..., live:, :], rng)
         )
     if orthonormal < left.length:
-        rest, first = vectors[..., orthonormal:, :], vectors[..., :orthonormal, :]
-        vectors = xpx.at(vectors)[..., orthonormal:, :].set(
-            orthonormalize_in_order(engine, rest, first)
-        )
+        first, rest = vectors[..., :orthonormal, :], vectors[..., orthonormal:, :]
+        rest = orthonormalize_in_order(engine, rest, first)
+        vectors = xpx.at(vectors)[..., orthonormal:, :].set(rest)
     if unaffected < left.length and dominant:
         vectors = without_traces(engine, vectors, start=unaffected, count=dominant)
     return left._replace(vectors=vectors)
+
+
+def _random_where(engine: Engine, chosen: Column, like: Rows, rng: np.random.Generator) -> Rows:
+    rows = engine.cast(random_rows(engine, like.shape, rng), like.dtype)
+    rows *= engine.cast(chosen, like.dtype)
+    return rows

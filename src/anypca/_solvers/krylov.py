@@ -43,6 +43,5 @@ def _best_in_span(data: Data, rule: Rule, found: Eigenpairs) -> Eigenpairs:
     )
     vectors = matmul(rotation, found.vectors)
     residuals = data.engine.products.row_norms(matmul(rotation, products) - values * vectors)
-    errors, _ = rule.refined_errors(values, rotation, squares)
-    k = errors.shape[-2]
-    return Eigenpairs(values[..., :k, :], vectors[..., :k, :], errors, residuals[..., :k, :])
+    pairs = Eigenpairs(values, vectors, rule.refined_error(rotation, squares), residuals)
+    return pairs.leading(rule.wanted(values))

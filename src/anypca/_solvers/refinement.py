@@ -8,11 +8,11 @@ accurate as an SVD of X would give them, and its eigenvectors W turn V into bett
 from typing import NamedTuple, Protocol
 
 from anypca._backend import Column, Row, Rows, Square
-from anypca._linalg.eigenpairs import Eigenpairs
+from anypca._linalg.eigenpairs import EIGH_ROUNDING, Eigenpairs
 from anypca._linalg.graded import graded_eigh
 from anypca._solvers.operators import Data
 
-# The first round leaves rounding of the size that the second starts from. More gain nothing.
+# Each round starts from less correlated scores, and rounds less. Few data need a second one.
 _MOST_ROUNDS = 3
 
 
@@ -21,10 +21,11 @@ class Rule(Protocol):
     def resolution(self) -> float:
         """The least standard deviation that matters, relative to the largest."""
 
-    def refined_errors(
-        self, values: Column, rotation: Square, squares: Row
-    ) -> tuple[Column, Column]:
-        """For as many pairs as are wanted, the errors and residuals that rounding in H leaves."""
+    def wanted(self, values: Column) -> int:
+        """How many of these leading eigenvalues are wanted."""
+
+    def refined_error(self, rotation: Rows, squares: Row) -> Column:
+        """How far the rounding in H moves each of its eigenvalues."""
 
     def count_accurate(self, pairs: Eigenpairs) -> int:
         """How many of the pairs, from the first, will do."""
@@ -51,18 +52,15 @@ def project(data: Data, basis: Rows, known: Column, resolution: float) -> Projec
 
 def refine(data: Data, rule: Rule, spectrum: Eigenpairs, settled: Eigenpairs) -> Eigenpairs:
     """The wanted pairs, from a rough but whole `spectrum` whose first pairs are `settled`."""
-    engine, count = data.engine, settled.length
+    engine, xp, count = data.engine, data.engine.xp, settled.length
     values, basis = spectrum.values, spectrum.vectors
     for _ in range(_MOST_ROUNDS):
         values, rotation, squares, _ = project(data, basis, values[..., :count, :], rule.resolution)
         basis = engine.products.matmul(rotation, basis)
-        errors, residuals = rule.refined_errors(values, rotation, squares)
-        k = errors.shape[-2]
-        errors, residuals = (
-            engine.xp.concat([old[..., : min(count, k), :], new[..., min(count, k) :, :]], axis=-2)
-            for old, new in [(settled.error, errors), (settled.residual, residuals)]
-        )
-        pairs = Eigenpairs(values[..., :k, :], basis[..., :k, :], errors, residuals)
-        if rule.count_accurate(pairs) == k:
+        refined = rule.refined_error(rotation[..., count:, :], squares)
+        errors = xp.concat([settled.error, refined], axis=-2)
+        residuals = xp.zeros_like(values) + EIGH_ROUNDING * values[..., :1, :]
+        pairs = Eigenpairs(values, basis, errors, residuals).leading(rule.wanted(values))
+        if rule.count_accurate(pairs) == pairs.length:
             break
     return pairs

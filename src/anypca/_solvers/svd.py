@@ -20,16 +20,17 @@ class Reducible(Data, Protocol):
 
 
 class Rule(refinement.Rule, Protocol):
-    def assess_svd(self, deviations: Column, vectors: Rows) -> tuple[Eigenpairs, int]:
-        """All pairs with their errors, and how many of them are wanted."""
+    def assess_svd(self, deviations: Column, vectors: Rows) -> Eigenpairs:
+        """All pairs with their errors."""
 
 
 def solve(data: Reducible, rule: Rule) -> Eigenpairs:
     deviations, vectors = data.engine.decompose.svd(data.triangle())
-    spectrum, wanted = rule.assess_svd(deviations, vectors)
-    if rule.count_accurate(spectrum) >= wanted:
-        return _orthonormalized(data, spectrum.leading(wanted))
-    return refinement.refine(data, rule, _orthonormalized(data, spectrum), spectrum.leading(0))
+    spectrum = rule.assess_svd(deviations, vectors)
+    pairs = spectrum.leading(rule.wanted(spectrum.values))
+    if rule.count_accurate(pairs) == pairs.length:
+        return _orthonormalized(data, pairs)
+    return refinement.refine(data, rule, _orthonormalized(data, spectrum), pairs.leading(0))
 
 
 def _orthonormalized(data: Data, pairs: Eigenpairs) -> Eigenpairs:
