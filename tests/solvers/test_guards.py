@@ -9,6 +9,7 @@ import scipy.sparse
 
 import anypca
 from anypca._accuracy.contract import Contract
+from anypca._pca.routes import SOLVERS
 from anypca._sources.transposed import Transposed
 from contract import assert_contract, excess_with_copies, with_spectrum
 
@@ -42,7 +43,7 @@ def test_the_rounding_of_a_covariance_is_noticed():
     check(with_spectrum(120, 36, "spike").astype("float32"), None, "covariance")
 
 
-@pytest.mark.parametrize("solver", ["auto", "covariance", "gram", "svd", "krylov"])
+@pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("seed", [0, 2])
 def test_a_component_that_the_rounding_of_large_columns_hides_is_found(solver, seed):
     a, b, c = np.random.default_rng(seed).standard_normal((3, 200))
@@ -64,8 +65,8 @@ def test_components_that_a_float64_covariance_cannot_resolve_are_refined():
 
 
 def test_refining_starts_from_all_pairs_where_an_iteration_found_few():
-    x = with_deviations(700, np.r_[1, 1e-7 * np.arange(1, 600) ** -1.0])
-    check(x @ np.linalg.qr(correlated(600, 600, 0))[0], 3, "covariance")
+    x = with_deviations(420, np.r_[1, 1e-7 * np.arange(1, 400) ** -1.0])
+    check(x @ np.linalg.qr(correlated(400, 400, 0))[0], 3, "covariance")
 
 
 def test_refining_is_repeated_while_its_own_rounding_is_too_large(torch_lib):
@@ -188,8 +189,8 @@ def test_a_stage_does_not_iterate_for_components_that_it_cannot_resolve():
 def test_a_long_basis_is_restarted(monkeypatch):
     sizes, eigh = [], np.linalg.eigh
     monkeypatch.setattr(np.linalg, "eigh", lambda m: sizes.append(len(m)) or eigh(m))
-    model = check(correlated(700, 600, 0), 5, "krylov")
-    assert max(sizes) < 300 < 8 * model.diagnostics.passes
+    model = check(with_deviations(500, np.linspace(1, 0.9, 450)), 8, "krylov")
+    assert max(sizes) < 280 < 8 * (model.diagnostics.passes - 1)
 
 
 def test_an_iteration_that_cannot_converge_ends(monkeypatch):

@@ -10,6 +10,7 @@ from anypca._accuracy.rounding import (
     hidden_error,
     measured_error,
     rounding_error,
+    spread,
 )
 from anypca._backend import Column, Row, Rows, Square
 from anypca._linalg import Engine
@@ -19,9 +20,9 @@ from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs, first_false
 _BOUND_OVER_MEASURE = 30
 # Up to this size, forming a matrix again in float64 costs no more than a pass that measures it.
 _CHEAP_TO_FORM = 64
-# The Gram matrix of scores rounds by up to this many times what that of data does. The scores of
-# rough vectors are correlated, so the errors of its entries add up and do not average out.
-_SCORE_ROUNDING = 3
+# Where a value is below its spread, correlated scores have cancelled. The errors of their products
+# are then correlated too, and have been seen to add up to this many times more.
+_CORRELATED_SCORES = 2
 # Adding n equal terms in a row is off by at most n·ε times this: each addition rounds a partial
 # sum, which is on average half of the total, by at most ε/2.
 _LONG_SUM_ROUNDING = 1 / 4
@@ -49,8 +50,10 @@ class RefinementRule:
     def wanted(self, values: Column) -> int:
         return self.request.wanted(self.engine, values)
 
-    def refined_error(self, rotation: Rows, squares: Row) -> Column:
-        return rounding_error(self.engine, rotation, squares, _SCORE_ROUNDING * self.level)
+    def refined_error(self, values: Column, rotation: Rows, squares: Row) -> Column:
+        spreads = spread(self.engine, rotation, squares)
+        cancelled = self.engine.at_least(spreads - values, 0.0)
+        return self.level * (spreads + _CORRELATED_SCORES * cancelled)
 
 
 @dataclass(frozen=True)

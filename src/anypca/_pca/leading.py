@@ -15,7 +15,7 @@ from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs, all_eigenpair
 from anypca._linalg.memory import has_room
 from anypca._pca import costs
 from anypca._pca.pace import GaveUp, Pace
-from anypca._solvers import block_lanczos
+from anypca._solvers import lanczos
 
 _SMALL_SIZE = 64  # up to which `eigh` takes less time than one step of an iteration
 _LANCZOS_ADVANTAGE = 0.7  # of the time of `eigh`, which unlike Lanczos is the same for any spectrum
@@ -125,7 +125,7 @@ def _iterate(
     iteration = costs.Iteration.on_matrix(
         engine, size, math.prod(matrix.batch_shape), request.contract.residual, matrix.product_cost
     )
-    pairs, _ = block_lanczos.solve(
+    pairs, _ = lanczos.solve(
         matrix,
         LanczosRule(request, size, matrix.eps, eps, margin, spare),
         Pace(iteration, engine.memory(), budget),

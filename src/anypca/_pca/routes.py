@@ -58,7 +58,7 @@ def _by_covariance(data: Side, request: Request, budget: float) -> tuple[Eigenpa
     refine_from = _REFINE_FROM * size if can_widen else 0
     if size > engine.decompose.widest_eigh or not has_room(engine, refining):
         refine_from = math.inf
-    rule = CovarianceRule(engine, request, _level(data), data.multiply, refine_from)
+    rule = CovarianceRule(engine, request, _level(data, size), data.multiply, refine_from)
     with suppress(TooCoarse):
         return covariance.solve(data, rule, decompose), data
     if not can_widen:
@@ -71,14 +71,16 @@ def _by_covariance(data: Side, request: Request, budget: float) -> tuple[Eigenpa
 
 def _by_krylov(data: Side, request: Request, budget: float) -> tuple[Eigenpairs, Side]:
     engine, workload = data.engine, Workload(data.source, data.dtype, request.contract.residual)
-    rule = KrylovRule(engine, request, _level(data), data.size, engine.eps(data.dtype))
+    rule = KrylovRule(
+        engine, request, _level(data, request.count), data.size, engine.eps(data.dtype)
+    )
     pace = Pace(workload.iteration(data.size), engine.memory(), budget)
     return krylov.solve(data, rule, pace, np.random.default_rng(request.seed)), data
 
 
 def _by_svd(data: Centred, request: Request, budget: float) -> tuple[Eigenpairs, Centred]:
     engine, longest_sum = data.engine, max(data.moments.n_rows, data.size)
-    rule = SvdRule(engine, request, _level(data), engine.eps(data.dtype), longest_sum)
+    rule = SvdRule(engine, request, _level(data, data.size), engine.eps(data.dtype), longest_sum)
     return svd.solve(data, rule), data
 
 
@@ -94,7 +96,9 @@ def _transposed(
         left, _ = solve(side, replace(request, count=min(request.count, rank)), budget)
         if request.count > rank and request.share is None:
             left = joined(engine, left, Eigenpairs(*[0 * array for array in left.leading(1)]))
-        rule = GramRule(engine, request, _level(side), can_widen=side.dtype != engine.wide)
+        rule = GramRule(
+            engine, request, _level(side, side.size), can_widen=side.dtype != engine.wide
+        )
         return gram.solve(side, left, rule, rng)
 
     with suppress(TooCoarse):
@@ -102,8 +106,9 @@ def _transposed(
     return attempt(Transposed.of(data, engine.wide)), data
 
 
-def _level(data: Centred | Transposed) -> float:
-    return data.engine.products.gram_rounding(data.dtype)
+def _level(data: Centred | Transposed, size: int) -> float:
+    """The rounding of a Gram matrix of this `size` that is formed from the data."""
+    return data.engine.products.gram_rounding(data.dtype, size)
 
 
 def _has_columns(source: Source) -> bool:

@@ -11,23 +11,23 @@ import numpy as np
 
 from anypca._backend import HostArray
 from anypca._linalg.eigenpairs import Eigenpairs, joined, no_pairs
-from anypca._solvers import block_lanczos, refinement
+from anypca._solvers import lanczos, refinement
 from anypca._solvers.operators import Data
 
 
 class Rule(refinement.Rule, Protocol):
-    def after(self, locked: Eigenpairs) -> block_lanczos.Rule:
+    def after(self, locked: Eigenpairs) -> lanczos.Rule:
         """The stopping rule for the stage that follows these pairs."""
 
     def count_resolved(self, found: Eigenpairs, quotients: HostArray) -> int:
         """How many of all pairs so far can be locked. `quotients` are those of the last stage."""
 
 
-def solve(data: Data, rule: Rule, pace: block_lanczos.Pace, rng: np.random.Generator) -> Eigenpairs:
+def solve(data: Data, rule: Rule, pace: lanczos.Pace, rng: np.random.Generator) -> Eigenpairs:
     engine = data.engine
     locked = no_pairs(engine, data.batch_shape, data.size)
     while True:
-        stage, quotients = block_lanczos.solve(data, rule.after(locked), pace, rng, locked.vectors)
+        stage, quotients = lanczos.solve(data, rule.after(locked), pace, rng, locked.vectors)
         found = joined(engine, locked, stage)
         resolved = rule.count_resolved(found, quotients)
         if resolved == found.length:
@@ -43,5 +43,5 @@ def _best_in_span(data: Data, rule: Rule, found: Eigenpairs) -> Eigenpairs:
     )
     vectors = matmul(rotation, found.vectors)
     residuals = data.engine.products.row_norms(matmul(rotation, products) - values * vectors)
-    pairs = Eigenpairs(values, vectors, rule.refined_error(rotation, squares), residuals)
+    pairs = Eigenpairs(values, vectors, rule.refined_error(values, rotation, squares), residuals)
     return pairs.leading(rule.wanted(values))

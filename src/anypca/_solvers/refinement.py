@@ -24,7 +24,7 @@ class Rule(Protocol):
     def wanted(self, values: Column) -> int:
         """How many of these leading eigenvalues are wanted."""
 
-    def refined_error(self, rotation: Rows, squares: Row) -> Column:
+    def refined_error(self, values: Column, rotation: Rows, squares: Row) -> Column:
         """How far the rounding in H moves each of its eigenvalues."""
 
     def count_accurate(self, pairs: Eigenpairs) -> int:
@@ -57,7 +57,7 @@ def refine(data: Data, rule: Rule, spectrum: Eigenpairs, settled: Eigenpairs) ->
     for _ in range(_MOST_ROUNDS):
         values, rotation, squares, _ = project(data, basis, values[..., :count, :], rule.resolution)
         basis = engine.products.matmul(rotation, basis)
-        refined = rule.refined_error(rotation[..., count:, :], squares)
+        refined = rule.refined_error(values[..., count:, :], rotation[..., count:, :], squares)
         errors = xp.concat([settled.error, refined], axis=-2)
         residuals = xp.zeros_like(values) + EIGH_ROUNDING * values[..., :1, :]
         pairs = Eigenpairs(values, basis, errors, residuals).leading(rule.wanted(values))

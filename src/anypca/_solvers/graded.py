@@ -1,3 +1,0 @@
-from anypca._linalg.eigenpairs import EIGH_ROUNDING
-
-__all__ = ["EIGH_ROUNDING"]

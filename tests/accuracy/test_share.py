@@ -1,0 +1,20 @@
+"""One rule says how many components a share of the variance takes."""
+
+import numpy as np
+import pytest
+
+import anypca
+from anypca._pca.routes import SOLVERS
+from anypca.stats import share_rule
+from contract import with_spectrum
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("beyond", "count"), [(0, 2), (10, 2), (40, 3)])
+def test_a_share_that_is_just_reached(solver, dtype, beyond, count):
+    """The first two variances are 4 and 3 of 10. The share is `beyond` that by so many ε."""
+    x = (with_spectrum(50, 4, "flat", rotate=False) * np.sqrt([4, 3, 2, 1])).astype(dtype)
+    share = 0.7 * (1 + beyond * float(np.finfo(dtype).eps))
+    assert anypca.fit(x, share, solver=solver).n_components == count
+    assert share_rule(anypca.fit(x, solver=solver), share) == count
