@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 import torch
 
+from anypca._linalg import engine_of
 from anypca.torch import fit_distributed
+from anypca.torch._channel import message_device
 from contract import assert_contract, with_spectrum
 
 ROWS = with_spectrum(400, 30, "steep") + 1e3
@@ -67,3 +69,9 @@ def test_three_ranks(results):
 def test_without_a_process_group():
     with pytest.raises(RuntimeError, match="init_process_group"):
         fit_distributed(torch.eye(3))
+
+
+def test_cupy_rows_are_sent_from_their_own_card(cupy_lib, monkeypatch):
+    monkeypatch.setattr("torch.distributed.get_backend_config", lambda group: "cuda:nccl")
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    assert message_device(None, engine_of(cupy_lib(ROWS))) == torch.device("cuda", 0)

@@ -149,3 +149,15 @@ def test_a_card_multiplies_dense_blocks_of_float32_entries_in_float32():
             model = anypca.fit(x, solver="covariance")
         assert_contract(model, rows)
     assert {p.precision for p in trace.products if p.largest_operand > rows.size / 2} == {"float32"}
+
+
+@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+def test_many_blocks_with_empty_rows_between_them(sparse, solver, monkeypatch):
+    for engine in ("engine.Engine", "numpy.NumpyEngine"):
+        monkeypatch.setattr(f"anypca._linalg.{engine}.block_size", 2**8)
+    rows = counts(2000, 20) + (np.arange(20) == 3) * 50
+    rows[:100] = rows[900:1200] = rows[-100:] = 0
+    model = anypca.fit(sparse(rows), 3, solver=solver)
+    assert_contract(model, rows)
+    expected = (rows - rows.mean(axis=0)) @ to_numpy(model.components).T
+    assert_allclose(to_numpy(model.transform(sparse(rows))), expected, atol=1e-9)
