@@ -132,3 +132,16 @@ def test_transform_refuses(lib):
 def test_from_covariance_refuses(lib, matrix, options, message):
     with pytest.raises(ValueError, match=message):
         anypca.from_covariance(lib(matrix, float), **options)
+
+
+@pytest.mark.parametrize("flag", ["center", "standardize", "whiten", "differentiable", "progress"])
+@pytest.mark.parametrize("value", ["false", 0.5, None])
+def test_a_flag_is_true_or_false(flag, value):
+    with pytest.raises(TypeError, match=flag):
+        anypca.fit(ROWS, **{flag: value})
+
+
+def test_a_scale_that_float32_cannot_hold_is_refused():
+    x = (ROWS * np.r_[1e-41, np.ones(ROWS.shape[1] - 1)]).astype("float32")
+    with pytest.raises(ValueError, match="Column 0 .* too small for float32"):
+        anypca.fit(x, standardize=True)

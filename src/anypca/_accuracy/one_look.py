@@ -41,9 +41,14 @@ def excess(contract: Contract, values: Column, errors: Column, residuals: Column
     return float(np.maximum(in_values, residuals / contract.residual_bound(values, top)).max())
 
 
+def outer_value(values: Column, k: int) -> Column:
+    """The Ritz value that stands for the eigenvalues which a block of this many leaves out."""
+    position = k + int(_TRUSTED_PART * (values.shape[-2] - k - 1))
+    return values[..., position : position + 1, :]
+
+
 def _gaps(values: Column, k: int) -> Column:
-    beyond = k + int(_TRUSTED_PART * (values.shape[-2] - k - 1))
-    return values[..., :k, :] - values[..., beyond : beyond + 1, :]
+    return values[..., :k, :] - outer_value(values, k)
 
 
 def shortfall(contract: Contract, values: Column, residuals: Column, k: int) -> float:

@@ -138,7 +138,14 @@ def matmul_despite_tf32(a: Array, b: Array, round_to_tf32: Callable[[Array], Arr
     rounding (Ootomo and Yokota, 2022).
     """
     a_high, b_high = round_to_tf32(a), round_to_tf32(b)
-    return a_high @ b_high + (a_high @ (b - b_high) + (a - a_high) @ b)
+    product = a_high @ b_high
+    # Each high part turns into its negated rest in place, as it may be as large as the data.
+    a_high -= a
+    corrections = a_high @ b_high
+    b_high -= b
+    corrections += a @ b_high
+    product -= corrections
+    return product
 
 
 def tf32_bits(bits: Array) -> Array:

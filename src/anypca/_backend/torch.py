@@ -77,7 +77,7 @@ class TorchLibrary(Library):
         return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
 
     @interrupt_safe
-    def fitting(self) -> Iterator[None]:  # type: ignore[override]
+    def fitting(self) -> Iterator[None]:
         if inside_function_transform():
             raise RuntimeError(
                 "A fit cannot run inside torch.vmap or another transform of torch.func. Use "

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from anypca._accuracy.contract import Contract
-from anypca._accuracy.one_look import iteration_errors, shortfall
+from anypca._accuracy.one_look import iteration_errors, outer_value, shortfall
 from anypca._accuracy.share import count_for_share
 from anypca._backend import HostArray, Square
 from anypca._linalg import HOST, Engine
@@ -20,6 +20,7 @@ from anypca._solvers.subspace import Filter, LostRank, RitzPairs
 
 # Pairs beyond the wanted ones. They show the gap below those, and widen a check against the rows.
 _SPARE = 12
+_LEAST_OVERSAMPLING = 16  # further vectors in a block, which cost little and speed it up
 # Filters before the first look. They settle float32's digits where variances fall as 1/i or faster.
 _FIRST_ROUNDS = 3
 _FIRST_PRODUCTS = 5 + 2 * _FIRST_ROUNDS
@@ -30,7 +31,7 @@ _ROUND_SECONDS, _PRODUCT_SECONDS = 6e-5, 1.5e-5
 _MOST_GROWTH = 1e6
 # Ritz values make a filter seem stronger than it is, and another look costs several products.
 _OVERSHOOT = 1.5
-_MOST_LOOKS = 5
+_MOST_LOOKS, _LOOK_SECONDS = 4, 3e-4
 _COLUMN_SECONDS = 1e-5  # the latency of a card's `eigh` for each column, from published timings
 
 
@@ -42,7 +43,7 @@ def block_width(engine: Engine, size: int, k: int, batch: int) -> int:
     """For an iteration, or 0 if `eigh` is predicted to be faster."""
     # Twice as many vectors converge well. Fewer spare ones do for a large k, and keep the host's
     # `eigh` of the block short.
-    width = k + max(_SPARE, min(k, 32 + k // 4))
+    width = k + max(_LEAST_OVERSAMPLING, min(k, 32 + k // 4))
     if 2 * width > size:
         return 0
     seconds = _seconds(engine, size, width, batch, _FIRST_ROUNDS + 2, _FIRST_PRODUCTS)
@@ -82,13 +83,14 @@ def _iterate(
         factor, looks = shortfall(contract, pairs.values, pairs.residuals, k), looks + 1
         if factor <= 1:
             return None
-        if not (math.isfinite(factor) and pairs.values.min() > 0) or looks == _MOST_LOOKS:
+        edge = outer_value(pairs.values, k)
+        if not (math.isfinite(factor) and edge.min() > 0) or looks == _MOST_LOOKS:
             raise _TooSlow
-        degree, rounds = _strength(pairs.values, k, factor)
-        budget -= _seconds(engine, size, width, batch, rounds, rounds * degree)
+        degree, rounds = _strength(pairs.values[..., :k, :] / edge, factor)
+        budget -= _LOOK_SECONDS + _seconds(engine, size, width, batch, rounds, rounds * degree)
         if budget < 0:
             raise _TooSlow
-        return Filter(engine.from_numpy(pairs.values[..., -1:, :], engine.wide), degree, rounds)
+        return Filter(engine.from_numpy(edge, engine.wide), degree, rounds)
 
     rng, count = np.random.default_rng(seed), k + _SPARE
     values, vectors, residuals = subspace.solve(
@@ -98,13 +100,13 @@ def _iterate(
     return Eigenpairs(values[..., :count, :], vectors, errors, residuals)
 
 
-def _strength(values: HostArray, k: int, factor: float) -> tuple[int, int]:
-    """The degree and the rounds of a filter that grows the first `k` values by this `factor`.
+def _strength(ratios: HostArray, factor: float) -> tuple[int, int]:
+    """The degree and rounds that grow by `factor` the values with these `ratios` to the edge.
 
     Above its interval, the Chebyshev polynomial of degree p is cosh(p·arccosh x).
     """
-    rates = np.arccosh(2 * values / values[..., -1:, :] - 1)
-    slowest, fastest = float(rates[..., k - 1, :].min()), float(rates.max())
+    rates = np.arccosh(2 * ratios - 1)
+    slowest, fastest = float(rates.min()), float(rates.max())
     goal = _OVERSHOOT * math.log(2 * factor)
     degree = max(min(math.ceil(goal / slowest), int(math.log(_MOST_GROWTH) / fastest)), 2)
     gain = np.logaddexp(degree * slowest, -degree * slowest) - math.log(2)

@@ -1,0 +1,68 @@
+"""Whether the optimistic route suits a fit, and in which precision. Shapes alone decide."""
+
+import math
+
+from anypca._accuracy.contract import Contract
+from anypca._backend import DType
+from anypca._linalg.memory import has_room
+from anypca._pca import costs
+from anypca._pca.optimistic.pairs import block_width
+from anypca._pca.options import Options
+from anypca._sources.dense import DenseRows
+from anypca._sources.scatter import Measurement
+
+# Up to this many values, the host multiplies in float64 in the time that a call takes anyway.
+_FEW_VALUES = 2**17
+# Up to this size the host decomposes a matrix, or iterates on it, in less time than a device does.
+_SMALL_SIZE = 72
+# Up to this size a full `eigh` is so quick that the careful route's fixed costs would show.
+_QUICK_EIGH_SIZE = 128
+# A product that takes no longer than this many steps of Lanczos is cheaper than any iteration on
+# the rows. On the host the careful route is as fast from there on, and wastes no product.
+_CHEAP_STEPS = 5
+_MATRICES = 4  # of float64 that exist at once
+_LARGEST_COPY = 2**30  # bytes of prepared rows that exist at once, if the input is no smaller
+# Wide data's components are made orthonormal in float64, which is cheap only if they are few.
+_ROWS_FOR_EACH_COMPONENT = 4
+
+
+def plan(source: DenseRows, options: Options, k: int, contract: Contract) -> Measurement | None:
+    engine, n, d = source.engine, source.column_length, source.n_features
+    size, batch = min(n, d), math.prod(source.batch_shape)
+    if options.solver != "auto" or source.read_cost > 1:
+        return None
+    if options.standardize and not options.center:  # that takes two kinds of variance
+        return None
+    if not options.is_share and (
+        k > source.n_rows - options.center or (n < d and _ROWS_FOR_EACH_COMPONENT * k > n)
+    ):
+        return None
+    values, dtype = batch * n * d, source.dtype
+    if engine.on_host and (values <= _FEW_VALUES or n < d):
+        dtype = engine.wide
+    if not _pays(source, dtype, values, size, None if options.is_share else k, contract):
+        return None
+    if not has_room(
+        engine, _MATRICES * costs.matrix_bytes(size, batch) + min(4 * values, _LARGEST_COPY)
+    ):
+        return None
+    on_host = engine.wide == engine.xp.float32 or (size <= _SMALL_SIZE and batch == 1)
+    center, standardize = bool(options.center), bool(options.standardize)
+    return Measurement(source, dtype, center, standardize, options.weight_kind, on_host)
+
+
+def _pays(
+    source: DenseRows, dtype: DType, values: int, size: int, k: int | None, contract: Contract
+) -> bool:
+    engine, rates = source.engine, source.engine.rates
+    flop = rates.wide_flop if dtype == engine.wide else rates.flop
+    seconds = values * (size * flop * engine.products.gram_effort(size, dtype) + rates.read)
+    if engine.on_host:
+        gains = size <= _QUICK_EIGH_SIZE or (k is not None and block_width(engine, size, k, 1) > 0)
+        return gains and seconds <= _CHEAP_STEPS * rates.step
+    if seconds <= _CHEAP_STEPS * rates.step:
+        return True
+    workload, count = costs.Workload(source, dtype, contract.residual), k or size
+    direct = workload.covariance if size == source.n_features else workload.gram
+    iterative = workload.krylov if size == source.n_features else workload.krylov_on_rows
+    return direct(count).seconds <= iterative(count).seconds

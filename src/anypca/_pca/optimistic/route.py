@@ -1,0 +1,116 @@
+"""The optimistic route: one matrix, its leading eigenpairs, and one look at the result.
+
+It is a straight line with few steps, which suits a device that is slow to start each step, and a
+matrix so small that planning would cost more than the fit. It makes no attempt to cope with null
+components, extreme units or NaN. Wherever it cannot show that the contract holds it gives None, and
+the careful route takes over.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+
+from anypca._accuracy.contract import Contract
+from anypca._accuracy.one_look import (
+    Rounding,
+    excess,
+    excess_of_matrix,
+)
+from anypca._backend import Column, Scalar
+from anypca._linalg import HOST
+from anypca._linalg.eigenpairs import EIGH_ROUNDING
+from anypca._models.model import Diagnostics, PCAModel
+from anypca._pca.finish import Summary, build_model, signs
+from anypca._pca.optimistic.pairs import quick_pairs
+from anypca._pca.optimistic.plan import plan
+from anypca._pca.optimistic.thin_pass import check_against_rows, lift
+from anypca._pca.options import Options
+from anypca._solvers.subspace import LostRank
+from anypca._sources.dense import DenseRows
+from anypca._sources.scatter import Measurement, Scatter
+
+_REASON = "it was predicted to be the fastest, and one look showed that the contract holds"
+
+# What is left of a column's mean may blur its variance by this many times the contract's bound on
+# a deviation. On tensor cores that allows a mean of about four deviations.
+_MEAN_TOLERANCE = 15
+# The discarded variance is a difference, which has to exceed the rounding of its terms this often.
+_CANCELLATION = 20
+
+
+def fit_optimistically(source: DenseRows, options: Options) -> PCAModel | None:
+    """The model, or None if the data need more care or another route is faster."""
+    engine, k = source.engine, options.most_components(source, source.n_rows)
+    contract = Contract.of(engine.eps(source.dtype), options.tol)
+    if (measurement := plan(source, options, k, contract)) is None:
+        return None
+    with engine.working(), suppress(LostRank, np.linalg.LinAlgError):
+        scatter = measurement.scatter(_MEAN_TOLERANCE * contract.deviation)
+        if scatter is not None and scatter.n_samples.min() > options.correction:
+            return _solve(measurement, scatter, options, k, contract)
+    return None
+
+
+def _solve(
+    measurement: Measurement, scatter: Scatter, options: Options, k: int, contract: Contract
+) -> PCAModel | None:
+    source, variance = measurement.source, scatter.variance
+    unit = np.sqrt(np.where(variance > 0, variance, 1.0)) if options.standardize else 1.0
+    features = variance / unit**2
+    total = features.sum(axis=-1, keepdims=True)
+    if (found := quick_pairs(scatter.engine, scatter.matrix, options, k, total, contract)) is None:
+        return None
+    pairs, k = found
+    rounding = Rounding(scatter.level, scatter.diagonal, scatter.subtracted)
+    error = excess_of_matrix(contract, pairs, k, rounding)
+    discarded = _discarded(pairs.values, k, total, rounding, source.n_features)
+    if not (error <= 1 and discarded is not None):
+        if measurement.is_wide or measurement.dtype == source.engine.wide:
+            return None
+        pairs, discarded = check_against_rows(measurement, scatter, pairs, k, unit, discarded)
+        error = excess(
+            contract, *(a[..., :k, :] for a in (pairs.values, pairs.error, pairs.residual))
+        )
+    values, null_level = pairs.values[..., :k, :], contract.null_level(pairs.values[..., :1, :])
+    if not (error <= 1 and (values > null_level).all()):
+        return None
+
+    vectors = pairs.vectors[..., :k, :]
+    if measurement.is_wide:
+        components = lift(measurement, scatter, vectors, unit)
+    else:
+        components = source.engine.from_numpy(vectors * signs(HOST, vectors), source.dtype)
+    # So far the divisor was the sum of the weights. Standardised variances are 1 with any divisor.
+    inflation = scatter.n_samples / (scatter.n_samples - options.correction)
+    scale, factor = np.ones(variance.shape), inflation
+    if options.standardize:
+        scale, factor = np.where(variance > 0, unit * inflation**0.5, 1.0), np.ones(total.shape)
+    discarded = np.where(discarded > contract.negligible(values[..., :1, :]), discarded, 0.0)
+    summary = Summary(
+        values.mT * factor,
+        discarded * factor,
+        scatter.shift + scatter.offset,
+        scale,
+        features * factor,
+        scatter.n_samples,
+        np.full(total.shape, k),
+    )
+    solver = "gram" if measurement.is_wide else "covariance"
+    return build_model(
+        source,
+        options,
+        components,
+        summary,
+        Diagnostics(solver, _REASON, source.passes.count, error),
+    )
+
+
+def _discarded(
+    values: Column, k: int, total: Scalar, rounding: Rounding, width: int
+) -> Scalar | None:
+    """The variance outside the first `k` components, or None if too little of it is known."""
+    if k == width:
+        return 0 * total
+    rest = total - values[..., :k, :].sum(axis=-2, keepdims=True)
+    blur = (rounding.level + EIGH_ROUNDING) * total + rounding.of_subtracted
+    return rest if (rest > _CANCELLATION * blur).all() else None

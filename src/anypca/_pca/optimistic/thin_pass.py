@@ -1,0 +1,89 @@
+"""Passes that multiply the rows by a few vectors: to check those, or to lift them."""
+
+import numpy as np
+
+from anypca._accuracy.one_look import (
+    Rounding,
+    ceiling_outside,
+    errors_against_rows,
+)
+from anypca._backend import Array, Row, Rows, Scalar
+from anypca._linalg import HOST
+from anypca._linalg.eigenpairs import Eigenpairs
+from anypca._linalg.orthonormal import cholesky_qr
+from anypca._linalg.transfer import to_host
+from anypca._pca.finish import signs
+from anypca._solvers.subspace import rayleigh_ritz
+from anypca._sources.block import Block
+from anypca._sources.scatter import Measurement, Scatter
+from anypca._sources.source import Sums
+
+
+def check_against_rows(
+    measurement: Measurement,
+    scatter: Scatter,
+    pairs: Eigenpairs,
+    k: int,
+    unit: Row,
+    discarded: Scalar | None,
+) -> tuple[Eigenpairs, Scalar]:
+    """One thin pass, for the best pairs in the span of these, and for the discarded variance.
+
+    Rounding in the matrix then only tilts that span, which changes a variance in the second order.
+    """
+    source, engine, dtype = measurement.source, measurement.source.engine, measurement.dtype
+    rounding = Rounding(scatter.level, scatter.diagonal, scatter.subtracted)
+    basis, ceiling = pairs.vectors, 0.0
+    if pairs.length < source.n_features:
+        basis, ceiling = basis[..., :-1, :], ceiling_outside(pairs, rounding)
+    # The pass sees rounded directions and a rounded mean, so the host works with just those.
+    directions = (basis / unit).astype(np.float32)
+    mean = scatter.shift + scatter.offset
+    shift = mean.astype(np.float32)
+    basis, offset = directions * unit, (mean - shift) / unit
+    on_device = engine.from_numpy(directions, dtype)
+    back = engine.from_numpy(basis, dtype) if discarded is None else None
+    scale = (
+        engine.from_numpy(unit, dtype) if discarded is None and measurement.standardize else None
+    )
+
+    def products(block: Block) -> Sums:
+        scores = block.project(on_device)
+        if back is None:
+            return (block.combine(scores),)
+        residuals = engine.products.dot(scores.mT, back)
+        residuals -= block.values if scale is None else block.values / scale
+        return block.combine(scores), engine.products.row_norms(residuals.mT).mT ** 2
+
+    preparation = scatter.preparation._replace(
+        shift=engine.from_numpy(shift, dtype), keeps_half=False
+    )
+    sums = to_host(engine, *source.reduce(products, preparation, square=True))
+    along = basis @ offset.mT
+    product = sums[0] / source.n_rows / unit - along * offset
+    values, vectors, residuals = rayleigh_ritz(HOST, basis, product, basis.shape[-2])
+    errors = errors_against_rows(
+        values, vectors, residuals, k, ceiling, rounding, engine.eps(dtype)
+    )
+    residuals = residuals + rounding.level * values + engine.eps(dtype) * values[..., :1, :]
+    if discarded is None:
+        outside = sums[1].sum(axis=-1, keepdims=True) / source.n_rows
+        outside -= offset @ offset.mT - along.mT @ along
+        discarded = outside + values[..., k:, :].sum(axis=-2, keepdims=True)
+    return Eigenpairs(values, vectors, errors, residuals), discarded
+
+
+def lift(measurement: Measurement, scatter: Scatter, left: Rows, unit: Row) -> Array:
+    """The components U·X of wide data, from the eigenvectors U of X·Xᵀ."""
+    source, engine = measurement.source, measurement.source.engine
+    preparation = scatter.preparation._replace(keeps_half=False)
+    coefficients = engine.from_numpy(left, measurement.dtype)
+    spans = source.passes.watch(source.column_spans(True, preparation))
+    parts = [source.read_columns(span, preparation).combine(coefficients) for span in spans]
+    rows = engine.cast(engine.xp.concat(parts, axis=-1), engine.wide)
+    if measurement.standardize:
+        rows /= engine.from_numpy(unit, engine.wide)
+    # This also clears each component of the traces that rounding left in it of larger ones.
+    rows = engine.cast(cholesky_qr(engine, rows), source.dtype)
+    rows *= signs(engine, rows)
+    return rows

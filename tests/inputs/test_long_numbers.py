@@ -1,0 +1,44 @@
+"""Values with more digits than float64 has keep them, as their mean comes off first."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import anypca
+from backends import to_numpy
+
+STEPS = np.c_[np.arange(100), np.arange(100) ** 2 % 7]
+VARIANCES = np.linalg.eigvalsh(np.cov(STEPS.T))[::-1]
+
+
+@pytest.mark.parametrize("solver", ["auto", "covariance", "gram", "svd", "krylov"])
+@pytest.mark.parametrize("start", [2**60, -(2**62) - 999, 1_800_000_000_123_456_789])
+def test_int64(lib, start, solver):
+    if not lib.has_float64:
+        pytest.skip("the device has no 64-bit numbers")
+    x = lib(STEPS + np.array([start, 0]))
+    model = anypca.fit(x, solver=solver)
+    assert_allclose(to_numpy(model.explained_variance), VARIANCES)
+    assert_allclose(to_numpy(model.transform(x)).var(axis=0, ddof=1), VARIANCES)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="longdouble is float64 here")
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda x: x.astype(np.uint64) + np.uint64(2**63),
+        lambda x: x.astype(np.longdouble),
+        lambda x: x.tolist(),
+        lambda x: pd.DataFrame({"time": x[:, 0], "value": STEPS[:, 1] * 1.0}),
+        lambda x: pd.DataFrame(x).astype("Int64"),
+        lambda x: pl.DataFrame({"time": x[:, 0], "value": STEPS[:, 1] * 1.0}),
+    ],
+    ids=["uint64", "longdouble", "list", "pandas", "nullable", "polars"],
+)
+def test_other_ways_to_hold_them(hold):
+    x = hold(STEPS + 2**60)
+    for model in (anypca.fit(x), anypca.Accumulator().update(x).fit()):
+        assert_allclose(model.explained_variance, VARIANCES)
+        assert_allclose(np.asarray(model.transform(x)).var(axis=0, ddof=1), VARIANCES)

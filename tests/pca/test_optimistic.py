@@ -1,0 +1,172 @@
+"""The optimistic route: its budgets on the stand-in card, its contract, and its guards."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import anypca
+from awkward import KINDS, awkward
+from backends import to_numpy
+from contract import assert_contract, with_spectrum
+from stand_ins.card import Card, tf32
+
+SINGLE, HALF = torch.float32, torch.bfloat16
+
+
+def is_optimistic(model):
+    return "one look" in model.diagnostics.reason
+
+
+def fit_on_card(rows, k, dtype=SINGLE, chip="H100", sums=None, lowered=False, **options):
+    """The model and the rows as they were stored, both on the host, and the trace of the fit."""
+    x = torch.tensor(rows).to(dtype)
+    with Card(chip, sums=sums) as card, tf32(lowered):
+        there = x.cuda()
+        if "weights" in options:
+            options["weights"] = torch.tensor(options["weights"]).cuda()
+        with card.trace() as trace:
+            model = anypca.fit(there, k, **options)
+        assert model.components.is_cuda
+        return model.to(np.zeros(1, int)), x, trace
+
+
+MASK = np.arange(1369) % 5 > 0
+EVERYDAY = {
+    "plain": ("harmonic", {}),
+    "noise": ("noise", {}),
+    "mask": ("harmonic", {"weights": MASK}),
+    "mask of integers": ("harmonic", {"weights": MASK * 1}),
+    "TF32": ("mean of 3", {"lowered": True}),
+    "huge rows": ("huge rows", {}),
+    "one huge row": ("one huge row", {}),
+    "standardised": ("harmonic", {"standardize": True}),
+}
+
+
+@pytest.mark.parametrize("case", EVERYDAY)
+@pytest.mark.parametrize(("dtype", "chip"), [(SINGLE, "H100"), (HALF, "RTX 4090")], ids=str)
+def test_budgets_of_an_everyday_fit(case, dtype, chip):
+    kind, options = EVERYDAY[case]
+    model, x, trace = fit_on_card(awkward(kind, 1369, 384), 3, dtype, chip, **options)
+    assert_contract(model, x, **{key: options[key] for key in options.keys() - {"lowered"}})
+    assert trace.launches <= 130
+    assert trace.waits <= 4
+    assert trace.peak <= x.nbytes + 4 * 8 * 384**2
+    assert trace.operations["float64"] < x.numel() * 384
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, HALF], ids=str)
+@pytest.mark.parametrize(("n", "d", "k"), [(8192, 512, 32), (20_000, 32, 8), (256, 6000, 16)])
+def test_budgets_of_other_shapes(n, d, k, dtype):
+    model, x, trace = fit_on_card(awkward("harmonic", n, d), k, dtype)
+    assert is_optimistic(model)
+    assert trace.launches <= (40 if d == 32 else 130)
+    assert trace.waits <= 4
+    assert trace.peak <= x.nbytes + 4 * 8 * min(n, d) ** 2
+
+
+def test_a_batch_needs_no_eigh_on_the_card(monkeypatch):
+    monkeypatch.delattr(torch.linalg, "eigh")
+    rows = np.stack([awkward("harmonic", 600, 96, seed) * 10.0**seed for seed in range(4)])
+    weights = np.arange(600) < np.array([600, 500, 400, 300])[:, None]
+    model, x, trace = fit_on_card(rows, 5, batch_dims=1, weights=weights)
+    assert trace.waits <= 4
+    assert_array_equal(model.n_samples, [600, 500, 400, 300])
+    for member, mask, variances in zip(
+        x.double().numpy(), weights, model.explained_variance, strict=True
+    ):
+        assert_allclose(variances, np.linalg.eigvalsh(np.cov(member[mask].T))[:-6:-1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("shape", "dtype", "chip", "sums", "lowered"),
+    [
+        ((1100, 100), SINGLE, "H100", "H100", True),
+        ((1100, 100), HALF, "RTX 4090", "A100", False),
+        ((2100, 40), SINGLE, "H100", "sequential", False),
+        ((90, 1100), SINGLE, "RTX 4090", "A100", True),
+    ],
+    ids=["H100", "A100 half", "sequential", "A100 wide"],
+)
+def test_the_contract_where_sums_round_one_way(kind, shape, dtype, chip, sums, lowered):
+    model, x, _ = fit_on_card(awkward(kind, *shape), 8, dtype, chip, sums, lowered)
+    assert_contract(model, x)
+
+
+@pytest.mark.parametrize("shape", [(700, 130), (100, 700)], ids=["tall", "wide"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"standardize": True}, {"center": False}, {"weights": 0.3, "standardize": True}],
+    ids=lambda options: "+".join(options),
+)
+def test_it_gives_the_careful_routes_model(lib, shape, options):
+    rows = awkward("harmonic", *shape) + 0.1
+    rows[:, 5] = 0.1
+    if "weights" in options:
+        options = options | {"weights": np.arange(shape[0]) % 4 * options["weights"]}
+        rows[::4] = np.nan
+    x = lib(rows, "float32")
+    model, careful = (anypca.fit(x, 4, solver=each, **options) for each in ("auto", "svd"))
+    assert is_optimistic(model) or not lib.has_float64
+    assert_contract(model, x, **options)
+    assert (model.rank, model.n_samples) == (careful.rank, pytest.approx(careful.n_samples))
+    for name in ("mean", "scale", "feature_variance", "noise_variance"):
+        ours, theirs = (to_numpy(getattr(each, name)) for each in (model, careful))
+        assert_allclose(ours, theirs, rtol=1e-4, atol=1e-7 * (name == "mean"), err_msg=name)
+    assert_allclose(to_numpy(model.components), to_numpy(careful.components), atol=2e-3)
+
+
+def test_a_doubtful_matrix_is_checked_against_the_rows():
+    rows = with_spectrum(1100, 100, "flat") * np.r_[1, 0.5, np.logspace(-3, -4, 98)]
+    rows = rows @ np.linalg.qr(np.random.default_rng(0).standard_normal((100, 100)))[0]
+    model, x, _ = fit_on_card(rows, 2)
+    assert (is_optimistic(model), model.diagnostics.passes) == (True, 2)
+    exact = np.linalg.svd(x.double() - x.double().mean(0), compute_uv=False) ** 2 / 1099
+    assert_allclose(model.noise_variance, exact[2:].mean(), rtol=1e-3)
+
+
+def test_half_values_far_from_the_origin_are_shifted():
+    rows = awkward("harmonic", 1100, 100)
+    rows[:, 0] = 30 + rows[:, 0]
+    model, x, _ = fit_on_card(rows, 3, torch.float16, "RTX 4090", "A100")
+    assert is_optimistic(model)
+    assert_allclose(model.feature_variance, x.double().var(0), rtol=1e-4)
+
+
+def test_a_column_whose_squares_vanish_is_still_standardised():
+    rows = awkward("harmonic", 500, 20)
+    rows[:, 3] *= 1e-26
+    model, x, _ = fit_on_card(rows, 3, standardize=True)
+    assert_contract(model, x, standardize=True)
+
+
+@pytest.mark.parametrize("spread", [0, 1e-5])
+def test_a_faint_peak_above_more_ties_than_a_block_holds(spread):
+    deviations = np.r_[1.0005, 1 + spread * np.linspace(0, 1, 79), np.full(120, 0.3)]
+    rows = with_spectrum(600, 200, "flat", rotate=False) * deviations
+    model, x, _ = fit_on_card(rows, 1)
+    assert_contract(model, x)
+
+
+def test_fewer_directions_than_a_block_holds():
+    rows = np.zeros((600, 200))
+    rows[:, :6] = awkward("harmonic", 600, 6)
+    model, x, _ = fit_on_card(rows, 2)
+    assert is_optimistic(model)
+    assert_contract(model, x)
+
+
+def test_a_block_too_wide_for_the_host():
+    model, x, _ = fit_on_card(awkward("harmonic", 1000, 512), 130)
+    assert is_optimistic(model)
+    assert_contract(model, x)
+
+
+@pytest.mark.parametrize("k", [None, 0.8])
+def test_all_components_or_a_share_with_no_float64_product(k):
+    model, x, trace = fit_on_card(awkward("harmonic", 3000, 256), k, chip="RTX 4090")
+    assert_contract(model, x)
+    assert trace.operations["float64"] < x.numel() * 256
+    assert model.n_components == anypca.fit(x, k, solver="svd").n_components
