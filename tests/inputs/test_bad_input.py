@@ -143,5 +143,5 @@ def test_a_flag_is_true_or_false(flag, value):
 
 def test_a_scale_that_float32_cannot_hold_is_refused():
     x = (ROWS * np.r_[1e-41, np.ones(ROWS.shape[1] - 1)]).astype("float32")
-    with pytest.raises(ValueError, match="Column 0 .* too small for float32"):
+    with pytest.raises(ValueError, match=r"Column 0 .* too small for float32"):
         anypca.fit(x, standardize=True)

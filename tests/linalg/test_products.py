@@ -52,8 +52,10 @@ def test_tf32_costs_no_accuracy_and_no_float64(solver, switch, monkeypatch):
     assert all(p.largest_operand < x.numel() for p in trace.products if p.precision == "float64")
 
 
-def test_float16_sums_that_the_user_allows_are_not_used(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", True)
+def test_float16_sums_that_the_user_allows_are_not_used(request):
+    flags = torch.backends.cuda.matmul
+    request.addfinalizer(lambda: setattr(flags, "allow_fp16_accumulation", False))
+    flags.allow_fp16_accumulation = True
     x = torch.tensor(awkward("harmonic", 1100, 40)).half()
     with Card():
         assert not engine_of(x.cuda()).products.reads_half(x.dtype)

@@ -28,6 +28,10 @@ def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     # On a CPU this costs less than three products. TorchScript cannot record a view of the bits.
     if a.device.type != "cuda" or torch.jit.is_tracing():  # type: ignore[attr-defined]
         return (a.double() @ b.double()).float()
+    return _split_matmul(a, b)
+
+
+def _split_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     tracked = a.requires_grad or b.requires_grad or inside_function_transform()
     if not tracked or min(a.ndim, b.ndim) < 2:
         return matmul_despite_tf32(a, b, _round_to_tf32)
@@ -51,8 +55,8 @@ class _Matmul(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Array) -> tuple[Array, Array]:
         (a, b), (gradient,), (needs_a, needs_b) = ctx.saved_tensors, gradients, ctx.needs_input_grad
         return (
-            matmul(gradient, b.mT).sum_to_size(a.shape) if needs_a else None,
-            matmul(a.mT, gradient).sum_to_size(b.shape) if needs_b else None,
+            _split_matmul(gradient, b.mT).sum_to_size(a.shape) if needs_a else None,
+            _split_matmul(a.mT, gradient).sum_to_size(b.shape) if needs_b else None,
         )
 
 
@@ -67,7 +71,7 @@ class _MatmulInForwardMode(_Matmul):
     @staticmethod
     def jvp(ctx: Any, *tangents: Array) -> Array:
         a, b = ctx.saved_tensors
-        return matmul(tangents[0], b) + matmul(a, tangents[1])
+        return _split_matmul(tangents[0], b) + _split_matmul(a, tangents[1])
 
 
 def _round_to_tf32(x: torch.Tensor) -> torch.Tensor:

@@ -117,7 +117,23 @@ def read_frame(x: Any, names: Sequence[Any] | None = None) -> Table:
             x = nw.from_native(x).select(nw.nth(positions)).to_native()
     frame = nw.from_native(x.collect() if is_polars_lazyframe(x) else x, eager_only=True)
     values = _pandas_numbers(x) if is_pandas_like_dataframe(x) else _numbers(frame)
-    return Table(values, wanted, frame)
+    return Table(_with_all_digits(values, frame), wanted, frame)
+
+
+def _with_all_digits(values: Array, frame: nw.DataFrame[Any]) -> Array:
+    """`values`, or a longdouble copy if they have rounded long integers, such as nanoseconds.
+
+    Only a column that stays far from 0 loses digits that matter, and its first row shows that.
+    """
+    if values.dtype != np.float64 or len(values) == 0:
+        return values
+    for i in np.flatnonzero(abs(values[0]) > 2.0**53):
+        column = frame[:, int(i)]
+        if column.dtype.is_integer():
+            values = values.astype(np.longdouble, copy=False)
+            known = ~np.isnan(values[:, i])
+            values[known, i] = column.drop_nulls().to_numpy()
+    return values
 
 
 def values_of(x: Any, names: Sequence[Any] | None = None) -> Array:

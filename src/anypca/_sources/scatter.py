@@ -62,10 +62,11 @@ class Measurement(NamedTuple):
         source, preparation = self.source, self._first_preparation()
         for _ in range(2):
             found = self._of_columns(preparation) if self.is_wide else self._of_rows(preparation)
-            if not self._is_in_range(found):
+            if not np.isfinite(found.variance).all():
                 return None
             if _is_near_enough(found, tolerance):
-                return None if self._hides_a_tiny_column(found) else found
+                is_sound = self._is_in_range(found) and not self._hides_a_tiny_column(found)
+                return found if is_sound else None
             mean = source.engine.from_numpy(found.shift + found.offset, self.dtype)
             preparation = preparation._replace(shift=mean, keeps_half=False)
         return None
