@@ -36,11 +36,7 @@ every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def expected_failures(estimator):
     if getattr(estimator, "kernel", None) == "precomputed":
         return {"check_estimators_nan_inf": "its input has a wrong shape too, which is named first"}
-    if not isinstance(estimator, PCA) or estimator.n_components:
-        return {}
-    reason = "on wide data, repeating rows raises the default number of components"
-    kinds = ("dense", "sparse")
-    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}
+    return {}
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # on Gaussian data

@@ -59,9 +59,36 @@ def test_weights_repeat_rows(lib):
     assert_allclose(to_numpy(weighted), repeated.transform(X), atol=lib.tolerance())
 
 
-def test_weights_that_sum_to_one_are_shares():
-    pca = PCA().fit(X, sample_weight=np.full(150, 1 / 150))
-    assert_allclose(pca.explained_variance_, np.linalg.eigvalsh(np.cov(X.T, ddof=0))[::-1])
+@pytest.mark.parametrize("total", [1e-9, 1, 1.01, 2, 1e9])
+def test_the_scale_of_relative_weights_changes_nothing(total):
+    weights = np.random.default_rng(0).uniform(size=150)
+    pca = PCA().fit(X, sample_weight=weights / weights.sum() * total)
+    assert_allclose(
+        pca.explained_variance_, np.linalg.eigvalsh(np.cov(X.T, aweights=weights))[::-1]
+    )
+    assert pca.n_samples_ == pytest.approx(weights.sum() ** 2 / np.sum(weights**2))
+
+
+def test_null_components_do_not_depend_on_how_rows_are_repeated(lib):
+    rng, tolerance = np.random.default_rng(0), lib.tolerance()
+    x, counts = rng.normal(size=(8, 20)), np.arange(8) % 4
+    weighted = PCA().fit(lib(x), sample_weight=counts)
+    repeated = PCA().fit(rng.permutation(x.repeat(counts, axis=0)))
+    components = to_numpy(weighted.components_)
+    assert_allclose(components @ components.T, np.eye(12), atol=tolerance)
+    assert_allclose(to_numpy(weighted.transform(lib(x))), repeated.transform(x), atol=tolerance)
+
+
+def test_large_counts_do_not_fill_the_memory_with_null_components():
+    x = np.random.default_rng(0).normal(size=(30, 40_000))
+    assert PCA().fit(x, sample_weight=1000).n_components_ == 30
+
+
+def test_a_share_that_is_just_reached_is_that_of_fit():
+    rows = np.sqrt(np.diag([5.0, 3, 1.5, 0.5]))
+    x = np.vstack([rows, -rows])
+    counts = PCA(0.8).fit(x).n_components_, anypca.fit(x, 0.8).n_components
+    assert (*counts, anypca.stats.share_rule(anypca.fit(x), 0.8)) == (2, 2, 2)
 
 
 def test_assigned_attributes_take_effect():
@@ -88,9 +115,12 @@ def test_saved_arrays_can_take_the_place_of_a_fit(kind, whiten):
     assert_allclose(pca.inverse_transform(scores), fitted.inverse_transform(scores))
 
 
-def test_minkas_rule_refuses_weights_that_cannot_count_rows():
-    with pytest.raises(ValueError, match="add up to 1"):
-        PCA("mle").fit(X, sample_weight=np.full(150, 1 / 150))
+def test_minkas_rule_finds_no_structure_in_survey_weights():
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(200, 20)), rng.uniform(500, 1500, 200)
+    assert PCA("mle").fit(x, sample_weight=weights).n_components_ == 1
+    scores = PCA("mle").fit_transform(x, sample_weight=weights.round(), weight_kind="relative")
+    assert scores.shape == (200, 1)
 
 
 def test_one_weight_serves_all_rows():

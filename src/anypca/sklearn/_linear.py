@@ -9,8 +9,11 @@ from sklearn.utils.validation import check_is_fitted
 from anypca._accuracy.contract import null_level
 from anypca._backend import Array, library_of
 from anypca._linalg import engine_for
+from anypca._linalg.memory import require_memory
 from anypca._models.model import Diagnostics, PCAModel
 from anypca.sklearn._base import Estimator, as_matrix, as_used, finite_result
+
+_BYTES_PER_ENTRY = 3 * 8  # of a d × d result: a product, a multiple of the identity, and their sum
 
 
 class LinearEstimator(Estimator):
@@ -83,11 +86,16 @@ class LinearEstimator(Estimator):
         """The matrix with the eigenvalues `along` the components, and `across` them elsewhere."""
         axes, library = self.components_, library_of(self.components_)
         k, d = axes.shape
+        engine = engine_for(library, native=True)
+        task = f"A matrix of {d} × {d} values"
+        require_memory(
+            engine, _BYTES_PER_ENTRY * d * d, task, "Use score_samples, which needs none."
+        )
         with library.full_precision():
             if k == d:
-                return (axes.mT * along) @ axes
-            identity = library.cast(engine_for(library, native=True).eye(d), axes.dtype)
-            return (axes.mT * (along - across)) @ axes + across * identity
+                return engine.products.dot(axes.mT * along, axes)
+            identity = library.cast(engine.eye(d), axes.dtype)
+            return engine.products.dot(axes.mT * (along - across), axes) + across * identity
 
 
 def log_densities(model: PCAModel, x: Array) -> Array:

@@ -13,9 +13,17 @@ from sklearn.utils.validation import check_is_fitted
 from anypca._backend import NUMPY, Array, convert, library_of
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
+from anypca._sources.weights import WeightKind
 from anypca.sklearn._base import finite_result, seed_of
 from anypca.sklearn._linear import LinearEstimator, log_densities
+from anypca.sklearn._nulls import with_settled_nulls
 from anypca.stats import minka_rule
+from anypca.stats._weights import RowWeights
+
+_LOOSEST_TOL = 0.1  # scikit-learn takes any `tol`, but a larger residual would say nothing
+# Repeating rows adds only null components. Large counts on wide data would fill the memory with
+# them, so they are added only up to this size of `components_`.
+_MOST_VALUES_OF_NULLS = 2**20
 
 
 class PCA(LinearEstimator, decomposition.PCA):
@@ -29,17 +37,32 @@ class PCA(LinearEstimator, decomposition.PCA):
         model_: The fitted `anypca.PCAModel`, for `anypca.stats` and `anypca.plot`.
     """
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the rows of `X`, each as if it were repeated `sample_weight` times.
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        weight_kind: WeightKind | None = None,
+    ) -> Self:
+        """Fit the rows of `X`.
 
-        Weights that sum to less than 2 cannot be counts, and give the divisor `sum(weights)`.
+        `sample_weight` and `weight_kind` are as `weights` and `weight_kind` of `anypca.fit`: whole
+        numbers repeat rows, and the scale of any other weights changes nothing.
         """
-        self._fit_rows(X, sample_weight)
+        self._fit_rows(X, sample_weight, weight_kind)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        weight_kind: WeightKind | None = None,
+    ) -> Array:
         """The same as `fit` and then `transform`."""
-        X = self._fit_rows(X, sample_weight)
+        X = self._fit_rows(X, sample_weight, weight_kind)
         return self.model_.transform(X)
 
     def score_samples(self, X: Any) -> Array:
@@ -53,48 +76,62 @@ class PCA(LinearEstimator, decomposition.PCA):
         densities = self.score_samples(X)
         return float(library_of(densities).xp.mean(densities))
 
-    def _fit_rows(self, X: Any, weights: Any) -> Array:
+    def _fit_rows(self, X: Any, sample_weight: Any, weight_kind: WeightKind | None) -> Array:
         self._validate_params()
         X = self._rows(X, reset=True, least=2)
-        weights, k = _checked_weights(weights, X.shape[0]), self.n_components
+        (n, d), weights = X.shape, _checked_weights(sample_weight, X.shape[0])
+        n_distinct = n if weights is None else int(np.count_nonzero(weights))
+        if weights is not None:
+            n = _rows_as_if_repeated(RowWeights.read(weights, weight_kind, X, (n,)), d)
+        count = self._count(n, d)
         model = fit(
             X,
-            self._count(X),
+            min(max(count, 1), n_distinct) if isinstance(count, int) else count,
             whiten=bool(self.whiten),
             weights=weights,
-            correction=int(weights is None or weights.sum() >= 2),
+            weight_kind=weight_kind,
             solver="covariance" if self.svd_solver == "covariance_eigh" else "auto",
-            tol={"full": 0.0, "arpack": min(self.tol, 0.1)}.get(self.svd_solver),
+            tol={"full": 0.0, "arpack": min(self.tol, _LOOSEST_TOL)}.get(self.svd_solver),
             seed=seed_of(self.random_state),
         )
-        if k == "mle":  # as many rows as features cannot span them all
-            square = model.n_samples == model.n_features
-            model = model.truncate(max(model.rank if square else minka_rule(model), 1))
-        self._adopt(_noise_only(model) if k == 0 else model)
+        if self.n_components == "mle":
+            too_few_for_minka = model.n_samples == d  # as many rows as features cannot span them
+            model = model.truncate(max(model.rank if too_few_for_minka else minka_rule(model), 1))
+        elif count == 0:
+            model = _noise_only(model)
+        elif isinstance(count, int):
+            model = with_settled_nulls(model, count)
+        self._adopt(model)
         self.n_samples_ = model.n_samples
         return X
 
-    def _count(self, X: Array) -> int | float | None:
-        """`n_components` as `fit` takes it."""
-        k, most = self.n_components, min(X.shape)
+    def _count(self, n: int, d: int) -> int | float:
+        """The number of components to fit on n rows, or else their share of the variance."""
+        k, most = self.n_components, min(n, d)
         if k == "mle":
-            if X.shape[0] < X.shape[1]:
+            if n < d:
                 raise ValueError(
                     "n_components='mle' is only supported if n_samples >= n_features. For wide "
                     "data, choose a count with anypca.stats.parallel_analysis."
                 )
-            return None
+            return most
         if k is None:
-            return max(most - 1, 1) if self.svd_solver == "arpack" else None
+            return max(most - 1, 1) if self.svd_solver == "arpack" else most
         if not isinstance(k, numbers.Integral):
-            # The share has to be exceeded, where `fit` is content to reach it.
-            library = library_of(X)
-            return min(float(k) * (1 + 8 * library.eps(library.float_for(X.dtype))), 1 - 1e-16)
+            return float(k)
         if int(k) > most:
             raise ValueError(
                 f"n_components={k} must be between 0 and min(n_samples, n_features)={most}."
             )
-        return max(int(k), 1)
+        return int(k)
+
+
+def _rows_as_if_repeated(weights: RowWeights, n_features: int) -> int:
+    """The number of rows that limits the number of components."""
+    n_distinct = weights.n_rows
+    if weights.kind == "relative":
+        return n_distinct
+    return max(n_distinct, min(int(weights.values.sum()), _MOST_VALUES_OF_NULLS // n_features))
 
 
 def _checked_weights(weights: Any, n: int) -> Array:

@@ -1,0 +1,34 @@
+"""Null components that depend on the span of the data alone.
+
+Any orthonormal directions outside that span would do, and a solver picks some by its rounding. New
+rows have scores on them all the same, which should not change when rows are reordered or repeated.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from anypca._linalg import engine_for
+from anypca._linalg.orthonormal import project_out
+from anypca._models.model import PCAModel
+from anypca._pca.finish import signs
+
+_SEED = 0x6E756C6C  # not one that users draw data with, whose span would hold the fixed directions
+
+
+def with_settled_nulls(model: PCAModel, n_components: int) -> PCAModel:
+    """`model` with so many components, of which those beyond its rank are made anew."""
+    if (n_nulls := n_components - model.rank) == 0:
+        return model
+    engine, dtype = engine_for(model._library), model.components.dtype
+    with engine.working():
+        live = engine.borrow(model.components)[: model.rank, :]
+        # Drawn on the host, so that they are the same on every device.
+        fixed = np.random.default_rng(_SEED).standard_normal((n_nulls, model.n_features))
+        nulls = engine.from_numpy(fixed, live.dtype)
+        for _ in range(2):  # the second round removes what rounding left in the first
+            nulls = engine.decompose.qr(project_out(engine, nulls, live).mT)[0].mT
+        components = engine.xp.concat([live, nulls * signs(engine, nulls)])
+        added = model._library.zeros((n_components - model.n_components,), dtype)
+        variances = model._library.xp.concat([model.explained_variance, added])
+        return replace(model, components=engine.export(components), explained_variance=variances)
