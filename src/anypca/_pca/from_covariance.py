@@ -6,17 +6,22 @@ from typing import Any, Unpack
 
 from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import Array, eager, library_of
+from anypca._inputs.arguments import check_flag, real_number
 from anypca._inputs.checks import as_array, first_true
 from anypca._inputs.frames import is_frame, read_frame
 from anypca._linalg import Engine, engine_of
+from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.finish import plain_number
 from anypca._pca.fit import fit_source
+from anypca._pca.gradient import attach_covariance_gradients
 from anypca._pca.options import FitOptions, Options
 from anypca._sources.known import KnownMoments
 from anypca._sources.moments import Moments
 from anypca._sources.signature import Signature
 from anypca._sources.weights import WeightTotals
+
+_WORKING_COPIES = 5  # of the matrix in the widest float, which `_check` holds at once at most
 
 
 @eager
@@ -26,6 +31,7 @@ def from_covariance(
     *,
     mean: Any = None,
     n_samples: float | None = None,
+    differentiable: bool = False,
     **options: Unpack[FitOptions],
 ) -> PCAModel:
     """Find the principal components of a covariance or correlation matrix.
@@ -38,6 +44,8 @@ def from_covariance(
         n_components: As for `fit`.
         mean: What `transform` subtracts. Zeros by default.
         n_samples: The number of rows behind the matrix, which `singular_values` and inference need.
+        differentiable: Let gradients flow from the model's arrays to the torch tensors `matrix` and
+            `mean`.
         **options: As for `fit`. `correction` says which divisor the matrix was computed with.
 
     Example:
@@ -48,7 +56,8 @@ def from_covariance(
     settings, names = Options(n_components, **options), None
     if not settings.center:
         raise ValueError("A covariance matrix is centred already. To subtract nothing, omit mean.")
-    if n_samples is not None and not settings.correction < n_samples < math.inf:
+    check_flag(differentiable, "differentiable")
+    if n_samples is not None and real_number(n_samples, "n_samples") <= settings.correction:
         raise ValueError(
             f"n_samples must exceed correction={settings.correction:g}, but is {n_samples}."
         )
@@ -64,14 +73,31 @@ def from_covariance(
         raise ValueError(
             f"A covariance matrix is square, but got the shape {shape}. Use fit for rows."
         )
+    if differentiable and not library.differentiates:
+        raise TypeError(f"differentiable=True needs a torch tensor, but got a {type(matrix)}.")
     floating = library.xp.isdtype(matrix.dtype, "real floating")
     eps = max(library.eps(matrix.dtype) if floating else 0, engine.eps(dtype))
+    require_memory(
+        engine,
+        _WORKING_COPIES * math.prod(shape) * engine.xp.finfo(engine.wide).bits / 8,
+        f"Checking a covariance matrix of the shape {shape}",
+        "Pass the rows to fit, which needs no such matrix.",
+    )
     with engine.working():
         covariance = engine.cast(engine.borrow(matrix), engine.wide)
         _check(engine, covariance, eps, settings.standardize)
         moments = _moments(engine, covariance, mean)
     signature = Signature(engine, dtype == engine.xp.float32, shape[:-1], -1, names, moments.n_rows)
-    model = fit_source(KnownMoments(moments, signature, eps), replace(settings, correction=0))
+    source, undivided = KnownMoments(moments, signature, eps), replace(settings, correction=0)
+    model = fit_source(source, undivided)
+    if differentiable and any(library_of(a).tracks_gradient(a) for a in (matrix, mean)):
+        full = (
+            model
+            if n_components is None
+            else fit_source(source, replace(undivided, n_components=None))
+        )
+        mean = None if mean is None else as_array(mean, "mean")
+        model = attach_covariance_gradients(full, model.n_components, matrix, mean)
     count = None if n_samples is None else plain_number(float(n_samples))
     return replace(model, n_samples=count, correction=float(settings.correction))
 
@@ -106,6 +132,7 @@ def _check(engine: Engine, matrix: Array, eps: float, standardize: bool) -> None
         unit = xp.where(deviation > 0, deviation, unit)
     matrix = matrix / unit / unit.mT
     size = engine.at_least(xp.linalg.matrix_norm(matrix, keepdims=True), 1.0)
+    # In half precision, the resolution alone would let through matrices that are far from valid.
     slack = min(MATRIX_RESOLUTION * eps, eps**0.5) * size
     if xp.any(bad := abs(matrix - matrix.mT) > slack):
         *batch, i, j = first_true(engine, bad)
