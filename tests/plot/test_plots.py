@@ -218,6 +218,12 @@ def test_long_row_names_stay_apart():
     assert not any(a.overlaps(b) for a, b in itertools.pairwise(boxes))
 
 
+def test_contributions_leave_out_rows_that_lack_a_value():
+    rows = np.vstack([X[15], X[16] * np.nan])
+    widths = [bar.get_width() for bar in plot.contributions(MONITOR, rows).patches]
+    np.testing.assert_allclose(widths, np.sort(MONITOR.contributions(X[15]).spe)[::-1])
+
+
 def test_contributions():
     ax, parts = plot.contributions(MONITOR, X[15], "t2"), MONITOR.contributions(X[15]).t2
     assert_allclose([bar.get_width() for bar in ax.patches], np.sort(parts)[::-1])
@@ -249,6 +255,7 @@ def test_names_are_shown_as_typed():
         (lambda: plot.scree(X), TypeError, "anypca.fit returns"),
         (lambda: plot.t2_chart(MODEL, X), TypeError, "monitor returns"),
         (lambda: plot.contributions(MONITOR, X[:0]), ValueError, "at least one row"),
+        (lambda: plot.t2_chart(MONITOR, X, log="false"), TypeError, "True or False"),
         (lambda: plot.contributions(MONITOR, X, "q"), ValueError, "one of"),
     ],
 )

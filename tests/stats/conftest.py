@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,10 @@ from sklearn.datasets import load_iris
 
 @pytest.fixture(scope="session")
 def reference():
-    folder = Path(__file__).parents[3] / "shared" / "reference"
-    if not folder.is_dir():
-        pytest.skip("The reference data and R's values are not beside the repository.")
-    return folder
+    """The folder of the data sets and R's values that are not ours to distribute."""
+    if not (folder := os.environ.get("ANYPCA_REFERENCE")):
+        pytest.skip("ANYPCA_REFERENCE does not name the folder of the outside data.")
+    return Path(folder)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Values from R's prcomp and FactoMineR, to 1e-8 in float64."""
+"""Values from R's prcomp and FactoMineR, to 1e-8 in float64. All but iris need outside data."""
 
 import json
 from types import SimpleNamespace
@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import anypca
+import iris_in_r
 from anypca import stats
 from backends import LIBRARIES, to_numpy
 
 DATA = {
-    "iris": ("iris", lambda table: table),
     "decathlon": ("decathlon", lambda table: table),
     "turtles": ("turtles", np.log),
     "police": ("police", lambda table: table),
@@ -30,12 +30,18 @@ def expected(reference, name):
 
 
 @pytest.fixture(
-    params=[(name, kind) for name in DATA for kind in ("covariance", "correlation")], ids="-".join
+    params=[(name, kind) for name in ("iris", *DATA) for kind in ("covariance", "correlation")],
+    ids="-".join,
 )
-def case(request, lib, reference):
+def case(request, lib):
     name, kind = request.param
-    values, (file, prepare) = expected(reference, name), DATA[name]
-    x = lib(prepare(pd.read_csv(reference / "data" / f"{file}.csv")[values["variables"]]), float)
+    if name == "iris":
+        x, values, rows = request.getfixturevalue("iris"), iris_in_r.VALUES, iris_in_r.ROWS
+    else:
+        reference, (file, prepare) = request.getfixturevalue("reference"), DATA[name]
+        values, rows = expected(reference, name), slice(None)
+        x = prepare(pd.read_csv(reference / "data" / f"{file}.csv")[values["variables"]])
+    x, some = lib(x, float), lib(np.asarray(x)[rows], float)
 
     def check(actual, wanted):
         wanted = np.array(wanted, dtype=float)
@@ -44,7 +50,7 @@ def case(request, lib, reference):
         np.testing.assert_allclose(to_numpy(actual), wanted, 1e-8, 1e-10 * size)
 
     model = anypca.fit(x, standardize=kind == "correlation")
-    return SimpleNamespace(x=x, model=model, r=values[kind], check=check)
+    return SimpleNamespace(x=x, some=some, model=model, r=values[kind], check=check)
 
 
 def test_summary_and_variables(case):
@@ -61,14 +67,14 @@ def test_summary_and_variables(case):
 
 
 def test_rows(case):
-    case.check(stats.row_cos2(case.model, case.x), case.r["factominer"]["ind_cos2"])
-    case.check(stats.row_contributions(case.model, case.x), case.r["factominer"]["ind_contrib"])
+    case.check(stats.row_cos2(case.model, case.some), case.r["factominer"]["ind_cos2"])
+    case.check(stats.row_contributions(case.model, case.some), case.r["factominer"]["ind_contrib"])
 
 
 def test_t2_spe_and_their_limits(case):
     model, r = case.model, case.r
     for key, components in (("t2_first2", (0, 1)), ("t2_rest", slice(2, None))):
-        case.check(stats.hotelling_t2(model, case.x, components), r[key]["values"])
+        case.check(stats.hotelling_t2(model, case.some, components), r[key]["values"])
         for level in LEVELS:
             for method, limit in r[key]["limits"][level].items():
                 mine = stats.t2_limit(model, float(level), method=method, components=components)
@@ -85,7 +91,7 @@ def test_t2_spe_and_their_limits(case):
         case.check(
             stats.control_ellipse(model, float(level)).semi_axes, radius * np.array(r["sdev"][:2])
         )
-    scores = monitor.score(case.x)
+    scores = monitor.score(case.some)
     case.check(scores.t2, r["t2_first2"]["values"])
     case.check(scores.spe, r["spe"]["values"])
 

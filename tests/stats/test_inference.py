@@ -36,7 +36,7 @@ def test_closed_forms_of_a_correlation():
 
 def test_tied_components_have_no_direction():
     model = anypca.from_covariance(0.5 + 0.5 * np.eye(4), n_samples=100)
-    errors = stats.component_standard_errors(model)
+    errors = stats.component_standard_errors(model, correlation=False)
     assert_allclose(errors[:, 0], np.sqrt(2.5 * 0.5 / 2**2 * 0.75 / 100))
     assert np.isinf(errors[:, 1:]).all()
 
@@ -116,6 +116,81 @@ def test_the_bootstrap_skips_masked_rows_and_null_components(iris):
     assert_allclose(mine.eigenvalue_intervals, [*wanted, [0, 0]], 1e-8)
 
 
+def z_scores(x, ddof=1):
+    return (x - x.mean(axis=0)) / x.std(axis=0, ddof=ddof)
+
+
+@pytest.mark.parametrize(
+    ("model_of", "unit", "tolerance"),
+    [
+        (lambda x: anypca.from_covariance(np.corrcoef(x.T), n_samples=150), 1, 1e-8),
+        (lambda x: anypca.from_covariance(np.corrcoef(x.T).round(4), n_samples=150), 1, 1e-2),
+        (lambda x: anypca.fit(z_scores(x)), 1, 1e-8),
+        (lambda x: anypca.fit(z_scores(x, ddof=0)), 150 / 149, 1e-8),
+        (lambda x: anypca.fit(50 + 10 * z_scores(x)), 100, 1e-8),
+        (lambda x: anypca.fit(z_scores(x).astype(np.float32)), 1, 1e-3),
+        (lambda x: anypca.fit(z_scores(x).round(3)), 1, 1e-2),
+    ],
+)
+def test_correlations_and_z_scores_get_the_errors_of_correlation_pca(
+    iris, model_of, unit, tolerance
+):
+    model, standardised = model_of(iris), anypca.fit(iris, standardize=True)
+    assert stats.eigenvalue_standard_errors(model)[0] / unit == pytest.approx(0.073, abs=5e-4)
+    for statistic, factor in (
+        (stats.eigenvalue_intervals, unit),
+        (stats.component_standard_errors, 1),
+        (lambda model: stats.parallel_analysis(model, n_draws=5).threshold, unit),
+    ):
+        assert_allclose(statistic(model), factor * statistic(standardised), tolerance)
+
+
+def test_resamples_of_z_scores_are_scaled_anew(iris):
+    mine = stats.bootstrap(10 * z_scores(iris), 2, n_resamples=9)
+    wanted = stats.bootstrap(iris, 2, n_resamples=9, standardize=True)
+    assert_allclose(mine.eigenvalue_intervals, 100 * wanted.eigenvalue_intervals)
+    assert_allclose(mine.component_standard_errors, wanted.component_standard_errors)
+
+
+@pytest.mark.parametrize("noise", [1, 1e-4, 0])
+def test_variances_that_are_equal_by_nature_get_andersons_errors(rng, noise):
+    for _ in range(20):
+        model = anypca.fit(rng.normal(size=(200, 1)) + noise * rng.normal(size=(200, 3)), 1)
+        assert_allclose(stats.eigenvalue_standard_errors(model), model.explained_variance / 10)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_covariance_matrix_can_be_differentiated(iris, standardize):
+    torch = pytest.importorskip("torch")
+    matrix, mean = (torch.tensor(a, requires_grad=True) for a in (np.cov(iris.T), iris.mean(0)))
+
+    def scores(matrix, mean):
+        options = {"standardize": standardize, "whiten": True, "differentiable": True}
+        model = anypca.from_covariance(matrix + matrix.T, 2, mean=mean, n_samples=150, **options)
+        return model.transform(torch.tensor(iris[:2])), model.singular_values
+
+    assert torch.autograd.gradcheck(scores, (matrix, mean), atol=1e-4)
+    with pytest.raises(TypeError, match="torch tensor"):
+        anypca.from_covariance(np.eye(2), differentiable=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, flag: stats.eigenvalue_intervals(anypca.fit(x), bonferroni=flag),
+        lambda x, flag: stats.eigenvalue_standard_errors(anypca.fit(x), correlation=flag),
+        lambda x, flag: stats.varimax(anypca.fit(x), normalize=flag),
+        lambda x, flag: stats.drop_outliers(x, 2, bonferroni=flag),
+        lambda x, flag: stats.monitor(x, 2, robust=flag),
+        lambda x, flag: stats.monitor(x, 2).calibrate(x, robust=flag),
+        lambda x, flag: anypca.from_covariance(np.cov(x.T), differentiable=flag),
+    ],
+)
+def test_text_is_no_flag(iris, call):
+    with pytest.raises(TypeError, match="True or False"):
+        call(iris, "false")
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -125,7 +200,8 @@ def test_the_bootstrap_skips_masked_rows_and_null_components(iris):
         (lambda x: stats.eigenvalue_intervals(anypca.fit(x, center=False)), "centred"),
         (lambda x: stats.eigenvalue_intervals(anypca.fit(x.T, 2)), "more rows than features"),
         (lambda x: stats.eigenvalue_intervals(anypca.fit(x), 95), "between 0 and 1"),
-        (lambda x: stats.bootstrap(x, weights=np.full(150, 1 / 150), correction=0), "add up to 1"),
+        (lambda x: stats.bootstrap(x, weights=0.1 ** np.arange(150)), "amount to 1.2"),
+        (lambda x: stats.eigenvalue_intervals(anypca.fit(x), correlation=True), "one variance"),
         (lambda x: stats.bootstrap(x.T), "distinct rows"),
         (lambda x: stats.bootstrap(x, n_resamples=1), "at least 2"),
     ],

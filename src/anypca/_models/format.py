@@ -87,6 +87,13 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("spe_limit"),
         Field("level"),
         Field("limits"),
+        Field("set_aside", since=2, default=()),
+        Field("set_aside_by_calibrate", since=2, default=()),
+        Field("constants", since=2, default=None),
+    ),
+    "constants": (
+        Field("values", since=2),
+        Field("tolerance", since=2),
     ),
     "moments": (
         Field("n_rows"),

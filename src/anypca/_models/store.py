@@ -12,6 +12,7 @@ from anypca._backend import Array, DType, HostArray, Library, convert, is_array,
 from anypca._models import files
 from anypca._models.files import FilePath
 from anypca._models.format import FIELDS
+from anypca._models.labels import decode_label, encode_label
 
 _KINDS: dict[str, type["Record"]] = {}
 
@@ -102,7 +103,7 @@ class _Encoder:
             raise TypeError(
                 f"{name} is a function, which a file of arrays cannot hold. Use pickle."
             )
-        return value
+        return encode_label(value) if isinstance(value, tuple) else value
 
     def _encode_record(self, record: Record, prefix: str) -> dict[str, Any]:
         kind, saved = record._saved_kind, {}
@@ -119,6 +120,8 @@ def _decode(value: Any, arrays: dict[str, HostArray]) -> Any:
         return tuple(_decode(item, arrays) for item in value)
     if not isinstance(value, dict):
         return value
+    if "label" in value:
+        return decode_label(value)
     if "array" in value:
         return arrays[value["array"]]
     known = {field.name: field for field in FIELDS[value["kind"]]}

@@ -8,6 +8,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
 from anypca._backend import Array
+from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.frames import values_of
 from anypca.plot._style import (
     ALARM,
@@ -24,7 +25,6 @@ from anypca.plot._style import (
     row_names,
 )
 from anypca.stats import Monitor, Scores
-from anypca.stats._checks import check_choice
 from anypca.stats._contributions import Method
 from anypca.stats._host import on_host
 from anypca.stats._tables import feature_labels
@@ -33,6 +33,9 @@ Statistic = Literal["t2", "spe"]
 
 _NAMES = {"t2": "T²", "spe": "SPE"}
 _WIDE_RANGE = 20  # values this many times the limit would flatten a linear chart
+_MOST_MARKED = 100  # more markers on a line would run together
+_MOST_TICKS = 7  # with the names of rows
+_NAMES_MEASURED = 50  # about so many names of rows show how wide they are
 
 
 def t2_chart(
@@ -58,6 +61,8 @@ def spe_chart(
 
 def _chart(monitor: Monitor, rows: Any, statistic: Statistic, log: bool | None, ax: Any) -> Axes:
     _check_monitor(monitor)
+    if log is not None:
+        check_flag(log, "log")
     scores = rows if isinstance(rows, Scores) else monitor.score(rows)
     values = on_host(getattr(scores, statistic)).ravel()
     limit, n = getattr(monitor, f"{statistic}_limit"), len(values)
@@ -66,9 +71,8 @@ def _chart(monitor: Monitor, rows: Any, statistic: Statistic, log: bool | None, 
     missing = ~np.isfinite(values)
     above = (values > limit) & ~missing
     if n <= MANY:
-        canvas.plot(
-            places, values, color=BLUE, linewidth=0.7, marker="o" * (n <= 100), markersize=3
-        )
+        marker = "o" if n <= _MOST_MARKED else ""
+        canvas.plot(places, values, color=BLUE, linewidth=0.7, marker=marker, markersize=3)
     else:  # a line through so many values is slow to draw, and hides where they are dense
         canvas.plot(places, values, color=BLUE, marker="o", **dots(n))
     line = canvas.axhline(limit, color=INK, linestyle="--", linewidth=1, zorder=3)
@@ -116,8 +120,10 @@ def _time_axis(ax: Axes, index: Any, n: int) -> Array:
     else:
         letter = 0.6 * ax.xaxis.label.get_fontproperties().get_size_in_points() * ax.figure.dpi / 72
         room = ax.bbox.width / letter
-        longest = max(map(len, row_names(index, np.arange(0, n, n // 50 + 1))), default=1)
-        ticks = np.arange(0, n, n // int(np.clip(room / (longest + 2), 1, 7)) + 1)
+        longest = max(
+            map(len, row_names(index, np.arange(0, n, n // _NAMES_MEASURED + 1))), default=1
+        )
+        ticks = np.arange(0, n, n // int(np.clip(room / (longest + 2), 1, _MOST_TICKS)) + 1)
         ax.set_xticks(ticks, row_names(index, ticks), **AS_TYPED)
     return np.arange(n)
 
@@ -135,27 +141,29 @@ def contributions(
 
     Args:
         monitor: What `anypca.stats.monitor` returned.
-        rows: One row, or several, whose parts are averaged.
+        rows: One row, or several, whose parts are averaged. Rows that lack a value are left out.
         statistic: `"spe"` or `"t2"`.
         method: As for `Monitor.contributions`.
         top: Only so many variables are shown. None shows all.
         ax: The axes to draw on. By default, those of a new figure.
     """
     _check_monitor(monitor)
-    check_choice(statistic, get_args(Statistic), "statistic")
+    check_choice(statistic, "statistic", get_args(Statistic))
     model, xp = monitor.model, monitor.model._library.xp
     rows = values_of(rows, model.feature_names)
     parts = model._layout.flatten(xp, getattr(monitor.contributions(rows, method), statistic))
-    if (n := parts.shape[0]) == 0 or not xp.all(xp.isfinite(parts)):
-        raise ValueError("contributions needs at least one row, and none with a missing value.")
-    means, names = on_host(xp.mean(parts, axis=0)), feature_labels(model)
+    complete = xp.all(xp.isfinite(parts), axis=1, keepdims=True)
+    if (n := int(xp.count_nonzero(complete))) == 0:
+        raise ValueError("contributions needs at least one row that has no missing value.")
+    means = on_host(xp.sum(xp.where(complete, parts, 0.0), axis=0)) / n
+    names = feature_labels(model)
     shown = largest(means, top)
     canvas = axes(ax, size=(5.5, 1.2 + 0.22 * min(len(shown), 80)))
     canvas.barh(range(len(shown)), means[shown], height=0.7, color=BLUE)
     canvas.set_yticks(range(len(shown)), [str(names[i]) for i in shown], **AS_TYPED)
     canvas.tick_params(axis="y", length=0)
     canvas.set_ylim(len(shown) - 0.4, -0.6)
-    averaged = f"\n(mean of {n:,} rows)" * (n > 1)
+    averaged = f"\n(mean of {n:,} rows)" if n > 1 else ""
     canvas.set_xlabel(f"Contribution to {_NAMES[statistic]}{averaged}")
     note_omissions(canvas, len(shown), model.n_features)
     return canvas

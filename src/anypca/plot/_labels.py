@@ -16,7 +16,17 @@ _TURNS = np.radians(np.arange(-180, 180, 15))
 _GAPS = np.array([3.0, 7, 12, 18, 26, 36, 48, 62])  # in points
 _NEAR = 7  # a name that is further from its point gets a line to it
 _HEAD = np.array([[-2.5], [2.5]])  # widens a name's box, to leave room around another's point
-_MOST_OBSTACLES = 2000
+_MOST_OBSTACLES = 2000  # a sample of so many shows where the points are dense
+_POINTS_PER_ARROW = 50  # that stand for its shaft
+
+# What a place for a name costs, in radians of turning away from the outward direction. The order
+# matters more than the values: a name over another is unreadable, and one over a row still reads.
+_COST_OF_GAP = 0.25  # for each point of distance
+_COST_OF_OBSTACLE = 2.5
+_COST_OF_SHAFT = 3
+_COST_OF_OVERHANG = 10  # beyond the axes, for each point of its size
+_COST_OF_TIP = 12
+_COST_OF_OVERLAP = 100  # with an earlier name, for each point of its size
 
 
 class Labels(Artist):
@@ -67,10 +77,11 @@ class Labels(Artist):
 
         tips, origin = in_points(self._points), in_points([[0, 0]])
         frame = self._ax.bbox.get_points() / pixel
-        firm = tips
+        shafts = tips
         if self._arrows:
-            firm = (origin + np.linspace(0, 1, 50)[:, None, None] * (tips - origin)).reshape(-1, 2)
-        soft, taken = in_points(self._obstacles), np.empty((0, 2, 2))
+            along = np.linspace(0, 1, _POINTS_PER_ARROW)[:, None, None]
+            shafts = (origin + along * (tips - origin)).reshape(-1, 2)
+        obstacles, taken = in_points(self._obstacles), np.empty((0, 2, 2))
         gaps, turns = (grid.ravel() for grid in np.meshgrid(_GAPS, _TURNS))
         for text, tip in zip(self._texts, tips, strict=True):
             half = Text.get_window_extent(text, renderer).size / pixel / 2 + 1
@@ -79,10 +90,13 @@ class Labels(Artist):
             ways = np.stack([np.cos(angles), np.sin(angles)], axis=1)
             centres = tip + ways * gaps[:, None] + np.clip(2 * ways, -1, 1) * half
             boxes = np.stack([centres - half, centres + half], axis=1)
-            cost = gaps / 4 + abs(turns) + 3 * _covered(boxes, firm) + 2.5 * _covered(boxes, soft)
-            cost += 12 * _covered(boxes + _HEAD, tips[np.any(tips != tip, axis=1)])
-            cost += 100 * np.sqrt(_overlap(boxes, taken))
-            cost += 10 * np.sqrt(abs(4 * half.prod() - _overlap(boxes, frame[None])))
+            overhang = abs(4 * half.prod() - _overlap(boxes, frame[None]))
+            cost = abs(turns) + _COST_OF_GAP * gaps
+            cost += _COST_OF_OBSTACLE * _covered(boxes, obstacles)
+            cost += _COST_OF_SHAFT * _covered(boxes, shafts)
+            cost += _COST_OF_OVERHANG * np.sqrt(overhang)
+            cost += _COST_OF_TIP * _covered(boxes + _HEAD, tips[np.any(tips != tip, axis=1)])
+            cost += _COST_OF_OVERLAP * np.sqrt(_overlap(boxes, taken))
             best = int(np.argmin(cost))
             text.xyann = tuple(centres[best] - tip)
             cast(Artist, text.arrow_patch).set_visible(bool(gaps[best] > _NEAR))

@@ -21,7 +21,7 @@ _MARKERS = "os^Dv"
 _MOST_GROUPS = len(COLOURS) * len(_MARKERS)
 _MOST_NUMBERED_GROUPS = 20  # more distinct numbers than this are a quantity
 _LAYERS = 12  # large groups are drawn in turns, so that the last does not bury the others
-_SHADES = 32
+_SHADES = 32  # of a colour scale, each of which is drawn as one line of markers
 
 
 def points_of(model: PCAModel, x: Any, positions: list[int]) -> Array:

@@ -31,7 +31,10 @@ from anypca.stats._checks import check_level, check_single, chosen, chosen_live
 from anypca.stats._host import on_host
 from anypca.stats._limits import T2Method
 
-_MOST_QUANTILES = 2000
+_MOST_QUANTILES = 2000  # more points could not be told apart
+_ARROW_REACH = (
+    0.98  # the longest arrow reaches as far as this share of the rows, whatever outliers do
+)
 
 
 def scores(
@@ -73,11 +76,11 @@ def _draw_rows(
 ) -> tuple[Any, Array]:
     if level is not None:
         check_level(level)
-    points, three = points_of(model, x, positions), len(positions) == 3
-    canvas = axes(ax, three)
+    points, three_d = points_of(model, x, positions), len(positions) == 3
+    canvas = axes(ax, three_d)
     draw_points(canvas, points, aligned(groups, x, "groups"), level)
     name_axes(canvas, model, positions)
-    if three:
+    if three_d:
         canvas.set_box_aspect((1, 1, 0.8), zoom=0.92)
         canvas.tick_params(labelsize="small", pad=0)
         for axis in (canvas.xaxis, canvas.yaxis, canvas.zaxis):
@@ -125,7 +128,7 @@ def biplot(
     canvas, points = _draw_rows(model, x, groups, positions, level, ax)
     distances = np.hypot(*points.T)
     distances = distances[distances > 0]
-    reach = np.quantile(distances, 0.98) if len(distances) else 1
+    reach = np.quantile(distances, _ARROW_REACH) if len(distances) else 1
     tips = tips * (reach / np.hypot(*tips.T).max())
     draw_arrows(canvas, model, tips, shown, points, INK)
     canvas.update_datalim(1.25 * tips[shown])  # room for the names

@@ -1,5 +1,6 @@
 """What all of the plots share: axes, colours, legends and text that is shown as typed."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from anypca._inputs.arguments import whole_number
 from anypca._models.model import PCAModel
-from anypca.stats._checks import check_count, check_single, chosen
+from anypca.stats._checks import check_single, chosen
 from anypca.stats._host import on_host
 
 # The first seven are Okabe and Ito's, which stay apart under colour blindness.
@@ -21,22 +23,23 @@ BLUE, ALARM, INK, FAINT = COLOURS[0], "#C8321E", "#333333", "#C8C8C8"
 
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 MANY = 5000  # more points than this are drawn as a bitmap, also in a PDF
+_LEGEND_LINES = 16  # that fit beside axes of the default height
 
 
-def axes(ax: Any, three: bool = False, size: tuple[float, float] = (6, 4.2)) -> Any:
+def axes(ax: Any, three_d: bool = False, size: tuple[float, float] = (6, 4.2)) -> Any:
     """The user's axes, or those of a new figure."""
     if ax is None:
-        projection = "3d" if three else None
+        projection = "3d" if three_d else None
         ax = plt.figure(figsize=size, layout="constrained").add_subplot(projection=projection)
-        if three:  # the layout does not see all of the labels of such axes, so leave room by hand
+        if three_d:  # the layout does not see all of the labels of such axes, so leave room by hand
             ax.figure.set_layout_engine("none")
             ax.set_position((0, 0.04, 0.76, 0.96))
-    if (ax.name == "3d") != three:
+    if (ax.name == "3d") != three_d:
         raise ValueError(
             'Three components need axes with projection="3d", and other plots need flat ones, but '
             f"ax has the projection {ax.name!r}."
         )
-    if not three:
+    if not three_d:
         ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -81,7 +84,11 @@ def legend(
     place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": len(entries)}
     if beside:
         left = 1.06 if ax.name == "3d" else 1.01
-        place = {"loc": "upper left", "bbox_to_anchor": (left, 1), "ncols": -(-len(entries) // 16)}
+        place = {
+            "loc": "upper left",
+            "bbox_to_anchor": (left, 1),
+            "ncols": math.ceil(len(entries) / _LEGEND_LINES),
+        }
     box = ax.legend(
         [key for _, key in entries],
         ["text"] * len(entries),  # matplotlib would hide a label that starts with _
@@ -103,7 +110,7 @@ def legend(
 def largest(sizes: Any, top: int | None) -> Any:
     """The positions of the `top` largest sizes, from the largest down."""
     if top is not None:
-        check_count(top, 1, "top")
+        whole_number(top, "top", least=1)
     return np.argsort(-sizes, kind="stable")[:top]
 
 

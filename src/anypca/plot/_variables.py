@@ -23,8 +23,9 @@ from anypca.stats._checks import Components, check_single, chosen
 from anypca.stats._host import on_host
 from anypca.stats._tables import feature_labels
 
-_MOST_COLUMNS = 10
-_MOST_NUMBERED_ROWS = 20
+# A heat map of up to so many columns and rows has room to print its values.
+_MOST_COLUMNS, _MOST_NUMBERED_ROWS = 10, 20
+_DARK = 0.55  # a larger correlation has a colour on which white text reads better
 
 
 def correlation_circle(
@@ -108,7 +109,7 @@ def loadings(
     if len(shown) <= _MOST_NUMBERED_ROWS and len(positions) <= _MOST_COLUMNS:
         for (i, j), value in np.ndenumerate(values):
             text = f"{value:z.2f}".replace("-", "−")
-            colour = "white" if abs(value) > 0.55 else INK
+            colour = "white" if abs(value) > _DARK else INK
             canvas.text(j, i, text, ha="center", va="center", fontsize="small", color=colour)
     note_omissions(canvas, len(shown), model.n_features)
     return canvas

@@ -9,7 +9,7 @@ from anypca.plot._style import ALARM, BLUE, INK, axes, legend
 from anypca.stats._checks import check_level, check_single
 from anypca.stats._host import on_host
 
-_MOST_BARS = 60
+_MOST_BARS = 60  # more would be thinner than their gaps, so they are drawn as one area
 
 
 def scree(model: PCAModel, *, share: float | None = None, ax: Axes | None = None) -> Axes:
@@ -30,7 +30,12 @@ def scree(model: PCAModel, *, share: float | None = None, ax: Axes | None = None
     else:
         bars = canvas.stairs(shares, np.arange(len(shares) + 1) + 0.5, fill=True, color=BLUE)
     (line,) = canvas.plot(
-        numbers, np.cumsum(shares), color=INK, linewidth=1.2, marker="o" * few, markersize=3.5
+        numbers,
+        np.cumsum(shares),
+        color=INK,
+        linewidth=1.2,
+        marker="o" if few else "",
+        markersize=3.5,
     )
     entries = [("Share", bars), ("Cumulative", line)]
     if share is not None:

@@ -1,72 +1,72 @@
 """Statistics of each row, computed block by block where the rows are."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from anypca._backend import Array, is_dask
+from anypca._backend import Array, HostArray, Rows, is_dask
 from anypca._inputs.frames import values_of
 from anypca._linalg import Engine
-from anypca._linalg.workers import spans
-from anypca._models.mapping import apply
+from anypca._models.mapping import map_dense
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
+from anypca._models.standardisation import Standardisation
 from anypca._sources.block import Block
+from anypca.stats._host import on_host
 
-# From a projection that whitens, and dense centred rows that are not yet scaled, to a row each.
-RowFunction = Callable[[Engine, Projection, Array], Array]
+# From a projection that whitens, and dense rows that are centred and scaled, to a row for each.
+# The rows may be the user's memory, so it must not write to them.
+RowStatistic: TypeAlias = Callable[[Engine, Projection, Rows], Rows]
 
 
-def for_each_row(model: PCAModel, x: Any, function: RowFunction, width: int) -> Array:
-    """`width` values for each row of `x`, along the axis where `x` has its features."""
-    x = values_of(x, model.feature_names)
-    if is_dask(x):
-        from anypca._sources.dask import map_rows
+def for_each_row(
+    model: PCAModel, x: Any, statistic: RowStatistic, width: int, *, scaled: bool = True
+) -> Array:
+    """`width` values for each row of `x`, along the axis where `x` has its features.
 
-        each = partial(for_each_row, model, function=function, width=width)
-        return map_rows(each, x, model._layout, width, model.components).compute()
-    projection = model._projection._replace(whitening=inverse_deviations(model)[..., None, :])
+    If `scaled` is false, `statistic` gets rows that are only centred.
+    """
+    projection = model._projection._replace(whitening=_inverse_deviations(model)[..., None, :])
+    function = projection.of_features(partial(_of_block, statistic, scaled), width)
+    function = function._replace(standardisation=Standardisation(projection.mean))
     with np.errstate(invalid="ignore", over="ignore"):  # a wild row gets NaN or infinity
-        return apply(partial(_step, function), projection, model._library, model._layout, x)
+        values = model._mapper.map(function, values_of(x, model.feature_names))
+        return values.compute() if is_dask(values) else values
 
 
-def _step(function: RowFunction, projection: Projection, block: Block, offset: Array) -> Array:
-    engine, results = block.engine, []
-    # A statistic has several temporaries as large as its rows, which should all stay in the cache.
-    row_bits = math.prod(projection.mean.shape) * engine.xp.finfo(projection.mean.dtype).bits
-    most = max(16 * engine.block_size // row_bits, 256)
-    for part in block.dense():
-        for span in spans(part.values.shape[-2], most):
-            rows = part.values[..., span, :]
-            rows = rows if offset is None else engine.subtract_row(rows, offset)
-            results.append(function(engine, projection, rows))
-    return results[0] if len(results) == 1 else engine.xp.concat(results, axis=-2)
+def as_host_matrix(model: PCAModel, values: Array) -> HostArray:
+    """What `for_each_row` gave, in float64 on the host and with a line for each row."""
+    return model._layout.flatten(np, on_host(values))
 
 
-def scaled(projection: Projection, centred: Array) -> Array:
-    return centred if projection.scale is None else centred / projection.scale
+def _of_block(statistic: RowStatistic, scaled: bool, projection: Projection, block: Block) -> Rows:
+    def of_rows(centred: Rows) -> Rows:
+        # Scaling a strip that is in the cache saves a copy of the whole block.
+        rows = centred / projection.scale if scaled and projection.scale is not None else centred
+        return statistic(block.engine, projection, rows)
+
+    return map_dense(of_rows, block, width=projection.components.shape[-1])
 
 
-def inverse_deviations(model: PCAModel) -> Array:
+def _inverse_deviations(model: PCAModel) -> Array:
     """1/√λ, and 0 for null components."""
     xp, live = model._library.xp, model._live()
     return xp.where(live, xp.where(live, model.explained_variance, 1.0) ** -0.5, 0.0)
 
 
-def whitened(engine: Engine, projection: Projection, centred: Array) -> Array:
-    return (scaled(projection, centred) @ projection.components.mT) * projection.whitening
+def whitened(engine: Engine, projection: Projection, rows: Rows) -> Rows:
+    """The scores, each divided by the standard deviation of its component."""
+    return engine.products.dot(rows, (projection.components * projection.whitening.mT).mT)
 
 
-def score_columns(model: PCAModel, x: Any, positions: Sequence[int]) -> Array:
+def score_columns(model: PCAModel, x: Any, positions: Sequence[int]) -> Rows:
     """Some scores, never whitened, as a matrix with a line for each row of `x`."""
 
-    def scores(engine: Engine, projection: Projection, centred: Array) -> Array:
+    def scores(engine: Engine, projection: Projection, rows: Rows) -> Rows:
         index = engine.xp.asarray(positions, device=engine.device)
-        axes = engine.xp.take(projection.components, index, axis=-2)
-        return scaled(projection, centred) @ axes.mT
+        return engine.products.dot(rows, engine.xp.take(projection.components, index, axis=-2).mT)
 
     return model._layout.flatten(model._library.xp, for_each_row(model, x, scores, len(positions)))
 

@@ -5,15 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array
+from anypca._backend import Array, HostArray, Rows
+from anypca._inputs.arguments import whole_number
 from anypca._linalg import Engine, engine_for
+from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
-from anypca.stats._blocks import for_each_row, scaled, whitened
-from anypca.stats._checks import check_count, check_level, sample_count
-from anypca.stats._host import on_device, on_host, spectrum
+from anypca.stats._blocks import for_each_row, whitened
+from anypca.stats._checks import check_level, sample_count
+from anypca.stats._correlation import is_of_correlations
+from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
 from anypca.stats._refit import Refitter
 from anypca.stats._tables import LabelledArray, Report, by_feature, labelled, table
+from anypca.stats._weights import RowWeights
+
+_COPIES = 3  # of all resamples' components: one by one, stacked, and less their mean
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,6 +64,7 @@ def bootstrap(
     level: float = 0.95,
     n_resamples: int = 1000,
     seed: int = 0,
+    correlation: bool | None = None,
     **fit_options: Any,
 ) -> Bootstrap:
     """Fit resamples of the rows, drawn with replacement, and measure how the fits vary.
@@ -71,27 +78,39 @@ def bootstrap(
         level: The level of the intervals.
         n_resamples: How many resamples to fit.
         seed: Seeds the resamples, which are the same on every engine.
-        **fit_options: As for `anypca.fit`. `weights` count as repeated rows.
+        correlation: As for `eigenvalue_standard_errors`. Resamples of z-scores are scaled anew.
+        **fit_options: As for `anypca.fit`. A resample has the model's `n_samples` rows, each drawn
+            with a probability that is proportional to its weight.
     """
     check_level(level)
-    check_count(n_resamples, 2, "n_resamples")
+    whole_number(n_resamples, "n_resamples", least=2)
     rows = Refitter(x, n_components, "bootstrap", {**fit_options, "seed": seed})
-    model, engine, xp = rows.model, rows.engine, rows.engine.xp
-    rng, weights, k = np.random.default_rng(seed), on_host(rows.weights), model.n_components
+    model, library, weights = rows.model, rows.model._library, rows.weights.values
+    n, k = round(sample_count(model, "bootstrap")), model.n_components
+    require_memory(
+        engine_for(library),
+        _COPIES * n_resamples * k * model.n_features * library.xp.finfo(model.mean.dtype).bits / 8,
+        f"A bootstrap of {k} components of {model.n_features} features",
+        "Ask for fewer components or resamples.",
+    )
+    standardize = is_of_correlations(model, correlation)
+    # z-scores may have any one variance, which standardising a resample turns into 1.
+    unit = nonzero_variances(model).mean() if standardize and model.rank else 1.0
+    rng = np.random.default_rng(seed)
     variances, spreads, components = np.zeros((n_resamples, k)), np.zeros((n_resamples, k)), []
-    n = round(sample_count(model, "bootstrap"))
     for i in range(n_resamples):
-        counts = rng.multinomial(n, weights / weights.sum())
+        counts = rng.multinomial(n, weights / weights.sum()).astype(np.float64)
         if np.count_nonzero(counts) < k:
             raise ValueError(
                 f"A resample has {np.count_nonzero(counts)} distinct rows, which cannot give {k} "
                 "components. Ask for fewer."
             )
-        counts = engine.from_numpy(counts)
-        resample = rows.fit(counts, k)
-        variances[i], spreads[i] = spectrum(resample), _spread(resample, rows.x, counts)
+        resample = rows.fit(RowWeights(counts, "counts"), k, standardize=standardize)
+        variances[i], spreads[i] = unit * spectrum(resample), _spread(resample, rows.x, counts)
         components.append(resample.align_to(model).components)
-    own_spread = _spread(model, rows.x, rows.weights)
+    scaled_alike = standardize == model.standardize
+    original = model if scaled_alike else rows.fit(rows.weights, k, standardize=standardize)
+    own_spread, xp = _spread(original, rows.x, weights), library.xp
     bounds = _studentised(spectrum(model), own_spread, variances, spreads, level)
     names, stacked = model.component_names, xp.stack(components)
     return Bootstrap(
@@ -105,26 +124,26 @@ def bootstrap(
     )
 
 
-def _spread(model: PCAModel, x: Any, weights: Array) -> Array:
+def _spread(model: PCAModel, x: Any, weights: HostArray) -> HostArray:
     """The standard deviation of the rows' influence on the logarithm of each variance."""
     engine, xp = engine_for(model._library, native=True), model._library.xp
     influence = model._layout.flatten(xp, for_each_row(model, x, _influence, model.n_components))
-    shares = (weights / xp.sum(weights))[:, None]
+    shares = engine.from_numpy(weights / weights.sum())[:, None]
     influence = xp.where(shares > 0, engine.cast(influence, engine.wide), 0.0)
     influence = influence - xp.sum(shares * influence, axis=0)
     return np.sqrt(on_host(xp.sum(shares * influence**2, axis=0)))
 
 
-def _influence(engine: Engine, projection: Projection, centred: Array) -> Array:
-    squares = whitened(engine, projection, centred) ** 2
+def _influence(engine: Engine, projection: Projection, rows: Rows) -> Rows:
+    squares = whitened(engine, projection, rows) ** 2
     if projection.scale is None:
         return squares
-    return squares - scaled(projection, centred) ** 2 @ (projection.components**2).mT
+    return squares - engine.products.dot(rows**2, (projection.components**2).mT)
 
 
 def _studentised(
-    own: Array, own_spread: Array, variances: Array, spreads: Array, level: float
-) -> Array:
+    own: HostArray, own_spread: HostArray, variances: HostArray, spreads: HostArray, level: float
+) -> HostArray:
     """The bootstrap-t intervals of the logarithms, as bounds on the variances."""
     with np.errstate(all="ignore"):  # a null or constant variance gives 0/0, and has no spread
         pivots = np.nan_to_num(np.log(variances / own) / spreads)

@@ -1,65 +1,56 @@
 """Limits that rows which a model has not seen exceed at a chosen rate."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from anypca._backend import Array, library_of
+from anypca._backend import HostArray
+from anypca._models.model import PCAModel
+from anypca.stats._blocks import as_host_matrix
+from anypca.stats._constants import Constants
 from anypca.stats._distances import distances, without_nulls
-from anypca.stats._host import on_host
+from anypca.stats._folds import deal, fewest_rows_left, folds_for_limits, held_out
+from anypca.stats._ranking import largest_rows
 from anypca.stats._refit import Refitter
+from anypca.stats._weights import RowWeights
 
-_FEWEST_FOLDS, _MOST_FOLDS = 5, 50
-_RUNS = 50  # the rows are cut into about this many runs, which are dealt to the folds in turn
-_TAIL = 20  # so many of the largest values show the shape of a tail
+# So many of the largest values show the shape of a tail, but at most this share of all.
+_TAIL, _MOST_IN_TAIL = 20, 0.25
 
 
-def held_out_distances(rows: Refitter, k: int) -> tuple[Array, Array]:
-    """Each row's T² and SPE under a model of k components that was fitted without it.
-
-    A fold is made of runs from all over the data. Runs keep the neighbours of a row in a time
-    series out of its model, and dealing them keeps sorted data from losing a whole group.
-    """
-    engine, xp = rows.engine, rows.engine.xp
-    used = xp.astype(rows.weights > 0, engine.arange(1).dtype)
-    n = int(xp.sum(used))
-    # A model of fewer rows has a larger SPE, by about k/(n·folds), against a spread of 1/√d.
-    wanted = math.ceil(6 * k * math.sqrt(rows.model.n_features) / n)
-    folds = min(max(wanted, _FEWEST_FOLDS), _MOST_FOLDS, n)
-    runs = min(folds * math.ceil(_RUNS / folds), n)
-    if n - math.ceil(n / runs) * math.ceil(runs / folds) <= k:
+def held_out_distances(rows: Refitter, weights: RowWeights, model: PCAModel) -> HostArray:
+    """Each row's T² and SPE under a model like `model` that was fitted without it."""
+    folds, k = deal(weights, folds_for_limits(model, weights)), model.n_components
+    if fewest_rows_left(weights, folds) <= k:
         raise ValueError(
-            f"{n} rows are too few to calibrate the limits of {k} components, as some have to be "
-            "held out. Keep fewer components, or pass more rows."
+            f"{weights.n_rows} rows are too few to calibrate the limits of {k} "
+            "components, as some have to be held out. Keep fewer components, or pass more rows."
         )
-    place = engine.cast(xp.cumulative_sum(used), engine.wide) - 0.5
-    fold = xp.floor(place * (runs / n)) % folds
-    t2 = spe = xp.zeros_like(rows.weights, dtype=rows.model.components.dtype)
-    for i in range(folds):
-        model = without_nulls(rows.fit(xp.where(fold == i, 0.0, rows.weights), k))
-        new_t2, new_spe = map(rows.flat, distances(model, rows.x))
-        t2, spe = xp.where(fold == i, new_t2, t2), xp.where(fold == i, new_spe, spe)
-    return t2, spe
+    return held_out(rows, weights, folds, k, _distances_in_fold)
+
+
+def _distances_in_fold(model: PCAModel, x: Any) -> HostArray:
+    # A variable that varies within the fold alone was not standardised, so its unit would show.
+    constants = Constants.of(model) if model.standardize else None
+    unwatched = constants and constants.unwatched()
+    return as_host_matrix(model, distances(without_nulls(model), x, unwatched))
 
 
 def calibrated_limits(
-    t2: Array, spe: Array, weights: Array, level: float, floor: float
+    t2_and_spe: HostArray, weights: RowWeights, level: float, floor: float
 ) -> tuple[float, float]:
     """Limits that a further row exceeds equally often, and either of them at the rate 1 − level.
 
-    The j-th largest of n values is exceeded by a further one with probability j/(n + 1), whatever
-    their distribution. An SPE up to `floor` is rounding, and never an alarm.
+    `t2_and_spe` has the T² and the SPE of each row. The j-th largest of n values is exceeded by a
+    further one with probability j/(n + 1), whatever their distribution. An SPE up to `floor` is
+    rounding, and never an alarm.
     """
-    xp = library_of(t2).xp
-    used = weights > 0
-    n = int(xp.count_nonzero(used))
-    weights = weights * (n / float(xp.sum(weights)))
+    used, n = weights.values > 0, weights.n_distinct
+    counts = weights.values[used] * (n / weights.values.sum())
     allowed = (1 - level) * (n + 1)
-    shape = min(_TAIL, max(n // 4, 1))
+    shape = min(_TAIL, max(int(_MOST_IN_TAIL * n), 1))
     t2_tail, spe_tail = (
-        _Tail.of(xp.where(used, values, -1.0), weights, max(allowed, shape) + 1, n)
-        for values in (t2, spe)
+        _Tail.of(values[used], counts, depth=max(allowed, shape) + 1) for values in t2_and_spe.T
     )
     if spe_tail.values[0] <= floor:
         return t2_tail.at(allowed, shape), floor
@@ -76,21 +67,20 @@ def calibrated_limits(
 
 
 class _Tail(NamedTuple):
-    """The largest values in descending order, on the host."""
+    """The largest values in descending order."""
 
-    values: Array
-    rows: Array
-    ranks: Array  # 1, 2, 3 and so on, if the rows have equal weights
+    values: HostArray
+    rows: HostArray
+    ranks: HostArray  # 1, 2, 3 and so on, if the rows have equal weights
 
     @classmethod
-    def of(cls, values: Array, weights: Array, depth: float, most: int) -> "_Tail":
-        engine = library_of(values)
-        xp = engine.xp
-        order = xp.argsort(-values)
-        ranks = xp.cumulative_sum(xp.take(weights, order))
-        size = min(max(int(xp.count_nonzero(ranks <= depth)), _TAIL) + 1, most)
-        rows = order[:size]
-        return cls(on_host(xp.take(values, rows)), engine.to_numpy(rows), on_host(ranks[:size]))
+    def of(cls, values: HostArray, counts: HostArray, depth: float) -> "_Tail":
+        """Down to the rank `depth`. A row counts as `counts` rows."""
+        order = largest_rows(values, counts, (depth + 1) / counts.sum(), least=_TAIL + 1)
+        # A row's rank is the mean of those that its copies would have.
+        ranks = np.cumsum(counts[order]) - (counts[order] - 1) / 2
+        rows = order[: max(int(np.count_nonzero(ranks <= depth)), _TAIL) + 1]
+        return cls(values[rows], rows, ranks[: len(rows)])
 
     def at(self, rank: float, shape: int) -> float:
         """The value of a fractional rank. Beyond the largest, the tail is taken as exponential."""

@@ -13,9 +13,10 @@ Components: TypeAlias = int | slice | Iterable[int] | None
 
 def check_model(model: Any, what: str) -> None:
     if not isinstance(model, PCAModel):
+        is_estimator = isinstance(getattr(model, "model_", None), PCAModel)
         raise TypeError(
             f"{what} needs the model that anypca.fit returns, but got a {type(model).__name__}."
-            + " Pass its model_." * isinstance(getattr(model, "model_", None), PCAModel)
+            + (" Pass its model_." if is_estimator else "")
         )
 
 
@@ -31,16 +32,6 @@ def check_single(model: Any, what: str) -> None:
 def check_level(level: float, name: str = "level") -> None:
     if not (isinstance(level, numbers.Real) and 0 < level < 1):
         raise ValueError(f"{name} must be strictly between 0 and 1, as 0.95 is, but is {level!r}.")
-
-
-def check_choice(value: Any, choices: tuple[str, ...], name: str) -> None:
-    if not (isinstance(value, str) and value in choices):
-        raise ValueError(f"{name} must be one of {choices}, but is {value!r}.")
-
-
-def check_count(count: int, least: int, name: str) -> None:
-    if whole_number(count, name) < least:
-        raise ValueError(f"{name} must be at least {least}, but is {count}.")
 
 
 def check_complete(model: PCAModel, what: str) -> None:
@@ -61,17 +52,17 @@ def is_complete(model: PCAModel) -> bool:
     return float(on_host(model.noise_variance)) == 0
 
 
-def total_weight(model: PCAModel, what: str) -> Any:
+def known_samples(model: PCAModel, what: str) -> Any:
     if model.n_samples is None:
         raise ValueError(f"{what} needs the number of rows. Pass n_samples to from_covariance.")
     return model.n_samples
 
 
 def sample_count(model: PCAModel, what: str) -> float:
-    if (n := total_weight(model, what)) < 2:
+    if (n := known_samples(model, what)) < 2:
         raise ValueError(
-            f"{what} counts weights as repeated rows, but they add up to {n:g}. Scale them to add "
-            "up to the number of observations."
+            f"{what} needs at least 2 samples, but the rows and their weights amount to {n:g}. "
+            "Add rows, or spread the weight over more of them."
         )
     return n
 

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anypca._backend import Array
+from anypca._accuracy.share import count_for_share, tie_tolerance
+from anypca._backend import Array, HostArray
+from anypca._inputs.arguments import whole_number
 from anypca._models.model import PCAModel
 from anypca.stats._checks import (
     check_centred,
     check_complete,
-    check_count,
     check_level,
     check_single,
     sample_count,
 )
-from anypca.stats._host import on_device, on_host, spectrum
+from anypca.stats._correlation import is_of_correlations
+from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
 from anypca.stats._tables import LabelledArray, Report, table
 
 
@@ -23,11 +25,11 @@ def share_rule(model: PCAModel, share: float = 0.85) -> int:
     """The fewest components that together explain `share` of the variance."""
     check_single(model, "share_rule")
     check_level(share, "share")
-    cumulative = np.cumsum(on_host(model.explained_variance_ratio))
-    short = int(np.sum(cumulative < share * (1 - _rounding(model))))
-    if short == model.n_components:
-        check_complete(model, f"With {cumulative[-1]:.1%} of the variance reached, share_rule")
-    return min(short + 1, model.rank)
+    shares = on_host(model.explained_variance_ratio)
+    count = count_for_share(shares, 1.0, share, _eps(model))
+    if count > model.n_components:
+        check_complete(model, f"With {shares.sum():.1%} of the variance reached, share_rule")
+    return min(count, model.rank)
 
 
 def kaiser_rule(model: PCAModel) -> int:
@@ -36,8 +38,8 @@ def kaiser_rule(model: PCAModel) -> int:
     Constant variables are not counted. The result is 0 if all variances are equal.
     """
     check_single(model, "kaiser_rule")
-    variances = _varying(model)
-    mean = variances.sum() / max(len(variances), 1) * (1 + _rounding(model))
+    variances = nonzero_variances(model)
+    mean = variances.sum() / max(len(variances), 1) * (1 + tie_tolerance(_eps(model)))
     count = int(np.sum(spectrum(model) > mean))
     discarded = on_host(model.noise_variance) * (model.n_features - model.n_components)
     if count == model.n_components and discarded > mean:
@@ -68,7 +70,12 @@ class ParallelAnalysis(Report):
 
 
 def parallel_analysis(
-    model: PCAModel, *, level: float = 0.95, n_draws: int = 200, seed: int = 0
+    model: PCAModel,
+    *,
+    level: float = 0.95,
+    n_draws: int = 200,
+    seed: int = 0,
+    correlation: bool | None = None,
 ) -> ParallelAnalysis:
     """Horn's rule: keep the components that independent normal variables would not produce.
 
@@ -80,27 +87,30 @@ def parallel_analysis(
         level: The quantile of the simulated variances that a component has to exceed.
         n_draws: The number of simulated data sets.
         seed: Seeds the simulation.
+        correlation: As for `eigenvalue_standard_errors`.
     """
     check_single(model, "parallel_analysis")
     check_centred(model, "parallel_analysis")
     check_level(level)
-    check_count(n_draws, 2, "n_draws")
+    whole_number(n_draws, "n_draws", least=2)
+    whole_number(seed, "seed", least=0)
     freedom = round(sample_count(model, "parallel_analysis")) - 1
-    rng, variances, k = np.random.default_rng(seed), _varying(model), model.n_components
+    rng, variances, k = np.random.default_rng(seed), nonzero_variances(model), model.n_components
+    standardize = is_of_correlations(model, correlation)
     draws = np.zeros((n_draws, k))
     for draw in draws:
-        values = _chance_spectrum(rng, variances, freedom, model.standardize)[:k]
+        values = _chance_spectrum(rng, variances, freedom, standardize)[:k]
         draw[: len(values)] = values
     threshold = np.quantile(draws, level, axis=0)
-    count = int(np.sum(np.cumprod(spectrum(model) > threshold * (1 + _rounding(model)))))
+    count = int(np.sum(np.cumprod(spectrum(model) > threshold * (1 + tie_tolerance(_eps(model))))))
     if count == k:
         check_complete(model, "With every component above chance, parallel_analysis")
     return ParallelAnalysis(count, model.explained_variance, on_device(model, threshold))
 
 
 def _chance_spectrum(
-    rng: np.random.Generator, variances: Array, freedom: int, standardize: bool
-) -> Array:
+    rng: np.random.Generator, variances: HostArray, freedom: int, standardize: bool
+) -> HostArray:
     """The sample eigenvalues of independent variables, by Bartlett's decomposition."""
     size = min(len(variances), freedom)
     factor = np.tril(rng.standard_normal((len(variances), size)), -1)
@@ -118,10 +128,10 @@ def minka_rule(model: PCAModel) -> int:
     """
     check_single(model, "minka_rule")
     check_complete(model, "minka_rule")
-    n, d = sample_count(model, "minka_rule"), len(_varying(model))
+    n, d = sample_count(model, "minka_rule"), len(nonzero_variances(model))
     if n <= d:
         raise ValueError(
-            f"minka_rule needs more rows than features, but the model has {n} and {d}. Use "
+            f"minka_rule needs more rows than features, but the model has {n:g} and {d}. Use "
             "parallel_analysis."
         )
     if model.rank < max(d, 1):
@@ -129,11 +139,11 @@ def minka_rule(model: PCAModel) -> int:
     return int(np.argmax(_log_evidence(spectrum(model)[:d], n)))
 
 
-def _log_evidence(variances: Array, n: float) -> Array:
+def _log_evidence(variances: HostArray, n: float) -> HostArray:
     """Laplace's approximation for each k from 0 to d − 1, up to a constant."""
     d, values = len(variances), variances / variances[0]
 
-    def angles(curvature: Array) -> float:
+    def angles(curvature: HostArray) -> float:
         # An angle spans π at most. Without this bound, tied variances have infinite evidence.
         return 0.5 * np.sum(np.log(2 * np.pi / np.maximum(n * curvature, 2 / np.pi)))
 
@@ -149,11 +159,5 @@ def _log_evidence(variances: Array, n: float) -> Array:
     return evidence
 
 
-def _varying(model: PCAModel) -> Array:
-    variances = on_host(model.feature_variance)
-    return variances[variances > 0]
-
-
-def _rounding(model: PCAModel) -> float:
-    """Variances that differ by less than this share are taken as equal."""
-    return 20 * model._library.eps(model.components.dtype)
+def _eps(model: PCAModel) -> float:
+    return model._library.eps(model.components.dtype)

@@ -4,11 +4,12 @@ from functools import partial
 from typing import Any
 
 from anypca._accuracy.contract import null_level
-from anypca._backend import Array
+from anypca._backend import Array, HostArray, Row, Rows
 from anypca._linalg import Engine
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
-from anypca.stats._blocks import column, for_each_row
+from anypca.stats._blocks import for_each_row
+from anypca.stats._constants import Constants, watching
 from anypca.stats._host import on_host
 
 _SQUARABLE = 1e9  # residuals in units up to this, and down to its inverse, square safely in float32
@@ -30,30 +31,51 @@ def spe_floor(model: PCAModel) -> float:
     return float(null_level(size, model._library.eps(model.components.dtype)))
 
 
-def distances(model: PCAModel, x: Any) -> tuple[Array, Array]:
-    """T² and SPE under a model without null components, from one pass over the rows."""
-    scale = on_host(model.scale)
-    moderate = bool(scale.min() > 1 / _SQUARABLE and scale.max() < _SQUARABLE)
-    both = for_each_row(model, x, partial(_distances, moderate=moderate), 2)
-    return column(model, both, 0), column(model, both, 1)
+def squared_terms(
+    engine: Engine, projection: Projection, rows: Rows, scale: Row | None = None
+) -> tuple[Rows, Rows]:
+    """The squares of the whitened scores and of the residuals, which add up to T² and the SPE.
 
-
-def _distances(engine: Engine, projection: Projection, centred: Array, moderate: bool) -> Array:
-    """Every step over whole rows counts here, so the scale goes into the small factors.
-
-    The residuals are formed, as ‖row‖² − ‖scores‖² cancels where the model fits well.
+    `scale` is one that the rows have yet to be divided by, and so have the residuals. These are
+    formed, as ‖row‖² − ‖scores‖² cancels where the model fits well.
     """
-    k, d = projection.components.shape
-    ones = engine.ones((1, d), centred.dtype)
-    scale = ones if projection.scale is None else projection.scale
-    if not moderate:
-        centred, scale = centred / scale, ones
-    whitening = projection.whitening.mT
-    scores = centred @ engine.copy((projection.components * whitening / scale).mT, centred.dtype)
-    t2 = (scores * scores) @ ones[:, :k].mT
-    if k == d:  # nothing but rounding is left
-        return engine.xp.concat([t2, t2 * 0], axis=-1)
-    residuals = scores @ (projection.components / whitening * scale)
-    residuals -= centred
+    components, whitening = projection.components, projection.whitening.mT
+    to_scores, to_rows = components * whitening, components / whitening
+    if scale is not None:
+        to_scores, to_rows = to_scores / scale, to_rows * scale
+    # A product is fastest if both of its factors are laid out row by row.
+    scores = engine.products.dot(rows, engine.copy(to_scores.mT, components.dtype))
+    if components.shape[0] == components.shape[1]:  # nothing but rounding is left
+        return scores * scores, 0 * scores
+    residuals = engine.products.dot(scores, to_rows)
+    residuals -= rows
     residuals **= 2
-    return engine.xp.concat([t2, residuals @ (scale**-2).mT], axis=-1)
+    return scores * scores, residuals
+
+
+def row_sums(engine: Engine, terms: Rows) -> Rows:
+    """As a product, which is several times as fast as a sum over short rows."""
+    return engine.products.dot(terms, engine.ones((terms.shape[-1], 1), terms.dtype))
+
+
+def t2_and_spe(engine: Engine, projection: Projection, rows: Rows, scaled: bool = True) -> Rows:
+    scale = None if scaled else projection.scale
+    scores, residuals = squared_terms(engine, projection, rows, scale)
+    spe = (
+        row_sums(engine, residuals)
+        if scale is None
+        else engine.products.dot(residuals, scale.mT**-2)
+    )
+    return engine.xp.concat([row_sums(engine, scores), spe], axis=-1)
+
+
+def distances(model: PCAModel, x: Any, constants: Constants | None) -> Array:
+    """T² and SPE under a model without null components, along the axis of the features of `x`."""
+    # Scaling the model's small matrices in place of the rows saves a pass over those.
+    scaled = model.standardize and not _is_squarable(on_host(model.scale))
+    statistic = watching(constants, partial(t2_and_spe, scaled=scaled))
+    return for_each_row(model, x, statistic, 2, scaled=scaled)
+
+
+def _is_squarable(scale: HostArray) -> bool:
+    return bool(scale.min() > 1 / _SQUARABLE and scale.max() < _SQUARABLE)

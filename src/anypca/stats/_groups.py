@@ -5,11 +5,16 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from anypca._backend import Array, library_of
+from anypca._backend import HostArray, library_of
 from anypca._inputs.frames import is_series
 
 
-def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], Array]:
+def labels_of(index: Any, chosen: HostArray) -> tuple[Any, ...]:
+    """The labels in a pandas `index` of the rows in the mask `chosen`, or else their positions."""
+    return tuple((np.flatnonzero(chosen) if index is None else index[chosen]).tolist())
+
+
+def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], HostArray]:
     """The distinct labels in order, with "missing" last, and each row's position among them."""
     if isinstance(labels, str):
         raise TypeError(f"{name} needs the labels, not the name of a column: pass x[{labels!r}].")
@@ -27,10 +32,12 @@ def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], Arr
         levels = [label for label in order or sorted(present, key=_sort_key) if label in present]
         position = {label: i for i, label in enumerate(levels)}
         codes = np.array([position.get(label, len(levels)) for label in listed], dtype=np.intp)
-    return (*levels, *["missing"] * bool(np.any(codes == len(levels)))), codes
+    if np.any(codes == len(levels)):
+        levels.append("missing")
+    return tuple(levels), codes
 
 
-def _read(labels: Any) -> tuple[Array, list[Any]]:
+def _read(labels: Any) -> tuple[HostArray, list[Any]]:
     """The labels on the host, with None or NaN for missing ones, and any order they declare."""
     if isinstance(labels, list | tuple):
         return np.array(labels, object), []

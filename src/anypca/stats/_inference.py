@@ -6,7 +6,8 @@ from statistics import NormalDist
 import numpy as np
 
 from anypca._accuracy.contract import MATRIX_RESOLUTION
-from anypca._backend import Array
+from anypca._backend import Array, HostArray
+from anypca._inputs.arguments import check_flag
 from anypca._models.model import PCAModel
 from anypca.stats._checks import (
     Components,
@@ -17,12 +18,17 @@ from anypca.stats._checks import (
     chosen,
     sample_count,
 )
-from anypca.stats._host import on_device, on_host, spectrum
+from anypca.stats._correlation import is_of_correlations
+from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
 from anypca.stats._tables import feature_labels, labelled
 
 
 def eigenvalue_intervals(
-    model: PCAModel, level: float = 0.95, *, bonferroni: bool = False
+    model: PCAModel,
+    level: float = 0.95,
+    *,
+    bonferroni: bool = False,
+    correlation: bool | None = None,
 ) -> Array:
     """Confidence intervals for the components' variances, k × 2.
 
@@ -33,6 +39,7 @@ def eigenvalue_intervals(
         model: A fitted model.
         level: The share of samples in which an interval covers the true variance.
         bonferroni: Make all k intervals hold together at `level`.
+        correlation: As for `eigenvalue_standard_errors`.
 
     Example:
         >>> import anypca
@@ -42,26 +49,35 @@ def eigenvalue_intervals(
                [0.84, 1.24]])
     """
     check_level(level)
-    relative = _relative_errors(model, "eigenvalue_intervals")
-    z = NormalDist().inv_cdf(1 - (1 - level) / 2 / (model.n_components if bonferroni else 1))
+    relative = _relative_errors(model, correlation, "eigenvalue_intervals")
+    n_intervals = model.n_components if check_flag(bonferroni, "bonferroni") else 1
+    z = NormalDist().inv_cdf(1 - (1 - level) / 2 / n_intervals)
     variances, margin = spectrum(model), z * relative
     upper = np.divide(variances, 1 - margin, out=np.full_like(margin, np.inf), where=margin < 1)
     bounds = on_device(model, np.stack([variances / (1 + margin), upper], axis=1))
     return labelled(model, bounds, model.component_names, ("lower", "upper"))
 
 
-def eigenvalue_standard_errors(model: PCAModel) -> Array:
+def eigenvalue_standard_errors(model: PCAModel, *, correlation: bool | None = None) -> Array:
     """The standard error of each component's variance.
 
     It is Anderson's λ·√(2/n) for covariance PCA. Correlation PCA has smaller ones, from the delta
     method, and needs all of the components for them. Both assume normal data, distinct variances
     and many more rows than features. For other data, use `bootstrap`.
+
+    Args:
+        model: A fitted model.
+        correlation: Whether each variable was scaled by its deviation in the sample. By default
+            that is taken to be so under `standardize=True`, and if the variables have one variance,
+            as those of a correlation matrix and z-scores do.
     """
-    errors = _relative_errors(model, "eigenvalue_standard_errors") * spectrum(model)
+    errors = _relative_errors(model, correlation, "eigenvalue_standard_errors") * spectrum(model)
     return labelled(model, on_device(model, errors), model.component_names)
 
 
-def component_standard_errors(model: PCAModel, components: Components = None) -> Array:
+def component_standard_errors(
+    model: PCAModel, components: Components = None, *, correlation: bool | None = None
+) -> Array:
     """The standard error of each entry of `model.components`, as features × components.
 
     They are Anderson's for covariance PCA, and the delta method's for correlation PCA, with the
@@ -72,15 +88,18 @@ def component_standard_errors(model: PCAModel, components: Components = None) ->
         model: A model with all of its components.
         components: Those to give errors for, counted from 0; all by default. In correlation PCA
             each takes time of the order of d³.
+        correlation: As for `eigenvalue_standard_errors`.
     """
     what = "component_standard_errors"
-    n = _check(model, what)
+    n = _large_sample_count(model, what)
     check_complete(model, what)
     positions, variances, axes = chosen(model, components), spectrum(model), _axes(model)
+    resolution = MATRIX_RESOLUTION * model._library.eps(model.components.dtype)
+    squared = None
+    if is_of_correlations(model, correlation):
+        variances, squared = _correlation_spectrum(model), _correlations(model) ** 2
     # What the model left out has variance 0, which only a null component can tie with.
     everything = np.pad(variances, (0, model.n_features - model.n_components))
-    resolution = MATRIX_RESOLUTION * model._library.eps(model.components.dtype)
-    squared = _correlations(model) ** 2 if model.standardize else None
     errors = np.full((model.n_features, len(positions)), np.inf)
     for column, j in enumerate(positions):
         if np.sum(abs(everything - variances[j]) <= resolution * variances[j]) == 1:
@@ -90,7 +109,9 @@ def component_standard_errors(model: PCAModel, components: Components = None) ->
     return labelled(model, on_device(model, errors), feature_labels(model), names)
 
 
-def _entry_variances(j: int, variances: Array, axes: Array, squared: Array) -> Array:
+def _entry_variances(
+    j: int, variances: HostArray, axes: HostArray, squared: HostArray | None
+) -> HostArray:
     """n times the variances of axis j. `squared` holds the squared correlations, if it is theirs.
 
     A change dS turns axis j towards axis k by aₖᵀ·dS·aⱼ/(λⱼ − λₖ). Standardising takes
@@ -108,35 +129,41 @@ def _entry_variances(j: int, variances: Array, axes: Array, squared: Array) -> A
     return anderson + 2 * np.vecdot(scaling, scaling @ squared - covariances)
 
 
-def _relative_errors(model: PCAModel, what: str) -> Array:
-    n = _check(model, what)
-    variances = spectrum(model)
-    factors = np.ones_like(variances)
-    if model.standardize:
+def _relative_errors(model: PCAModel, correlation: bool | None, what: str) -> HostArray:
+    """The standard error of each variance, as a multiple of that variance."""
+    n = _large_sample_count(model, what)
+    factors = np.ones(model.n_components)
+    if is_of_correlations(model, correlation):
         check_complete(model, f"For correlation PCA, {what}")
         squares = _axes(model) ** 2
-        factors -= 2 * variances * np.sum(squares**2, axis=0)
+        factors -= 2 * _correlation_spectrum(model) * np.sum(squares**2, axis=0)
         factors += np.sum(squares * (_correlations(model) ** 2 @ squares), axis=0)
-    return math.sqrt(2 / n) * np.sqrt(np.maximum(factors, 0)) * (variances > 0)
+    return np.where(spectrum(model) > 0, math.sqrt(2 / n) * np.sqrt(np.maximum(factors, 0)), 0)
 
 
-def _axes(model: PCAModel) -> Array:
+def _axes(model: PCAModel) -> HostArray:
     return on_host(model.components).T
 
 
-def _correlations(model: PCAModel) -> Array:
+def _correlation_spectrum(model: PCAModel) -> HostArray:
+    """The components' variances, in units of the one variance that the variables have."""
+    variances = nonzero_variances(model)
+    return spectrum(model) / (variances.mean() if len(variances) else 1)
+
+
+def _correlations(model: PCAModel) -> HostArray:
     axes = _axes(model)
-    return (axes * spectrum(model)) @ axes.T
+    return (axes * _correlation_spectrum(model)) @ axes.T
 
 
-def _check(model: PCAModel, what: str) -> float:
+def _large_sample_count(model: PCAModel, what: str) -> float:
     """The number of rows, if the large-sample theory applies."""
     check_single(model, what)
     check_centred(model, what)
     n = sample_count(model, what)
     if n <= model.n_features:
         raise ValueError(
-            f"{what} holds for many more rows than features, but the model has {n} and "
+            f"{what} holds for many more rows than features, but the model has {n:g} and "
             f"{model.n_features}. Its variances are biased upwards: collect more rows."
         )
     return n

@@ -7,12 +7,11 @@ from typing import Literal, get_args
 import numpy as np
 
 from anypca._backend import Array
-from anypca._inputs.arguments import whole_number
+from anypca._inputs.arguments import check_choice, whole_number
 from anypca._models.model import PCAModel
 from anypca.stats._checks import (
     Components,
     check_centred,
-    check_choice,
     check_complete,
     check_level,
     check_single,
@@ -20,6 +19,7 @@ from anypca.stats._checks import (
     chosen_live,
     sample_count,
 )
+from anypca.stats._distances import spe_floor
 from anypca.stats._host import spectrum
 
 T2Method = Literal["f_new", "f", "beta", "chi2"]
@@ -48,7 +48,7 @@ def t2_limit(
 
     check_single(model, "t2_limit")
     check_level(level)
-    check_choice(method, get_args(T2Method), "method")
+    check_choice(method, "method", get_args(T2Method))
     k = sum(i < model.rank for i in chosen(model, components))
     if k == 0:
         return 0.0
@@ -57,8 +57,8 @@ def t2_limit(
     what = f"The {method!r} limit of T²"
     check_centred(model, what)
     n = sample_count(model, what)
-    if n <= k + (method == "beta"):
-        raise ValueError(f"{what} on {k} components needs more than {n} rows. Keep fewer.")
+    if n <= (k + 1 if method == "beta" else k):
+        raise ValueError(f"{what} on {k} components needs more than {n:g} rows. Keep fewer.")
     divisor = n - model.correction  # that of the variances, which T² is proportional to
     if method == "beta":
         return float(divisor * (n - 1) / n * betaincinv(k / 2, (n - k - 1) / 2, level))
@@ -92,7 +92,7 @@ def spe_limit(
     check_single(model, "spe_limit")
     check_complete(model, "spe_limit")
     check_level(level)
-    check_choice(method, get_args(SPEMethod), "method")
+    check_choice(method, "method", get_args(SPEMethod))
     if not 0 <= whole_number(n_components, "n_components") <= model.n_components:
         raise ValueError(
             f"n_components must be from 0 to the model's {model.n_components}, but is "
@@ -113,6 +113,20 @@ def spe_limit(
     return unit * first * math.exp(math.log1p(h0 * step) / h0) if h0 * step > -1 else 0.0
 
 
+def textbook_limits(
+    model: PCAModel, whole: PCAModel, level: float, method: T2Method
+) -> tuple[float, float]:
+    """The limits of T² and the SPE under `model`, which has the first components of `whole`."""
+    k, n = model.n_components, sample_count(model, "A textbook limit")
+    if n - 1 <= k < model.n_features:
+        raise ValueError(
+            f"{k} components fit {n:g} rows exactly, which leaves no residuals to set "
+            "a limit by. Keep fewer."
+        )
+    spe = max(spe_limit(whole, k, level), spe_floor(model))
+    return t2_limit(model, level, method=method), spe
+
+
 @dataclass(frozen=True)
 class ControlEllipse:
     """The region in the plane of two scores, not whitened, where T² is within its limit.
@@ -129,7 +143,7 @@ class ControlEllipse:
 
     def outline(self, n_points: int = 200) -> Array:
         """Points around the ellipse, as a NumPy array of n_points × 2."""
-        angles = np.linspace(0, 2 * np.pi, n_points)
+        angles = np.linspace(0, 2 * np.pi, whole_number(n_points, "n_points", least=1))
         return np.stack([np.cos(angles), np.sin(angles)], axis=1) * self.semi_axes
 
 

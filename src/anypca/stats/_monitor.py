@@ -8,23 +8,32 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
-from anypca._backend import Array, DType
-from anypca._inputs.frames import from_rows, row_labels
+from anypca._backend import Array, DType, is_dask
+from anypca._inputs.arguments import check_choice, check_flag
+from anypca._inputs.checks import as_array
+from anypca._inputs.frames import from_rows, row_labels, values_of
 from anypca._models.model import PCAModel
 from anypca._models.store import Record
-from anypca.stats._blocks import for_each_row
+from anypca._sources.weights import WeightKind
+from anypca.stats._baseline import gross_outliers, proven_outliers
+from anypca.stats._blocks import RowStatistic, as_host_matrix, column, for_each_row
 from anypca.stats._calibration import calibrated_limits, held_out_distances
-from anypca.stats._checks import check_choice, check_level, is_complete, sample_count
+from anypca.stats._checks import check_level, is_complete
+from anypca.stats._constants import Constants, watching
 from anypca.stats._contributions import METHODS, Method
 from anypca.stats._distances import distances, spe_floor, without_nulls
+from anypca.stats._groups import labels_of
 from anypca.stats._host import on_host
-from anypca.stats._limits import T2Method, spe_limit, t2_limit
+from anypca.stats._limits import T2Method, textbook_limits
 from anypca.stats._refit import Refitter
+from anypca.stats._symptoms import measure_symptoms
 from anypca.stats._tables import LabelledArray, Report, table
+from anypca.stats._weights import RowWeights
 
 Limits = Literal["calibrated", "theoretical", "chi2", "beta"]
 
 _T2_METHODS: dict[str, T2Method] = {"theoretical": "f_new", "chi2": "chi2", "beta": "beta"}
+_MOST_NAMED = 10  # of the rows that were set aside, when a monitor is printed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,6 +90,11 @@ class Monitor(Record, kind="monitor"):
         spe_limit: The largest squared prediction error that is in control.
         level: The level that the limits were set for.
         limits: How they were set: as passed to `monitor`, or `"given"`.
+        set_aside: The gross outliers among the rows of the fit, which took no part in the model or
+            the limits: their labels in a pandas index, or else their positions, counted from 0
+            over all sample axes.
+        set_aside_by_calibrate: The same for the rows that were passed to `calibrate`.
+        constants: The variables that were constant in the fit, or None if there were none.
     """
 
     model: PCAModel
@@ -88,10 +102,15 @@ class Monitor(Record, kind="monitor"):
     spe_limit: float
     level: float
     limits: str
+    set_aside: tuple[Any, ...] = ()
+    set_aside_by_calibrate: tuple[Any, ...] = ()
+    constants: Constants | None = None
 
     def score(self, rows: Any) -> Scores:
         """Judge rows, which may be anything that `model.transform` takes."""
-        t2, spe = distances(self.model, rows)
+        x = self._values_of(rows)
+        both = distances(self.model, x, self._constants_for(x))
+        t2, spe = column(self.model, both, 0), column(self.model, both, 1)
         in_control = (t2 <= self.t2_limit) & (spe <= self.spe_limit)  # never true of NaN
         return Scores(t2, spe, ~in_control, row_labels(rows))
 
@@ -107,43 +126,90 @@ class Monitor(Record, kind="monitor"):
                 were corrected. A large fault in a single variable ranks first by it, unless
                 another variable moves the statistic in the same direction.
         """
-        check_choice(method, get_args(Method), "method")
+        check_choice(method, "method", get_args(Method))
         model = self.model
-        each = partial(for_each_row, model, width=model.n_features)
+
+        def parts(statistic: RowStatistic, x: Any) -> Array:
+            x = self._values_of(x)
+            return for_each_row(
+                model, x, watching(self._constants_for(x), statistic), model.n_features
+            )
+
         names = model.feature_names or range(model.n_features)
-        steps = (partial(each, function=parts) for parts in METHODS[method])
+        steps = (partial(parts, statistic) for statistic in METHODS[method])
         return Contributions(*(from_rows(model, step, rows, names) for step in steps))
 
-    def calibrate(self, rows: Any, level: float | None = None) -> "Monitor":
+    def calibrate(
+        self,
+        rows: Any,
+        level: float | None = None,
+        *,
+        weights: Any = None,
+        weight_kind: WeightKind | None = None,
+        robust: bool = True,
+    ) -> "Monitor":
         """The monitor with limits set on in-control `rows` that its model has not seen.
 
-        Rows from another period show variation that the fitted ones may lack.
+        Rows from another period show variation that the fitted ones may lack. `weights`,
+        `weight_kind` and `robust` are as for `monitor`.
         """
         level = self.level if level is None else level
         check_level(level)
-        engine, xp = self.model._library, self.model._library.xp
-        t2, spe = (xp.reshape(values, (-1,)) for values in distances(self.model, rows))
-        complete = xp.isfinite(t2 + spe)
-        if t2.shape[0] < 2 or not xp.all(complete):
+        check_flag(robust, "robust")
+        model, x = self.model, self._values_of(rows)
+        # A limit that allowed for the moves of a constant variable would hide every other fault.
+        unwatched = self.constants and self.constants.unwatched()
+        both = as_host_matrix(model, distances(model, x, unwatched))
+        samples = model._layout.split(tuple(x.shape))[1]
+        weights = RowWeights.read(weights, weight_kind, rows, samples)
+        used = both[weights.values > 0]
+        if len(used) < 2 or not np.isfinite(used).all():
             raise ValueError(
                 "calibrate needs several rows, all without missing values, but "
-                f"{int(xp.count_nonzero(complete))} of the {t2.shape[0]} are complete."
+                f"{np.isfinite(used).all(axis=1).sum()} of the {len(used)} are complete."
             )
-        limits = calibrated_limits(t2, spe, engine.ones(t2.shape), level, spe_floor(self.model))
-        return Monitor(self.model, *limits, float(level), "calibrated")
+        outliers = np.zeros(len(both), bool)
+        if robust:
+            outliers = proven_outliers(measure_symptoms(model, x), weights)
+        t2, spe = calibrated_limits(both, weights.without(outliers), level, spe_floor(model))
+        return replace(
+            self,
+            t2_limit=t2,
+            spe_limit=spe,
+            level=float(level),
+            limits="calibrated",
+            set_aside_by_calibrate=labels_of(row_labels(rows), outliers),
+        )
+
+    def _values_of(self, rows: Any) -> Array:
+        return rows if is_dask(rows) else as_array(values_of(rows, self.model.feature_names))
+
+    def _constants_for(self, x: Array) -> Constants | None:
+        return self.constants and self.constants.allowing_for(x)
 
     def to(self, like: Array = None, *, device: Any = None, dtype: DType = None) -> Self:
         """The monitor in another library, on another device or in another precision."""
         moved = super().to(like, device=device, dtype=dtype)
         model = without_nulls(moved.model)
-        return replace(moved, model=model, spe_limit=max(self.spe_limit, spe_floor(model)))
+        constants = moved.constants and moved.constants.allowing_for(model.mean)
+        spe_limit = max(self.spe_limit, spe_floor(model))
+        return replace(moved, model=model, spe_limit=spe_limit, constants=constants)
 
     def __repr__(self) -> str:
         how = "given" if self.limits == "given" else f"{self.limits} at {100 * self.level:.10g}%"
+        if self.set_aside:
+            how += f", set aside {_listed(self.set_aside)}"
+        if self.set_aside_by_calibrate:
+            how += f", set aside by calibrate {_listed(self.set_aside_by_calibrate)}"
         return (
             f"Monitor({self.model.n_components} components of {self.model.n_features} features, "
             f"T² ≤ {self.t2_limit:.4g}, SPE ≤ {self.spe_limit:.4g}, {how})"
         )
+
+
+def _listed(labels: tuple[Any, ...]) -> str:
+    more = f" and {len(labels) - _MOST_NAMED:,} more" if len(labels) > _MOST_NAMED else ""
+    return f"[{', '.join(map(str, labels[:_MOST_NAMED]))}{more}]"
 
 
 def monitor(
@@ -151,6 +217,8 @@ def monitor(
     n_components: int | float | None,
     level: float = 0.99,
     limits: Limits | tuple[float, float] = "calibrated",
+    *,
+    robust: bool = True,
     **fit_options: Any,
 ) -> Monitor:
     """Fit a model of in-control rows, and set the limits beyond which a new row raises an alarm.
@@ -164,6 +232,8 @@ def monitor(
             and assumes no distribution. `"theoretical"` gives each statistic its own limit at
             `level` for new normal rows: F for T², and Jackson and Mudholkar's for SPE. `"chi2"`
             and `"beta"` replace the F as in `t2_limit`. A pair of numbers is used as it is.
+        robust: Set gross outliers aside, up to about 3% of the rows, and name them in `set_aside`.
+            If false, every row counts as in control.
         **fit_options: As for `anypca.fit`. Variables in different units need `standardize=True`.
 
     Example:
@@ -175,32 +245,33 @@ def monitor(
     """
     check_level(level)
     _check_limits(limits)
+    check_flag(robust, "robust")
     rows = Refitter(x, n_components, "monitor", fit_options)
-    model = without_nulls(rows.model)
+    outliers = (
+        gross_outliers(rows, n_components) if robust else np.zeros_like(rows.weights.values, bool)
+    )
+    weights = rows.weights.without(outliers)
+    model = without_nulls(rows.fit(weights, n_components) if outliers.any() else rows.model)
     if not isinstance(limits, str):
-        t2, spe = map(float, limits)
-        return Monitor(model, t2, max(spe, spe_floor(model)), float(level), "given")
-    if limits == "calibrated":
-        held_out = held_out_distances(rows, model.n_components)
-        t2, spe = calibrated_limits(*held_out, rows.weights, level, spe_floor(model))
+        t2, spe = float(limits[0]), max(float(limits[1]), spe_floor(model))
+    elif limits == "calibrated":
+        held_out = held_out_distances(rows, weights, model)
+        t2, spe = calibrated_limits(held_out, weights, level, spe_floor(model))
     else:
-        whole = model if is_complete(model) else rows.fit(rows.weights, None)
+        whole = model if is_complete(model) else rows.fit(weights, None)
         t2, spe = textbook_limits(model, whole, level, _T2_METHODS[limits])
-    return Monitor(model, t2, spe, float(level), limits)
+    set_aside, constants = labels_of(rows.index, outliers), _constants(rows, weights, model)
+    how = limits if isinstance(limits, str) else "given"
+    return Monitor(model, t2, spe, float(level), how, set_aside, constants=constants)
 
 
-def textbook_limits(
-    model: PCAModel, whole: PCAModel, level: float, method: T2Method
-) -> tuple[float, float]:
-    """The limits of `model`, which is the start of `whole`."""
-    k, n = model.n_components, sample_count(model, "A textbook limit")
-    if n - 1 <= k < model.n_features:
-        raise ValueError(
-            f"{k} components fit {n} rows exactly, which leaves no residuals to set "
-            "a limit by. Keep fewer."
-        )
-    spe = max(spe_limit(whole, k, level), spe_floor(model))
-    return t2_limit(model, level, method=method), spe
+def _constants(rows: Refitter, weights: RowWeights, model: PCAModel) -> Constants | None:
+    """Only a fit that centres and standardises tells constant variables from all others."""
+    if model.center and on_host(model.feature_variance).all():
+        return None
+    if not (model.center and model.standardize):
+        model = rows.fit(weights, 1, center=True, standardize=True)
+    return Constants.of(model)
 
 
 def _check_limits(limits: Any) -> None:

@@ -1,4 +1,4 @@
-"""Clearing the rows that a monitor is to be fitted on."""
+"""Dropping the rows that are out of control by the limits for normal data."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array
+from anypca._inputs.arguments import check_flag, whole_number
 from anypca._models.model import PCAModel
-from anypca.stats._checks import check_count, check_level
+from anypca.stats._blocks import as_host_matrix
+from anypca.stats._checks import check_level
 from anypca.stats._distances import distances, without_nulls
-from anypca.stats._host import on_host
-from anypca.stats._monitor import textbook_limits
+from anypca.stats._groups import labels_of
+from anypca.stats._limits import textbook_limits
 from anypca.stats._refit import Refitter
 from anypca.stats._tables import LabelledArray, Report, table
 
@@ -86,25 +88,25 @@ def drop_outliers(
         **fit_options: As for `anypca.fit`.
     """
     check_level(level)
-    check_count(max_rounds, 1, "max_rounds")
+    check_flag(bonferroni, "bonferroni")
+    whole_number(max_rounds, "max_rounds", least=1)
     rows = Refitter(x, n_components, "drop_outliers", fit_options)
-    xp, weights, fitted = rows.engine.xp, rows.weights, rows.model
+    weights, fitted = rows.weights, rows.model
     dropped: list[DroppedRow] = []
     for number in range(1, max_rounds + 2):
-        model = without_nulls(fitted)
-        tests = 2 * int(xp.count_nonzero(weights)) if bonferroni else 1
+        model, used = without_nulls(fitted), weights.values > 0
+        n_tests = 2 * np.count_nonzero(used) if bonferroni else 1
         whole = rows.fit(weights, None)
-        t2_limit, spe_limit = textbook_limits(model, whole, 1 - (1 - level) / tests, "beta")
-        t2, spe = map(rows.flat, distances(model, rows.x))
-        out = (weights > 0) & ((t2 > t2_limit) | (spe > spe_limit))
-        settled = not xp.any(out)
-        if settled or number > max_rounds:
+        t2_limit, spe_limit = textbook_limits(model, whole, 1 - (1 - level) / n_tests, "beta")
+        t2, spe = as_host_matrix(model, distances(model, rows.x, None)).T
+        out = used & ((t2 > t2_limit) | (spe > spe_limit))
+        if not out.any() or number > max_rounds:
             break
-        found = (on_host(array).tolist() for array in (xp.nonzero(out)[0], t2[out], spe[out]))
-        for position, row_t2, row_spe in zip(*found, strict=True):
-            row = int(position)
-            label = row if rows.labels is None else rows.labels[row]
-            dropped.append(DroppedRow(row, label, number, row_t2, t2_limit, row_spe, spe_limit))
-        weights = xp.where(out, 0.0, weights)
+        for row, label in zip(
+            np.flatnonzero(out).tolist(), labels_of(rows.index, out), strict=True
+        ):
+            statistics = float(t2[row]), t2_limit, float(spe[row]), spe_limit
+            dropped.append(DroppedRow(row, label, number, *statistics))
+        weights = weights.without(out)
         fitted = rows.fit(weights, n_components)
-    return Screening(fitted, xp.reshape(weights > 0, rows.shape), tuple(dropped), settled)
+    return Screening(fitted, rows.mask(used), tuple(dropped), settled=not out.any())

@@ -7,11 +7,16 @@ import numpy as np
 
 from anypca._backend import Array
 from anypca._inputs.frames import aligned, values_of
+from anypca._linalg import HOST
+from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
+from anypca._sources.weights import WeightKind
 from anypca.stats._checks import check_centred, check_complete, check_single, chosen_live
 from anypca.stats._host import on_device, on_host
 from anypca.stats._tables import LabelledArray, Report, feature_labels, labelled, table
+
+_SQUARE_MATRICES = 5  # of float64, d × d: two results, their copies for the device, and a temporary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +58,12 @@ class PathAnalysis(Report):
 
 
 def path_analysis(
-    model: PCAModel, x: Any = None, component: int = 0, *, weights: Any = None
+    model: PCAModel,
+    x: Any = None,
+    component: int = 0,
+    *,
+    weights: Any = None,
+    weight_kind: WeightKind | None = None,
 ) -> PathAnalysis:
     """Split each variable's correlation with a component into direct and indirect effects.
 
@@ -63,11 +73,18 @@ def path_analysis(
             knows those of its own rows, and needs none.
         component: The component, counted from 0.
         weights: For the rows of `x`, as for `anypca.fit`.
+        weight_kind: As for `anypca.fit`. Correlations are the same for both kinds.
     """
     check_single(model, "path_analysis")
     (position,) = chosen_live(model, [component])
-    source = _whole_fit(model, x, weights)
+    source = _whole_fit(model, x, weights, weight_kind)
     deviations = np.sqrt(on_host(source.feature_variance))
+    require_memory(
+        HOST,
+        _SQUARE_MATRICES * 8 * model.n_features**2,
+        f"A path analysis of {model.n_features} variables",
+        "Fit fewer variables.",
+    )
     # The correlation matrix is factor @ factor.T, which keeps small components accurate.
     factor = on_host(source.components).T * np.sqrt(on_host(source.explained_variance))
     factor /= np.where(deviations > 0, deviations, np.inf)[:, None]
@@ -86,7 +103,7 @@ def path_analysis(
     return PathAnalysis(position, names, *results)
 
 
-def _whole_fit(model: PCAModel, x: Any, weights: Any) -> PCAModel:
+def _whole_fit(model: PCAModel, x: Any, weights: Any, weight_kind: WeightKind | None) -> PCAModel:
     """A centred model that has all of the rows' variance."""
     if x is None:
         check_centred(model, "Without x, path_analysis")
@@ -94,7 +111,14 @@ def _whole_fit(model: PCAModel, x: Any, weights: Any) -> PCAModel:
         return model
     weights = aligned(weights, x, "weights")
     x = values_of(x, model.feature_names)
-    whole = fit(x, standardize=True, weights=weights, correction=0, feature_axis=model.feature_axis)
+    whole = fit(
+        x,
+        standardize=True,
+        weights=weights,
+        weight_kind=weight_kind,
+        correction=0,
+        feature_axis=model.feature_axis,
+    )
     if whole.n_features != model.n_features:
         raise ValueError(
             f"The model has {model.n_features} features, but x has {whole.n_features}."

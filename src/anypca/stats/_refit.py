@@ -1,16 +1,18 @@
 """One data set, fitted again and again with other weights on its rows."""
 
-import math
+import copy
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
-from anypca._backend import Array, is_dask, library_of
-from anypca._inputs.checks import as_array, check_weights
-from anypca._inputs.frames import aligned, row_labels, values_of
-from anypca._inputs.layout import Layout
-from anypca._linalg import engine_for
+import numpy as np
+
+from anypca._backend import Array, HostArray, is_dask
+from anypca._inputs.checks import as_array
+from anypca._inputs.frames import row_labels, values_of
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
+from anypca.stats._weights import RowWeights
 
 
 class Refitter:
@@ -18,7 +20,10 @@ class Refitter:
 
     Attributes:
         model: The fit with the user's own weights.
-        weights: Those weights, or ones, as a vector on the rows' device.
+        weights: Those weights, or ones.
+        x: The rows, as an array.
+        shape: That of their sample axes.
+        index: That of a pandas frame, or None.
     """
 
     def __init__(self, x: Any, n_components: Any, what: str, options: dict[str, Any]) -> None:
@@ -27,22 +32,41 @@ class Refitter:
         if options.get("batch_dims"):
             raise ValueError(f"{what} needs a single PCA. Pass the matrices one at a time.")
         self.model = fit(x, n_components, **options)
-        self._options = {**options, "progress": False}
-        weights = aligned(self._options.pop("weights", None), x, "weights")
-        self.labels = row_labels(x)
+        self._options: dict[str, Any] = options | {"progress": False}
+        self.index = row_labels(x)
         self.x = x if is_dask(x) else as_array(values_of(x))
-        self.shape = Layout(0, self.model.feature_axis).split(tuple(self.x.shape))[1]
-        self.engine = engine = engine_for(library_of(self.model.components), native=True)
-        if weights is None:
-            self.weights = engine.ones((math.prod(self.shape),))
-        else:
-            weights = weights.compute() if is_dask(weights) else weights
-            self.weights = self.flat(check_weights(weights, engine, (), self.shape))
+        self.shape = self.model._layout.split(tuple(self.x.shape))[1]
+        given, kind = options.get("weights"), options.get("weight_kind")
+        self.weights = RowWeights.read(given, kind, x, self.shape)
 
-    def flat(self, values: Array) -> Array:
-        return self.engine.xp.reshape(values, (-1,))
-
-    def fit(self, weights: Array, n_components: Any) -> PCAModel:
-        weights = self.engine.xp.reshape(weights, self.shape)
-        model = fit(self.x, n_components, weights=weights, **self._options)
+    def fit(self, weights: RowWeights, n_components: Any, **changed_options: Any) -> PCAModel:
+        values = weights.values.reshape(self.shape)
+        is_mask = np.all((values == 0) | (values == 1))  # which a fit applies faster
+        weighting: dict[str, Any] = {
+            "weights": values > 0 if is_mask else values,
+            "weight_kind": weights.kind,
+        }
+        model = fit(self.x, n_components, **self._options | weighting | changed_options)
         return replace(model, feature_names=self.model.feature_names)
+
+    def refitted(self, weights: RowWeights, n_components: Any, **changed_options: Any) -> Self:
+        """The same rows, as if the user had passed these weights and options."""
+        other = copy.copy(self)
+        other._options = self._options | changed_options
+        other.weights, other.model = weights, other.fit(weights, n_components)
+        return other
+
+    def measure_some(
+        self, model: PCAModel, measure: Callable[[PCAModel, Any], HostArray], chosen: HostArray
+    ) -> HostArray:
+        """`measure(model, x)`, which has a line for each row, for the rows in the mask `chosen`."""
+        library = model._library
+        if not (library.holds(self.x) and len(self.shape) == 1):  # only a matrix can be indexed
+            return measure(model, self.x)[chosen]
+        index = library.xp.asarray(np.flatnonzero(chosen), device=library.device)
+        return measure(model, library.xp.take(self.x, index, axis=0 if model.feature_axis else 1))
+
+    def mask(self, flags: HostArray) -> Array:
+        """A flag for each row, on the rows' device and in the shape of their samples."""
+        library = self.model._library
+        return library.from_numpy(flags.reshape(self.shape)) > 0

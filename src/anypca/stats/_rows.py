@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any
 
-from anypca._backend import Array
+from anypca._backend import Array, Rows
 from anypca._inputs.frames import from_rows
 from anypca._linalg import Engine
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
-from anypca.stats._blocks import column, for_each_row, scaled, whitened
-from anypca.stats._checks import Components, check_model, check_single, chosen, total_weight
+from anypca.stats._blocks import column, for_each_row, whitened
+from anypca.stats._checks import Components, check_model, check_single, chosen, known_samples
 
 
 def row_cos2(model: PCAModel, x: Any) -> Any:
@@ -18,24 +18,25 @@ def row_cos2(model: PCAModel, x: Any) -> Any:
     The result has the layout that `model.transform(x)` has. A row at the centre gets zeros.
     """
     check_model(model, "row_cos2")
-    compute = partial(for_each_row, model, function=_cos2, width=model.n_components)
+    compute = partial(for_each_row, model, statistic=_cos2, width=model.n_components)
     return from_rows(model, compute, x, model.component_names)
 
 
-def _cos2(engine: Engine, projection: Projection, centred: Array) -> Array:
-    rows = scaled(projection, centred)
+def _cos2(engine: Engine, projection: Projection, rows: Rows) -> Rows:
     lengths = engine.products.row_norms(rows)
-    return (rows @ projection.components.mT / engine.xp.where(lengths == 0, 1.0, lengths)) ** 2
+    scores = engine.products.dot(rows, projection.components.mT)
+    return (scores / engine.xp.where(lengths == 0, 1.0, lengths)) ** 2
 
 
 def row_contributions(model: PCAModel, x: Any) -> Any:
     """Each row's part in the variance of each component, in percent.
 
     Over the fitted rows, a component's parts add up to 100. Under `weights`, a part is that of
-    one copy of the row. The result has the layout that `model.transform(x)` has.
+    a row of weight 1, where the weights add up to `model.n_samples`. The result has the layout
+    that `model.transform(x)` has.
     """
     check_model(model, "row_contributions")
-    count = total_weight(model, "row_contributions")
+    count = known_samples(model, "row_contributions")
     if not isinstance(count, int | float):
         check_single(model, "With weights that differ in their sums, row_contributions")
 
@@ -60,9 +61,9 @@ def hotelling_t2(model: PCAModel, x: Any, components: Components = None) -> Arra
     check_model(model, "hotelling_t2")
     positions = chosen(model, components)
 
-    def t2(engine: Engine, projection: Projection, centred: Array) -> Array:
+    def t2(engine: Engine, projection: Projection, rows: Rows) -> Rows:
         index = engine.xp.asarray(positions, device=engine.device)
-        scores = engine.xp.take(whitened(engine, projection, centred), index, axis=-1)
+        scores = engine.xp.take(whitened(engine, projection, rows), index, axis=-1)
         return engine.xp.vecdot(scores, scores)[..., None]
 
     return column(model, for_each_row(model, x, t2, 1), 0)

@@ -34,7 +34,7 @@ class Summary(Report):
 
     def _caption(self) -> str:
         kept = on_host(self.cumulative_share)[..., -1]
-        extent = f"{kept.min():.1%} to " * (kept.ndim > 0) + f"{kept.max():.1%}"
+        extent = f"{kept.min():.1%} to {kept.max():.1%}" if kept.ndim > 0 else f"{kept:.1%}"
         return f"The components keep {extent} of the variance"
 
     def _table(self) -> LabelledArray:

@@ -7,19 +7,26 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array, library_of
-from anypca._inputs.checks import as_array, check_weights, first_true
+from anypca._inputs.checks import as_array, first_true
 from anypca._inputs.frames import aligned, is_frame, read_frame
 from anypca._linalg import Engine, engine_for
 from anypca._models.model import PCAModel
+from anypca._sources.weights import WeightKind
 from anypca.stats._blocks import score_columns
 from anypca.stats._checks import check_single
 from anypca.stats._groups import factorize
 from anypca.stats._host import on_host
 from anypca.stats._tables import LabelledArray, Report, labelled, table
+from anypca.stats._weights import RowWeights
 
 
 def supplementary_variables(
-    model: PCAModel, x: Any, variables: Any, *, weights: Any = None
+    model: PCAModel,
+    x: Any,
+    variables: Any,
+    *,
+    weights: Any = None,
+    weight_kind: WeightKind | None = None,
 ) -> Array:
     """The correlations of further numeric variables with the components, variables × components.
 
@@ -29,10 +36,11 @@ def supplementary_variables(
         variables: A frame, a matrix or one vector, with a value for each of those rows. If both
             have a pandas index, rows are matched by it. A constant variable gets zeros.
         weights: For the rows of `x`, as for `anypca.fit`. A model does not keep those of its fit.
+        weight_kind: As for `anypca.fit`. Correlations are the same for both kinds.
     """
     check_single(model, "supplementary_variables")
     engine, xp = engine_for(model._library, native=True), model._library.xp
-    scores, weights = _scores(model, x, weights)
+    scores, weights = _scores(model, x, weights, weight_kind)
     variables = aligned(variables, x, "variables")
     variables = variables.to_frame() if hasattr(variables, "to_frame") else variables
     names: Sequence[Any] = ()
@@ -58,7 +66,7 @@ def supplementary_variables(
         )
     with engine.library.full_precision():
         left, right = (_unit_columns(engine, array, weights) for array in (values, scores))
-        correlations = left.mT @ right
+        correlations = engine.products.inner(left, right)
     result = engine.cast(correlations, model.components.dtype)
     return labelled(model, result, names, model.component_names)
 
@@ -69,7 +77,7 @@ class Categories(Report):
 
     Attributes:
         levels: The categories.
-        counts: The number of rows in each, or the sum of their weights.
+        counts: The number of rows in each, or the number that their weights stand for.
         coordinates: The mean scores of each category, levels × components.
         v_test: How many standard errors each mean lies from that of all rows, if the category's
             rows had been drawn at random from them. Beyond ±2 is unusual.
@@ -91,7 +99,12 @@ class Categories(Report):
 
 
 def supplementary_categories(
-    model: PCAModel, x: Any, categories: Any, *, weights: Any = None
+    model: PCAModel,
+    x: Any,
+    categories: Any,
+    *,
+    weights: Any = None,
+    weight_kind: WeightKind | None = None,
 ) -> Categories:
     """The mean scores of each category of rows, and whether they stand out.
 
@@ -99,11 +112,13 @@ def supplementary_categories(
         model: A fitted model. Its scores are not whitened here.
         x: Rows, as for `model.transform`.
         categories: A label for each row. Missing labels make a category of their own.
-        weights: As for `supplementary_variables`. The v-tests count them as repeated rows.
+        weights: As for `supplementary_variables`.
+        weight_kind: As for `anypca.fit`. Counts and v-tests take relative weights as if they added
+            up to their effective number.
     """
     check_single(model, "supplementary_categories")
     engine, xp = engine_for(model._library, native=True), model._library.xp
-    scores, weights = _scores(model, x, weights)
+    scores, weights = _scores(model, x, weights, weight_kind)
     levels, codes = factorize(aligned(categories, x, "categories"), scores.shape[0], "categories")
     counts = np.bincount(codes, on_host(weights)[:, 0])
     (present,), n = np.nonzero(counts), float(counts.sum())
@@ -122,19 +137,19 @@ def supplementary_categories(
     return Categories(levels, tuple(counts.tolist()), coordinates, v_test)
 
 
-def _scores(model: PCAModel, x: Any, weights: Any) -> tuple[Array, Array]:
+def _scores(
+    model: PCAModel, x: Any, weights: Any, weight_kind: WeightKind | None
+) -> tuple[Array, Array]:
     """The scores and a column of weights, in the widest float. What does not count scores 0."""
     engine, xp = engine_for(model._library, native=True), model._library.xp
     scores = score_columns(model, x, list(range(model.n_components)))
-    n = scores.shape[0]
-    if weights is None:
-        weights = engine.ones((n, 1))
-    else:
+    if scores.shape[0] == 0:
+        raise ValueError("x has no rows.")
+    if weights is not None:  # a mask of images may have their shape
         weights = as_array(aligned(weights, x, "weights"), "weights")
         weights = library_of(weights).xp.reshape(weights, (-1,))
-        weights = check_weights(weights, engine, (), (n,))[:, None]
-    if not xp.any(weights > 0):
-        raise ValueError("x has no rows with weight.")
+    weights = RowWeights.read(weights, weight_kind, x, (scores.shape[0],))
+    weights = engine.from_numpy(weights.values)[:, None]
     scores = xp.where(model._live() & (weights > 0), scores, 0.0)
     if xp.any(bad := ~xp.isfinite(scores)):
         raise ValueError(
@@ -146,6 +161,6 @@ def _scores(model: PCAModel, x: Any, weights: Any) -> tuple[Array, Array]:
 def _unit_columns(engine: Engine, values: Array, weights: Array) -> Array:
     xp = engine.xp
     values = values - values[int(xp.argmax(weights)), :]  # makes a constant column exactly 0
-    values = (values - weights.mT @ values / xp.sum(weights)) * xp.sqrt(weights)
+    values = (values - xp.sum(weights * values, axis=0) / xp.sum(weights)) * xp.sqrt(weights)
     lengths = xp.linalg.vector_norm(values, axis=0)
     return values / xp.where(lengths > 0, lengths, 1.0)

@@ -11,6 +11,8 @@ from anypca._models.model import PCAModel
 from anypca.stats._host import on_host
 
 _MOST_ROWS, _MOST_COLUMNS = 40, 10  # longer tables print their two ends
+_LEAST_FIXED, _MOST_FIXED = 1e-3, 1e8  # a column whose largest value is outside gets exponents
+_DIGITS = 4  # decimals for values below 10. Larger ones get fewer
 
 
 class LabelledArray(np.ndarray[Any, Any]):
@@ -69,7 +71,7 @@ class LabelledArray(np.ndarray[Any, Any]):
         lines = [
             "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells
         ]
-        return "\n".join(lines[self.ndim == 1 :])
+        return "\n".join(lines[1:] if self.ndim == 1 else lines)  # a vector has no header
 
     __str__ = __repr__
 
@@ -156,8 +158,8 @@ def _format(column: Array) -> list[str]:
     """Numbers with their decimal points in line."""
     finite = column[np.isfinite(column)]
     largest = np.max(abs(finite), initial=0)
-    if largest >= 1e8 or 0 < largest < 1e-3:
+    if largest >= _MOST_FIXED or 0 < largest < _LEAST_FIXED:
         return [f"{value:.3e}" for value in column]
     whole = np.all(finite == np.round(finite))
-    decimals = 0 if whole else int(np.clip(4 - np.floor(np.log10(largest)), 1, 4))
+    decimals = 0 if whole else int(np.clip(_DIGITS - np.floor(np.log10(largest)), 1, _DIGITS))
     return [f"{value:z.{decimals}f}" for value in column]

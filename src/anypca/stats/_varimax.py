@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array
+from anypca._backend import Array, HostArray, Rows
+from anypca._inputs.arguments import check_flag
 from anypca._inputs.frames import from_rows
 from anypca._linalg import Engine
 from anypca._models.model import PCAModel
@@ -18,7 +19,8 @@ from anypca.stats._host import on_device, on_host
 from anypca.stats._tables import LabelledArray, Report, feature_labels, labelled, with_labels
 from anypca.stats._variables import loadings
 
-_MOST_SWEEPS = 5000
+_MOST_SWEEPS = 5000  # far more than a criterion with a clear best rotation takes
+_ROUNDING = 1e-13  # of the criterion's slope in float64, relative to the sum of its terms
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,12 +42,12 @@ class Varimax(Report):
     def transform(self, x: Any) -> Any:
         """The scores on the rotated components. They are uncorrelated and have variance 1."""
         model = self.model
-        compute = partial(for_each_row, model, function=self._rotated, width=model.n_components)
+        compute = partial(for_each_row, model, statistic=self._rotated, width=model.n_components)
         return from_rows(model, compute, x, _names(model))
 
-    def _rotated(self, engine: Engine, projection: Projection, centred: Array) -> Array:
-        scores = whitened(engine, projection, centred)
-        return scores @ engine.convert(self.rotation, scores.dtype)
+    def _rotated(self, engine: Engine, projection: Projection, rows: Rows) -> Rows:
+        scores = whitened(engine, projection, rows)
+        return engine.products.dot(scores, engine.convert(self.rotation, scores.dtype))
 
     def _caption(self) -> str:
         shares = ", ".join(f"{share:.1%}" for share in on_host(self.share))
@@ -65,6 +67,7 @@ def varimax(model: PCAModel, *, normalize: bool = True) -> Varimax:
         normalize: Give every variable the same say, whatever its communality (Kaiser's rule).
     """
     check_single(model, "varimax")
+    check_flag(normalize, "normalize")
     chosen_live(model, None)
     before = on_host(loadings(model))
     lengths = np.linalg.norm(before, axis=1, keepdims=True)
@@ -79,11 +82,11 @@ def varimax(model: PCAModel, *, normalize: bool = True) -> Varimax:
     return Varimax(model, after, rotation, share)
 
 
-def _rotation(matrix: Array) -> Array:
+def _rotation(matrix: HostArray) -> HostArray:
     """Kaiser's (1958) sweeps. Each plane gets its best angle, so a symmetric start cannot stall."""
     d, k = matrix.shape
     columns = np.hstack([matrix.T, np.eye(k)])  # the rotation turns along with the loadings
-    resolution = 1e-13 * np.sum(np.sum(matrix**2, axis=1) ** 2)
+    resolution = _ROUNDING * np.sum(np.sum(matrix**2, axis=1) ** 2)
     for _ in range(_MOST_SWEEPS):
         turned = False
         for i, j in itertools.combinations(range(k), 2):

@@ -1,0 +1,172 @@
+"""Monitors of rows that hold gross outliers, or variables that never vary."""
+
+import datetime
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
+
+import anypca
+from anypca import stats
+from backends import to_numpy
+
+MIXING, NOISE = np.random.default_rng(5).normal(size=(3, 12)), 0.3
+SENSORS = NOISE * np.eye(12)
+
+
+def in_control(rng, n):
+    return rng.normal(size=(n, 3)) @ MIXING + NOISE * rng.normal(size=(n, 12))
+
+
+FAULTS = {
+    "one sensor": lambda rng: 12 * SENSORS[1],
+    "along a component": lambda rng: 12 * MIXING[0],
+    "masking each other": lambda rng: 1e6 * rng.normal(size=12),
+    "in all directions": lambda rng: 30 * rng.normal(size=(10, 12)),
+    "of all sizes": lambda rng: np.geomspace(15, 1e13, 10)[:, None] * SENSORS[1],
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("rows", [range(7, 500, 50), range(205, 215)], ids=["scattered", "run"])
+@pytest.mark.parametrize(("k", "standardize"), [(3, True), (0.9, False)])
+def test_outliers_are_named_and_cost_no_detection(rng, fault, rows, k, standardize):
+    x, new = in_control(rng, 500), in_control(rng, 1000)
+    clean = stats.monitor(x, k, standardize=standardize)
+    x[rows] += FAULTS[fault](rng)
+    monitor = stats.monitor(x, k, standardize=standardize)
+    assert (clean.set_aside, monitor.set_aside) == ((), tuple(rows))
+    for faulty in (new + 7 * SENSORS[4], new + 5 * MIXING[1]):
+        assert monitor.score(faulty).alarm.mean() > clean.score(faulty).alarm.mean() - 0.05 > 0.5
+
+
+@pytest.mark.parametrize("limits", ["calibrated", "theoretical"])
+def test_the_monitor_is_that_of_the_other_rows(lib, rng, limits):
+    x = in_control(rng, 200)
+    x[:4] += 50
+    mine = stats.monitor(lib(x), 3, limits=limits)
+    wanted = stats.monitor(x[4:], 3, limits=limits)
+    assert mine.set_aside == (0, 1, 2, 3)
+    assert_allclose([mine.t2_limit, mine.spe_limit], [wanted.t2_limit, wanted.spe_limit], 1e-3)
+
+
+def test_calibrate_resists_outliers_unless_told_not_to(rng):
+    monitor, x = stats.monitor(in_control(rng, 200), 3), in_control(rng, 300)
+    x[:6] += 50
+    mine, wanted = monitor.calibrate(x), monitor.calibrate(x[6:])
+    assert mine.set_aside_by_calibrate == tuple(range(6))
+    assert (mine.t2_limit, mine.spe_limit) == pytest.approx((wanted.t2_limit, wanted.spe_limit))
+    assert monitor.calibrate(x, robust=False).spe_limit > 100 * wanted.spe_limit
+    assert stats.monitor(x, 3, robust=False).set_aside == ()
+
+
+def test_a_row_that_stands_for_many_is_no_outlier(rng):
+    x = in_control(rng, 200)
+    x[0] += 50
+    assert stats.monitor(x, 4, weights=np.r_[40, np.ones(199)]).set_aside == ()
+
+
+@pytest.mark.parametrize("shape", [(200, 1), (200, 30)], ids=["rows", "cells"])
+def test_heavy_tails_are_not_taken_for_outliers(rng, shape):
+    samples = rng.normal(size=(40, 200, 30)) / np.sqrt(rng.chisquare(5, (40, *shape)))
+    lost = [len(stats.monitor(x, 3, limits=(1, 1)).set_aside) for x in samples]
+    assert np.mean(lost) / 200 < 0.001
+
+
+def test_variables_that_are_seldom_other_than_0_make_no_outliers(rng):
+    x = rng.permutation(load_digits().data)[:900]
+    assert stats.monitor(x, 15, standardize=True).set_aside == ()
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("2025-03-03", periods=100, freq="10min", tz="Europe/Paris"),
+        pd.timedelta_range(0, periods=100, freq="1500ms"),
+        pd.MultiIndex.from_product([["a", "b"], pd.date_range("2025", periods=50)]),
+        pd.Index([datetime.date(2000 + i, 1, 1) for i in range(100)]),
+        pd.Index(np.arange(100) / 4),
+        pd.Index(np.arange(100)[::-1]),
+    ],
+    ids=lambda index: index.inferred_type,
+)
+def test_outliers_keep_their_labels_in_a_file(rng, index, tmp_path):
+    frame = pd.DataFrame(in_control(rng, 100), index)
+    frame.iloc[[3, 70]] += 50
+    monitor = stats.monitor(frame, 3)
+    monitor.save(tmp_path / "monitor")
+    for named in (monitor, anypca.load(tmp_path / "monitor"), monitor.to(dtype=np.float32)):
+        assert named.set_aside == (index[3], index[70])
+        assert frame.loc[list(named.set_aside)].equals(frame.iloc[[3, 70]])
+    assert str(index[3]) in repr(monitor)
+
+
+@pytest.mark.parametrize("fault", [1, 4])
+@pytest.mark.parametrize("rows", [[40, 250, 460], range(300, 310)], ids=["scattered", "run"])
+def test_tennessee_eastman_with_faulty_rows(reference, fault, rows):
+    x = np.loadtxt(reference / "tep" / "d00.dat").T
+    runs = {f: np.loadtxt(reference / "tep" / f"d{f:02}_te.dat")[160:] for f in (1, 4, 5, 11)}
+    clean = stats.monitor(x, 11, standardize=True)
+    x[rows] = runs[fault][100 : 100 + len(rows)]
+    monitor = stats.monitor(x, 11, standardize=True)
+    assert (clean.set_aside, monitor.set_aside) == ((), tuple(rows))
+    for run in runs.values():
+        assert monitor.score(run).alarm.mean() > clean.score(run).alarm.mean() - 0.05
+
+
+def with_constant(rng, n, value):
+    return np.column_stack([in_control(rng, n), np.full(n, value)])
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}], ids=str)
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+@pytest.mark.parametrize("value", [0, 0.1])
+def test_a_constant_variable_alarms_when_it_moves(rng, options, unit, value):
+    monitor = stats.monitor(with_constant(rng, 200, value * unit), 3, **options)
+    new = with_constant(rng, 200, value * unit)
+    assert monitor.score(new).alarm.mean() < 0.05
+    new[:, 12] += 0.01 * unit
+    scores = monitor.score(new)
+    assert scores.alarm.all()
+    if monitor.model.center:
+        assert_allclose(monitor.contributions(new).spe.sum(axis=1), scores.spe)
+        for method in ("additive", "reconstruction"):
+            assert (monitor.contributions(new, method).spe.argmax(axis=1) == 12).all()
+
+
+def test_rounding_is_no_move_in_any_precision(lib, rng, tmp_path):
+    x = with_constant(rng, 200, 0.1)
+    new = np.tile(x.mean(axis=0), (3, 1))
+    new[:, 12] = 0.1, 0.10001, np.nan
+    for fitted in (np.float32, np.float64):
+        stats.monitor(lib(x, fitted), 3, weights=rng.uniform(size=200)).save(tmp_path / "monitor")
+        for held in (np.float32, np.float64):
+            monitor = anypca.load(tmp_path / "monitor", like=lib(x, held))
+            for given in (np.float32, np.float64):
+                alarm = to_numpy(monitor.score(lib(new, given)).alarm)
+                assert alarm.tolist() == [False, True, True]
+
+
+def test_a_variance_too_small_for_float32_is_no_constant(rng):
+    x = np.column_stack([in_control(rng, 200), 1e-30 * rng.normal(size=200)]).astype(np.float32)
+    assert stats.monitor(x, 3).score(x).alarm.mean() < 0.05
+
+
+def test_glitches_of_a_constant_variable_do_not_hide_its_moves(rng):
+    x, new = with_constant(rng, 300, 0), with_constant(rng, 300, 1e-3)
+    x[[5, 150, 290], 12] = 1
+    monitor = stats.monitor(x, 3, standardize=True)
+    assert monitor.set_aside == (5, 150, 290)
+    assert monitor.score(new).alarm.all()
+    assert monitor.calibrate(new).spe_limit < 2 * monitor.spe_limit
+
+
+def test_a_monitor_without_a_record_of_constants_scores_them_as_they_are(rng):
+    """As one that was saved in version 1 of the format does."""
+    monitor = stats.monitor(with_constant(rng, 200, 0), 3, standardize=True)
+    new = with_constant(rng, 5, 0.5)
+    spe = replace(monitor, constants=None).score(new).spe
+    assert_allclose(spe, monitor.model.reconstruction_error(new))
