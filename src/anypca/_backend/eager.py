@@ -10,16 +10,20 @@ R = TypeVar("R")
 
 
 def eager(function: Callable[P, R]) -> Callable[P, R]:
-    """`torch.compiler.disable`, without importing torch. It adds a frame to the stack."""
+    """`torch.compiler.disable`, without importing torch or its compiler, which takes seconds.
+
+    Asking whether the compiler is running would not do. It skips a frame that holds no tensor,
+    such as this wrapper's, and still compiles those that the frame calls.
+    """
+    disabled: Callable[P, R] | None = None
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        torch = sys.modules.get("torch")
-        # A frame that holds no tensor is not compiled, though those that it calls still are.
-        if torch and (
-            torch.compiler.is_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback()
-        ):
-            return torch.compiler.disable(function)(*args, **kwargs)
-        return function(*args, **kwargs)
+        nonlocal disabled
+        if "torch._dynamo" not in sys.modules:  # so nothing has been compiled
+            return function(*args, **kwargs)
+        if disabled is None:
+            disabled = sys.modules["torch"].compiler.disable(function)
+        return disabled(*args, **kwargs)
 
     return call
