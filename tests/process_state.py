@@ -64,7 +64,7 @@ class _Interrupter:
 
     def __call__(self, frame, event, _):
         code = frame.f_code
-        if code.co_name == "__del__" or "weakref" in code.co_filename:
+        if code.co_name in ("__del__", "<genexpr>") or "weakref" in code.co_filename:
             return None  # Python discards the errors of finalisers
         # A `with` line comes up again just before `__exit__`, where Python takes no signal.
         line = linecache.getline(code.co_filename, frame.f_lineno or 0).lstrip()
