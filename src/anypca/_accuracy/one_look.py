@@ -10,7 +10,7 @@ import numpy as np
 from anypca._accuracy.contract import Contract
 from anypca._accuracy.convergence import CANCELLATION_ROUNDING, CLEAR_GAP
 from anypca._accuracy.rounding import hidden_error, largest_spread_outside, spread
-from anypca._backend import Column, Row, Rows
+from anypca._backend import Column, Row, Rows, Scalar
 from anypca._linalg import HOST
 from anypca._linalg.eigenpairs import EIGH_ROUNDING, Eigenpairs
 
@@ -22,16 +22,29 @@ _TRUSTED_PART = 3 / 4
 
 
 class Rounding(NamedTuple):
-    """The rounding of a Gram matrix less sᵀs for a row `subtracted`."""
+    """The rounding of a Gram matrix less sᵀs, for a row s that is `subtracted`."""
 
     level: float
     diagonal: Row
     subtracted: Row
+    of_subtracted: Scalar  # sums that truncate shrink sᵀs as a whole, all in one direction
 
-    @property
-    def of_subtracted(self) -> Column:
-        """Sums that truncate shrink the part sᵀs as a whole, which spoils one direction most."""
-        return self.level * np.vecdot(self.subtracted, self.subtracted)[..., None]
+    @classmethod
+    def of(cls, level: float, diagonal: Row, subtracted: Row) -> "Rounding":
+        return cls(level, diagonal, subtracted, level * (subtracted @ subtracted.mT))
+
+
+def largest(scalars: Scalar | float) -> float:
+    """Of a value for each PCA. A reduction takes longer than a tiny fit's products do."""
+    return (
+        scalars
+        if isinstance(scalars, float)
+        else float(scalars.item() if scalars.size == 1 else scalars.max())
+    )
+
+
+def smallest(scalars: Scalar | float) -> float:
+    return -largest(-scalars)
 
 
 def excess(contract: Contract, values: Column, errors: Column, residuals: Column) -> float:
@@ -70,13 +83,17 @@ def iteration_errors(values: Column, residuals: Column, k: int) -> Column:
 
 def excess_of_matrix(contract: Contract, pairs: Eigenpairs, k: int, rounding: Rounding) -> float:
     """For the first `k` pairs of a matrix, which come with their errors as pairs of that matrix."""
-    level, diagonal, subtracted = rounding
-    values, vectors, errors, residuals = pairs.leading(k)
-    top, of_subtracted = values[..., :1, :], rounding.of_subtracted
-    # No direction has more rounding than this, and often that is little enough.
-    most = (level + EIGH_ROUNDING) * top + of_subtracted
-    if (coarse := excess(contract, values, errors + most, residuals + most)) <= 1:
-        return coarse
+    level, diagonal, subtracted, of_subtracted = rounding
+    top = pairs.values[..., :1, :]
+    if pairs.error is None:  # they are exact
+        # No direction has more rounding than `most`, and often even the last value allows that.
+        most = level + EIGH_ROUNDING + largest(of_subtracted / top)
+        last = smallest(pairs.values[..., k - 1 : k, :] / top)
+        bound = min(contract.variance_bound(last, 1.0), contract.residual_bound(last, 1.0))
+        if most <= bound:
+            return most / bound
+    values, vectors = pairs.values[..., :k, :], pairs.vectors[..., :k, :]
+    errors, residuals = (0.0 if each is None else each[..., :k, :] for each in pairs[2:])
     along = abs(vectors @ subtracted.mT)
     own = level * np.maximum(values + along**2, spread(HOST, vectors, diagonal))
     reach = np.concat([values, pairs.values[..., k:, :] + of_subtracted], axis=-2)
@@ -89,7 +106,9 @@ def excess_of_matrix(contract: Contract, pairs: Eigenpairs, k: int, rounding: Ro
 def ceiling_outside(pairs: Eigenpairs, rounding: Rounding) -> Column:
     """A bound on the true variance outside all but the last of `pairs`."""
     widest = largest_spread_outside(HOST, pairs.vectors[..., :-1, :], rounding.diagonal)
-    last = (pairs.values + pairs.residual)[..., -1:, :]
+    last = pairs.values[..., -1:, :] + (
+        0 if pairs.residual is None else pairs.residual[..., -1:, :]
+    )
     return last + rounding.level * np.maximum(widest, last) + rounding.of_subtracted
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 def check_flag(value: Any, name: str) -> bool:
     """Truth alone will not do, as the text "false" is true."""
-    if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
+    if not (isinstance(value, (int, np.integer, np.bool_)) and value in (0, 1)):
         raise TypeError(f"{name} must be True or False, but is {value!r}.")
     return bool(value)
 
@@ -25,7 +25,7 @@ def whole_number(value: Any, name: str, least: float = -math.inf) -> int:
 
 
 def real_number(value: Any, name: str, least: float = 0, below: float = math.inf) -> float:
-    if not (isinstance(value, numbers.Real) and math.isfinite(value)):
+    if not (isinstance(value, (int, float, numbers.Real)) and math.isfinite(value)):
         raise ValueError(f"{name} must be a finite number, but is {value!r}.")
     if not least <= float(value) < below:
         span = f"at least {least:g}" if below == math.inf else f"from {least:g} to below {below:g}"
@@ -34,5 +34,5 @@ def real_number(value: Any, name: str, least: float = 0, below: float = math.inf
 
 
 def check_choice(value: Any, name: str, choices: Collection[str | None]) -> None:
-    if not (isinstance(value, str | None) and value in choices):
+    if not ((value is None or isinstance(value, str)) and value in choices):
         raise ValueError(f"{name} must be one of {tuple(choices)}, but is {value!r}.")

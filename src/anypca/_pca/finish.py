@@ -27,17 +27,18 @@ class Summary(NamedTuple):
     mean: HostArray
     scale: HostArray
     feature_variance: HostArray
-    n_samples: HostArray
-    rank: HostArray
+    n_samples: HostArray | float  # a number, if it is the same for every PCA
+    rank: HostArray | int  # likewise
 
 
 def signs(engine: Engine, vectors: Rows) -> Column:
     """±1 for each row, to make positive its first entry that is, or ties with, the largest."""
     xp = engine.xp
     if engine.on_host:  # which can see that there is no tie, and save some passes
-        high, low = xp.max(vectors, -1, keepdims=True), -xp.min(vectors, -1, keepdims=True)
-        if (abs(high - low) > (1 - _TIE) * (high + low)).all():
-            return xp.sign(high - low)
+        high = xp.max(vectors, -1, keepdims=True)
+        lead = high + xp.min(vectors, -1, keepdims=True)
+        if xp.all(abs(lead) > (2 * (1 - _TIE)) * high):
+            return xp.sign(lead)
     sizes = abs(vectors)
     ties = xp.astype(sizes >= _TIE * xp.max(sizes, axis=-1, keepdims=True), xp.int8)
     first = engine.take_along(vectors, xp.argmax(ties, axis=-1, keepdims=True), axis=-1)
@@ -98,21 +99,27 @@ def build_model(
     engine, (k, d) = source.engine, components.shape[-2:]
 
     def export(array: HostArray) -> Array:
-        return engine.export(engine.from_numpy(np.array(array), source.dtype))
+        return engine.export(engine.from_numpy(array.copy(), source.dtype))
 
-    counts, ranks = summary.n_samples[..., 0, 0], summary.rank[..., 0, 0]
-    rank: Any = ranks.item() if ranks.ndim == 0 else ranks
+    n_samples: Any = summary.n_samples
+    if not isinstance(n_samples, float):
+        counts = n_samples[..., 0, 0]
+        n_samples = counts.item(0) if (counts == counts.max()).all() else export(counts)
+    rank: Any = summary.rank
     if source.batch_shape:
-        rank = engine.export(engine.indices(ranks))
-    is_one_count = counts.ndim == 0 or (counts == counts.max()).all()
+        rank = engine.export(
+            engine.indices(np.broadcast_to(rank, summary.discarded.shape)[..., 0, 0])
+        )
+    elif not isinstance(rank, int):
+        rank = rank.item()
     return PCAModel(
         components=engine.export(components),
         explained_variance=export(summary.variances[..., 0, :]),
         mean=export(summary.mean[..., 0, :]),
         scale=export(summary.scale[..., 0, :]),
         feature_variance=export(summary.feature_variance[..., 0, :]),
-        noise_variance=export(summary.discarded[..., 0, 0] / max(d - k, 1)),
-        n_samples=plain_number(counts.item(0)) if is_one_count else export(counts),
+        noise_variance=export((summary.discarded / max(d - k, 1))[..., 0, 0]),
+        n_samples=plain_number(n_samples) if isinstance(n_samples, float) else n_samples,
         rank=rank,
         feature_names=source.feature_names,
         diagnostics=diagnostics,

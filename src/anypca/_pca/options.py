@@ -9,6 +9,8 @@ from anypca._pca.routes import SOLVERS, Solver
 from anypca._sources.source import Source
 from anypca._sources.weights import WeightKind
 
+_WEIGHT_KINDS = (None, *get_args(WeightKind))
+
 
 class FitOptions(TypedDict, total=False):
     center: bool
@@ -35,7 +37,7 @@ class Options:
 
     def __post_init__(self) -> None:
         k = self.n_components
-        if isinstance(k, bool) or not (k is None or isinstance(k, numbers.Real)):
+        if isinstance(k, bool) or not (k is None or isinstance(k, (int, numbers.Real))):
             raise TypeError(f"n_components must be None, a count or a share, but is {k!r}.")
         if k is not None and not (0 < k < 1 if self.is_share else k >= 1):
             raise ValueError(
@@ -44,7 +46,7 @@ class Options:
             )
         for name in ("center", "standardize", "whiten"):
             check_flag(getattr(self, name), name)
-        check_choice(self.weight_kind, "weight_kind", (None, *get_args(WeightKind)))
+        check_choice(self.weight_kind, "weight_kind", _WEIGHT_KINDS)
         check_choice(self.solver, "solver", SOLVERS)
         if self.tol is not None:
             real_number(self.tol, "tol", below=1)

@@ -50,7 +50,7 @@ class DenseRows(LocalRows):
 
     @property
     def _everything(self) -> Box:
-        return tuple(slice(0, length) for length in self._samples)
+        return tuple([slice(0, length) for length in self._samples])
 
     def values(self) -> Array:
         """All rows as they are stored, with the shape (…, n, d)."""
@@ -138,7 +138,7 @@ class DenseRows(LocalRows):
             return self.guess_shift(dtype)
         if engine.on_host and dtype == engine.wide and self.weights is None:
             # Any row will do where products have digits to spare.
-            return engine.cast(self._values(tuple(slice(0, 1) for _ in self._samples)), dtype)
+            return engine.cast(self._values((slice(0, 1),) * len(self._samples)), dtype)
         first, sample, shares = self._sample(dtype)
         return first + self._mean(sample, shares)
 
@@ -180,6 +180,8 @@ class DenseRows(LocalRows):
 
     def _boxes(self, square: bool = False, least: int = 64, most: int = sys.maxsize) -> list[Box]:
         rows = max(min(self._block_length(self.n_features, square, least), most), 1)
+        if self.column_length <= rows:
+            return [self._everything]
         chunks = getattr(self._x, "chunks", None)
         if chunks and self._x.ndim == 2 and self.feature_axis == -1 and chunks[0] <= 16 * rows:
             # A file decodes whole chunks, so blocks end where chunks do.

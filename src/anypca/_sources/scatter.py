@@ -5,7 +5,7 @@ transfer at the end brings each column's mean and variance to the host, which ch
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from anypca._sources.measure import block_sums
 from anypca._sources.source import Sums, add, fold
 from anypca._sources.weights import WeightKind
 
-# Mean squares between these bounds have neither overflowed nor lost digits in float32.
-_LEAST_SQUARE, _LARGEST_SQUARE = 1e-20, 1e20
+# The squares behind such variances have neither overflowed nor lost digits in float32.
+_LEAST_VARIANCE, _LARGEST_VARIANCE = 1e-20, 1e20
 # Single columns of half-precision values may lie so much farther from the origin, in squares.
 # Their rounding to that precision has blurred their variance about as much as a product then does.
 _HALF_LENIENCE = 8
@@ -37,7 +37,7 @@ class Scatter(NamedTuple):
     shift: Row  # the mean is shift + offset
     offset: Row
     variance: Row
-    n_samples: HostArray  # of shape (…, 1, 1)
+    n_samples: HostArray | float  # of shape (…, 1, 1), if there are weights
 
 
 class Measurement(NamedTuple):
@@ -62,11 +62,11 @@ class Measurement(NamedTuple):
         source, preparation = self.source, self._first_preparation()
         for _ in range(2):
             found = self._of_columns(preparation) if self.is_wide else self._of_rows(preparation)
-            if not np.isfinite(found.variance).all():
-                return None
             if _is_near_enough(found, tolerance):
                 is_sound = self._is_in_range(found) and not self._hides_a_tiny_column(found)
                 return found if is_sound else None
+            if not np.isfinite(found.variance).all():
+                return None
             mean = source.engine.from_numpy(found.shift + found.offset, self.dtype)
             preparation = preparation._replace(shift=mean, keeps_half=False)
         return None
@@ -89,7 +89,7 @@ class Measurement(NamedTuple):
         source, engine = self.source, self.source.engine
         step = partial(block_sums, cross=True, squares=self.standardize)
         totals, facts = source.reduce(step, preparation, square=True), self._facts(preparation)
-        if self.on_host:
+        if self.on_host and not engine.on_host:
             fetched = to_host(engine, *totals, *facts)
             engine, totals, facts = HOST, tuple(fetched[: len(totals)]), fetched[len(totals) :]
         offset, matrix = totals[0] * (self.center / source.n_rows), totals[-1]
@@ -154,19 +154,18 @@ class Measurement(NamedTuple):
         facts = [] if shift is None else [shift]
         return facts if weights is None else [*facts, weights.totals.n_samples(self.weight_kind)]
 
-    def _unpack(self, facts: list[HostArray], like: HostArray) -> tuple[HostArray, HostArray]:
+    def _unpack(self, facts: list[HostArray], like: HostArray) -> tuple[HostArray, Any]:
         """The shift and the number of samples, from the `facts` once they are on the host."""
-        if self.source.weights is None:
-            facts = [*facts, np.full((*like.shape[:-1], 1), float(self.source.n_rows))]
-        return facts[0] if len(facts) == 2 else np.zeros(like.shape), facts[-1]
+        n_samples = float(self.source.n_rows) if self.source.weights is None else facts.pop()
+        return facts[0] if facts else np.zeros(like.shape), n_samples
 
     def _is_in_range(self, found: Scatter) -> bool:
-        squares = found.variance + found.offset**2
         if self.standardize:  # each column counts by itself, unless it is constant
-            least = squares.min(where=squares != 0, initial=1.0)
+            sizes = found.variance[found.variance != 0]
+            extremes = [sizes.min(), sizes.max()] if sizes.size else [1.0]
         else:
-            least = squares.max(axis=-1).min()
-        return bool(least > _LEAST_SQUARE and squares.max() < _LARGEST_SQUARE)
+            extremes = found.variance.max(axis=-1).ravel().tolist()
+        return min(extremes) > _LEAST_VARIANCE and max(extremes) < _LARGEST_VARIANCE
 
     def _hides_a_tiny_column(self, found: Scatter) -> bool:
         """Whether a column to be standardised only seems constant, as its squares vanish."""
@@ -178,10 +177,10 @@ class Measurement(NamedTuple):
 
 
 def _is_near_enough(found: Scatter, tolerance: float) -> bool:
-    blur = found.level * found.offset**2
-    if found.preparation.keeps_half and blur.sum() <= tolerance * found.variance.sum():
-        tolerance *= _HALF_LENIENCE
-    return bool((blur <= tolerance * found.variance).all())
+    squares, most = found.offset * found.offset, tolerance / found.level
+    if found.preparation.keeps_half and squares.sum() <= most * found.variance.sum():
+        most *= _HALF_LENIENCE
+    return bool((squares <= most * found.variance).all())
 
 
 def _diagonal(engine: Engine, matrix: Square) -> Row:

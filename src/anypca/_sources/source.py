@@ -70,6 +70,9 @@ class Source(ABC):
     def fold_blocks(self, step: Callable[[T], Sums], blocks: Sequence[T], combine: Combine) -> Sums:
         """One pass. A worker combines a few neighbouring blocks while they are in its cache."""
         engine = self.engine
+        if len(blocks) == 1 and not self.passes.progress:
+            self.passes.count += 1
+            return tuple([engine.cast(array, engine.wide) for array in step(blocks[0])])
 
         def run(group: Sequence[T]) -> Sums:
             return reduce(partial(combine, engine), map(step, group))

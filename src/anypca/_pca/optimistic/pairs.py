@@ -53,7 +53,10 @@ def block_width(engine: Engine, size: int, k: int, batch: int) -> int:
 def quick_pairs(
     engine: Engine, matrix: Square, options: Options, k: int, total: HostArray, contract: Contract
 ) -> tuple[Eigenpairs, int] | None:
-    """The wanted pairs and a few more, on the host, and how many are wanted."""
+    """The wanted pairs and a few more, on the host, and how many are wanted.
+
+    Pairs from `eigh` have None for their errors.
+    """
     size, batch = matrix.shape[-1], math.prod(matrix.shape[:-2])
     if not options.is_share and (width := block_width(engine, size, k, batch)):
         with suppress(_TooSlow, LostRank):
@@ -68,8 +71,7 @@ def quick_pairs(
         k = min(k, count_for_share(variances, total.item(), options.share, contract.eps))
     count = min(k + _SPARE, size)
     values, vectors = to_host(engine, values[..., :count, :], vectors[..., :count, :])
-    exact = np.zeros(values.shape)
-    return Eigenpairs(values, vectors, exact, exact), k
+    return Eigenpairs(values, vectors, None, None), k
 
 
 def _iterate(

@@ -15,6 +15,7 @@ from anypca._accuracy.one_look import (
     Rounding,
     excess,
     excess_of_matrix,
+    smallest,
 )
 from anypca._backend import Column, Scalar
 from anypca._linalg import HOST
@@ -46,7 +47,7 @@ def fit_optimistically(source: DenseRows, options: Options) -> PCAModel | None:
         return None
     with engine.working(), suppress(LostRank, np.linalg.LinAlgError):
         scatter = measurement.scatter(_MEAN_TOLERANCE * contract.deviation)
-        if scatter is not None and scatter.n_samples.min() > options.correction:
+        if scatter is not None and smallest(scatter.n_samples) > options.correction:
             return _solve(measurement, scatter, options, k, contract)
     return None
 
@@ -56,23 +57,25 @@ def _solve(
 ) -> PCAModel | None:
     source, variance = measurement.source, scatter.variance
     unit = np.sqrt(np.where(variance > 0, variance, 1.0)) if options.standardize else 1.0
-    features = variance / unit**2
+    features = variance / unit**2 if options.standardize else variance
     total = features.sum(axis=-1, keepdims=True)
     if (found := quick_pairs(scatter.engine, scatter.matrix, options, k, total, contract)) is None:
         return None
     pairs, k = found
-    rounding = Rounding(scatter.level, scatter.diagonal, scatter.subtracted)
+    rounding = Rounding.of(scatter.level, scatter.diagonal, scatter.subtracted)
     error = excess_of_matrix(contract, pairs, k, rounding)
     discarded = _discarded(pairs.values, k, total, rounding, source.n_features)
     if not (error <= 1 and discarded is not None):
         if measurement.is_wide or measurement.dtype == source.engine.wide:
             return None
         pairs, discarded = check_against_rows(measurement, scatter, pairs, k, unit, discarded)
-        error = excess(
-            contract, *(a[..., :k, :] for a in (pairs.values, pairs.error, pairs.residual))
+        error = excess(contract, pairs.values, pairs.error, pairs.residual)
+        discarded = np.where(
+            discarded > contract.negligible(pairs.values[..., :1, :]), discarded, 0.0
         )
-    values, null_level = pairs.values[..., :k, :], contract.null_level(pairs.values[..., :1, :])
-    if not (error <= 1 and (values > null_level).all()):
+    values = pairs.values[..., :k, :]
+    is_live = smallest(values[..., -1:, :] / values[..., :1, :]) > contract.null_level(1.0)
+    if not (error <= 1 and is_live):
         return None
 
     vectors = pairs.vectors[..., :k, :]
@@ -82,27 +85,20 @@ def _solve(
         components = source.engine.from_numpy(vectors * signs(HOST, vectors), source.dtype)
     # So far the divisor was the sum of the weights. Standardised variances are 1 with any divisor.
     inflation = scatter.n_samples / (scatter.n_samples - options.correction)
-    scale, factor = np.ones(variance.shape), inflation
+    variances, scale = values.mT, np.ones(variance.shape)
     if options.standardize:
-        scale, factor = np.where(variance > 0, unit * inflation**0.5, 1.0), np.ones(total.shape)
-    discarded = np.where(discarded > contract.negligible(values[..., :1, :]), discarded, 0.0)
-    summary = Summary(
-        values.mT * factor,
-        discarded * factor,
-        scatter.shift + scatter.offset,
-        scale,
-        features * factor,
-        scatter.n_samples,
-        np.full(total.shape, k),
-    )
+        scale = np.where(variance > 0, unit * inflation**0.5, 1.0)
+    else:
+        variances, discarded, features = (
+            variances * inflation,
+            discarded * inflation,
+            features * inflation,
+        )
+    mean = scatter.shift + scatter.offset
+    summary = Summary(variances, discarded, mean, scale, features, scatter.n_samples, k)
     solver = "gram" if measurement.is_wide else "covariance"
-    return build_model(
-        source,
-        options,
-        components,
-        summary,
-        Diagnostics(solver, _REASON, source.passes.count, error),
-    )
+    diagnostics = Diagnostics(solver, _REASON, source.passes.count, error)
+    return build_model(source, options, components, summary, diagnostics)
 
 
 def _discarded(
@@ -113,4 +109,4 @@ def _discarded(
         return 0 * total
     rest = total - values[..., :k, :].sum(axis=-2, keepdims=True)
     blur = (rounding.level + EIGH_ROUNDING) * total + rounding.of_subtracted
-    return rest if (rest > _CANCELLATION * blur).all() else None
+    return rest if smallest(rest / blur) > _CANCELLATION else None

@@ -32,7 +32,7 @@ def check_against_rows(
     Rounding in the matrix then only tilts that span, which changes a variance in the second order.
     """
     source, engine, dtype = measurement.source, measurement.source.engine, measurement.dtype
-    rounding = Rounding(scatter.level, scatter.diagonal, scatter.subtracted)
+    rounding = Rounding.of(scatter.level, scatter.diagonal, scatter.subtracted)
     basis, ceiling = pairs.vectors, 0.0
     if pairs.length < source.n_features:
         basis, ceiling = basis[..., :-1, :], ceiling_outside(pairs, rounding)
@@ -70,7 +70,7 @@ def check_against_rows(
         outside = sums[1].sum(axis=-1, keepdims=True) / source.n_rows
         outside -= offset @ offset.mT - along.mT @ along
         discarded = outside + values[..., k:, :].sum(axis=-2, keepdims=True)
-    return Eigenpairs(values, vectors, errors, residuals), discarded
+    return Eigenpairs(values, vectors, errors, residuals).leading(k), discarded
 
 
 def lift(measurement: Measurement, scatter: Scatter, left: Rows, unit: Row) -> Array:
