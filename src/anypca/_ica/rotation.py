@@ -78,8 +78,7 @@ class FastIca:
         found, rows = engine.zeros((0, len(start))), []
 
         def normalised(row: Rows) -> Rows:
-            for _ in range(2):  # if little is left of the row, that little is not yet orthogonal
-                row = row - (row @ found.mT) @ found
+            row = row - (row @ found.mT) @ found
             return row / engine.products.row_norms(row)
 
         for guess in start:
