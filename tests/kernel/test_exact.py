@@ -1,4 +1,5 @@
 import json
+import os
 import tracemalloc
 from functools import cache
 from pathlib import Path
@@ -13,7 +14,7 @@ from backends import to_numpy
 from kernel_reference import assert_columns_close, cloud, kernel_matrix, kernel_pca
 
 KERNELS = ["rbf", "laplacian", "poly", "sigmoid", "linear", "cosine"]
-REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
+REFERENCE = os.environ.get("ANYPCA_REFERENCE")
 
 
 @cache
@@ -54,10 +55,10 @@ def test_shares_are_of_the_variance_in_feature_space(kernel):
     assert_allclose(model.explained_variance_ratio.sum(), 1)
 
 
-@pytest.mark.skipif(not REFERENCE.is_dir(), reason="the reference values are not here")
+@pytest.mark.skipif(not REFERENCE, reason="ANYPCA_REFERENCE does not name the outside data")
 def test_iris_matches_kernlab(lib):
-    x = np.loadtxt(REFERENCE / "data/iris.csv", delimiter=",", skiprows=1, usecols=range(4))
-    for case in json.loads((REFERENCE / "expected/iris.json").read_text())["kpca_rbf"]:
+    x = np.loadtxt(Path(REFERENCE, "data/iris.csv"), delimiter=",", skiprows=1, usecols=range(4))
+    for case in json.loads(Path(REFERENCE, "expected/iris.json").read_text())["kpca_rbf"]:
         model = anypca.fit_kernel(lib(x), 5, gamma=case["sigma"])
         assert_allclose(to_numpy(model.eigenvalues) / 150, case["eigenvalues"], lib.tolerance())
         scores = np.array(case["rotated"]) / 150**0.5

@@ -146,6 +146,17 @@ def test_the_inverse_stays_within_the_range_of_the_rows():
     assert np.all((x.min(axis=0) <= rows) & (rows <= x.max(axis=0)))
 
 
+def test_integers_that_are_too_long_for_a_float():
+    steps = np.c_[np.arange(100), np.arange(100) ** 2 % 7]
+    _, scores = kernel_pca(steps, 2, kernel="linear")
+    model = anypca.fit_kernel(steps + 2**60, 2, kernel="linear")
+    assert_columns_close(abs(model.transform(steps + 2**60)), abs(scores), 1e-9)
+    with pytest.raises(ValueError, match="Subtract one row"):
+        anypca.fit_kernel(steps + 2**60, 2)
+    near, far = (anypca.fit_kernel(steps + start, 2).eigenvalues for start in (0, 2**50))
+    assert_allclose(far, near)
+
+
 WIDE = scipy.sparse.eye_array(3000, 200_000, format="csr")
 TALL = np.broadcast_to(np.arange(20_000.0)[:, None], (20_000, 2))
 

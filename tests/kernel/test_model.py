@@ -145,6 +145,8 @@ def test_gradients_flow_through_transform(torch_lib, options):
         model.transform(torch_lib(X))
     new = torch_lib(cloud(3, seed=1)).requires_grad_()
     assert torch.autograd.gradcheck(model.transform, new)
+    scores = (model.scores[:3] / 2).requires_grad_()
+    assert torch.autograd.gradcheck(model.inverse_transform, scores, eps=1e-4, fast_mode=True)
 
 
 @every_fit

@@ -12,13 +12,13 @@ from stand_ins.card import Card, tf32
 
 # The rows, the options, and the most waits.
 FITS = {
-    "dense": (100, {}, 4),
+    "dense": (100, {}, 3),
     "iterative": (5000, {}, 8),
-    "poly": (100, {"kernel": "poly"}, 4),
+    "poly": (100, {"kernel": "poly"}, 3),
     "landmarks": (2000, {"landmarks": 40}, 5),
     "fourier": (2000, {"fourier_features": 40}, 3),
-    "linear": (2000, {"kernel": "linear"}, 6),
-    "cosine": (2000, {"kernel": "cosine"}, 6),
+    "linear": (2000, {"kernel": "linear"}, 3),
+    "cosine": (2000, {"kernel": "cosine"}, 3),
 }
 
 

@@ -51,6 +51,8 @@ def test_compile_and_export(fitted):
     ).module()
     for layer in (compiled, exported):
         assert_close(layer(x[:3]), model.transform(x[:3]))
+    half = torch.compile(module.bfloat16(), fullgraph=True, backend="eager")
+    assert_close(half(x.bfloat16()), model.transform(x.bfloat16()).bfloat16())
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)

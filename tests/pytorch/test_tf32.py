@@ -65,4 +65,4 @@ def test_gradients_through_a_fit_keep_float32s_accuracy():
         with card.trace() as trace:
             anypca.fit(x, 2, differentiable=True).explained_variance[0].backward()
         assert_allclose(to_numpy(x.grad), exact.grad, atol=1e-4 * float(exact.grad.max()))
-    assert max(p.largest_operand for p in trace.products if p.precision == "float64") < ROWS.size
+    assert all(p.precision != "float64" for p in trace.products if p.largest_operand >= ROWS.size)

@@ -167,12 +167,11 @@ def unit_rows(engine: Engine, rows: Rows) -> Rows:
     return rows / engine.at_least(engine.products.row_norms(rows), 1.0)
 
 
-def explicit(kernel: Kernel, engine: Engine, origin: Array, dtype: DType) -> FeatureMap:
-    """The map whose inner products are a linear or a cosine kernel, less `origin`."""
+def directions(engine: Engine, origin: Array, dtype: DType) -> FeatureMap:
+    """The features of the cosine kernel. They may be much alike, so `origin` comes off first."""
 
     def features(rows: Rows) -> Rows:
-        if kernel.function == "cosine":
-            rows = unit_rows(engine, engine.cast(rows, engine.wide))
+        rows = unit_rows(engine, engine.cast(rows, engine.wide))
         return engine.cast(_shifted(engine, rows, origin), dtype)
 
     return features

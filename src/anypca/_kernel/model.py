@@ -18,6 +18,7 @@ from anypca._linalg.threads import serial
 from anypca._models.derive import derive
 from anypca._models.mapping import BlockFunction, RowFunction, RowMapper, in_strips, map_dense
 from anypca._models.model import Diagnostics
+from anypca._models.standardisation import Standardisation
 from anypca._models.store import Record
 
 
@@ -42,7 +43,7 @@ class KernelModel(Record, kind="kernel_pca"):
         scores: The scores of `rows`, or of all fitted rows where that is None.
         coefficients: The weights of a row's features in each score, from which `offset` is then
             subtracted. The features are kernel values against `rows`, or an explicit map.
-        origin: What an explicit map subtracts from a row, or None.
+        origin: What an explicit map subtracts from a row or from its direction, or None.
         waves: The frequencies and phases of Fourier features, or None.
         widened: Whether features are computed in float64, whatever the model's dtype.
         n_samples: The number of fitted rows.
@@ -98,9 +99,11 @@ class KernelModel(Record, kind="kernel_pca"):
         """
         if is_frame(x):
             return from_rows(self, self.transform, x, self.component_names)
-        function = RowFunction(
-            partial(self._prepare, self._to_scores), self.n_features, self.n_components, costly=True
-        )
+        widths = self.n_features, self.n_components
+        if self.kernel.function == "linear":
+            centring = Standardisation(self.origin[None, :])
+            return self._mapper.map(RowFunction(self._linear, *widths, "features", centring), x)
+        function = RowFunction(partial(self._prepare, self._to_scores), *widths, costly=True)
         with calling(self.kernel):
             return self._mapper.map(function, x)
 
@@ -162,6 +165,10 @@ class KernelModel(Record, kind="kernel_pca"):
                 self._prepared[make.__name__] = partial(map_dense, make(engine))
         return self._prepared[make.__name__]
 
+    def _linear(self, engine: Engine) -> BlockFunction:
+        axes, offset = engine.borrow(self.coefficients), engine.borrow(self.offset)
+        return lambda block: block.times(axes) - offset
+
     def _to_scores(self, engine: Engine) -> FeatureMap:
         xp, borrow = engine.xp, engine.borrow
         coefficients, offset = (
@@ -173,7 +180,7 @@ class KernelModel(Record, kind="kernel_pca"):
         if self.waves is not None:
             feature_map = features.fourier(engine, borrow(self.origin), borrow(self.waves), dtype)
         elif self.origin is not None:
-            feature_map = features.explicit(self.kernel, engine, borrow(self.origin), dtype)
+            feature_map = features.directions(engine, borrow(self.origin), dtype)
         else:
             # Storing rounded their sums away from 0, which a kernel far from 0 would magnify.
             coefficients = coefficients - xp.mean(coefficients, axis=1, keepdims=True)

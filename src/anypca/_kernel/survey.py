@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from anypca._accuracy.contract import Contract
 from anypca._backend import DType, HostArray, Row, Rows
 from anypca._kernel.checks import check_function
 from anypca._kernel.features import Similarity, distances_from_mean, similarity
 from anypca._kernel.kernel import Kernel
+from anypca._kernel.mapped import MappedRows
 from anypca._linalg import Engine
 from anypca._linalg.transfer import to_host
 from anypca._sources.block import Preparation
@@ -42,6 +44,25 @@ def survey(source: LocalRows, kernel: Kernel, centres: Rows) -> Survey:
     if not least < np.sum(variance) < np.inf:
         moments = source.moments(engine.wide, cross=False, each_column=False)
         mean, deviation = to_host(engine, moments.mean, moments.deviation)
+    if kernel.distance_power is not None:
+        _refuse_lost_digits(source, mean, deviation)
     kernel = kernel.scaled_to(mean, deviation)
     check_function(engine, kernel, centres)
     return Survey(engine, kernel, centres, moments.mean, (kernel.gamma or 0.0) * distances)
+
+
+def _refuse_lost_digits(source: LocalRows, mean: HostArray, deviation: HostArray) -> None:
+    """A model keeps its rows as floats, which may be too short for int64 or longdouble values."""
+    engine, eps = source.engine, source.engine.eps(source.engine.wide)
+    allowed = Contract.of(eps).deviation * np.max(deviation)
+    if source.signature.single or eps * np.max(abs(mean)) <= allowed:
+        return
+    exact = source.moments(engine.wide, cross=False, each_column=False)
+    rounded = MappedRows(source, lambda rows: rows, exact.shift).moments(
+        engine.wide, cross=False, each_column=False
+    )
+    if engine.xp.max(abs(rounded.deviation - exact.deviation)) > allowed:
+        raise ValueError(
+            "The values have more digits than a float holds, and differ only in the last ones. "
+            "Subtract one row from all, which changes no distance."
+        )

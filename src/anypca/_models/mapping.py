@@ -19,7 +19,7 @@ from anypca._inputs.layout import Layout
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
-from anypca._models.standardisation import Standardisation, on_engine
+from anypca._models.standardisation import Standardisation, as_floats, on_engine
 from anypca._sources.block import Block, Preparation
 from anypca._sources.local import LocalRows
 from anypca._sources.opening import open_local
@@ -106,10 +106,8 @@ class RowMapper:
         engine, layout, dtype = self._native, self.layout, self._like.dtype
         with self.library.full_precision():
             rows = layout.flatten(engine.xp, x)
-            if rows.dtype != dtype:
-                rows = engine.cast(rows, engine.float_for(x.dtype))
             if (first := function.standardisation) is None:
-                block = Block(engine, rows)
+                block = Block(engine, as_floats(engine, rows, dtype))
             elif may_defer:
                 first, deferred = first.split(engine)
                 block = deferred.of_block(Block(engine, first.of_rows(engine, rows, dtype)))
@@ -204,15 +202,3 @@ def in_strips(engine: Engine, function: Callable[[Rows], Rows], rows: Rows, widt
     if len(strips) == 1:
         return function(rows)
     return engine.workers.assemble(lambda span: function(rows[..., span, :]), strips, axis=-2)
-
-
-def apply(step: Any, projection: Any, library: Library, layout: Layout, x: Any) -> Array:
-    """The earlier interface, until its last caller has moved to `RowMapper`."""
-
-    def of_block(projection: Any, block: Block) -> Rows:
-        parts = [step(projection, part, None) for part in block.dense()]
-        return block.engine.xp.concat(parts, axis=-2)
-
-    function = projection.of_features(of_block, projection.components.shape[-2])
-    function = function._replace(standardisation=Standardisation(projection.mean))
-    return RowMapper(projection.components, layout.feature_axis).map(function, x)

@@ -18,6 +18,17 @@ def on_engine(engine: Engine, arrays: Arrays) -> Arrays:
     return type(arrays)(*[None if array is None else engine.borrow(array) for array in arrays])
 
 
+def as_floats(engine: Engine, rows: Rows, dtype: DType) -> Rows:
+    """In `dtype`, or in a wider one if they have more digits."""
+    return engine.cast(rows, _exact(engine, rows, dtype))
+
+
+def _exact(engine: Engine, rows: Rows, dtype: DType) -> DType:
+    if rows.dtype == dtype:
+        return dtype
+    return engine.xp.result_type(engine.float_for(rows.dtype), dtype)
+
+
 class Standardisation(NamedTuple):
     """(x − mean) / scale, where None leaves a step out."""
 
@@ -27,12 +38,12 @@ class Standardisation(NamedTuple):
 
     def of_rows(self, engine: Engine, rows: Rows, dtype: DType) -> Rows:
         """In `dtype`. Wider rows are rounded only at the end, so a large mean costs no digits."""
-        if self.mean is not None:
-            rows = engine.subtract_row(rows, self.mean)
-            if self.scale is not None:
-                rows /= self.scale
-        elif self.scale is not None:
-            rows = rows / self.scale
+        if self.mean is None:
+            rows = as_floats(engine, rows, dtype)
+            return engine.cast(rows if self.scale is None else rows / self.scale, dtype)
+        rows = engine.shifted(rows, self.mean, _exact(engine, rows, dtype))
+        if self.scale is not None:
+            rows /= self.scale
         return engine.cast(rows, dtype)
 
     def of_block(self, block: Block) -> Block:
