@@ -7,22 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, DType, Row, Rows
+from anypca._backend import Array, DType, Row
 from anypca._inputs.checks import first_true, is_file
 from anypca._inputs.layout import Layout
 from anypca._linalg.workers import spans
 from anypca._sources.block import Block, Preparation
-from anypca._sources.local import UNLABELLED, Labels, LocalRows
+from anypca._sources.boxes import Box, consecutive_boxes, count_rows, spread_box
+from anypca._sources.local import FEWEST_COLUMNS, FEWEST_ROWS, UNLABELLED, Labels, LocalRows
 from anypca._sources.moments import Moments, is_near_origin, side_by_side
 from anypca._sources.passes import PassLog
+from anypca._sources.sample import Sample
 from anypca._sources.source import Combine, Step, Sums, add
 
-Box = tuple[slice, ...]
-
 _ALL = slice(None)
-_SAMPLE_ROWS = 128
-_FILE_READ_COST = 10
-_FEW_VALUES = 4  # shifting a quarter of a block takes about as long as deciding not to
+_SAMPLE_ROWS = 128  # their mean is within about a tenth of a deviation of the true one
+_FILE_READ_COST = 10  # of a pass over a file, relative to one over memory
+_SMALL_PART = 1 / 4  # of a block. Shifting so few values takes no longer than deciding not to
+_LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
 
 
 class DenseRows(LocalRows):
@@ -61,13 +62,15 @@ class DenseRows(LocalRows):
         return self._weights_in(self._everything)
 
     def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+        """Wide data are measured in panels of columns, as even a few rows leave the cache."""
         rows = self.column_length
-        panels = spans(self.n_features, self._block_length(min(rows, _SAMPLE_ROWS), False, 256))
+        panels = spans(
+            self.n_features, self._block_length(min(rows, _SAMPLE_ROWS), False, FEWEST_COLUMNS)
+        )
         wide = 0 < rows <= (_SAMPLE_ROWS if is_file(self._x) else self.n_features)
         if cross or not wide or len(panels) == 1:
             return super().moments(dtype, cross=cross, each_column=each_column)
 
-        # A block of very long rows would leave the cache, but columns can be measured apart.
         def measure(columns: slice) -> Moments:
             labels = self.labels._replace(first_column=columns.start)
             x = self._x[self._index(self._everything, columns)]
@@ -87,13 +90,13 @@ class DenseRows(LocalRows):
         return self.fold_blocks(lambda box: step(self._read(box, preparation)), boxes, combine)
 
     def map(
-        self, step: Callable[[Block], Array], preparation: Preparation, least: int = 64
+        self, step: Callable[[Block], Array], preparation: Preparation, least: int = FEWEST_ROWS
     ) -> Array:
         boxes, start = {(0, 0): tuple(slice(0, 0) for _ in self._samples)}, 0
         parts = []
         # Where rows are few, several workers still get a block each.
         for box in self._boxes(least=least, most=-(-self.column_length // 2)):
-            parts.append(slice(start, start + math.prod(side.stop - side.start for side in box)))
+            parts.append(slice(start, start + count_rows(box)))
             boxes[start, parts[-1].stop] = box
             start = parts[-1].stop
         rows = self.engine.workers.assemble(
@@ -105,7 +108,7 @@ class DenseRows(LocalRows):
         return self._read(self._everything, preparation.columns(span), span)
 
     def column_spans(self, square: bool, preparation: Preparation | None = None) -> list[slice]:
-        most = self._block_length(self.column_length, square, least=256)
+        most = self._block_length(self.column_length, square, FEWEST_COLUMNS)
         if preparation is not None:
             most = min(most, self._longest_block(self.n_features, preparation))
         return spans(self.n_features, most)
@@ -124,45 +127,26 @@ class DenseRows(LocalRows):
         return -(-length // (4 if is_narrower else 2))
 
     def guess_shift(self, dtype: DType) -> Row | None:
-        first, sample, shares = self._sample(dtype)
-        step = self._mean(sample, shares)
-        sample -= step
-        sample *= sample
-        mean, deviation = first + step, self._mean(sample, shares) ** 0.5
-        return None if is_near_origin(self.engine, mean, deviation) else mean
+        sample = self._sample(dtype)
+        return None if is_near_origin(self.engine, sample.mean, sample.deviation()) else sample.mean
 
     def quick_shift(self, dtype: DType) -> Row | None:
         """`guess_shift`, but without asking whether a small array needs any shift."""
         engine = self.engine
-        if math.prod(self._x.shape) > engine.block_size // _FEW_VALUES:
+        if math.prod(self._x.shape) > _SMALL_PART * engine.block_size:
             return self.guess_shift(dtype)
         if engine.on_host and dtype == engine.wide and self.weights is None:
             # Any row will do where products have digits to spare.
             return engine.cast(self._values((slice(0, 1),) * len(self._samples)), dtype)
-        first, sample, shares = self._sample(dtype)
-        return first + self._mean(sample, shares)
+        return self._sample(dtype).mean
 
-    def _sample(self, dtype: DType) -> tuple[Row, Rows, Row | None]:
-        """One row, some rows less that one, and their shares of the weight if these differ.
-
-        Going by way of one row makes their mean exact for a constant column.
-        """
-        engine, xp, box = self.engine, self.engine.xp, self._sample_box()
-        sample = engine.cast(self._values(box), dtype)
-        if self.weights is None:
-            return sample[..., :1, :], sample - sample[..., :1, :], None
-        weights = self._weights_in(box)
-        total = xp.sum(weights, axis=-1, keepdims=True)
-        shares = engine.cast(weights / xp.where(total > 0, total, 1.0), dtype)
-        sample = xp.where(weights.mT > 0, sample, 0.0)
-        heaviest = xp.argmax(weights, axis=-1, keepdims=True)
-        heaviest = xp.broadcast_to(heaviest, (*self.batch_shape, 1, self.n_features))
-        first = engine.take_along(sample, heaviest, axis=-2)
-        return first, sample - first, shares
-
-    def _mean(self, sample: Rows, shares: Row | None) -> Row:
-        sums = self.engine.cast(Block(self.engine, sample, shares).sums(), sample.dtype)
-        return sums / sample.shape[-2] if shares is None else sums
+    def _sample(self, dtype: DType) -> Sample:
+        if is_file(self._x):  # scattered rows would decode every chunk
+            box = consecutive_boxes(self._samples, _SAMPLE_ROWS)[0]
+        else:
+            box = spread_box(self._samples, _SAMPLE_ROWS)
+        weights = None if self.weights is None else self._weights_in(box)
+        return Sample(self.engine, self.engine.cast(self._values(box), dtype), weights)
 
     def find_non_finite(self) -> str | None:
         xp = self.engine.xp
@@ -178,31 +162,23 @@ class DenseRows(LocalRows):
                 return self._describe_non_finite(float(values[index]), row, column, batch)
         return None
 
-    def _boxes(self, square: bool = False, least: int = 64, most: int = sys.maxsize) -> list[Box]:
+    def _boxes(
+        self, square: bool = False, least: int = FEWEST_ROWS, most: int = sys.maxsize
+    ) -> list[Box]:
         rows = max(min(self._block_length(self.n_features, square, least), most), 1)
         if self.column_length <= rows:
             return [self._everything]
         chunks = getattr(self._x, "chunks", None)
-        if chunks and self._x.ndim == 2 and self.feature_axis == -1 and chunks[0] <= 16 * rows:
+        if (
+            chunks
+            and self._x.ndim == 2
+            and self.feature_axis == -1
+            and chunks[0] <= _LARGEST_CHUNK * rows
+        ):
             # A file decodes whole chunks, so blocks end where chunks do.
             rows, n = max(rows // chunks[0], 1) * chunks[0], self._samples[0]
             return [(slice(i, min(i + rows, n)),) for i in range(0, max(n, 1), rows)]
-        return row_boxes(self._samples, rows)
-
-    def _sample_box(self) -> Box:
-        """Rows from all over the array, as the first rows mislead when data drift."""
-        if is_file(self._x):  # scattered rows would decode every chunk
-            return row_boxes(self._samples, _SAMPLE_ROWS)[0]
-        box, wanted = [], _SAMPLE_ROWS
-        for axes_left, length in zip(range(len(self._samples), 0, -1), self._samples, strict=True):
-            count = min(length, math.ceil(wanted ** (1 / axes_left)))
-            step = length // count
-            while math.gcd(step, 210 * length) > 1:  # a round step would hit every first token
-                step -= 1
-            start = (length - 1 - (count - 1) * step) // 2
-            box.append(slice(start, start + (count - 1) * step + 1, step))
-            wanted = math.ceil(wanted / count)
-        return tuple(box)
+        return consecutive_boxes(self._samples, rows)
 
     def _index(self, box: Box, columns: slice) -> Box:
         index = [_ALL] * len(self.batch_shape) + list(box)
@@ -216,7 +192,7 @@ class DenseRows(LocalRows):
 
     def _weights_in(self, box: Box, dtype: DType = None) -> Row:
         """In `dtype`, or else in the widest float."""
-        rows = math.prod(len(range(side.stop)[side]) for side in box)
+        rows = count_rows(box)
         if self.weights is None:
             return self.engine.ones((1, rows))
         weights = self.engine.cast(self.weights.values[(..., *box)], dtype or self.engine.wide)
@@ -240,13 +216,3 @@ class DenseRows(LocalRows):
         values = xp.where(roots.mT > 0, values, 0.0)
         values *= roots.mT
         return Block(engine, values, roots)
-
-
-def row_boxes(shape: tuple[int, ...], most: int) -> list[tuple[slice, ...]]:
-    """Cut sample axes into boxes of at most `most` rows that are consecutive in C order."""
-    inner = math.prod(shape[1:])
-    if inner <= most:
-        rest = tuple(slice(0, length) for length in shape[1:])
-        return [(span, *rest) for span in spans(shape[0], most // max(inner, 1))]
-    boxes = row_boxes(shape[1:], most)
-    return [(slice(i, i + 1), *box) for i in range(shape[0]) for box in boxes]

@@ -20,6 +20,16 @@ from anypca._sources.weights import Weights, WeightTotals
 
 _ATTEMPTS = 4  # one pass is the rule; a poor shift and extreme units can each cost another
 
+# A block of fewer rows, or of fewer columns, makes for a slow product.
+FEWEST_ROWS, FEWEST_COLUMNS = 64, 256
+_NARROWEST = 64  # narrower rows count as this wide, as their scores and weights need room too
+# Adding a square result to the total costs as much as a few hundred more rows would. So such a
+# block is several times as long as it is wide, and for a great width at least twice.
+_SQUARE_BLOCK, _LONG_BLOCK, _LEAST_SQUARE_BLOCK = 8, 4096, 2
+# A mean square has to lie this many powers of ε above the smallest float. Then a null component's
+# variance, which is ε² of it, still has digits.
+_POWERS_OF_EPS = 2.5
+
 
 class Labels(NamedTuple):
     """What messages call some rows and their columns."""
@@ -76,7 +86,7 @@ class LocalRows(Source):
 
     @abstractmethod
     def map(
-        self, step: Callable[[Block], Array], preparation: Preparation, least: int = 64
+        self, step: Callable[[Block], Array], preparation: Preparation, least: int = FEWEST_ROWS
     ) -> Array:
         """Join the results of `step`, each of shape (…, rows, width), in the rows' own layout.
 
@@ -89,14 +99,16 @@ class LocalRows(Source):
 
     def column_spans(self, square: bool) -> list[slice]:
         """The blocks in which to read columns. `square` is as for `reduce`."""
-        return spans(self.n_features, self._block_length(self.column_length, square, 256))
+        return spans(
+            self.n_features, self._block_length(self.column_length, square, FEWEST_COLUMNS)
+        )
 
     def _block_length(self, width: int, square: bool, least: int) -> int:
         """How many rows or columns of this `width` make a block."""
-        size = self.engine.block_size
-        length = min(size // max(width * math.prod(self.batch_shape), 1), size // 64)
-        # Adding a square result to the total costs as much as a few hundred more rows would.
-        return max(length, min(8 * width, max(4096, 2 * width)) if square else least)
+        length = self.engine.block_size // max(width * math.prod(self.batch_shape), _NARROWEST)
+        if square:
+            least = min(_SQUARE_BLOCK * width, max(_LONG_BLOCK, _LEAST_SQUARE_BLOCK * width))
+        return max(length, least)
 
     def _exact(self, preparation: Preparation) -> DType:
         """The dtype in which to shift, as float64 values may not be rounded before that."""
@@ -124,6 +136,7 @@ class LocalRows(Source):
         )
 
     def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+        """Measure about a guess of the mean, and again if that or the units prove poor."""
         engine = self.engine
         totals = self.weight_totals()
         if self.n_rows == 0:
@@ -151,7 +164,7 @@ class LocalRows(Source):
         engine, xp = self.engine, self.engine.xp
         limits = xp.finfo(preparation.dtype)
         relevant = squares if each_column else xp.max(squares, axis=-1, keepdims=True)
-        least = float(limits.smallest_normal) / float(limits.eps) ** 2.5
+        least = float(limits.smallest_normal) / float(limits.eps) ** _POWERS_OF_EPS
         in_range = (relevant > least) & (relevant < xp.inf)
         if preparation.unit is not None or xp.all(in_range):
             return None

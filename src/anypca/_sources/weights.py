@@ -61,14 +61,15 @@ class Weights(NamedTuple):
         counts = engine.cast(xp.count_nonzero(flat, axis=-1, keepdims=True), engine.wide)
         total, facts = counts, []
         if values.dtype != xp.bool:
-            total = xp.sum(flat, axis=-1, keepdims=True)
-            facts = [total, xp.min(values), xp.max(values % 1)]
+            with np.errstate(all="ignore"):
+                total = xp.sum(flat, axis=-1, keepdims=True)
+            facts = [total, xp.min(values), xp.any(values != xp.floor(values))]
         known_counts, *facts = to_host(engine, counts, *facts)
-        known_total, least, fraction = facts or (known_counts, 0, 0)
+        known_total, least, has_fraction = facts or (known_counts, 0, 0)
         if not (least >= 0 and np.isfinite(known_total).all()):
             refuse_bad_weights(engine, values)
             raise ValueError("The sum of the weights overflows. Divide them by a constant.")
-        n_rows, whole = int(known_counts.max()), bool(fraction == 0)
+        n_rows, whole = int(known_counts.max()), not has_fraction
         if whole and (known_total == known_counts).all():  # all are 0 or 1
             is_mask = bool((known_counts == n_rows).all())
             totals = WeightTotals(n_rows, counts, counts, True, is_mask)
