@@ -1,9 +1,10 @@
 """The speed and the false-alarm rate of monitoring, and the speed of large plots.
 
-python benchmarks/analysis.py [scoring] [plots] [alarms]
+python benchmarks/analysis.py [scoring] [plots] [alarms] [outliers]
 """
 
 import io
+import itertools
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -90,8 +91,26 @@ def alarms() -> None:
         print(f"  {title:34}{cells[0]:>16}{cells[1]:>16}{cells[2]:>20}")
 
 
+def outliers() -> None:
+    print("\nDetection of a fault of 6 deviations, with 2% of the fitted rows so far out")
+    sizes = (0, 6, 10, 20, 1e6)
+    print(f"  {'':44}{''.join(f'{size:>8g}' for size in sizes)}")
+    rng = np.random.default_rng(0)
+    for n, d, k in ((100, 10, 3), (500, 10, 3), (5000, 64, 8)):
+        samples, new = [rows(rng, n, d) for _ in range(30)], rows(rng, 2000, d)
+        new[:, 1] += 6 / np.sqrt(2)
+        for robust in (True, False):
+            rates = np.zeros(len(sizes))
+            for x, (i, size) in itertools.product(samples, enumerate(sizes)):
+                dirty = x.copy()
+                dirty[: n // 50, 0] += size
+                rates[i] += stats.monitor(dirty, k, robust=robust).score(new).alarm.mean()
+            title = f"{n} × {d}, k = {k}, robust={robust}"
+            print(f"  {title:44}{''.join(f'{rate / len(samples):>8.0%}' for rate in rates)}")
+
+
 if __name__ == "__main__":
     plt.switch_backend("agg")
-    parts = {"scoring": scoring, "plots": plots, "alarms": alarms}
+    parts = {"scoring": scoring, "plots": plots, "alarms": alarms, "outliers": outliers}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -63,6 +63,28 @@ def test_calibrate_resists_outliers_unless_told_not_to(rng):
     assert stats.monitor(x, 3, robust=False).set_aside == ()
 
 
+def test_a_fill_value_whose_square_overflows_is_set_aside(rng):
+    x = in_control(rng, 200).astype(np.float32)
+    x[0, 2] = 1e37
+    mine, wanted = stats.monitor(x, 3), stats.monitor(x[1:], 3)
+    assert mine.set_aside == (0,)
+    assert mine.spe_limit == pytest.approx(wanted.spe_limit, 1e-3)
+    with pytest.raises(ValueError, match="too large"):
+        stats.monitor(x[1:] * 1e30, 3)
+
+
+def test_the_only_rows_that_vary_are_kept(rng):
+    x = np.vstack([rng.normal(size=(3, 3)), np.zeros((200, 3))])
+    assert stats.monitor(x, 1, limits="theoretical").set_aside == ()
+
+
+def test_drop_outliers_finds_rows_that_mask_each_other(rng):
+    x = rng.normal(size=(1000, 200))
+    x[:20, 0] += 1e4  # their T² is about 50 more than that of others, which its limit allows
+    screening = stats.drop_outliers(x, 150, 0.999999)
+    assert [row.row for row in screening.dropped] == list(range(20))
+
+
 def test_a_row_that_stands_for_many_is_no_outlier(rng):
     x = in_control(rng, 200)
     x[0] += 50

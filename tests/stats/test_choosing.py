@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.decomposition import PCA
@@ -89,6 +91,12 @@ def test_a_truncated_model_gives_the_same_count_or_none(rng, rule):
         assert rule(model.truncate(5)) == rule(model)
     with pytest.raises(ValueError, match="n_components=None"):
         rule(model.truncate(1))
+
+
+def test_a_simulation_that_cannot_fit_in_memory_is_refused(rng):
+    model = replace(anypca.fit(rng.normal(size=(3, 500_000)), 1), n_samples=10**6)
+    with pytest.raises(ValueError, match="GiB of memory"):
+        stats.parallel_analysis(model)
 
 
 def test_parallel_analysis_is_seeded(iris):

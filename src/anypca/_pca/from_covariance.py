@@ -75,8 +75,7 @@ def from_covariance(
         )
     if differentiable and not library.differentiates:
         raise TypeError(f"differentiable=True needs a torch tensor, but got a {type(matrix)}.")
-    floating = library.xp.isdtype(matrix.dtype, "real floating")
-    eps = max(library.eps(matrix.dtype) if floating else 0, engine.eps(dtype))
+    eps = max(library.rounding_of(matrix.dtype), engine.eps(dtype))
     require_memory(
         engine,
         _WORKING_COPIES * math.prod(shape) * engine.xp.finfo(engine.wide).bits / 8,
@@ -84,7 +83,7 @@ def from_covariance(
         "Pass the rows to fit, which needs no such matrix.",
     )
     with engine.working():
-        covariance = engine.cast(engine.borrow(matrix), engine.wide)
+        covariance = engine.copy(engine.borrow(matrix), engine.wide)
         _check(engine, covariance, eps, settings.standardize)
         moments = _moments(engine, covariance, mean)
     signature = Signature(engine, dtype == engine.xp.float32, shape[:-1], -1, names, moments.n_rows)

@@ -9,10 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from anypca._linalg import engine_for
+from anypca._linalg.memory import require_memory
 from anypca._linalg.orthonormal import project_out
 from anypca._models.model import PCAModel
 from anypca._pca.finish import signs
 
+_COPIES = 2  # of the components: the new ones, and the temporaries that make the null ones
 _SEED = 0x6E756C6C  # not one that users draw data with, whose span would hold the fixed directions
 
 
@@ -21,6 +23,9 @@ def with_settled_nulls(model: PCAModel, n_components: int) -> PCAModel:
     if (n_nulls := n_components - model.rank) == 0:
         return model
     engine, dtype = engine_for(model._library), model.components.dtype
+    size = n_components * model.n_features * model._library.xp.finfo(dtype).bits / 8
+    task = f"A model of {n_components} components, of which {n_nulls} are null,"
+    require_memory(engine, _COPIES * size, task, f"Pass n_components={model.rank}.")
     with engine.working():
         live = engine.borrow(model.components)[: model.rank, :]
         # Drawn on the host, so that they are the same on every device.

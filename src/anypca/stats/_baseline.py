@@ -27,6 +27,25 @@ _MANY = 0.01  # a share of outliers that would double the usual false alarms if 
 _MOST_ROUNDS = 30  # each uncovers outliers that are many times smaller than those of the last
 
 
+def screened(x: Any, n_components: Any, options: dict[str, Any]) -> tuple[Refitter, HostArray]:
+    """The rows of a monitor without their gross outliers, and a mask of those."""
+    try:
+        rows, overflowed = Refitter(x, n_components, "monitor", options), False
+    except ValueError as error:
+        if "variances are too large" not in str(error):
+            raise
+        # Fill values such as 1e37 have squares that only a standardised fit can hold.
+        rows, overflowed = (
+            Refitter(x, n_components, "monitor", options | {"standardize": True}),
+            True,
+        )
+    outliers = gross_outliers(rows, n_components)
+    if overflowed or outliers.any():
+        standardize = options.get("standardize", False)
+        rows = rows.refitted(rows.weights.without(outliers), n_components, standardize=standardize)
+    return rows, outliers
+
+
 def gross_outliers(rows: Refitter, n_components: Any) -> HostArray:
     """A mask of the rows to set aside. Clean rows cost one more fit, and two passes."""
     found = _unmasked_outliers(rows, n_components)

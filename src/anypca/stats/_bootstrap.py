@@ -93,9 +93,10 @@ def bootstrap(
         f"A bootstrap of {k} components of {model.n_features} features",
         "Ask for fewer components or resamples.",
     )
-    standardize = is_of_correlations(model, correlation)
+    is_of_z_scores = is_of_correlations(model, correlation) and not model.standardize
+    standardize = is_of_z_scores or model.standardize
     # z-scores may have any one variance, which standardising a resample turns into 1.
-    unit = nonzero_variances(model).mean() if standardize and model.rank else 1.0
+    unit = nonzero_variances(model).mean() if is_of_z_scores and model.rank else 1.0
     rng = np.random.default_rng(seed)
     variances, spreads, components = np.zeros((n_resamples, k)), np.zeros((n_resamples, k)), []
     for i in range(n_resamples):
@@ -108,8 +109,7 @@ def bootstrap(
         resample = rows.fit(RowWeights(counts, "counts"), k, standardize=standardize)
         variances[i], spreads[i] = unit * spectrum(resample), _spread(resample, rows.x, counts)
         components.append(resample.align_to(model).components)
-    scaled_alike = standardize == model.standardize
-    original = model if scaled_alike else rows.fit(rows.weights, k, standardize=standardize)
+    original = rows.fit(rows.weights, k, standardize=True) if is_of_z_scores else model
     own_spread, xp = _spread(original, rows.x, weights), library.xp
     bounds = _studentised(spectrum(model), own_spread, variances, spreads, level)
     names, stacked = model.component_names, xp.stack(components)

@@ -18,8 +18,9 @@ from anypca.stats._weights import RowWeights
 _TAIL, _MOST_IN_TAIL = 20, 0.25
 
 
-def held_out_distances(rows: Refitter, weights: RowWeights, model: PCAModel) -> HostArray:
+def held_out_distances(rows: Refitter, model: PCAModel) -> HostArray:
     """Each row's T² and SPE under a model like `model` that was fitted without it."""
+    weights = rows.weights
     folds, k = deal(weights, folds_for_limits(model, weights)), model.n_components
     if fewest_rows_left(weights, folds) <= k:
         raise ValueError(

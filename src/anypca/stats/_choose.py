@@ -8,6 +8,8 @@ import numpy as np
 from anypca._accuracy.share import count_for_share, tie_tolerance
 from anypca._backend import Array, HostArray
 from anypca._inputs.arguments import whole_number
+from anypca._linalg import HOST
+from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca.stats._checks import (
     check_centred,
@@ -19,6 +21,8 @@ from anypca.stats._checks import (
 from anypca.stats._correlation import is_of_correlations
 from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
 from anypca.stats._tables import LabelledArray, Report, table
+
+_BYTES_PER_ENTRY = 3 * 8  # of a simulated factor: itself, its square and a working copy
 
 
 def share_rule(model: PCAModel, share: float = 0.85) -> int:
@@ -97,6 +101,12 @@ def parallel_analysis(
     freedom = round(sample_count(model, "parallel_analysis")) - 1
     rng, variances, k = np.random.default_rng(seed), nonzero_variances(model), model.n_components
     standardize = is_of_correlations(model, correlation)
+    require_memory(
+        HOST,
+        _BYTES_PER_ENTRY * len(variances) * min(len(variances), freedom),
+        f"Simulating {freedom + 1} rows of {len(variances)} variables",
+        "Use share_rule or kaiser_rule.",
+    )
     draws = np.zeros((n_draws, k))
     for draw in draws:
         values = _chance_spectrum(rng, variances, freedom, standardize)[:k]

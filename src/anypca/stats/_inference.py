@@ -8,6 +8,8 @@ import numpy as np
 from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import Array, HostArray
 from anypca._inputs.arguments import check_flag
+from anypca._linalg import HOST
+from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca.stats._checks import (
     Components,
@@ -21,6 +23,8 @@ from anypca.stats._checks import (
 from anypca.stats._correlation import is_of_correlations
 from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
 from anypca.stats._tables import feature_labels, labelled
+
+_BYTES_PER_ENTRY = 6 * 8  # of the correlation matrix, for the delta method's matrices of that size
 
 
 def eigenvalue_intervals(
@@ -152,6 +156,8 @@ def _correlation_spectrum(model: PCAModel) -> HostArray:
 
 
 def _correlations(model: PCAModel) -> HostArray:
+    task = f"Inference on the correlations of {model.n_features} variables"
+    require_memory(HOST, _BYTES_PER_ENTRY * model.n_features**2, task, "Use bootstrap.")
     axes = _axes(model)
     return (axes * _correlation_spectrum(model)) @ axes.T
 

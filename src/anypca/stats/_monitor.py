@@ -15,7 +15,7 @@ from anypca._inputs.frames import from_rows, row_labels, values_of
 from anypca._models.model import PCAModel
 from anypca._models.store import Record
 from anypca._sources.weights import WeightKind
-from anypca.stats._baseline import gross_outliers, proven_outliers
+from anypca.stats._baseline import proven_outliers, screened
 from anypca.stats._blocks import RowStatistic, as_host_matrix, column, for_each_row
 from anypca.stats._calibration import calibrated_limits, held_out_distances
 from anypca.stats._checks import check_level, is_complete
@@ -245,32 +245,32 @@ def monitor(
     """
     check_level(level)
     _check_limits(limits)
-    check_flag(robust, "robust")
-    rows = Refitter(x, n_components, "monitor", fit_options)
-    outliers = (
-        gross_outliers(rows, n_components) if robust else np.zeros_like(rows.weights.values, bool)
-    )
-    weights = rows.weights.without(outliers)
-    model = without_nulls(rows.fit(weights, n_components) if outliers.any() else rows.model)
+    if check_flag(robust, "robust"):
+        rows, outliers = screened(x, n_components, fit_options)
+    else:
+        rows = Refitter(x, n_components, "monitor", fit_options)
+        outliers = np.zeros_like(rows.weights.values, bool)
+    model, weights = without_nulls(rows.model), rows.weights
     if not isinstance(limits, str):
         t2, spe = float(limits[0]), max(float(limits[1]), spe_floor(model))
     elif limits == "calibrated":
-        held_out = held_out_distances(rows, weights, model)
+        held_out = held_out_distances(rows, model)
         t2, spe = calibrated_limits(held_out, weights, level, spe_floor(model))
     else:
         whole = model if is_complete(model) else rows.fit(weights, None)
         t2, spe = textbook_limits(model, whole, level, _T2_METHODS[limits])
-    set_aside, constants = labels_of(rows.index, outliers), _constants(rows, weights, model)
+    set_aside, constants = labels_of(rows.index, outliers), _constants(rows)
     how = limits if isinstance(limits, str) else "given"
     return Monitor(model, t2, spe, float(level), how, set_aside, constants=constants)
 
 
-def _constants(rows: Refitter, weights: RowWeights, model: PCAModel) -> Constants | None:
+def _constants(rows: Refitter) -> Constants | None:
     """Only a fit that centres and standardises tells constant variables from all others."""
+    model = rows.model
     if model.center and on_host(model.feature_variance).all():
         return None
     if not (model.center and model.standardize):
-        model = rows.fit(weights, 1, center=True, standardize=True)
+        model = rows.fit(rows.weights, 1, center=True, standardize=True)
     return Constants.of(model)
 
 

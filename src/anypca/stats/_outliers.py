@@ -1,13 +1,14 @@
 """Dropping the rows that are out of control by the limits for normal data."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from anypca._backend import Array
+from anypca._backend import Array, HostArray
 from anypca._inputs.arguments import check_flag, whole_number
 from anypca._models.model import PCAModel
+from anypca.stats._baseline import gross_outliers
 from anypca.stats._blocks import as_host_matrix
 from anypca.stats._checks import check_level
 from anypca.stats._distances import distances, without_nulls
@@ -76,7 +77,8 @@ def drop_outliers(
     """Fit, drop the rows that are out of control, and fit again until none is.
 
     The limits are those for fitted normal rows: Beta for T², and Jackson and Mudholkar's for SPE.
-    Data with heavy tails lose those tails, so read the record before you trust it.
+    So it drops whatever normal data would not hold, heavy tails too. `monitor` assumes no
+    distribution, and sets aside gross outliers only.
 
     Args:
         x: Rows, as for `anypca.fit`.
@@ -91,22 +93,43 @@ def drop_outliers(
     check_flag(bonferroni, "bonferroni")
     whole_number(max_rounds, "max_rounds", least=1)
     rows = Refitter(x, n_components, "drop_outliers", fit_options)
-    weights, fitted = rows.weights, rows.model
     dropped: list[DroppedRow] = []
     for number in range(1, max_rounds + 2):
-        model, used = without_nulls(fitted), weights.values > 0
-        n_tests = 2 * np.count_nonzero(used) if bonferroni else 1
-        whole = rows.fit(weights, None)
-        t2_limit, spe_limit = textbook_limits(model, whole, 1 - (1 - level) / n_tests, "beta")
-        t2, spe = as_host_matrix(model, distances(model, rows.x, None)).T
-        out = used & ((t2 > t2_limit) | (spe > spe_limit))
+        used = rows.weights.values > 0
+        row_level = 1 - (1 - level) / (2 * rows.weights.n_rows) if bonferroni else level
+        verdict = _Verdict.of(rows, row_level)
+        out = used & verdict.beyond_limits()
+        if not out.any() and (masked := gross_outliers(rows, n_components)).any():
+            verdict = _Verdict.of(
+                rows.refitted(rows.weights.without(masked), n_components), row_level
+            )
+            out = masked & verdict.beyond_limits()
         if not out.any() or number > max_rounds:
             break
+        t2, t2_limit, spe, spe_limit = verdict
         for row, label in zip(
             np.flatnonzero(out).tolist(), labels_of(rows.index, out), strict=True
         ):
             statistics = float(t2[row]), t2_limit, float(spe[row]), spe_limit
             dropped.append(DroppedRow(row, label, number, *statistics))
-        weights = weights.without(out)
-        fitted = rows.fit(weights, n_components)
-    return Screening(fitted, rows.mask(used), tuple(dropped), settled=not out.any())
+        rows = rows.refitted(rows.weights.without(out), n_components)
+    return Screening(rows.model, rows.mask(used), tuple(dropped), settled=not out.any())
+
+
+class _Verdict(NamedTuple):
+    """The statistics of all rows under one fit, and its limits."""
+
+    t2: HostArray
+    t2_limit: float
+    spe: HostArray
+    spe_limit: float
+
+    @classmethod
+    def of(cls, rows: Refitter, level: float) -> "_Verdict":
+        model, whole = without_nulls(rows.model), rows.fit(rows.weights, None)
+        t2_limit, spe_limit = textbook_limits(model, whole, level, "beta")
+        t2, spe = as_host_matrix(model, distances(model, rows.x, None)).T
+        return cls(t2, t2_limit, spe, spe_limit)
+
+    def beyond_limits(self) -> HostArray:
+        return (self.t2 > self.t2_limit) | (self.spe > self.spe_limit)

@@ -1,6 +1,7 @@
 """One data set, fitted again and again with other weights on its rows."""
 
 import copy
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
@@ -10,9 +11,15 @@ import numpy as np
 from anypca._backend import Array, HostArray, is_dask
 from anypca._inputs.checks import as_array
 from anypca._inputs.frames import row_labels, values_of
+from anypca._linalg import HOST
+from anypca._linalg.memory import require_memory
+from anypca._linalg.workers import spans
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
 from anypca.stats._weights import RowWeights
+
+_MOST_COPIED = 2**22  # values at a time, as large data are never copied
+_BYTES_PER_ROW = 160  # on the host: a row's weights, its statistics and their ranking, at the peak
 
 
 class Refitter:
@@ -36,6 +43,10 @@ class Refitter:
         self.index = row_labels(x)
         self.x = x if is_dask(x) else as_array(values_of(x))
         self.shape = self.model._layout.split(tuple(self.x.shape))[1]
+        n_rows = math.prod(self.shape)
+        require_memory(
+            HOST, _BYTES_PER_ROW * n_rows, f"{what} of {n_rows} rows", "Pass fewer rows."
+        )
         given, kind = options.get("weights"), options.get("weight_kind")
         self.weights = RowWeights.read(given, kind, x, self.shape)
 
@@ -63,8 +74,11 @@ class Refitter:
         library = model._library
         if not (library.holds(self.x) and len(self.shape) == 1):  # only a matrix can be indexed
             return measure(model, self.x)[chosen]
-        index = library.xp.asarray(np.flatnonzero(chosen), device=library.device)
-        return measure(model, library.xp.take(self.x, index, axis=0 if model.feature_axis else 1))
+        positions, axis, parts = np.flatnonzero(chosen), 0 if model.feature_axis else 1, []
+        for span in spans(len(positions), max(_MOST_COPIED // model.n_features, 1)):
+            index = library.xp.asarray(positions[span], device=library.device)
+            parts.append(measure(model, library.xp.take(self.x, index, axis=axis)))
+        return np.concat(parts)
 
     def mask(self, flags: HostArray) -> Array:
         """A flag for each row, on the rows' device and in the shape of their samples."""

@@ -1,5 +1,6 @@
 """Three positive numbers for each row, of which a gross outlier makes at least one large."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,8 @@ def measure_symptoms(model: PCAModel, x: Any) -> HostArray:
     largest term because a heavy tail of single variables shows in a long sum only at the very end,
     where it would pass for outliers.
     """
+    if model.rank == 0:  # there is nothing to measure a row against, so none stands out
+        return np.ones((math.prod(x.shape) // model.n_features, len(LEAST_RATIOS)))
     model = without_nulls(model)
     factors = on_device(model, 1 / _residual_deviations(model))
     constants = Constants.of(model) if model.standardize else None
