@@ -168,6 +168,7 @@ TALL = np.broadcast_to(np.arange(20_000.0)[:, None], (20_000, 2))
         lambda: anypca.fit_kernel(WIDE, 2, landmarks=1000),
         lambda: anypca.fit_kernel(WIDE, 2, landmarks=WIDE[:1000]),
         lambda: anypca.fit_kernel(WIDE, 2, fourier_features=10),
+        lambda: anypca.fit_kernel(WIDE.T, 100, kernel="linear"),
         lambda: anypca.fit_kernel(TALL, 2, landmarks=5000),
         lambda: anypca.fit_kernel(TALL, 2, memory=2**40),
         lambda: KernelPCA(2, kernel=np.dot).fit(TALL),

@@ -23,13 +23,14 @@ from anypca._sources.local import LocalRows
 # A variance is real if it is this many times its rounding, and so right to about 1%.
 _ABOVE_ROUNDING = 100
 _MATRICES = 10  # of m × m that exist at once: the covariance in three forms, and its decomposition
+_ROWS_READ = 16  # at a time and as dense rows, however wide a sparse matrix is
 _STRIP_COPIES = 4  # the features of a strip and their shifted copy, for two workers
 
 
 def require_room(source: LocalRows, m: int, n_rows_held: int, name: str) -> None:
     """Refuse a fit of `m` features at once, if it cannot also hold so many dense rows."""
     strip = min(source.n_rows, strip_length(source, m)) * m
-    rows = n_rows_held * source.n_features
+    rows = (n_rows_held + _ROWS_READ) * source.n_features
     needed = WIDE_BYTES * (_MATRICES * m**2 + _STRIP_COPIES * strip + ROW_COPIES * rows)
     task = f"A kernel PCA with {m:,} {name} of {source.n_features:,} columns"
     require_memory(source.engine, needed, task, "Ask for fewer.")

@@ -11,6 +11,7 @@ from anypca._kernel import features
 from anypca._kernel.checks import kept_rows
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.solution import Solution, count_leading
+from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
 from anypca._models.mapping import map_source
 from anypca._models.model import PCAModel
@@ -19,13 +20,18 @@ from anypca._pca.options import Options
 from anypca._sources.dense import DenseRows
 from anypca._sources.local import LocalRows
 
+_SCORE_COPIES = 3  # as they are computed, with their signs, and with the null components
 _UNIT_ROW_ROUNDING = 4  # in ε: how far the rounding of a row may move it once it has length 1
 
 
 def solve(source: LocalRows, kernel: Kernel, request: Request, tol: float | None) -> Solution:
     """Rows resolve more than a kernel matrix would, but are rounded by their distance from 0."""
     engine, eps = source.engine, source.engine.eps(source.dtype)
-    options = Options(min(request.count, source.n_features), tol=tol, seed=request.seed)
+    n, k = source.n_rows, min(request.count, source.n_features)
+    needed = _SCORE_COPIES * n * k * engine.xp.finfo(source.dtype).bits / 8
+    task = f"A kernel PCA, which keeps {k:,} scores for each of {n:,} rows,"
+    require_memory(engine, needed, task, "Ask for fewer, or use anypca.fit.")
+    options = Options(k, tol=tol, seed=request.seed)
     if kernel.function == "cosine":
         return _of_unit_rows(source, kernel, options)
     pca = fit_source(source, options)

@@ -102,7 +102,7 @@ class KernelModel(Record, kind="kernel_pca"):
         widths = self.n_features, self.n_components
         if self.kernel.function == "linear":
             centring = Standardisation(self.origin[None, :])
-            return self._mapper.map(RowFunction(self._linear, *widths, "features", centring), x)
+            return self._mapper.map(RowFunction(self._along_axes, *widths, "features", centring), x)
         function = RowFunction(partial(self._prepare, self._to_scores), *widths, costly=True)
         with calling(self.kernel):
             return self._mapper.map(function, x)
@@ -165,16 +165,14 @@ class KernelModel(Record, kind="kernel_pca"):
                 self._prepared[make.__name__] = partial(map_dense, make(engine))
         return self._prepared[make.__name__]
 
-    def _linear(self, engine: Engine) -> BlockFunction:
+    def _along_axes(self, engine: Engine) -> BlockFunction:
         axes, offset = engine.borrow(self.coefficients), engine.borrow(self.offset)
         return lambda block: block.times(axes) - offset
 
     def _to_scores(self, engine: Engine) -> FeatureMap:
         xp, borrow = engine.xp, engine.borrow
-        coefficients, offset = (
-            engine.cast(borrow(self.coefficients), engine.wide),
-            borrow(self.offset),
-        )
+        coefficients = engine.cast(borrow(self.coefficients), engine.wide)
+        offset = borrow(self.offset)
         dtype = engine.wide if self.widened else offset.dtype
         feature_map: FeatureMap = _unchanged
         if self.waves is not None:

@@ -15,7 +15,8 @@ def on_engine(engine: Engine, arrays: Arrays) -> Arrays:
     """A named tuple of a model's arrays, or of None, as `engine` computes with them."""
     if engine.xp is engine.library.xp:  # borrowing would cut them off from their gradients
         return arrays
-    return type(arrays)(*[None if array is None else engine.borrow(array) for array in arrays])
+    borrowed = [None if array is None else engine.borrow(array) for array in arrays]
+    return type(arrays)(*borrowed)  # type: ignore[arg-type]
 
 
 def as_floats(engine: Engine, rows: Rows, dtype: DType) -> Rows:
