@@ -1,7 +1,6 @@
 """What a fit has to leave as it found it, and ways to cut a fit short."""
 
 import itertools
-import linecache
 import sys
 import threading
 import time
@@ -66,9 +65,7 @@ class _Interrupter:
         code = frame.f_code
         if code.co_name in ("__del__", "<genexpr>") or "weakref" in code.co_filename:
             return None  # Python discards the errors of finalisers
-        # A `with` line comes up again just before `__exit__`, where Python takes no signal.
-        line = linecache.getline(code.co_filename, frame.f_lineno or 0).lstrip()
-        if event == "call" or (event == "line" and not line.startswith("with ")):
+        if event in ("call", "line"):
             self.steps_left -= 1
             if self.steps_left == -1:
                 raise KeyboardInterrupt

@@ -7,41 +7,46 @@ here may be repeated, so one that Ctrl-C cut short is mended by taking it again.
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import wraps
+from typing import TypeVar
 
 from anypca._backend.interrupts import temporarily
 from anypca._linalg.blas_limits import blas_limits
+
+R = TypeVar("R")
 
 _POLL_SECONDS = 0.001
 
 _holders: set[int] = set()  # the threads that want BLAS on one thread
 _lenders: set[int] = set()  # those that have let go of it for the length of one LAPACK call
-# Guards both. Nothing that runs under it waits for a thread that may want it. No loop stands
-# directly in its `with` blocks, as Python 3.12 can skip their exit if Ctrl-C comes between rounds.
-_lock = threading.RLock()
+_lock = threading.RLock()  # guards both. Nothing under it waits for a thread that may want it
 
 
+def _locked(function: Callable[[], R]) -> Callable[[], R]:
+    """Python can skip the exit of a longer block: 3.12 for Ctrl-C in a loop, any for a debugger."""
+
+    @wraps(function)
+    def call() -> R:
+        with _lock: return function()  # noqa: E701  # fmt: skip
+
+    return call
+
+
+@_locked
 def hold() -> int:
     """Keep BLAS on one thread until this thread calls `release`. Return how many it was allowed."""
-    with _lock:
-        _holders.add(threading.get_ident())
-        return _lower_all()
-
-
-def release() -> None:
-    with _lock:
-        _holders.discard(threading.get_ident())
-        _restore_unheld()
-
-
-def _lower_all() -> int:
+    _holders.add(threading.get_ident())
     for limit in blas_limits():
         limit.lower()
     allowed = [limit.allowed for limit in blas_limits() if limit.tells_allowance]
     return min(allowed) if allowed else _allowed_by_environment()
 
 
-def _restore_unheld() -> None:
+@_locked
+def release() -> None:
+    _holders.discard(threading.get_ident())
     for limit in reversed(blas_limits()):
         if limit.per_thread or not _holders:
             limit.restore()
@@ -56,17 +61,18 @@ def hold_in_worker() -> None:
 
 def lent() -> AbstractContextManager[object]:
     """Let a holder's next LAPACK call use BLAS's threads, unless another fit holds them too."""
+    return temporarily(_lend, _take_back)
 
-    def lend() -> None:
-        with _lock:
-            _lenders.add(threading.get_ident())
-            release()
 
-    def take_back() -> None:
-        _lenders.discard(threading.get_ident())  # before the lock, under which a fork waits for it
-        hold()
+@_locked
+def _lend() -> None:
+    _lenders.add(threading.get_ident())
+    release()
 
-    return temporarily(lend, take_back)
+
+def _take_back() -> None:
+    _lenders.discard(threading.get_ident())  # before the lock, under which a fork waits for it
+    hold()
 
 
 def _allowed_by_environment() -> int:

@@ -47,7 +47,7 @@ class Pool:
         self._size, self._prepare = size, prepare
         self._tasks: SimpleQueue[_Task[Any] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._starting = threading.Lock()
+        self._starting = threading.RLock()
         self._closed = False
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
