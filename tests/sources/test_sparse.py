@@ -161,3 +161,11 @@ def test_many_blocks_with_empty_rows_between_them(sparse, solver, monkeypatch):
     assert_contract(model, rows)
     expected = (rows - rows.mean(axis=0)) @ to_numpy(model.components).T
     assert_allclose(to_numpy(model.transform(sparse(rows))), expected, atol=1e-9)
+
+
+def test_rows_too_wide_to_be_made_dense_are_refused(monkeypatch):
+    x = scipy.sparse.random_array((40, 600_000), density=1e-5, rng=0)
+    model = anypca.fit(x, 1)
+    monkeypatch.setattr("anypca._linalg.numpy.NumpyEngine.memory", lambda _: 10**8)
+    with pytest.raises(ValueError, match="Making 16 sparse rows of 600000 values dense"):
+        model.reconstruction_error(x)

@@ -9,10 +9,12 @@ from typing import Any
 
 from anypca._backend import Array, Csr, DType, Row, Rows, Square
 from anypca._linalg import Engine
+from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
 from anypca._sources.block import Block
 
 _FEWEST_DENSE_ROWS = 16  # fewer would spend their time in Python
+_DENSE_COPIES = 3  # the rows, their shift, and what their reader makes of them
 
 
 class SparseBlock(Block):
@@ -66,7 +68,12 @@ class SparseBlock(Block):
 
     def dense(self, most: int | None = None) -> Iterator[Block]:
         engine, (rows, width) = self.engine, self._matrix.shape
-        for span in spans(rows, most or max(engine.block_size // width, _FEWEST_DENSE_ROWS)):
+        length = min(most or max(engine.block_size // width, _FEWEST_DENSE_ROWS), rows)
+        if length * width > engine.block_size:
+            needed = _DENSE_COPIES * length * width * self._matrix.data.dtype.itemsize
+            task = f"Making {length} sparse rows of {width} values dense"
+            require_memory(engine, needed, task, "Use fewer features.")
+        for span in spans(rows, length):
             part = in_dtype(engine, self._matrix.rows(span), self._dtype)
             values, roots = engine.sparse.densify(engine.sparse.matrix(part)), self.roots[:, span]
             if self._shift is not None:
