@@ -169,3 +169,13 @@ def test_rows_too_wide_to_be_made_dense_are_refused(monkeypatch):
     monkeypatch.setattr("anypca._linalg.numpy.NumpyEngine.memory", lambda _: 10**8)
     with pytest.raises(ValueError, match="Making 16 sparse rows of 600000 values dense"):
         model.reconstruction_error(x)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_column_of_long_integers(lib, sparse, solver):
+    if lib.name.startswith("cupy"):
+        pytest.skip("CuPy's sparse matrices hold no integers")
+    steps = counts(100, 12).astype("int64")
+    steps[:, 4] = np.arange(100)
+    x = sparse(steps + (np.arange(12) == 4) * 2**60)
+    assert_contract(anypca.fit(x, 3, solver=solver), steps)

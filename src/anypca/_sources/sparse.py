@@ -16,7 +16,7 @@ from anypca._sources.local import UNLABELLED, Labels, LocalRows
 from anypca._sources.moments import Moments
 from anypca._sources.passes import PassLog
 from anypca._sources.source import Combine, Step, Sums, add
-from anypca._sources.sparse_block import SparseBlock, in_dtype, shift_full_columns
+from anypca._sources.sparse_block import SparseBlock, shift_full_columns
 
 # A sparse product adds its terms one by one. In float32, longer sums would miss the contract.
 _LONGEST_SUM = 4096
@@ -140,8 +140,8 @@ class SparseRows(LocalRows):
         self, matrix: Csr, weights: Row, preparation: Preparation, is_full: Array
     ) -> SparseBlock:
         engine, xp = self.engine, self.engine.xp
-        matrix = in_dtype(engine, matrix, self._exact(preparation))
-        matrix, shift = shift_full_columns(engine, matrix, preparation.shift, is_full)
+        exact = self._exact(preparation)
+        matrix, shift = shift_full_columns(engine, matrix, preparation.shift, is_full, exact)
         data = engine.cast(matrix.data, self._sum_dtype(preparation))
         if preparation.unit is not None:
             data = data / preparation.unit[0][matrix.indices]

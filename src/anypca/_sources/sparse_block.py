@@ -74,7 +74,7 @@ class SparseBlock(Block):
             task = f"Making {length} sparse rows of {width} values dense"
             require_memory(engine, needed, task, "Use fewer features.")
         for span in spans(rows, length):
-            part = in_dtype(engine, self._matrix.rows(span), self._dtype)
+            part = _in_dtype(engine, self._matrix.rows(span), self._dtype)
             values, roots = engine.sparse.densify(engine.sparse.matrix(part)), self.roots[:, span]
             if self._shift is not None:
                 values -= roots.mT * engine.cast(self._shift, self._dtype)
@@ -96,9 +96,10 @@ class SparseBlock(Block):
 
 
 def shift_full_columns(
-    engine: Engine, matrix: Csr, shift: Row | None, is_full: Array
+    engine: Engine, stored: Csr, shift: Row | None, is_full: Array, dtype: DType
 ) -> tuple[Csr, Row | None]:
-    """The matrix with its full columns shifted, and the shift that is left for the others."""
+    """The matrix in `dtype` with its full columns shifted, and the shift left for the others."""
+    matrix = _in_dtype(engine, stored, dtype)
     if shift is None:
         return matrix, None
     xp, rows = engine.xp, matrix.shape[0]
@@ -110,10 +111,15 @@ def shift_full_columns(
             engine.cast(engine.arange(rows + 1) * count, matrix.indptr.dtype),
             matrix.width,
         )
-        matrix = engine.sparse.csr(engine.sparse.matrix(matrix) + engine.sparse.matrix(change))
+        total = engine.sparse.matrix(matrix) + engine.sparse.matrix(change)
+        if stored.data.dtype != dtype and stored.data.dtype.itemsize >= matrix.data.dtype.itemsize:
+            # Long integers, such as nanoseconds, get back the digits that `dtype` had no room for.
+            lost = engine.shifted(stored.data, matrix.data, dtype)
+            total = total + engine.sparse.matrix(stored._replace(data=lost))
+        matrix = engine.sparse.csr(total)
         shift = xp.where(is_full, 0.0, shift)
     return matrix, shift if xp.any(shift != 0) else None
 
 
-def in_dtype(engine: Engine, matrix: Csr, dtype: DType) -> Csr:
+def _in_dtype(engine: Engine, matrix: Csr, dtype: DType) -> Csr:
     return matrix._replace(data=engine.cast(matrix.data, dtype))
