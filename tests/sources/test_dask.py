@@ -1,4 +1,6 @@
 import os
+import threading
+import time
 from pathlib import Path
 
 import dask
@@ -7,9 +9,12 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 import anypca
+from anypca._sources.dense import DenseRows
 from contract import assert_contract, with_spectrum
+from process_state import process_state
 
 ROWS = with_spectrum(400, 30, "steep") + 1e3
 
@@ -57,6 +62,25 @@ def test_nan_is_located_in_the_whole_array():
     rows[333, 21] = np.nan
     with pytest.raises(ValueError, match="row 333, column 21"):
         anypca.fit(da.from_array(rows, (50, 7)))
+
+
+def test_no_task_outlives_a_fit_that_fails(monkeypatch):
+    started, moments = threading.Event(), DenseRows.moments
+
+    def slow_or_damaged(rows, *args, **kwargs):
+        if rows.labels.first_row == (0,):
+            started.wait(10)
+            raise OSError("damaged")
+        started.set()
+        time.sleep(0.1)
+        return moments(rows, *args, **kwargs)
+
+    monkeypatch.setattr(DenseRows, "moments", slow_or_damaged)
+    with threadpool_limits(2), dask.config.set(num_workers=2):
+        before = process_state()
+        with pytest.raises(OSError, match="damaged"):
+            anypca.fit(da.from_array(ROWS, (200, 30)))
+        assert process_state() == before
 
 
 def test_a_cluster_that_loses_a_worker(tmp_path):

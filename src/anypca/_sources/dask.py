@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import threading
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -26,6 +28,7 @@ DaskArray: TypeAlias = Any  # its chunks are arrays of any library
 
 _FAN_IN = 4  # results that one task combines: each may be a d × d matrix, and all are held at once
 _READ_COST = 20  # each pass schedules a graph, and computes or loads every chunk again
+_POLL_SECONDS = 0.001
 
 
 class DaskRows(Partitioned):
@@ -49,16 +52,18 @@ class DaskRows(Partitioned):
         self._parts = list(zip(chunks, chunk_weights, itertools.product(*starts), strict=True))
 
     def map_parts(self, task: Callable[[LocalRows], R], combine: Callable[[Engine, R, R], R]) -> R:
-        # As a node of its own, the task and the arrays in it are sent to each worker only once.
-        shared = delayed(task, name=f"anypca-task-{uuid.uuid4().hex}", traverse=False)
-        alone = len(self._parts) == 1
-        results = [delayed(_run)(shared, self._layout, alone, *part) for part in self._parts]
-        like = self.engine.library.zeros((0,))
+        tasks, alone = _Tasks(), len(self._parts) == 1
+        run, shared = delayed(tasks.run), _node(partial(_on_chunk, task, self._layout, alone))
+        results = [run(shared, *part) for part in self._parts]
+        merge = _node(partial(_combine, combine, self.engine.library.zeros((0,))))
         while len(results) > 1:
             groups = (results[i : i + _FAN_IN] for i in range(0, len(results), _FAN_IN))
-            results = [delayed(_combine)(combine, like, *group) for group in groups]
-        with self._counted_pass():
-            return results[0].compute()
+            results = [run(merge, *group) for group in groups]
+        try:
+            with self._counted_pass():
+                return results[0].compute()
+        finally:
+            tasks.end()
 
     def _counted_pass(self) -> AbstractContextManager[object]:
         title = self.passes.begin()
@@ -67,6 +72,36 @@ class DaskRows(Partitioned):
         from tqdm.dask import TqdmCallback
 
         return TqdmCallback(desc=title)
+
+
+class _Tasks:
+    """The tasks of one pass that run in this process. A cluster's workers get copies of it.
+
+    After an error or Ctrl-C, Dask returns while its threads go on with their tasks, and those would
+    keep BLAS on one thread.
+    """
+
+    def __init__(self) -> None:
+        self._busy_threads: set[int] = set()
+        self._ended = False
+
+    def run(self, function: Callable[..., R], *arguments: Any) -> R | None:
+        thread = threading.get_ident()
+        try:
+            self._busy_threads.add(thread)
+            return None if self._ended else function(*arguments)
+        finally:
+            self._busy_threads.discard(thread)
+
+    def end(self) -> None:
+        self._ended = True
+        while self._busy_threads - {threading.get_ident()}:
+            time.sleep(_POLL_SECONDS)
+
+
+def _node(value: object) -> Delayed:
+    """As a node of its own, `value` and the arrays in it are sent to each worker only once."""
+    return delayed(value, name=f"anypca-{uuid.uuid4().hex}", traverse=False)
 
 
 def _with_known_shape(x: DaskArray) -> DaskArray:
@@ -96,7 +131,7 @@ def _cut_weights(weights: Any, batch: tuple[int, ...], lengths: tuple[Any, ...])
     return list(weights.rechunk((*batch, *lengths)).to_delayed().flat)
 
 
-def _run(
+def _on_chunk(
     task: Callable[[LocalRows], R],
     layout: Layout,
     alone: bool,
