@@ -78,3 +78,17 @@ def test_a_refusal_names_the_need_the_limit_and_the_remedy(monkeypatch):
 def test_a_small_need_is_granted_without_asking(monkeypatch):
     monkeypatch.setattr(HOST, "memory", pytest.fail)
     assert has_room(HOST, MIB)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce these limits")
+def test_no_more_workers_start_than_a_ulimit_has_room_for():
+    code = """if True:
+        import resource, numpy as np, psutil, threadpoolctl, anypca
+        x = np.random.default_rng(0).standard_normal((600_000, 32), "float32")
+        threadpoolctl.threadpool_limits(32)
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**27, -1))
+        capped = anypca.fit(x, 3, solver="covariance")
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+        assert (capped.components == anypca.fit(x, 3, solver="covariance").components).all()
+    """
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
