@@ -96,7 +96,12 @@ def test_accumulators_resume():
     assert_allclose(model.explained_variance, [spectrum(head) for head in heads])
 
 
-def test_an_accumulators_weights_count_rows():
+def test_an_accumulators_weights_count_rows(tmp_path):
     total = load("accumulator-weighted")
     assert total.n_samples == pytest.approx(WEIGHTS[:30].sum())
     assert_allclose(total.fit().explained_variance, spectrum(ROWS[:30], WEIGHTS[:30]))
+    total.update(ROWS[30:], WEIGHTS[30:]).save(tmp_path / "later")
+    for each in (total, anypca.load(tmp_path / "later"), anypca.Accumulator().merge(total)):
+        assert_allclose(each.fit().explained_variance, spectrum(ROWS, WEIGHTS))
+    with pytest.raises(ValueError, match="cannot be relative"):
+        total.fit(weight_kind="relative")

@@ -28,11 +28,12 @@ def resolution(lib, x):
     return 1.2e-7 if not lib.has_float64 else 2.2e-16 * (to_numpy(x).dtype == np.float64)
 
 
-@pytest.fixture(params=[None, 2**5], ids=["buffered", "merged"])
+@pytest.fixture(params=["buffered", "in blocks"])
 def buffer(request, monkeypatch):
-    if request.param:
-        monkeypatch.setattr("anypca._linalg.numpy.NumpyEngine.block_size", request.param)
-        monkeypatch.setattr("anypca._linalg.engine.Engine.block_size", request.param)
+    if request.param == "in blocks":
+        monkeypatch.setattr("anypca._pca.buffer._MOST_ROWS", 22)
+        monkeypatch.setattr("anypca._sources.intake._MOST_ROWS", 70)
+        monkeypatch.setattr("anypca._sources.running._MOST_BLOCKS", 3)
 
 
 @pytest.mark.usefixtures("buffer")
@@ -65,11 +66,117 @@ def test_weights_masks_and_a_drifting_mean(lib):
         assert_contract(total.fit(4, **options), rows, weights=weights, matrix_eps=limit, **options)
 
 
+def gather_weighted(lib, weights):
+    total = anypca.Accumulator()
+    for rows, part in zip(np.split(ROWS, EDGES), np.split(weights, EDGES), strict=True):
+        total.update(lib(rows), part)
+    return total
+
+
+def spectrum(**weights):
+    return np.linalg.eigvalsh(np.cov(ROWS.T, **weights))[::-1]
+
+
 @pytest.mark.usefixtures("buffer")
-def test_extreme_units():
-    units = np.logspace(-200, 200, 12)
-    model = gather(np.split(ROWS * units, EDGES)).fit(standardize=True)
-    assert_allclose(model.explained_variance, np.linalg.eigvalsh(np.corrcoef(ROWS.T))[::-1])
+def test_whole_weights_count_rows_and_others_are_relative(lib, tmp_path):
+    counts = np.random.default_rng(0).integers(1, 5, 344)
+    one_fraction = np.r_[counts[:-1], 0.5]
+    for weights in (counts, one_fraction, counts / counts.sum(), one_fraction * 1e-30):
+        total, effective = gather_weighted(lib, weights), weights.sum() ** 2 / (weights @ weights)
+        total.save(tmp_path / "state")
+        are_counts = weights is counts
+        for each in (total, anypca.load(tmp_path / "state"), anypca.Accumulator().merge(total)):
+            n_samples = counts.sum() if are_counts else effective
+            assert each.n_samples == pytest.approx(n_samples, rel=lib.tolerance())
+            assert_allclose(
+                to_numpy(each.fit().explained_variance),
+                spectrum(fweights=counts) if are_counts else spectrum(aweights=weights),
+                rtol=lib.tolerance(),
+            )
+
+
+def test_weight_kind_overrides_the_rule():
+    counts = np.arange(344) % 3 + 1
+    batches = list(zip(np.split(ROWS, EDGES), np.split(counts, EDGES), strict=True))
+    for solver in ("covariance", "krylov"):
+        options = {"weights": lambda pair: pair[1], "solver": solver}
+        model = anypca.fit_batches(batches, 2, weight_kind="relative", **options)
+        assert_allclose(model.explained_variance, spectrum(aweights=counts)[:2])
+    model = gather_weighted(np.asarray, counts / 2).fit(weight_kind="counts", correction=0.5)
+    assert_allclose(model.explained_variance, spectrum(fweights=counts))
+
+
+@pytest.mark.usefixtures("buffer")
+@pytest.mark.parametrize(("dtype", "decades"), [("float32", 30), ("float64", 200)])
+@pytest.mark.parametrize("exact", [True, False])
+def test_extreme_units(lib, dtype, decades, exact):
+    if not lib.has_float64:
+        dtype, decades = "float32", 30
+    rows = (ROWS * np.logspace(-decades, decades, 12)).astype(dtype)
+    model = gather(map(lib, np.split(rows, EDGES)), exact=exact).fit(standardize=True)
+    expected = np.linalg.eigvalsh(np.corrcoef(ROWS.T))[::-1]
+    tolerance = 1e-4 if dtype == "float32" else 1e-9
+    assert_allclose(to_numpy(model.explained_variance), expected, rtol=tolerance)
+
+
+@pytest.mark.usefixtures("buffer")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_constant_column_has_no_variance(lib, dtype):
+    rows = np.c_[ROWS, np.full(344, 0.1)].astype(dtype)
+    for weights in (None, ROWS[:, 0] > 5, ROWS[:, 0]):
+        for exact in (True, False):
+            total = anypca.Accumulator(exact=exact)
+            for span in (slice(0, 7), slice(7, 200), slice(200, 344)):
+                total.update(lib(rows[span]), None if weights is None else weights[span])
+            model = total.fit(standardize=True)
+            assert (model.rank, float(model.scale[-1])) == (12, 1)
+
+
+@pytest.mark.usefixtures("buffer")
+def test_batches_of_several_dtypes_and_layouts(lib):
+    rows = (ROWS * 10).round()
+    total = gather(lib(rows[i::8][:10], dtype) for i, dtype in enumerate(["int32", "float32"] * 2))
+    total.update(lib(rows[:2] > 50)).update(lib(rows[:300].reshape(3, 100, 12).mT), feature_axis=1)
+    everything = np.concat([*(rows[i::8][:10] for i in range(4)), rows[:2] > 50, rows[:300]])
+    assert_contract(total.fit(4), lib(everything))
+
+
+GRADED = (with_spectrum(344, 12, "flat") * 10.0 ** -(np.arange(12) // 4 * 1.5) + 1).astype("f")
+
+
+def test_inexact_products_state_their_resolution(lib, tmp_path):
+    """The variances are 1, 1e-3 and 1e-6, four of each. float32 resolves about 1e-5."""
+    x = lib(GRADED)
+    exact, inexact = gather([x]), gather([x], exact=False)
+    inexact.save(tmp_path / "state")
+    assert exact.fit().rank == (8 if lib.name == "strict-no_float64" else 12)
+    twice = anypca.Accumulator().merge(inexact).update(x)
+    for model in (
+        inexact.fit(),
+        anypca.load(tmp_path / "state").fit(),
+        copy.deepcopy(inexact).fit(),
+        anypca.fit_batches([x], exact=False),
+        twice.fit(correction=2),
+    ):
+        assert model.rank == 8
+        assert "float32's accuracy" in model.diagnostics.reason
+        assert 0.5 < model.diagnostics.error_estimate <= 1
+        assert_contract(model, GRADED, matrix_eps=1.2e-7)
+    assert not anypca.load(tmp_path / "state").exact
+
+
+def test_float64_batches_stay_exact():
+    rows = GRADED.astype(float) + 1e9
+    assert_contract(gather([rows], exact=False).fit(), rows, matrix_eps=2.2e-16)
+
+
+@pytest.mark.parametrize("value", ["false", 0.5, None])
+def test_flags_are_checked(value):
+    with pytest.raises(TypeError, match="exact must be True or False"):
+        anypca.Accumulator(exact=value)
+    for name in ("exact", "progress", "whiten"):
+        with pytest.raises(TypeError, match=f"{name} must be True or False"):
+            anypca.fit_batches([ROWS], **{name: value})
 
 
 @pytest.mark.usefixtures("buffer")
@@ -86,10 +193,11 @@ def test_one_pca_per_head(lib):
 
 
 def test_the_caller_may_reuse_its_buffer():
-    total, batch = anypca.Accumulator(), np.empty((43, 12))
+    total, batch, weights = anypca.Accumulator(), np.empty((43, 12)), np.empty(43)
     for rows in np.split(ROWS, 8):
-        batch[...] = rows
-        total.update(batch)
+        batch[...], weights[...] = rows, 1
+        total.update(batch, weights)
+        weights[...] = 7.5
     assert_contract(total.fit(), ROWS)
 
 
@@ -101,8 +209,12 @@ def test_a_bad_batch_leaves_the_rest_intact(lib):
         total.update(lib(bad))
     with pytest.raises(ValueError, match="12 features, but this batch has 11"):
         total.update(lib(ROWS[:, :11]))
-    with pytest.raises(ValueError, match="negative"):
-        total.update(lib(ROWS), -np.ones(344))
+    with pytest.raises(ValueError, match="NaN at row 7, column 2"):
+        total.update(lib(bad[:9]))
+    for length in (2, 344):
+        for weight in (-1, np.nan):
+            with pytest.raises(ValueError, match=r"not negative, but weights\[1\]"):
+                total.update(lib(ROWS[:length]), np.r_[1, np.full(length - 1, weight)])
     for other in LIBRARIES:
         if not lib.owns(x := other(ROWS)):
             with pytest.raises(TypeError, match="rows so far are arrays of"):
@@ -176,7 +288,7 @@ def test_several_passes_when_the_covariance_does_not_fit(kind):
     assert_contract(model, rows)
     with pytest.raises(ValueError, match="generator can be read only once"):
         anypca.fit_batches(iter(loader), 4)
-    with pytest.raises(ValueError, match="does not fit in memory"):
+    with pytest.raises(ValueError, match=r"1500 features needs about .* Use fit_batches"):
         gather([rows])
 
 

@@ -19,6 +19,8 @@ def scenarios(rank, x):
     unequal = x.tensor_split([7, 250])[rank]
     one_empty = x.tensor_split([0, 100])[rank]
     total = anypca.Accumulator().update(one_empty) if rank else anypca.Accumulator()
+    # Only the last rank's products are inexact.
+    mixed = anypca.Accumulator(exact=rank < 2).update((unequal - 1e3).float())
     pair = dist.new_group([1, 2])
     return {
         "unequal": lambda: fit_distributed(unequal, 20),
@@ -29,6 +31,7 @@ def scenarios(rank, x):
             unequal, 20, weights=None if rank else torch.full((7,), 3)
         ),
         "accumulators": lambda: fit_distributed(total, 5),
+        "inexact": lambda: fit_distributed(mixed),
         "subgroup": lambda: fit_distributed(one_empty, 20, pair) if rank else None,
         "nan": lambda: fit_distributed(unequal * (torch.nan if rank == 2 else 1), 3),
         "text": lambda: fit_distributed([["a"]] if rank == 1 else unequal, 3),

@@ -56,6 +56,9 @@ def test_three_ranks(results):
             if name in ERRORS:
                 assert all(ERRORS[name] in str(error) for error in found.values()), found
                 continue
+            if name == "inexact":  # variances fall as i⁻⁴, and float32 resolves 1.2e-5 of the first
+                assert {model.rank for model, _ in found.values()} == {17}
+                continue
             weights = np.r_[[3] * 7, [1] * 393] if name == "weights" else None
             assert_contract(first := found[1][0], ROWS, weights=weights)
             for rank, (model, device) in found.items():

@@ -103,12 +103,18 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("unit"),
         Field("variance"),
         Field("covariance"),
+        Field("effective", since=2),
+        Field("whole", since=2, default=True),
     ),
     "accumulator": (
         Field("feature_axis"),
         Field("batch_dims"),
         Field("signature"),
         Field("moments"),
+        Field("exact", since=2, default=True),
+        Field("matrix_eps", since=2, default=0.0),
+        Field("rounded_rows", since=2, default=False),
+        Field("weights_count_rows", since=2, default=True),
     ),
 }
 

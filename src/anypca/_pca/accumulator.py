@@ -1,49 +1,39 @@
 """One pass over a stream: gather the moments now, and choose the components later."""
 
-import math
 import os
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
-from anypca._backend import Array, eager, library_of
-from anypca._linalg import Engine, engine_of
+import numpy as np
+
+from anypca._backend import Array, eager
+from anypca._inputs.arguments import check_flag
+from anypca._linalg import engine_of
+from anypca._models.files import FilePath
+from anypca._models.format import SIGNATURE_ITEMS
 from anypca._models.model import PCAModel
 from anypca._models.store import Record
-from anypca._pca.buffer import RowBuffer, capacity
-from anypca._pca.fit import fit_source
 from anypca._pca.options import FitOptions, Options
-from anypca._sources.dense import DenseRows
-from anypca._sources.known import KnownMoments
-from anypca._sources.local import Labels, LocalRows
-from anypca._sources.moments import Moments, merge
-from anypca._sources.opening import open_rows
+from anypca._pca.stream import Stream
+from anypca._pca.summary import History, Summary
+from anypca._sources.moments import Moments
 from anypca._sources.signature import Signature
 from anypca._sources.weights import WeightTotals
-
-_MATRICES = 5  # d × d arrays that are alive at once
-
-
-def covariance_fits(source: LocalRows) -> bool:
-    needed = _MATRICES * 8 * math.prod(source.batch_shape) * source.n_features**2
-    return needed <= source.engine.memory()
-
-
-def fit_moments(moments: Moments | None, signature: Signature | None, options: Options) -> PCAModel:
-    if signature is None or moments is None or moments.n_rows == 0:
-        raise ValueError("There are no rows to fit. Call update with a batch that has some.")
-    engine = signature.engine
-    source = KnownMoments(moments, signature, engine.eps(engine.wide), passes=1)
-    return fit_source(source, options)
 
 
 class Accumulator:
     """Gathers batches of rows, and gives the answer of `anypca.fit` on all of them.
 
-    It keeps a float64 d × d matrix on the batches' device, and no reference to any batch.
+    It keeps a float64 d × d matrix on the batches' device, and no reference to any batch. Threads
+    may share it. A call that raises or is interrupted has added all of its rows or none.
 
     Args:
         feature_axis: As for `fit`, for batches of more than two axes.
         batch_dims: As for `fit`: this many leading axes of each batch index separate PCAs.
+        exact: If false, float32 and half-precision batches are multiplied at float32's accuracy.
+            That is faster, but resolves variances only to about 1e-5 of the largest.
 
     Example:
         >>> import anypca
@@ -52,88 +42,51 @@ class Accumulator:
         array([25.])
     """
 
-    def __init__(self, *, feature_axis: int | None = None, batch_dims: int = 0) -> None:
-        self.feature_axis, self.batch_dims = feature_axis, batch_dims
-        self._signature: Signature | None = None
-        self._moments: Moments | None = None
-        self._buffer: RowBuffer | None = None
+    def __init__(
+        self, *, feature_axis: int | None = None, batch_dims: int = 0, exact: bool = True
+    ) -> None:
+        self.feature_axis, self._batch_dims = feature_axis, batch_dims
+        self._stream = Stream(check_flag(exact, "exact"))
+        # One for each process, as a forked child inherits locks that no thread of its own holds.
+        self._locks: dict[int, threading.RLock] = {}
+
+    def _advance(self, step: Callable[[Stream], Stream]) -> Stream:
+        """The only change that an accumulator knows: one assignment, after all work is done."""
+        # It is reentrant so that a signal handler can save. No other is taken while it is held.
+        lock = self._locks.setdefault(os.getpid(), threading.RLock())
+        # On two lines, a debugger could raise between the assignment and the lock's release.
+        with lock: self._stream = stream = step(self._stream)  # noqa: E701  # fmt: skip
+        return stream
+
+    @property
+    def batch_dims(self) -> int:
+        signature = self._stream.signature
+        return self._batch_dims if signature is None else len(signature.shape) - 1
+
+    @property
+    def exact(self) -> bool:
+        return self._stream.exact
 
     @eager
     def update(self, batch: Any, weights: Array = None, *, feature_axis: int | None = None) -> Self:
         """Add a batch of any size, with a weight or a mask for its rows. A bad one adds nothing."""
-        names = self._signature.names if self._signature else None
         axis = self.feature_axis if feature_axis is None else feature_axis
-        return self._add(open_rows(batch, weights, axis, self.batch_dims, Labels(names)))
-
-    def _add(self, part: LocalRows) -> Self:
-        signature = part.signature
-        if self._signature is not None:
-            signature = self._signature.joined(signature, "this batch")
-        elif not covariance_fits(part):
-            raise ValueError(
-                f"The covariance of {part.n_features} features does not fit in memory. Use "
-                "fit_batches, which then reads the batches several times."
-            )
-        with part.engine.working():
-            if not isinstance(part, DenseRows) or 2 * part.column_length > capacity(part):
-                self._measure(part)
-            elif part.n_rows:
-                self._buffer_for(part).append(part)
-        self._signature = signature
+        self._advance(lambda stream: stream.added(batch, weights, axis, self.batch_dims))
         return self
 
-    def _buffer_for(self, part: DenseRows) -> RowBuffer:
-        if self._buffer is not None and not self._buffer.has_room_for(part):
-            self._empty_buffer()
-        if self._buffer is None or not self._buffer.has_room_for(part):
-            self._buffer = RowBuffer(part)
-        return self._buffer
-
-    def _measure(self, part: LocalRows) -> None:
-        self._merge(part.engine, part.moments(part.engine.wide, cross=True, each_column=True))
-
-    def _merge(self, engine: Engine, moments: Moments) -> None:
-        self._moments = moments if self._moments is None else merge(engine, self._moments, moments)
-
-    def _empty_buffer(self) -> None:
-        if self._buffer is not None and self._buffer.length:
-            self._measure(self._buffer.contents())
-            self._buffer.clear()
-
-    def _flush(self) -> None:
-        """Bring the moments up to date, and free the buffer."""
-        if self._signature is not None:
-            with self._signature.engine.working():
-                self._empty_buffer()
-        self._buffer = None
-
+    @eager
     def merge(self, other: "Accumulator") -> Self:
         """Add all that `other` has gathered, on whichever device. `other` keeps it too."""
-        other._flush()
-        if other._signature is not None:
-            self._absorb(other._signature, other._moments)
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"merge takes an Accumulator, but got a {type(other).__name__}.")
+        theirs = other._summary()
+        self._advance(lambda stream: stream.merged(theirs))
         return self
-
-    def _absorb(self, theirs: Signature, moments: Moments | None) -> None:
-        ours = self._signature or theirs._replace(n_rows=0)
-        engine, order = ours.engine, None
-        if ours.names and theirs.names and set(ours.names) == set(theirs.names):
-            position = {name: i for i, name in enumerate(theirs.names)}
-            order, theirs = [position[name] for name in ours.names], theirs._replace(names=None)
-        signature = ours.joined(theirs._replace(engine=ours.engine), "the other accumulator")
-        if moments is not None and moments.n_rows:
-            with ours.engine.working():
-                moments = moments.moved(engine)
-                self._merge(engine, moments.reordered(engine, order) if order else moments)
-        self._signature, self.batch_dims = signature, len(signature.shape) - 1
 
     @property
     def n_samples(self) -> float:
-        """The number of rows so far, or the sum of their weights: the largest, with a batch."""
-        self._flush()
-        if self._moments is None:
-            return 0
-        return float(library_of(self._moments.weight).xp.max(self._moments.weight))
+        """That of a model of the rows so far: the largest, with a batch."""
+        return self._summary().n_samples()
 
     @eager
     def fit(
@@ -141,34 +94,42 @@ class Accumulator:
     ) -> PCAModel:
         """The PCA of all rows so far, with the arguments of `anypca.fit`. More rows may follow."""
         settings = Options(n_components, **options)
-        self._flush()
-        return fit_moments(self._moments, self._signature, settings)
+        return self._summary().fit(settings)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the state to a safetensors file, atomically. `anypca.load` resumes from it."""
-        self._flush()
-        signature = self._signature and self._signature[1:]
-        moments = _SavedMoments.of(self._moments) if self._moments else None
-        _Saved(self.feature_axis, self.batch_dims, signature, moments).save(path)
+        _SavedAccumulator.of(self, self._summary()).save(path)
 
-    def __getstate__(self) -> dict[str, Any]:
-        self._flush()
-        state = dict(vars(self))
-        if self._signature is not None:  # an engine cannot be pickled, but an array of it can
-            state["_signature"] = (self._signature.engine.library.zeros((0,)), *self._signature[1:])
-        return state
+    @eager
+    def _summary(self) -> Summary:
+        return self._advance(Stream.settled).summary()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if state["_signature"] is not None:
-            like, *rest = state["_signature"]
-            self._signature = Signature(engine_of(like), *rest)
+    def __reduce__(self) -> tuple[Callable[..., "Accumulator"], tuple[Any, ...]]:
+        summary = self._summary()
+        # An engine cannot be pickled, but an array of it can.
+        like = summary.signature and summary.signature.engine.library.zeros((0,))
+        return _SavedAccumulator.resumed, (_SavedAccumulator.of(self, summary), like)
 
     def __repr__(self) -> str:
-        if self._signature is None:
-            return "Accumulator(empty)"
-        engine, _, shape, *_, n_rows = self._signature
-        return f"Accumulator({n_rows:,} rows of {shape[-1]} features, {engine.library})"
+        signature = self._stream.signature
+        parts = ["empty"]
+        if signature is not None:
+            size = f"{signature.n_rows:,} rows of {signature.shape[-1]} features"
+            parts = [size, str(signature.engine.library)]
+        if not self.exact:
+            parts.append("exact=False")
+        return f"Accumulator({', '.join(parts)})"
+
+
+def summary_of(accumulator: Accumulator) -> Summary:
+    """All that it has gathered so far, which later updates do not change."""
+    return accumulator._summary()
+
+
+def row_count(accumulator: Accumulator) -> int:
+    """How many rows with weight it has been given. Unlike `n_samples`, this computes nothing."""
+    signature = accumulator._stream.signature
+    return 0 if signature is None else signature.n_rows
 
 
 @dataclass(frozen=True)
@@ -180,26 +141,71 @@ class _SavedMoments(Record, kind="moments"):
     unit: Array
     variance: Array
     covariance: Array
+    effective: Array | None  # version 1 lacks it, and has no use for it
+    whole: bool
 
     @classmethod
-    def of(cls, m: Moments) -> "_SavedMoments":
-        return cls(m.n_rows, m.weight, m.shift, m.offset, m.unit, m.variance, m.covariance)
+    def of(cls, moments: Moments) -> "_SavedMoments":
+        return cls(
+            n_rows=moments.n_rows,
+            weight=moments.weight,
+            shift=moments.shift,
+            offset=moments.offset,
+            unit=moments.unit,
+            variance=moments.variance,
+            covariance=moments.covariance,
+            effective=moments.weights.effective,
+            whole=moments.weights.whole,
+        )
 
     def restored(self) -> Moments:
-        weights = WeightTotals(self.n_rows, self.weight, self.weight, True)
+        effective = self.weight if self.effective is None else self.effective
+        weights = WeightTotals(self.n_rows, self.weight, effective, self.whole)
         return Moments(weights, self.shift, self.offset, self.unit, self.variance, self.covariance)
 
 
 @dataclass(frozen=True)
-class _Saved(Record, kind="accumulator"):
+class _SavedAccumulator(Record, kind="accumulator"):
     feature_axis: int | None
     batch_dims: int
-    signature: tuple[Any, ...] | None  # without its engine
+    signature: tuple[Any, ...] | None  # its `SIGNATURE_ITEMS`
     moments: _SavedMoments | None
+    exact: bool
+    matrix_eps: float
+    rounded_rows: bool
+    weights_count_rows: bool
+
+    @classmethod
+    def of(cls, accumulator: Accumulator, summary: Summary) -> "_SavedAccumulator":
+        signature, moments, history = summary
+        return cls(
+            feature_axis=accumulator.feature_axis,
+            batch_dims=accumulator.batch_dims,
+            signature=signature and tuple(getattr(signature, name) for name in SIGNATURE_ITEMS),
+            moments=moments and _SavedMoments.of(moments),
+            exact=accumulator.exact,
+            matrix_eps=history.matrix_eps,
+            rounded_rows=history.rounded_rows,
+            weights_count_rows=history.weights_count_rows,
+        )
+
+    def resumed(self, like: Array) -> Accumulator:
+        signature, eps = None, self.matrix_eps
+        if self.signature is not None:
+            items = dict(zip(SIGNATURE_ITEMS, self.signature, strict=True))
+            signature = Signature(engine=engine_of(like), **items)
+        # Version 1 has no `matrix_eps`, and saved an empty batch's moments without a covariance.
+        moments = self.moments.restored() if self.moments and self.moments.n_rows else None
+        if moments and not eps:
+            eps = float(np.finfo(moments.covariance.dtype).eps)
+        summary = Summary(
+            signature, moments, History(eps, self.rounded_rows, self.weights_count_rows)
+        )
+        total = Accumulator(
+            feature_axis=self.feature_axis, batch_dims=self.batch_dims, exact=self.exact
+        )
+        total._advance(lambda stream: stream.merged(summary))
+        return total
 
     def _loaded(self, like: Array) -> Accumulator:
-        total = Accumulator(feature_axis=self.feature_axis, batch_dims=self.batch_dims)
-        moments = self.moments.restored() if self.moments else None
-        if self.signature is not None:
-            total._absorb(Signature(engine_of(like), *self.signature), moments)
-        return total
+        return self.resumed(like)

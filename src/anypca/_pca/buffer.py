@@ -1,53 +1,44 @@
 """Small batches wait here, as a product repays its d × d result only with many rows."""
 
 import math
+from typing import NamedTuple
 
-import array_api_extra as xpx
+from anypca._backend import DType
+from anypca._linalg import Engine
+from anypca._sources.local import LocalRows
+from anypca._sources.pieces import Piece
 
-from anypca._inputs.layout import Layout
-from anypca._sources.dense import DenseRows
-
-_BLOCKS = 8
-_MOST_ROWS = 2**14
-
-
-def capacity(part: DenseRows) -> int:
-    """How many rows like these are worth gathering."""
-    width = max(math.prod(part.batch_shape) * part.n_features, 1)
-    return max(min(_BLOCKS * part.engine.block_size // width, _MOST_ROWS), part.n_features)
+# The buffer holds as many bytes as the float64 matrix does, but at least these. A device has to
+# repay its launches. The host has memory to spare, and needs several blocks to keep workers busy.
+_LEAST_DEVICE_BYTES, _LEAST_HOST_BYTES = 2**21, 2**25
+# Limits on what is kept, as each row may have a weight and each piece is an object.
+_MOST_ROWS, _MOST_PIECES = 2**14, 2**12
 
 
-class RowBuffer:
-    """Copies of rows of one shape and precision. Its methods run in the context `working`."""
+class Buffer(NamedTuple):
+    """Copies of batches."""
 
-    def __init__(self, like: DenseRows) -> None:
-        self._engine = engine = like.engine
-        shape = (*like.batch_shape, capacity(like))
-        self._rows = engine.zeros((*shape, like.n_features), like.dtype)
-        self._weights = engine.ones(shape)
-        self._weighted, self.length = False, 0
+    pieces: tuple[Piece, ...] = ()
+    fill: float = 0.0  # the sum of their shares
+    n_rows: int = 0  # that have weight
 
-    def has_room_for(self, part: DenseRows) -> bool:
-        fits = self.length + part.column_length <= self._rows.shape[-2]
-        *batch, _, d = self._rows.shape
-        alike = self._engine.library.matches(part.engine.library) and self._rows.dtype == part.dtype
-        return fits and alike and (*batch, d) == (*part.batch_shape, part.n_features)
+    @property
+    def is_full(self) -> bool:
+        return self.fill >= 1 or len(self.pieces) >= _MOST_PIECES
 
-    def append(self, part: DenseRows) -> None:
-        """Copy the rows in, or raise if one with weight is not finite."""
-        engine, span = self._engine, slice(self.length, self.length + part.column_length)
-        self._rows = xpx.at(self._rows)[..., span, :].set(engine.cast(part.values(), part.dtype))
-        finite = engine.xp.all(engine.xp.isfinite(self._rows[..., span, :]))
-        if not finite and (fault := part.find_non_finite()):
-            raise ValueError(fault)
-        self._weights = xpx.at(self._weights)[..., span].set(part.row_weights()[..., 0, :])
-        self._weighted |= part.weights is not None
-        self.length = span.stop
+    def added(self, piece: Piece, share: float, n_rows: int) -> "Buffer":
+        return Buffer((*self.pieces, piece), self.fill + share, self.n_rows + n_rows)
 
-    def contents(self) -> DenseRows:
-        weights = self._weights[..., : self.length] if self._weighted else None
-        rows = self._engine.export(self._rows[..., : self.length, :])
-        return DenseRows(rows, Layout(self._rows.ndim - 2), weights)
+    def joined(self, engine: Engine) -> list[Piece]:
+        """One piece for each dtype."""
+        groups: dict[DType, list[Piece]] = {}
+        for piece in self.pieces:
+            groups.setdefault(piece.x.dtype, []).append(piece)
+        return [Piece.joined(engine, group) for group in groups.values()]
 
-    def clear(self) -> None:
-        self._weighted, self.length = False, 0
+
+def share_of_buffer(batch: LocalRows, bytes_per_value: int) -> float:
+    width, d = math.prod(batch.signature.shape), batch.n_features
+    least = _LEAST_HOST_BYTES if batch.engine.on_host else _LEAST_DEVICE_BYTES
+    rows = max(8 * width * d, least) / max(width * bytes_per_value, 1)
+    return batch.column_length / min(rows, max(_MOST_ROWS, d))

@@ -2,18 +2,26 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from anypca._backend import Array, eager, is_array
+from anypca._inputs.arguments import check_flag
 from anypca._inputs.frames import is_frame
+from anypca._linalg.memory import has_room
 from anypca._models.model import PCAModel
-from anypca._pca.accumulator import Accumulator, covariance_fits
 from anypca._pca.fit import fit_source
 from anypca._pca.options import FitOptions, Options
+from anypca._pca.stream import Stream, bytes_for_stream
 from anypca._sources.batches import Batches
 from anypca._sources.local import Labels, LocalRows
 from anypca._sources.opening import open_rows
 from anypca._sources.passes import PassLog
+
+
+class _Batch(NamedTuple):
+    rows: Any
+    weights: Any
+    name: str  # in errors
 
 
 def rows_of(item: Any) -> Array:
@@ -39,6 +47,7 @@ def fit_batches(
     weights: Callable[[Any], Array] | None = None,
     feature_axis: int | None = None,
     batch_dims: int = 0,
+    exact: bool = True,
     progress: bool = False,
     **options: Unpack[FitOptions],
 ) -> PCAModel:
@@ -55,6 +64,7 @@ def fit_batches(
         weights: Gives the weights or the mask of an item's rows.
         feature_axis: As for `fit`, for batches of more than two axes.
         batch_dims: As for `fit`.
+        exact: As for `Accumulator`, if one pass is made.
         progress: Show a progress bar for each pass.
         **options: As for `fit`.
 
@@ -63,32 +73,43 @@ def fit_batches(
         >>> anypca.fit_batches([[[0, 0], [3, 4]], [[6, 8]]], 1).explained_variance.round(3)
         array([25.])
     """
-    settings = Options(n_components, **options)
+    settings, exact = Options(n_components, **options), check_flag(exact, "exact")
     if settings.solver in ("gram", "svd"):
         raise ValueError('Batches are fitted with solver="auto", "covariance" or "krylov".')
-    passes, names = PassLog(progress), None
+    passes = PassLog(check_flag(progress, "progress"))
 
-    def parts() -> Iterator[LocalRows]:
-        nonlocal names
+    def read() -> Iterator[_Batch]:
         for i, item in enumerate(passes.watch(batches)):
-            rows, mask = select(item), weights(item) if weights else None
-            part = open_rows(rows, mask, feature_axis, batch_dims, Labels(names, part=f"batch {i}"))
-            names = part.feature_names or names
-            yield part
+            yield _Batch(select(item), weights(item) if weights else None, f"batch {i}")
 
-    stream = parts()
-    if (first := next(stream, None)) is None:
+    def opened(batch: _Batch, names: tuple[Any, ...] | None = None) -> LocalRows:
+        labels = Labels(names, part=batch.name)
+        return open_rows(batch.rows, batch.weights, feature_axis, batch_dims, labels)
+
+    first_pass = read()
+    if (head := next(first_pass, None)) is None:
         raise ValueError("There are no batches to fit. A generator can be read only once.")
+    first, first_pass = opened(head), itertools.chain([head], first_pass)
     settings.most_components(first, first.n_features)  # fail now, and not after the whole pass
-    if settings.solver == "covariance" or (settings.solver == "auto" and covariance_fits(first)):
-        total = Accumulator(feature_axis=feature_axis, batch_dims=batch_dims)
-        for part in itertools.chain([first], stream):
-            total._add(part)
-        return total.fit(n_components, **options)
+    has_room_for_matrix = has_room(first.engine, bytes_for_stream(first.signature))
+    if settings.solver == "covariance" or (settings.solver == "auto" and has_room_for_matrix):
+        stream = Stream(exact)
+        for batch in first_pass:
+            stream = stream.added(batch.rows, batch.weights, feature_axis, batch_dims, batch.name)
+        stream = stream.settled()  # which frees the buffer before the fit
+        return stream.summary().fit(settings)
     if isinstance(batches, Iterator):
         raise ValueError(
             f"This fit of {first.n_features} features has to read the batches several times, but "
             "a generator can be read only once. Pass a DataLoader, a list, or an object whose "
             "__iter__ starts anew."
         )
-    return fit_source(Batches(itertools.chain([first], stream), parts), settings)
+
+    def parts(one_pass: Iterable[_Batch]) -> Iterator[LocalRows]:
+        names = first.feature_names
+        for batch in one_pass:
+            part = opened(batch, names)
+            names = part.feature_names or names
+            yield part
+
+    return fit_source(Batches(parts(first_pass), lambda: parts(read())), settings)

@@ -1,16 +1,21 @@
 """`sklearn.decomposition.IncrementalPCA`, on `anypca.Accumulator`."""
 
-from typing import Any, Self
+from functools import reduce
+from typing import Any, Self, TypeAlias
 
 from sklearn import decomposition
 
 from anypca._backend import Array, convert, library_of
-from anypca._pca.accumulator import Accumulator
+from anypca._inputs.arguments import check_flag
+from anypca._pca.accumulator import Accumulator, row_count
 from anypca._pca.fit import fit
 from anypca._sources.copies import all_rows
 from anypca._sources.opening import open_rows
 from anypca.sklearn._base import require_finite
 from anypca.sklearn._linear import LinearEstimator
+
+# The rows so far: copies of them until they outnumber the features, and then their moments.
+_Seen: TypeAlias = tuple[Array, ...] | Accumulator
 
 # What a batch makes stale. It is computed again when it is next read.
 _RESULTS = (
@@ -47,7 +52,7 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
 
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
         """Add a batch, dense or sparse. The components are computed when they are next used."""
-        if "n_samples_seen_" not in self.__dict__:
+        if "_seen" not in vars(self):
             self._validate_params()
             self._start(self._rows(X, reset=True))
         elif self.n_components not in (None, self.n_components_):
@@ -56,7 +61,7 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
                 "back, or start again with fit."
             )
         else:
-            self._add(self._rows(X))
+            self._add(self._rows(X), self._seen)
         return self
 
     def _start(self, X: Array) -> None:
@@ -71,41 +76,48 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
                 f"n_components={k} must be less or equal to the batch number of samples {n} for "
                 "the first partial_fit call. Start with a larger batch."
             )
-        self._total = Accumulator()
-        self._held: list[Array] = []
-        self.__dict__.pop("n_samples_seen_", None)
-        self._add(X)
+        vars(self).pop("_seen", None)
         self.n_components_ = k
+        self._add(X, ())
 
-    def _add(self, X: Array) -> None:
-        seen = self.__dict__.get("n_samples_seen_", 0) + X.shape[0]
-        if seen <= X.shape[1]:
+    def _add(self, X: Array, seen: _Seen) -> None:
+        """In an order that leaves all of `X` counted or none, wherever it is interrupted."""
+        for name in _RESULTS:
+            vars(self).pop(name, None)
+        if isinstance(seen, Accumulator):
+            seen.update(X)
+        elif _count(seen) + X.shape[0] > X.shape[1]:
+            self._seen: _Seen = reduce(Accumulator.update, (X, *seen), Accumulator())
+        else:
             require_finite(X)
             source = open_rows(X)
             with source.engine.working():
-                self._held.append(source.engine.export(all_rows(source)))
-        else:
-            self._total.update(X)
-            while self._held:
-                self._total.update(self._held.pop())
-        self.n_samples_seen_ = seen
-        for name in _RESULTS:
-            self.__dict__.pop(name, None)
+                self._seen = (*seen, source.engine.export(all_rows(source)))
 
     def _solve(self) -> None:
         n = self.n_samples_seen_
-        options: Any = {"whiten": bool(self.whiten), "correction": int(n > 1)}
-        if self._held:
-            library = library_of(self._held[0])
-            self._held = [library.xp.concat([convert(rows, library) for rows in self._held])]
-            model = fit(self._held[0], self.n_components_, **options)
+        options: Any = {"whiten": check_flag(self.whiten, "whiten"), "correction": int(n > 1)}
+        if isinstance(self._seen, Accumulator):
+            model = self._seen.fit(self.n_components_, **options)
         else:
-            model = self._total.fit(self.n_components_, **options)
+            library = library_of(self._seen[0])
+            rows = library.xp.concat([convert(rows, library) for rows in self._seen])
+            self._seen, model = (rows,), fit(rows, self.n_components_, **options)
         self._adopt(model)
         self.var_ = model.feature_variance * ((n - 1) / n)
 
+    def __sklearn_is_fitted__(self) -> bool:
+        """Assigning `components_` counts too, as it does in scikit-learn."""
+        return "_seen" in vars(self) or "components_" in vars(self)
+
     def __getattr__(self, name: str) -> Any:
-        if name not in _RESULTS or "n_samples_seen_" not in self.__dict__:
+        if name not in (*_RESULTS, "n_samples_seen_") or "_seen" not in vars(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if name == "n_samples_seen_":
+            return _count(self._seen)
         self._solve()
-        return self.__dict__[name]
+        return vars(self)[name]
+
+
+def _count(seen: _Seen) -> int:
+    return row_count(seen) if isinstance(seen, Accumulator) else sum(x.shape[0] for x in seen)

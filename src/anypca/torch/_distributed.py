@@ -8,11 +8,11 @@ import torch.distributed as dist
 from anypca._backend import Array
 from anypca._linalg import Engine, engine_for, engine_of
 from anypca._models.model import PCAModel
-from anypca._pca.accumulator import Accumulator, fit_moments
+from anypca._pca.accumulator import Accumulator, summary_of
 from anypca._pca.fit import fit_source
 from anypca._pca.options import FitOptions, Options
+from anypca._pca.summary import Summary, merge_if_any
 from anypca._sources.local import Labels, LocalRows
-from anypca._sources.moments import Moments, merge
 from anypca._sources.opening import open_rows
 from anypca._sources.signature import Signature
 from anypca.torch._channel import Channel, Group, as_current, message_device
@@ -23,11 +23,11 @@ class _Setup(NamedTuple):
     """What a rank makes of its own arguments."""
 
     settings: Options
-    local: LocalRows | Moments | None  # its rows, or what its accumulator holds
+    local: LocalRows | Summary  # its rows, or what its accumulator holds
     signature: Signature | None  # None for an accumulator that has seen no batch
 
 
-class _Summary(NamedTuple):
+class _Notice(NamedTuple):
     """What a rank tells the others of its setup."""
 
     settings: Options
@@ -35,7 +35,7 @@ class _Summary(NamedTuple):
     signature: tuple[Any, ...] | None  # without its engine, as each rank has its own device
 
     @classmethod
-    def of(cls, setup: _Setup) -> "_Summary":
+    def of(cls, setup: _Setup) -> "_Notice":
         settings, local, signature = setup
         kind = "an accumulator"
         if isinstance(local, LocalRows):
@@ -77,8 +77,8 @@ def fit_distributed(
     def prepare() -> _Setup:
         settings = Options(n_components, **options)
         if isinstance(local, Accumulator):
-            local._flush()
-            return _Setup(settings, local._moments, local._signature)
+            summary = summary_of(local)
+            return _Setup(settings, summary, summary.signature)
         labels = Labels(part=f"rank {dist.get_rank(group)}")
         part = open_rows(local, weights, feature_axis, batch_dims, labels)
         return _Setup(settings, part, part.signature)
@@ -102,10 +102,11 @@ def _fit_on_rank_0(
     """The other ranks help, and get None."""
     settings, local, _ = setup
     if not isinstance(local, LocalRows):
-        moments = combine_ranks(channel, local, _merge)
+        # A signature holds an engine, which cannot travel, and the joint one is known by now.
+        whole = combine_ranks(channel, local._replace(signature=None), _merge)
         if channel.rank:
             return None
-        return attempt(lambda: fit_moments(unwrap(moments), signature, settings))
+        return attempt(lambda: unwrap(whole)._replace(signature=signature).fit(settings))
     if channel.rank:
         serve(channel, local)
         return None
@@ -114,36 +115,34 @@ def _fit_on_rank_0(
     return model
 
 
-def _exchange(setup: _Setup | Exception, group: Group) -> list[_Summary]:
-    """Each rank's summary. If a setup failed, or differs from rank 0's, every rank raises."""
-    summaries: list[Any] = [None] * dist.get_world_size(group)
-    own = setup if isinstance(setup, Exception) else _Summary.of(setup)
-    dist.all_gather_object(summaries, own, group)
-    first = summaries[0]
-    for rank, summary in enumerate(summaries):
-        if isinstance(summary, Exception):
-            raise type(summary)(f"On rank {rank}: {summary}")
-        if (summary.kind, summary.settings) != (first.kind, first.settings):
+def _exchange(setup: _Setup | Exception, group: Group) -> list[_Notice]:
+    """Each rank's notice. If a setup failed, or differs from rank 0's, every rank raises."""
+    notices: list[Any] = [None] * dist.get_world_size(group)
+    own = setup if isinstance(setup, Exception) else _Notice.of(setup)
+    dist.all_gather_object(notices, own, group)
+    first = notices[0]
+    for rank, notice in enumerate(notices):
+        if isinstance(notice, Exception):
+            raise type(notice)(f"On rank {rank}: {notice}")
+        if (notice.kind, notice.settings) != (first.kind, first.settings):
             raise ValueError(
                 f"Rank 0 passed {first.kind} with {first.settings}, but rank {rank} passed "
-                f"{summary.kind} with {summary.settings}."
+                f"{notice.kind} with {notice.settings}."
             )
-    return summaries
+    return notices
 
 
-def _joint_signature(summaries: list[_Summary], engine: Engine) -> Signature:
+def _joint_signature(notices: list[_Notice], engine: Engine) -> Signature:
     """The signature of all ranks' rows. If they do not fit together, every rank raises."""
     total = None
-    for rank, summary in enumerate(summaries):
-        if summary.signature is not None:
-            theirs = Signature(engine, *summary.signature)
+    for rank, notice in enumerate(notices):
+        if notice.signature is not None:
+            theirs = Signature(engine, *notice.signature)
             total = theirs if total is None else total.joined(theirs, f"rank {rank}")
     if total is None:
         raise ValueError("There are no rows to fit on any rank.")
     return total
 
 
-def _merge(engine: Engine, a: Moments | None, b: Moments | None) -> Moments | None:
-    if a is None or b is None:
-        return a or b
-    return merge(engine, a, b)
+def _merge(engine: Engine, a: Summary, b: Summary) -> Summary:
+    return Summary(None, merge_if_any(engine, a.moments, b.moments), a.history.joined(b.history))

@@ -1,0 +1,192 @@
+"""The state of a stream. It never changes: each step gives a new one, or raises."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anypca._accuracy.contract import MATRIX_RESOLUTION
+from anypca._backend import is_sparse
+from anypca._inputs.checks import as_array
+from anypca._inputs.frames import is_frame
+from anypca._inputs.layout import Layout
+from anypca._linalg import Engine, engine_of
+from anypca._linalg.memory import require_memory
+from anypca._linalg.transfer import to_host
+from anypca._pca.buffer import Buffer, share_of_buffer
+from anypca._pca.summary import History, Summary, merge_if_any
+from anypca._sources.dense import DenseRows
+from anypca._sources.intake import Arithmetic, Intake, totals_on_host
+from anypca._sources.local import Labels, LocalRows
+from anypca._sources.moments import Moments
+from anypca._sources.opening import open_rows
+from anypca._sources.pieces import Piece
+from anypca._sources.running import RunningScatter
+from anypca._sources.signature import Signature
+
+# The float64 d × d matrices that are alive at once, in an update or in the fit that follows.
+_MATRICES = 6
+# A batch that would fill this share of the buffer repays a product by itself.
+_LARGE_BATCH = 0.5
+
+
+def bytes_for_stream(signature: Signature) -> float:
+    return _MATRICES * 8 * math.prod(signature.shape) * signature.shape[-1]
+
+
+class Stream(NamedTuple):
+    """Each row so far is in just one of `moments`, `scatter` and `buffer`."""
+
+    exact: bool
+    signature: Signature | None = None
+    moments: Moments | None = None
+    history: History = History()
+    scatter: RunningScatter = RunningScatter()
+    buffer: Buffer = Buffer()
+
+    def added(
+        self, batch: Any, weights: Any, feature_axis: int | None, batch_dims: int, name: str = ""
+    ) -> "Stream":
+        """With one more batch. `name` is what errors call it."""
+        labels = Labels(self.signature.names if self.signature else None, part=name)
+        batch = batch if is_frame(batch) else as_array(batch)
+        if is_frame(batch) or is_sparse(batch) or engine_of(batch).on_host:
+            source = open_rows(batch, weights, feature_axis, batch_dims, labels)
+            stream = self._admitting(source)
+            with source.engine.working():
+                return stream._with_source(source)
+        # A source waits for the device to check its weights. Here they are checked with the rows.
+        source = open_rows(batch, None, feature_axis, batch_dims, labels)
+        stream, layout = self._admitting(source), Layout(batch_dims, source.feature_axis)
+        with source.engine.working():
+            piece = Piece.read(source.engine, batch, layout, weights)
+            stream = stream._with_device_piece(piece, source)
+        own = source.signature._replace(n_rows=max(stream._n_rows - self._n_rows, 0))
+        return stream._replace(signature=self._joined_signature(own, labels))
+
+    def settled(self) -> "Stream":
+        """The same rows, all in `moments`."""
+        if not (self.buffer.pieces or self.scatter.means):
+            return self
+        engine = self._engine
+        with engine.working():
+            stream = self._flushed()
+            moments = merge_if_any(engine, stream.moments, stream.scatter.moments(engine))
+        return stream._replace(moments=moments, scatter=RunningScatter())
+
+    def summary(self) -> Summary:
+        stream = self.settled()
+        return Summary(stream.signature, stream.moments, stream.history)
+
+    def merged(self, other: Summary) -> "Stream":
+        own = Summary(self.signature, self.moments, self.history)
+        return self._replace(**own.merged(other, "the other accumulator")._asdict())
+
+    @property
+    def _engine(self) -> Engine:
+        assert self.signature is not None
+        return self.signature.engine
+
+    @property
+    def _arithmetic(self) -> Arithmetic:
+        assert self.signature is not None
+        return Arithmetic.choose(self._engine, self.signature.single, self.exact)
+
+    @property
+    def _n_rows(self) -> int:
+        measured = (part.n_rows for part in (self.moments, self.scatter.weights) if part)
+        return sum(measured) + self.buffer.n_rows
+
+    def _joined_signature(self, own: Signature, labels: Labels) -> Signature:
+        if self.signature is None:
+            return own
+        return self.signature.joined(own, labels.part or "this batch")
+
+    def _admitting(self, source: LocalRows) -> "Stream":
+        """With the signature that a batch leads to, if it fits in with the others and in memory."""
+        if self.signature is None:
+            require_memory(
+                source.engine,
+                bytes_for_stream(source.signature),
+                f"The covariance of a stream of {source.n_features} features",
+                'Use fit_batches with solver="auto", which then reads the batches several times.',
+            )
+        return self._replace(signature=self._joined_signature(source.signature, source.labels))
+
+    def _with_source(self, source: LocalRows) -> "Stream":
+        """For a batch that is sparse or on the host."""
+        engine = source.engine
+        if not source.n_rows:
+            return self
+        share = share_of_buffer(source, engine.xp.finfo(source.dtype).bits // 8)
+        if share >= _LARGE_BATCH or not isinstance(source, DenseRows):
+            return self._with_moments_of(source, self._arithmetic)
+        copy = Piece.of_source(source).copied(engine)
+        if not np.isfinite(np.sum(copy.x)):
+            _refuse_non_finite(source)
+        stream = self._replace(buffer=self.buffer.added(copy, share, source.n_rows))
+        return stream._flushed() if stream.buffer.is_full else stream
+
+    def _with_device_piece(self, piece: Piece, unweighted: LocalRows) -> "Stream":
+        """Each branch waits for the device once, unless the batch is bad or extreme."""
+        engine = unweighted.engine
+        if 0 in piece.x.shape:
+            return self
+
+        def check() -> None:
+            _refuse_non_finite(piece.source(engine, unweighted.labels))
+
+        share = share_of_buffer(unweighted, getattr(piece.x, "itemsize", 8))
+        if share >= _LARGE_BATCH:
+            return self._with_pieces([piece], check)
+        copy = piece.copied(engine)
+        if (buffer := self.buffer.added(copy, share, 0)).is_full:
+            return self._replace(buffer=Buffer())._with_pieces(buffer.joined(engine), check)
+        arrays = [engine.xp.sum(copy.x, dtype=unweighted.dtype)]
+        arrays += [] if copy.weights is None else [copy.weight_column(engine)]
+        total, *weights = to_host(engine, *arrays)
+        if not (np.isfinite(total) and all((np.isfinite(w) & (w >= 0)).all() for w in weights)):
+            check()
+        n_rows = totals_on_host(copy, *weights).n_rows
+        return self._replace(buffer=self.buffer.added(copy, share, n_rows)) if n_rows else self
+
+    def _flushed(self) -> "Stream":
+        return self._replace(buffer=Buffer())._with_pieces(self.buffer.joined(self._engine))
+
+    def _with_pieces(
+        self, pieces: list[Piece], check: Callable[[], None] = lambda: None
+    ) -> "Stream":
+        """`check` raises the error for a bad batch, in terms of the batch that the user passed."""
+        stream, engine, arithmetic = self, self._engine, self._arithmetic
+        if pieces and not engine.on_host:
+            if scatter := Intake(engine, arithmetic).add(self.scatter, pieces):
+                return self._replace(scatter=scatter, history=self._history_after(arithmetic))
+            check()
+            arithmetic = Arithmetic.WIDE
+        for piece in pieces:
+            stream = stream._with_moments_of(piece.source(engine), arithmetic)
+        return stream
+
+    def _with_moments_of(self, source: LocalRows, arithmetic: Arithmetic) -> "Stream":
+        """The careful way, which looks at the rows as often as their mean and their units need."""
+        if arithmetic is not Arithmetic.NARROW:
+            arithmetic = Arithmetic.WIDE
+        engine = source.engine
+        moments = source.moments(arithmetic.dtype(engine), cross=True, each_column=True)
+        moments = merge_if_any(engine, self.moments, moments if moments.n_rows else None)
+        return self._replace(moments=moments, history=self._history_after(arithmetic))
+
+    def _history_after(self, arithmetic: Arithmetic) -> History:
+        assert self.signature is not None
+        engine = self._engine
+        eps = engine.eps(engine.wide)
+        if arithmetic is Arithmetic.NARROW:
+            rounding = engine.products.gram_rounding(engine.xp.float32, self.signature.shape[-1])
+            eps = rounding / MATRIX_RESOLUTION
+        return self.history.joined(History(eps, rounded_rows=arithmetic is Arithmetic.SLICED))
+
+
+def _refuse_non_finite(source: LocalRows) -> None:
+    if fault := source.find_non_finite():
+        raise ValueError(fault)

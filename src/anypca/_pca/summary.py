@@ -1,0 +1,109 @@
+"""All that a fit needs of a stream whose rows are gone."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from anypca._accuracy.contract import MATRIX_RESOLUTION, Contract
+from anypca._linalg import Engine
+from anypca._linalg.transfer import to_host
+from anypca._models.model import PCAModel
+from anypca._pca.fit import fit_source
+from anypca._pca.options import Options
+from anypca._sources.known import KnownMoments
+from anypca._sources.moments import Moments, merge
+from anypca._sources.signature import Signature
+
+_FLOAT32_EPS = float(np.finfo(np.float32).eps)
+
+
+class History(NamedTuple):
+    """How the moments came about. Of two streams that are merged, the larger value counts."""
+
+    matrix_eps: float = 0.0  # that of the least accurate product
+    rounded_rows: bool = False  # whether some rows were rounded about as finely as float32 is
+    weights_count_rows: bool = False  # whole or not, as in a file of version 1
+
+    def joined(self, other: "History") -> "History":
+        return History._make(map(max, self, other))
+
+
+class Summary(NamedTuple):
+    signature: Signature | None = None  # None before the first batch
+    moments: Moments | None = None  # on the signature's engine; None before the first row
+    history: History = History()
+
+    def merged(self, other: "Summary", what: str) -> "Summary":
+        """Both together, on this one's engine if it has one. `what` names the other in errors."""
+        theirs, moments, history = (
+            other.signature,
+            other.moments,
+            self.history.joined(other.history),
+        )
+        if theirs is None:
+            return self._replace(history=history)
+        ours = self.signature or theirs._replace(n_rows=0)
+        engine, order = ours.engine, None
+        if ours.names and theirs.names and set(ours.names) == set(theirs.names):
+            position = {name: i for i, name in enumerate(theirs.names)}
+            order, theirs = [position[name] for name in ours.names], theirs._replace(names=None)
+        signature = ours.joined(theirs._replace(engine=engine), what)
+        if moments is None:
+            return Summary(signature, self.moments, history)
+        with engine.working():
+            moments = moments.moved(engine)
+            moments = moments.reordered(engine, order) if order else moments
+            history = history.joined(History(engine.eps(engine.wide)))
+            return Summary(signature, merge_if_any(engine, self.moments, moments), history)
+
+    def n_samples(self) -> float:
+        if self.signature is None or self.moments is None:
+            return 0
+        counts = self.moments.weights.n_samples(
+            "counts" if self.history.weights_count_rows else None
+        )
+        return float(self.signature.engine.xp.max(counts))
+
+    def fit(self, options: Options) -> PCAModel:
+        signature, moments, history = self
+        if signature is None or moments is None:
+            raise ValueError("There are no rows to fit. Call update with a batch that has some.")
+        if history.weights_count_rows:
+            if options.weight_kind == "relative":
+                raise ValueError(
+                    "The weights of an accumulator from a file of format version 1 count rows. "
+                    "They cannot be relative, as the file does not hold the sum of their squares."
+                )
+            options = replace(options, weight_kind="counts")
+        eps = history.matrix_eps
+        if history.rounded_rows and not signature.single:  # float64 batches came later
+            eps = max(eps, _FLOAT32_EPS)
+        model = fit_source(KnownMoments(moments, signature, eps, passes=1), options)
+        if eps < _FLOAT32_EPS:
+            return model
+        return _with_matrix_error(model, signature.engine, eps, options.tol)
+
+
+def merge_if_any(engine: Engine, a: Moments | None, b: Moments | None) -> Moments | None:
+    if a is None or b is None:
+        return a or b
+    return merge(engine, a, b)
+
+
+def _with_matrix_error(model: PCAModel, engine: Engine, eps: float, tol: float | None) -> PCAModel:
+    """The model, with diagnostics that state what products of float32's accuracy leave unknown."""
+    (variances,) = to_host(engine, engine.borrow(model.explained_variance))
+    top, resolution = variances[..., :1], MATRIX_RESOLUTION * eps
+    contract = Contract.of(engine.library.eps(model.components.dtype), tol, eps)
+    bounds = contract.variance_bound(variances, top)
+    share = float(np.max(resolution * top / np.where(bounds > 0, bounds, 1.0)))
+    diagnostics = replace(
+        model.diagnostics,
+        reason=(
+            f"{model.diagnostics.reason}, and to float32's accuracy: each variance may be off by "
+            f"{resolution:.2g} of the largest, and smaller ones are null"
+        ),
+        error_estimate=max(model.diagnostics.error_estimate, share),
+    )
+    return replace(model, diagnostics=diagnostics)

@@ -1,0 +1,86 @@
+"""The scatter of many blocks of rows on a device, kept so that adding one costs next to nothing.
+
+Merging moments takes some forty small operations and several passes over a d × d matrix. So blocks
+only add their Gram matrices here, each about a point of its own. Their means are noted, and are
+taken into account for many blocks at once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from anypca._backend import HostArray, Row, Square
+from anypca._linalg import Engine
+from anypca._linalg.transfer import to_device
+from anypca._sources.moments import Moments
+from anypca._sources.weights import WeightTotals
+
+# After this many blocks their means are folded in, and the float32 total moves to the widest float.
+# The rounding of so few additions is small beside that of the products.
+_MOST_BLOCKS = 32
+
+
+class BlockMean(NamedTuple):
+    """The mean of a block is shift + offset. Its Gram matrix is scatter + weight·excessᵀ·excess."""
+
+    weight: HostArray  # of shape (…, 1, 1)
+    shift: Row
+    offset: Row
+    excess: Row
+
+
+class RunningScatter(NamedTuple):
+    """The sum of the blocks' Gram matrices is the symmetric part of `wide` + `narrow`."""
+
+    wide: Square | None = None
+    narrow: Square | None = None  # float32
+    means: tuple[BlockMean, ...] = ()
+    weights: WeightTotals | None = None  # on the host
+
+    def kept_short(self, engine: Engine) -> "RunningScatter":
+        return self._as_one_block(engine) if len(self.means) >= _MOST_BLOCKS else self
+
+    def moments(self, engine: Engine) -> Moments | None:
+        if self.weights is None:
+            return None
+        xp, (scatter, _, (mean,), _) = engine.xp, self._as_one_block(engine)
+        total, effective, divisor = to_device(
+            engine, self.weights.total, self.weights.effective, 2 * _or_one(mean.weight)
+        )
+        covariance = scatter + scatter.mT
+        covariance /= divisor
+        variance = engine.at_least(xp.linalg.diagonal(covariance)[..., None, :], 0.0)
+        weights = self.weights._replace(total=total, effective=effective)
+        unit = engine.ones(tuple(variance.shape))
+        return Moments(weights, mean.shift, mean.offset, unit, variance, covariance)
+
+    def _as_one_block(self, engine: Engine) -> "RunningScatter":
+        """Chan, Golub and LeVeque's (1979) formula, for all blocks in one thin product."""
+        xp = engine.xp
+        weights, *rows = zip(*self.means, strict=True)
+        shifts, offsets, excesses = (
+            xp.concat([engine.cast(row, engine.wide) for row in each], axis=-2) for each in rows
+        )
+        weights = np.concat(weights, axis=-2)
+        total = weights.sum(axis=-2, keepdims=True)
+        # The mean stays near the shift of the heaviest block.
+        is_heaviest = np.arange(len(self.means))[:, None] == weights.argmax(axis=-2, keepdims=True)
+        heaviest, shares, roots = to_device(
+            engine, is_heaviest.astype(float), weights / _or_one(total), np.sqrt(weights)
+        )
+        shift = xp.sum(heaviest * shifts, axis=-2, keepdims=True)
+        gaps = (shifts - shift) + offsets
+        offset = xp.sum(shares * gaps, axis=-2, keepdims=True)
+        between, within = roots * (gaps - offset), roots * excesses
+        scatter = engine.products.dot(
+            xp.concat([between, within], axis=-2).mT, xp.concat([between, -within], axis=-2)
+        )
+        for gram in (self.wide, self.narrow):
+            if gram is not None:
+                scatter += gram
+        mean = BlockMean(total, shift, offset, xp.zeros_like(offset))
+        return RunningScatter(scatter, None, (mean,), self.weights)
+
+
+def _or_one(weight: HostArray) -> HostArray:
+    return np.where(weight > 0, weight, 1.0)
