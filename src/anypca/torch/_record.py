@@ -1,11 +1,14 @@
 """Gathering a layer's outputs as a network runs."""
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch.utils.module_tracker import ModuleTracker
 
+from anypca._inputs.arguments import check_flag
 from anypca._pca.accumulator import Accumulator
 from anypca._pca.fit_batches import rows_of
 
@@ -18,10 +21,13 @@ def record(
     mask: Callable[[], Any] | None = None,
     select: Callable[[Any], torch.Tensor] = rows_of,
     feature_axis: int | None = None,
+    exact: bool = True,
 ) -> Iterator[Accumulator]:
     """Feed every output of `module` to an accumulator, which is what the context gives.
 
-    Outputs and gradients are left as they are, and the hook is removed on leaving.
+    Outputs and gradients are left as they are, and the hook is removed on leaving. An output that
+    activation checkpointing computes again is not counted again. Inside the context, code that
+    `torch.compile` has compiled runs eagerly, as it would not call the hook.
 
     Args:
         module: The layer to listen to.
@@ -30,6 +36,7 @@ def record(
         select: Gives the rows of an output. By default that is the output itself, or the first
             tensor of a tuple.
         feature_axis: As for `anypca.fit`: -1 for (batch, tokens, dim), and 1 for images.
+        exact: As for `anypca.Accumulator`, for the new one.
 
     Example:
         >>> import anypca.torch, torch
@@ -40,11 +47,41 @@ def record(
         >>> total.fit(2).n_samples
         8
     """
-    total = Accumulator() if accumulator is None else accumulator
+    exact = check_flag(exact, "exact")
+    total = Accumulator(exact=exact) if accumulator is None else accumulator
+    if total.exact and not exact:
+        raise ValueError(
+            "exact=False cannot change an accumulator that exists. Pass Accumulator(exact=False)."
+        )
+    tracker = ModuleTracker()
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def hook(_module: torch.nn.Module, _inputs: Any, output: Any) -> None:
-        total.update(select(output), mask() if mask else None, feature_axis=feature_axis)
+        if not tracker.is_bw:  # a forward pass inside a backward one repeats an earlier one
+            total.update(select(output), mask() if mask else None, feature_axis=feature_axis)
 
-    with module.register_forward_hook(hook):
+    with _COMPILER.paused(), module.register_forward_hook(hook):
         yield total
+
+
+class _Compiler:
+    """torch has one stance for the whole process, and recordings may end in any order."""
+
+    def __init__(self) -> None:
+        self._lock, self._recordings, self._stance = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._lock:
+            if not self._recordings:
+                self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+            self._recordings += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._recordings -= 1
+                if not self._recordings:
+                    self._stance.close()
+
+
+_COMPILER = _Compiler()
