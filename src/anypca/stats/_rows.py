@@ -40,11 +40,13 @@ def row_contributions(model: PCAModel, x: Any) -> Any:
     if not isinstance(count, int | float):
         check_single(model, "With weights that differ in their sums, row_contributions")
 
-    def compute(rows: Any) -> Array:
-        scores = for_each_row(model, rows, whitened, model.n_components)
-        return scores * scores * (100 / (count - model.correction))
-
+    percentages = partial(_percentages, count - model.correction)
+    compute = partial(for_each_row, model, statistic=percentages, width=model.n_components)
     return from_rows(model, compute, x, model.component_names)
+
+
+def _percentages(divisor: float, engine: Engine, projection: Projection, rows: Rows) -> Rows:
+    return whitened(engine, projection, rows) ** 2 * (100 / divisor)
 
 
 def hotelling_t2(model: PCAModel, x: Any, components: Components = None) -> Array:

@@ -1,5 +1,6 @@
 """Variables that took no part in the fit, placed among its components."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from anypca._backend import Array, library_of
 from anypca._inputs.checks import as_array, first_true
 from anypca._inputs.frames import aligned, is_frame, read_frame
 from anypca._linalg import Engine, engine_for
+from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._sources.weights import WeightKind
 from anypca.stats._blocks import score_columns
@@ -18,6 +20,8 @@ from anypca.stats._groups import factorize
 from anypca.stats._host import on_host
 from anypca.stats._tables import LabelledArray, Report, labelled, table
 from anypca.stats._weights import RowWeights
+
+_BYTES_PER_SCORE = 4 * 8  # the scores in float64, and three temporaries of their size
 
 
 def supplementary_variables(
@@ -145,6 +149,8 @@ def _scores(
     scores = score_columns(model, x, list(range(model.n_components)))
     if scores.shape[0] == 0:
         raise ValueError("x has no rows.")
+    needed, task = _BYTES_PER_SCORE * math.prod(scores.shape), f"Weighing {scores.shape[0]} rows"
+    require_memory(engine, needed, task, "Truncate the model, or pass fewer rows.")
     if weights is not None:  # a mask of images may have their shape
         weights = as_array(aligned(weights, x, "weights"), "weights")
         weights = library_of(weights).xp.reshape(weights, (-1,))

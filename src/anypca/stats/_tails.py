@@ -17,6 +17,7 @@ from anypca.stats._weights import effective_number
 MOST_OUTLIERS = 0.03
 _TAIL_SHARE = 0.25  # of a sample, from which the exponent is estimated
 _FEWEST_IN_TAIL = 20  # values, for which a small sample gives up to half of its own
+_SMALL_SAMPLE = 100  # values, below which it takes more evidence, as a mistake loses more than 1%
 
 
 class Evidence(NamedTuple):
@@ -42,6 +43,7 @@ def outlying(
     anchor, end = np.searchsorted(ranks, [np.ceil(MOST_OUTLIERS * n) + 0.5, depth])
     n_outliers = 0
     if 0 < anchor < end < len(order):
+        evidence = evidence._replace(chance=evidence.chance * min(n / _SMALL_SAMPLE, 1))
         logs = np.log(values[order[: end + 1]])
         n_outliers = _count_outliers(logs, ranks[: end + 1], int(anchor), least_ratio, evidence)
     mask = np.zeros(len(values), bool)
