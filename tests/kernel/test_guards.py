@@ -178,3 +178,11 @@ def test_a_fit_that_has_no_room_is_refused(fit, monkeypatch):
     monkeypatch.setattr(type(HOST), "memory", lambda self: 2**28)
     with pytest.raises(ValueError, match=r"needs about .* only 256 MiB"):
         fit()
+
+
+def test_the_inverse_is_not_traced_in_too_few_digits():
+    import jax
+
+    model = anypca.fit_kernel(jax.numpy.asarray(cloud(40), "float32"), 2)
+    with pytest.raises(TypeError, match="jax_enable_x64"):
+        jax.jit(model.inverse_transform)(model.scores)

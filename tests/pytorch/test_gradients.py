@@ -5,6 +5,7 @@ from torch.autograd import gradcheck
 
 import anypca
 from anypca._pca.gradient import attach_covariance_gradients
+from stand_ins.card import Card
 
 
 def variable(torch_lib, *shape, seed=0):
@@ -140,3 +141,20 @@ def test_through_a_covariance_matrix(torch_lib, standardize):
         return outputs(attach_covariance_gradients(full, 2, matrix, mean), x)
 
     assert gradcheck(function, variable(torch_lib, 9, 4), fast_mode=True)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_fit_is_refused_unless_its_backward_pass_has_room(standardize):
+    rows = torch.from_numpy(np.random.default_rng(0).standard_normal((30_000, 32), "float32"))
+
+    def differentiate(card):
+        x = rows.cuda().requires_grad_()
+        with card.trace() as trace:
+            model = anypca.fit(x, 4, standardize=standardize, differentiable=True)
+            (model.components.sum() + model.total_variance + model.scale.sum()).backward()
+        return trace.peak
+
+    with Card() as card:
+        peak = differentiate(card)
+    with Card(free_memory=rows.nbytes + peak - 1) as card, pytest.raises(ValueError, match="needs"):
+        differentiate(card)

@@ -21,6 +21,7 @@ from anypca._sources.measure import measure
 
 _UNEVEN = 1e4  # the ratio of two columns' variances from which the smaller would lose digits
 _ROW_COPIES = 2  # the whitened rows, and either their correction or the sources
+_AXES_COPIES = 8  # of k × d: the components, the model's three matrices, and what those come from
 
 
 class Whitened(NamedTuple):
@@ -34,10 +35,11 @@ class Whitened(NamedTuple):
 
 
 def require_room(source: LocalRows, k: int | None) -> None:
-    """Refuse at once if the whitened rows cannot be held."""
+    """Refuse at once if the whitened rows and the model cannot be held."""
     n, engine = source.n_rows, source.engine
     k = min(k or n, n, source.n_features)
-    needed = _ROW_COPIES * n * k * engine.xp.finfo(source.dtype).bits / 8
+    narrow, wide = (engine.xp.finfo(dtype).bits / 8 for dtype in (source.dtype, engine.wide))
+    needed = k * (_ROW_COPIES * n * narrow + _AXES_COPIES * source.n_features * wide)
     task = f"An ICA of {k:,} sources in {n:,} rows"
     require_memory(engine, needed, task, "Lower n_components, or fit a sample of the rows.")
 

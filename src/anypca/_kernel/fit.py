@@ -66,7 +66,7 @@ def fit_kernel(
     if n_components is not None:
         whole_number(n_components, "n_components", least=1)
     options = Options(n_components, tol=tol, seed=seed)
-    if memory not in (None, math.inf):
+    if not (memory is None or (isinstance(memory, float) and memory == math.inf)):
         real_number(memory, "memory, in bytes,")
     source = open_unbatched(x, feature_axis)
     most = _most_components(source, chosen, n_components, landmarks, fourier_features)

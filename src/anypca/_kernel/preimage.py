@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._backend import Array, Row, Rows
+from anypca._backend import Array, Row, Rows, library_of
 from anypca._kernel.checks import WIDE_BYTES
 from anypca._kernel.features import FeatureMap, similarity
 from anypca._kernel.kernel import Kernel
@@ -35,6 +35,11 @@ class Preimage(NamedTuple):
 
     def function(self, engine: Engine) -> FeatureMap:
         xp = engine.xp
+        if engine.eps(engine.wide) > library_of(self.weights).eps(self.weights.dtype):
+            raise TypeError(
+                "A kernel's inverse_transform has terms that cancel too much for float32. Call it "
+                "outside jax.jit and jax.grad, or enable jax_enable_x64."
+            )
         centres, weights, centroid, mean, lowest, highest = (
             engine.convert(array, engine.wide) for array in self[:-1]
         )

@@ -11,7 +11,7 @@ from anypca._inputs.arguments import whole_number
 from anypca._inputs.frames import from_rows, from_scores, is_frame, values_of
 from anypca._inputs.layout import Layout
 from anypca._models.derive import derive
-from anypca._models.mapping import RowMapper
+from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.projection import Projection
 from anypca._models.store import Record
 
@@ -75,6 +75,7 @@ class PCAModel(Record, kind="pca"):
     _layout: Layout = field(init=False)
     _mapper: RowMapper = field(init=False)
     _projection: Projection = field(init=False)
+    _to_scores: RowFunction = field(init=False)  # making it would add a fifth to one row's time
 
     def __post_init__(self) -> None:
         mapper = RowMapper(self.components, self.feature_axis)
@@ -88,6 +89,7 @@ class PCAModel(Record, kind="pca"):
             for name, array in zip(names, variances, strict=True):
                 set_field(self, name, array)
             set_field(self, "_projection", self._make_projection())
+        set_field(self, "_to_scores", self._projection.to_scores())
 
     def _make_projection(self) -> Projection:
         xp = self._library.xp
@@ -153,7 +155,7 @@ class PCAModel(Record, kind="pca"):
         """
         if is_frame(x):
             return from_rows(self, self.transform, x, self.component_names)
-        return self._mapper.map(self._projection.to_scores(), x)
+        return self._mapper.map(self._to_scores, x)
 
     def inverse_transform(self, scores: Any) -> Any:
         """The rows that have these scores, in the units of the data."""

@@ -4,12 +4,14 @@ The model keeps the values that the solver found. Each array gains the derivativ
 for it, in terms of the rows or of the covariance matrix.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 from anypca._accuracy.contract import Contract
 from anypca._backend import Array, Row, Rows, Square, library_of
 from anypca._linalg import Engine, engine_for
+from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.perturbation import first_order
 from anypca._sources.weights import WeightKind, Weights
@@ -17,6 +19,8 @@ from anypca._sources.weights import WeightKind, Weights
 # Variances tie if they differ by less than this share of the error that the contract allows them.
 # Solvers are usually that much better than the contract, so a larger gap is a real one.
 _TIE_SHARE = 0.1
+# Arrays as large as the rows, and as their scores, at the peak of a weighted backward pass.
+_ROW_COPIES, _STANDARDISED_ROW_COPIES, _SCORE_COPIES = 8, 10, 2
 
 
 def attach_gradients(
@@ -26,6 +30,7 @@ def attach_gradients(
     engine, dtype = engine_for(library_of(x), native=True), full.components.dtype
     xp, dot = engine.xp, engine.products.dot
     batch, samples, _ = full._layout.split(tuple(x.shape))
+    _require_room(engine, full, k, math.prod((*batch, *samples)))
     with engine.library.full_precision():
         rows = engine.cast(full._layout.flatten(xp, x), dtype)
         if weights is None:
@@ -40,7 +45,9 @@ def attach_gradients(
         corrected_shares = engine.cast(shares * inflation, dtype)
 
         # The fitted mean and scale come off first, so that what follows is of a moderate size.
-        rows, formulas = (rows - full.mean[..., None, :]) / full.scale[..., None, :], {}
+        rows, formulas = rows - full.mean[..., None, :], {}
+        if full.standardize:
+            rows = rows / full.scale[..., None, :]
         offset = dot(shares, rows)
         if full.center:
             rows, formulas["mean"] = rows - offset, offset[..., 0, :] * full.scale
@@ -55,6 +62,14 @@ def attach_gradients(
         if weights is not None and engine.library.tracks_gradient(count):
             return replace(model, n_samples=engine.cast(count[..., 0, 0], dtype))
         return model
+
+
+def _require_room(engine: Engine, full: PCAModel, k: int, n_rows: int) -> None:
+    row_copies = _STANDARDISED_ROW_COPIES if full.standardize else _ROW_COPIES
+    values = n_rows * (row_copies * full.n_features + _SCORE_COPIES * k)
+    needed = values * engine.xp.finfo(full.components.dtype).bits / 8
+    task = f"Differentiating a fit of {n_rows:,} rows"
+    require_memory(engine, needed, task, "Pass fewer rows, or differentiable=False.")
 
 
 def attach_covariance_gradients(full: PCAModel, k: int, matrix: Square, mean: Array) -> PCAModel:

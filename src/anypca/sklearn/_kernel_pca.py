@@ -53,6 +53,8 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
                 "back to."
             )
         X = self._rows(X, reset=True, least=2)
+        if self.fit_inverse_transform:
+            _require_room_for_inverse(X)
         self.gamma_ = 1 / X.shape[1] if self.gamma is None else self.gamma
         options: dict[str, Any] = {
             "n_components": self.n_components and min(self.n_components, X.shape[0]),
@@ -117,8 +119,6 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
     def _fit_inverse(self, X: Array) -> None:
         source = open_rows(X)
         engine, xp, n = source.engine, source.engine.xp, source.n_rows
-        task, remedy = f"fit_inverse_transform on {n:,} rows", "Use anypca.fit_kernel's inverse."
-        require_memory(engine, _RIDGE_COPIES * WIDE_BYTES * n**2, task, remedy)
         with engine.working():
             scores = engine.borrow(self.model_.scores)
             against = similarity(self._kernel(), engine, scores, engine.wide)
@@ -153,6 +153,13 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
         parameters = (self.kernel_params or {}) if callable(self.kernel) else self._shape()
         kernel = partial(pairwise_kernels, metric=self.kernel, filter_params=True, **parameters)
         return kernel(*[_on_host(x).astype(np.float64) for x in pair], n_jobs=self.n_jobs)
+
+
+def _require_room_for_inverse(X: Array) -> None:
+    n, d = X.shape
+    needed = _RIDGE_COPIES * WIDE_BYTES * n * (n + d)
+    task, remedy = f"fit_inverse_transform on {n:,} rows", "Use anypca.fit_kernel's inverse."
+    require_memory(engine_of(X), needed, task, remedy)
 
 
 def _on_host(x: Array) -> Array:
