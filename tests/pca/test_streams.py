@@ -286,7 +286,7 @@ def test_several_passes_when_the_covariance_does_not_fit(kind):
     model = anypca.fit_batches(loader, 4)
     assert (model.diagnostics.solver, model.diagnostics.passes) == ("krylov", loader.epochs)
     assert_contract(model, rows)
-    with pytest.raises(ValueError, match="generator can be read only once"):
+    with pytest.raises(ValueError, match=r"MiB is available.* generator can be read only once"):
         anypca.fit_batches(iter(loader), 4)
     with pytest.raises(ValueError, match=r"1500 features needs about .* Use fit_batches"):
         gather([rows])
@@ -308,6 +308,8 @@ def test_rows_that_change_between_passes(change, message):
 def test_fit_batches_refuses():
     with pytest.raises(ValueError, match="no batches"):
         anypca.fit_batches([], 1)
+    with pytest.raises(ValueError, match="generator can be read only once"):
+        anypca.fit_batches(iter([ROWS]), 1, solver="krylov")
     with pytest.raises(TypeError, match="select="):
         anypca.fit_batches([{"x": ROWS}], 1)
     with pytest.raises(ValueError, match="row 0, column 0 of batch 1"):

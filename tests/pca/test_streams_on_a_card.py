@@ -137,6 +137,30 @@ def test_an_update_waits_once_and_has_no_large_float64_product(chip, exact, weig
             assert all(p.inner <= 6 for p in trace.products if p.precision == "float64")
 
 
+def test_weights_on_the_host_cost_no_wait():
+    with Card("H100") as card:
+        x = torch.randn(9, 4, device="cuda")
+        with card.trace() as trace:
+            total = anypca.Accumulator().update(x, torch.arange(9) % 2)
+        assert (trace.waits, total.n_samples) == (1, 4)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse:UserWarning")
+def test_sparse_batches_are_sliced_too(monkeypatch):
+    monkeypatch.setattr("anypca._linalg.engine.Engine.block_size", 2**10)
+    rows = awkward_rows("few values", 500) * (RNG.random((500, 20)) < 0.3)
+    mask = np.arange(500) != 321
+    rows[321, 4] = np.nan
+    with Card("RTX 4090") as card:
+        x, total = torch.from_numpy(rows).to_sparse_csr().cuda(), anypca.Accumulator()
+        with pytest.raises(ValueError, match="NaN at row 321, column 4"):
+            total.update(x)
+        with card.trace() as trace:
+            total.update(x, mask)
+        assert set(trace.operations) == {"int8"}
+        assert_contract(total.fit(), rows[mask])
+
+
 def test_float64_batches_stay_float64():
     rows = with_spectrum(20_000, 8, "steep") + 1e9
     with Card("RTX 4090") as card:

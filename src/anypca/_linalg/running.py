@@ -1,7 +1,7 @@
 """Products that add the Gram matrix of a block of rows to a running total.
 
-They leave the old total as it is. A total is the matrix that counts only once it has been averaged
-with its transpose, which saves forming products that are transposes of each other.
+They leave the old total as it is. A total need not be symmetric: it stands for the average of
+itself and its transpose, which saves forming products that are transposes of each other.
 """
 
 from itertools import combinations_with_replacement

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Unpack
 from anypca._backend import Array, eager, is_array
 from anypca._inputs.arguments import check_flag
 from anypca._inputs.frames import is_frame
-from anypca._linalg.memory import has_room
+from anypca._linalg.memory import has_room, require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit_source
 from anypca._pca.options import FitOptions, Options
@@ -16,6 +16,11 @@ from anypca._sources.batches import Batches
 from anypca._sources.local import Labels, LocalRows
 from anypca._sources.opening import open_rows
 from anypca._sources.passes import PassLog
+
+_ONCE = (
+    "a generator can be read only once. Pass a DataLoader, a list, or an object whose __iter__ "
+    "starts anew."
+)
 
 
 class _Batch(NamedTuple):
@@ -91,19 +96,22 @@ def fit_batches(
         raise ValueError("There are no batches to fit. A generator can be read only once.")
     first, first_pass = opened(head), itertools.chain([head], first_pass)
     settings.most_components(first, first.n_features)  # fail now, and not after the whole pass
-    has_room_for_matrix = has_room(first.engine, bytes_for_stream(first.signature))
-    if settings.solver == "covariance" or (settings.solver == "auto" and has_room_for_matrix):
+    needed, is_generator = bytes_for_stream(first.signature), isinstance(batches, Iterator)
+    if is_generator and settings.solver == "auto":
+        task = f"A fit of {first.n_features} features in one pass"
+        require_memory(first.engine, needed, task, f"Several passes need less, but {_ONCE}")
+    if is_generator and settings.solver == "krylov":
+        raise ValueError(f'solver="krylov" reads the batches several times, but {_ONCE}')
+    if (
+        is_generator
+        or settings.solver == "covariance"
+        or (settings.solver == "auto" and has_room(first.engine, needed))
+    ):
         stream = Stream(exact)
         for batch in first_pass:
             stream = stream.added(batch.rows, batch.weights, feature_axis, batch_dims, batch.name)
         stream = stream.settled()  # which frees the buffer before the fit
         return stream.summary().fit(settings)
-    if isinstance(batches, Iterator):
-        raise ValueError(
-            f"This fit of {first.n_features} features has to read the batches several times, but "
-            "a generator can be read only once. Pass a DataLoader, a list, or an object whose "
-            "__iter__ starts anew."
-        )
 
     def parts(one_pass: Iterable[_Batch]) -> Iterator[LocalRows]:
         names = first.feature_names

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,19 +16,24 @@ from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
 from anypca._pca.buffer import Buffer, share_of_buffer
 from anypca._pca.summary import History, Summary, merge_if_any
+from anypca._sources.block import Block, Preparation
 from anypca._sources.dense import DenseRows
 from anypca._sources.intake import Arithmetic, Intake, totals_on_host
 from anypca._sources.local import Labels, LocalRows
 from anypca._sources.moments import Moments
 from anypca._sources.opening import open_rows
-from anypca._sources.pieces import Piece
+from anypca._sources.pieces import Piece, unchecked_weights
 from anypca._sources.running import RunningScatter
 from anypca._sources.signature import Signature
+from anypca._sources.source import Sums
 
 # The float64 d × d matrices that are alive at once, in an update or in the fit that follows.
 _MATRICES = 6
 # A batch that would fill this share of the buffer repays a product by itself.
 _LARGE_BATCH = 0.5
+
+# Raises the error for a bad batch, in terms of the batch as the user passed it.
+_Check: TypeAlias = Callable[[], None]
 
 
 def bytes_for_stream(signature: Signature) -> float:
@@ -51,17 +56,25 @@ class Stream(NamedTuple):
         """With one more batch. `name` is what errors call it."""
         labels = Labels(self.signature.names if self.signature else None, part=name)
         batch = batch if is_frame(batch) else as_array(batch)
-        if is_frame(batch) or is_sparse(batch) or engine_of(batch).on_host:
+        if is_frame(batch) or engine_of(batch).on_host:
             source = open_rows(batch, weights, feature_axis, batch_dims, labels)
             stream = self._admitting(source)
             with source.engine.working():
-                return stream._with_source(source)
+                return stream._with_host_rows(source)
+
+        def check() -> None:
+            _refuse_non_finite(open_rows(batch, weights, feature_axis, batch_dims, labels))
+
         # A source waits for the device to check its weights. Here they are checked with the rows.
         source = open_rows(batch, None, feature_axis, batch_dims, labels)
         stream, layout = self._admitting(source), Layout(batch_dims, source.feature_axis)
         with source.engine.working():
-            piece = Piece.read(source.engine, batch, layout, weights)
-            stream = stream._with_device_piece(piece, source)
+            if is_sparse(batch):
+                stream = stream._with_sparse_device_rows(source, weights, check)
+            else:
+                piece = Piece.read(source.engine, batch, layout, weights)
+                share = share_of_buffer(source, getattr(piece.x, "itemsize", 8))
+                stream = stream._with_device_rows(piece, share, check)
         own = source.signature._replace(n_rows=max(stream._n_rows - self._n_rows, 0))
         return stream._replace(signature=self._joined_signature(own, labels))
 
@@ -114,8 +127,7 @@ class Stream(NamedTuple):
             )
         return self._replace(signature=self._joined_signature(source.signature, source.labels))
 
-    def _with_source(self, source: LocalRows) -> "Stream":
-        """For a batch that is sparse or on the host."""
+    def _with_host_rows(self, source: LocalRows) -> "Stream":
         engine = source.engine
         if not source.n_rows:
             return self
@@ -128,22 +140,35 @@ class Stream(NamedTuple):
         stream = self._replace(buffer=self.buffer.added(copy, share, source.n_rows))
         return stream._flushed() if stream.buffer.is_full else stream
 
-    def _with_device_piece(self, piece: Piece, unweighted: LocalRows) -> "Stream":
+    def _with_sparse_device_rows(self, rows: LocalRows, weights: Any, check: _Check) -> "Stream":
+        """Block by block, as a device multiplies dense blocks faster than sparse ones."""
+        engine, stream, start = rows.engine, self, 0
+        weights = unchecked_weights(engine, weights, (), (rows.column_length,))
+
+        def add(block: Block) -> Sums:
+            nonlocal stream, start
+            for part in block.dense():
+                span = slice(start, start := start + part.values.shape[0])
+                own = None if weights is None else weights[span]
+                piece = Piece(engine.cast(part.values, rows.dtype), Layout(), own)
+                stream = stream._with_pieces([piece], check)
+            return ()
+
+        if rows.column_length and rows.n_features:
+            rows.reduce(add, Preparation(rows.dtype), square=True)
+        return stream
+
+    def _with_device_rows(self, piece: Piece, share: float, check: _Check) -> "Stream":
         """Each branch waits for the device once, unless the batch is bad or extreme."""
-        engine = unweighted.engine
+        engine = self._engine
         if 0 in piece.x.shape:
             return self
-
-        def check() -> None:
-            _refuse_non_finite(piece.source(engine, unweighted.labels))
-
-        share = share_of_buffer(unweighted, getattr(piece.x, "itemsize", 8))
         if share >= _LARGE_BATCH:
             return self._with_pieces([piece], check)
         copy = piece.copied(engine)
         if (buffer := self.buffer.added(copy, share, 0)).is_full:
             return self._replace(buffer=Buffer())._with_pieces(buffer.joined(engine), check)
-        arrays = [engine.xp.sum(copy.x, dtype=unweighted.dtype)]
+        arrays = [engine.xp.sum(copy.x, dtype=engine.float_for(copy.x.dtype))]
         arrays += [] if copy.weights is None else [copy.weight_column(engine)]
         total, *weights = to_host(engine, *arrays)
         if not (np.isfinite(total) and all((np.isfinite(w) & (w >= 0)).all() for w in weights)):
@@ -154,10 +179,7 @@ class Stream(NamedTuple):
     def _flushed(self) -> "Stream":
         return self._replace(buffer=Buffer())._with_pieces(self.buffer.joined(self._engine))
 
-    def _with_pieces(
-        self, pieces: list[Piece], check: Callable[[], None] = lambda: None
-    ) -> "Stream":
-        """`check` raises the error for a bad batch, in terms of the batch that the user passed."""
+    def _with_pieces(self, pieces: list[Piece], check: _Check = lambda: None) -> "Stream":
         stream, engine, arithmetic = self, self._engine, self._arithmetic
         if pieces and not engine.on_host:
             if scatter := Intake(engine, arithmetic).add(self.scatter, pieces):
@@ -173,8 +195,8 @@ class Stream(NamedTuple):
         if arithmetic is not Arithmetic.NARROW:
             arithmetic = Arithmetic.WIDE
         engine = source.engine
-        moments = source.moments(arithmetic.dtype(engine), cross=True, each_column=True)
-        moments = merge_if_any(engine, self.moments, moments if moments.n_rows else None)
+        own = source.moments(arithmetic.dtype(engine), cross=True, each_column=True)
+        moments = merge_if_any(engine, self.moments, own if own.n_rows else None)
         return self._replace(moments=moments, history=self._history_after(arithmetic))
 
     def _history_after(self, arithmetic: Arithmetic) -> History:

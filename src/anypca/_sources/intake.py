@@ -71,7 +71,7 @@ class _Survey(NamedTuple):
 
     shift: Row
     norms: Row  # the largest magnitude for sliced products, and else the sum of magnitudes
-    lengths: Row | None  # the Euclidean norm, which only sliced products need
+    lengths: Row  # the Euclidean norm for sliced products, and else None
     weights: Column | None
 
 

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from anypca._backend import Array, Column, Rows
-from anypca._inputs.checks import read_weights
+from anypca._inputs.checks import as_array, read_weights
 from anypca._inputs.layout import Layout
-from anypca._linalg import Engine
+from anypca._linalg import Engine, engine_of
 from anypca._sources.boxes import consecutive_boxes
 from anypca._sources.dense import DenseRows
-from anypca._sources.local import UNLABELLED, Labels
 
 
 class Piece(NamedTuple):
@@ -23,9 +22,7 @@ class Piece(NamedTuple):
     @classmethod
     def read(cls, engine: Engine, x: Array, layout: Layout, weights: Any) -> "Piece":
         batch, samples, _ = layout.split(tuple(x.shape))
-        if weights is not None:
-            weights = read_weights(weights, engine, batch, samples)
-            weights = engine.xp.broadcast_to(weights, (*batch, *samples))
+        weights = unchecked_weights(engine, weights, batch, samples)
         x = engine.borrow(x)
         if x.dtype == engine.xp.bool:  # on which the standard has no arithmetic
             x = engine.cast(x, engine.xp.int8)
@@ -105,5 +102,17 @@ class Piece(NamedTuple):
             weights = None if self.weights is None else self.weights[(..., *box)]
             yield Piece(self.x[tuple(index)], self.layout, weights)
 
-    def source(self, engine: Engine, labels: Labels = UNLABELLED) -> DenseRows:
-        return DenseRows(engine.export(self.x), self.layout, self.weights, labels)
+    def source(self, engine: Engine) -> DenseRows:
+        return DenseRows(engine.export(self.x), self.layout, self.weights)
+
+
+def unchecked_weights(
+    engine: Engine, given: Any, batch: tuple[int, ...], samples: tuple[int, ...]
+) -> Array | None:
+    """A user's weights on the engine, in their full shape."""
+    if given is None:
+        return None
+    given = as_array(given, "weights")
+    if (holder := engine_of(given)).on_host:  # unlike a CPU tensor, NumPy's copy needs no wait
+        given = holder.borrow(given)
+    return engine.xp.broadcast_to(read_weights(given, engine, batch, samples), (*batch, *samples))

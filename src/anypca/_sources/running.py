@@ -38,12 +38,15 @@ class RunningScatter(NamedTuple):
     weights: WeightTotals | None = None  # on the host
 
     def kept_short(self, engine: Engine) -> "RunningScatter":
-        return self._as_one_block(engine) if len(self.means) >= _MOST_BLOCKS else self
+        if len(self.means) < _MOST_BLOCKS:
+            return self
+        scatter, mean = self._folded(engine)
+        return RunningScatter(scatter, None, (mean,), self.weights)
 
     def moments(self, engine: Engine) -> Moments | None:
         if self.weights is None:
             return None
-        xp, (scatter, _, (mean,), _) = engine.xp, self._as_one_block(engine)
+        xp, (scatter, mean) = engine.xp, self._folded(engine)
         total, effective, divisor = to_device(
             engine, self.weights.total, self.weights.effective, 2 * _or_one(mean.weight)
         )
@@ -54,14 +57,14 @@ class RunningScatter(NamedTuple):
         unit = engine.ones(tuple(variance.shape))
         return Moments(weights, mean.shift, mean.offset, unit, variance, covariance)
 
-    def _as_one_block(self, engine: Engine) -> "RunningScatter":
-        """Chan, Golub and LeVeque's (1979) formula, for all blocks in one thin product."""
+    def _folded(self, engine: Engine) -> tuple[Square, BlockMean]:
+        """All blocks as one, by Chan, Golub and LeVeque's (1979) formula in one thin product."""
         xp = engine.xp
-        weights, *rows = zip(*self.means, strict=True)
+        totals, *rows = zip(*self.means, strict=True)
         shifts, offsets, excesses = (
             xp.concat([engine.cast(row, engine.wide) for row in each], axis=-2) for each in rows
         )
-        weights = np.concat(weights, axis=-2)
+        weights = np.concat(totals, axis=-2)
         total = weights.sum(axis=-2, keepdims=True)
         # The mean stays near the shift of the heaviest block.
         is_heaviest = np.arange(len(self.means))[:, None] == weights.argmax(axis=-2, keepdims=True)
@@ -78,8 +81,7 @@ class RunningScatter(NamedTuple):
         for gram in (self.wide, self.narrow):
             if gram is not None:
                 scatter += gram
-        mean = BlockMean(total, shift, offset, xp.zeros_like(offset))
-        return RunningScatter(scatter, None, (mean,), self.weights)
+        return scatter, BlockMean(total, shift, offset, xp.zeros_like(offset))
 
 
 def _or_one(weight: HostArray) -> HostArray:

@@ -76,14 +76,14 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
                 f"n_components={k} must be less or equal to the batch number of samples {n} for "
                 "the first partial_fit call. Start with a larger batch."
             )
-        vars(self).pop("_seen", None)
+        self.__dict__.pop("_seen", None)
         self.n_components_ = k
         self._add(X, ())
 
     def _add(self, X: Array, seen: _Seen) -> None:
         """In an order that leaves all of `X` counted or none, wherever it is interrupted."""
         for name in _RESULTS:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if isinstance(seen, Accumulator):
             seen.update(X)
         elif _count(seen) + X.shape[0] > X.shape[1]:

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch.utils.module_tracker import ModuleTracker
 
+from anypca._backend.interrupts import temporarily
 from anypca._inputs.arguments import check_flag
 from anypca._pca.accumulator import Accumulator
 from anypca._pca.fit_batches import rows_of
@@ -67,21 +68,25 @@ class _Compiler:
     """torch has one stance for the whole process, and recordings may end in any order."""
 
     def __init__(self) -> None:
-        self._lock, self._recordings, self._stance = threading.Lock(), 0, ExitStack()
+        self._lock, self._stance = threading.Lock(), ExitStack()
+        self._recordings: set[object] = set()
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        with self._lock:
-            if not self._recordings:
-                self._stance.enter_context(torch.compiler.set_stance("force_eager"))
-            self._recordings += 1
-        try:
-            yield
-        finally:
+    def paused(self) -> AbstractContextManager[object]:
+        recording = object()
+
+        def pause() -> None:
             with self._lock:
-                self._recordings -= 1
+                if not self._recordings:
+                    self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+                self._recordings.add(recording)
+
+        def resume() -> None:
+            with self._lock:
+                self._recordings.discard(recording)
                 if not self._recordings:
                     self._stance.close()
+
+        return temporarily(pause, resume)
 
 
 _COMPILER = _Compiler()
