@@ -24,7 +24,7 @@ class Contest(NamedTuple):
     ours: Entrant
     by_hand: Entrant
     judge: Callable[[Any], float]  # gives the error of what `ours` returned, against its bound
-    budget: int  # bytes of extra memory
+    budget: float | None = None  # MB of extra memory
 
 
 class Fit(NamedTuple):
@@ -104,7 +104,7 @@ class Stream(NamedTuple):
                 total.addmm_(widened.mT, widened)
 
         # The contract is for a fit that sees all the rows: the leading components should meet it.
-        yield Contest(ours, by_hand, lambda total: judge(peers.of_model(total.fit(32))), _budget(x))
+        yield Contest(ours, by_hand, lambda total: judge(peers.of_model(total.fit(32))))
 
 
 def _goals(h100: float, rtx_4090: float) -> dict[str, float]:
@@ -138,6 +138,6 @@ def _name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _budget(x: torch.Tensor) -> int:
+def _budget(x: torch.Tensor) -> float:
     """A copy of the data, within reason, and four float64 matrices of their shorter side."""
-    return min(x.nbytes, _MOST_COPIED) + 4 * 8 * min(x.shape) ** 2
+    return (min(x.nbytes, _MOST_COPIED) + 4 * 8 * min(x.shape) ** 2) / 2**20

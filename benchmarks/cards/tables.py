@@ -30,7 +30,7 @@ def measured(work: Sequence[Fit | Stream], device: str) -> bool:
             piece,
             duration(ours.seconds / piece.calls),
             _at_least(speed, piece.goals.get(chip)),
-            _at_most(ours.megabytes, contest.budget / 2**20),
+            _at_most(ours.megabytes, contest.budget),
             _error(ours.excess),
         )
         passed &= ours.accurate
@@ -62,7 +62,7 @@ def modelled(work: Sequence[Fit | Stream], sums: str | None = None) -> bool:
             piece,
             _at_most(max(t.launches for t in traces.values()) / piece.calls, piece.most_launches),
             _at_most(max(t.waits for t in traces.values()) / piece.calls, piece.most_waits),
-            _at_most(max(t.peak for t in traces.values()) / 2**20, contest.budget / 2**20),
+            _at_most(max(t.peak for t in traces.values()) / 2**20, contest.budget),
             _error(max(errors)),
             *(_at_least(speeds[chip], piece.goals[chip]) for chip in CHIPS),
         )
