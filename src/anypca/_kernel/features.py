@@ -70,8 +70,12 @@ def distances_from_mean(kernel: Kernel, engine: Engine, centres: Rows) -> Array:
     """Σ|aᵢ − meanᵢ|^p for each centre a. It is 0 where the kernel measures no distance."""
     if kernel.distance_power is None:
         return engine.zeros(centres.shape[:1])
-    xp, centres = engine.xp, engine.cast(centres, engine.wide)
-    return xp.sum(abs(centres - xp.mean(centres, axis=0)) ** kernel.distance_power, axis=1)
+    xp, gaps = engine.xp, _shifted(engine, centres, _mean(engine, centres))
+    return xp.vecdot(gaps, gaps) if kernel.distance_power == 2 else xp.sum(abs(gaps), axis=1)
+
+
+def _mean(engine: Engine, rows: Rows) -> Row:
+    return engine.xp.sum(rows, axis=0, keepdims=True, dtype=engine.wide) / rows.shape[0]
 
 
 def _of_product(kernel: Kernel, engine: Engine, centres: Rows, dtype: DType) -> Similarity:
@@ -99,7 +103,7 @@ def _expanded_rbf(
 ) -> Callable[[Rows, slice], Rows]:
     """−γ‖a − b‖² as one product: (a, −‖a‖²/2, 1)·(b, 1, −‖b‖²/2), for rows scaled by √(2γ)."""
     xp = engine.xp
-    origin = engine.cast(xp.mean(engine.cast(centres, engine.wide), axis=0), dtype)
+    origin = engine.cast(_mean(engine, centres), dtype)
 
     def parts(rows: Rows) -> tuple[Rows, Array, Array]:
         rows = engine.cast(_shifted(engine, rows, origin) * (2 * gamma) ** 0.5, dtype)

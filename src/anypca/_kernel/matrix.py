@@ -73,11 +73,15 @@ class KernelMatrix:
     def times(self, vectors: Array) -> Array:
         """V·K, in the widest float."""
         engine, order = self.engine, range(len(self._spans))[::-1]
-        narrow, total = engine.cast(vectors, self.dtype), engine.zeros(vectors.shape)
+        narrow = engine.cast(vectors, self.dtype)
         self.passes += 1
-        for part in engine.workers.map(lambda i: self._strip_product(i, narrow), order):
-            total = xpx.at(total)[:, : part.shape[1]].add(part)
-        return total
+        parts = iter(engine.workers.map(lambda i: self._strip_product(i, narrow), order))
+        total, finished = engine.cast(next(parts), engine.wide), []
+        for part in parts:  # each is shorter than the last, so the columns beyond it are complete
+            length = part.shape[1]
+            finished.append(engine.copy(total[:, length:], engine.wide))
+            total = total[:, :length] + part
+        return engine.xp.concat([total, *finished[::-1]], axis=1)
 
     def _strip_product(self, i: int, vectors: Array) -> Array:
         """What strip `i` and its mirror image add to the first columns of V·K."""
