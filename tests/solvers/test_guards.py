@@ -65,8 +65,8 @@ def test_components_that_a_float64_covariance_cannot_resolve_are_refined():
 
 
 def test_refining_starts_from_all_pairs_where_an_iteration_found_few():
-    x = with_deviations(420, np.r_[1, 1e-7 * np.arange(1, 400) ** -1.0])
-    check(x @ np.linalg.qr(correlated(400, 400, 0))[0], 3, "covariance")
+    x = with_deviations(520, np.r_[1, 2e-7 * np.arange(1, 500) ** -0.5])
+    check(x @ np.linalg.qr(correlated(500, 500, 0))[0], 6, "covariance")
 
 
 def test_refining_is_repeated_while_its_own_rounding_is_too_large(torch_lib):
@@ -94,23 +94,23 @@ def test_singular_vectors_with_many_equal_entries_are_orthonormalised():
 
 
 def test_small_components_of_wide_data_are_orthogonalised_again():
-    check(with_spectrum(120, 36, "steep").astype("float32"), None, "gram")
+    check(with_spectrum(60, 300, "graded", rotate=False).astype("float32"), None, "gram")
 
 
-def test_components_that_orthogonalising_shortens_get_a_second_round():
-    check_with_copies(correlated(200, 14, 1e5), 700, 100, "gram")
+def test_components_that_orthogonalising_shortens_get_a_second_round(torch_lib):
+    rng = np.random.default_rng(26)
+    distinct = rng.standard_normal((200, 14)) * np.logspace(0, -2, 14)
+    distinct += 1e5 * rng.standard_normal((200, 1))
+    counts = (rng.dirichlet(np.ones(14)) * 10_000).astype(int).clip(min=1)
+    check_with_copies(distinct, counts, 40, "gram", torch_lib)
 
 
 def test_components_that_fill_the_space_are_orthogonalised_by_reflections():
-    check(with_spectrum(120, 36, "graded").astype("float32"), None, "gram")
+    check(with_spectrum(200, 200, "spike").astype("float32"), None, "gram")
 
 
 def test_long_components_with_equal_entries_are_orthogonalised_in_short_sums():
     check_with_copies(correlated(6, 2, 30).astype("float32"), 170_000, 2, "gram")
-
-
-def test_a_length_that_is_off_shows_that_components_need_orthogonalising():
-    check_with_copies(correlated(8, 10, 1).astype("float32"), 2000, 8, "gram")
 
 
 def test_small_components_are_cleared_of_a_dominant_one():
@@ -133,12 +133,13 @@ def test_the_dimension_that_centring_takes_costs_no_refining():
     assert check(with_spectrum(24, 110, "harmonic"), None, "gram").diagnostics.passes == 3
 
 
-def test_a_gram_matrix_that_rounds_beyond_its_estimate_is_redone(monkeypatch):
+@pytest.mark.parametrize("error", [4e-5, 5e-4], ids=["orthonormalised", "redone"])
+def test_lengths_give_away_a_gram_matrix_that_rounds_beyond_its_estimate(monkeypatch, error):
     form = Transposed.covariance
 
     def badly(data):
         matrix, squares = form(data)
-        return matrix * (1.0005 if data.dtype == np.float32 else 1), squares
+        return matrix * (1 + error if data.dtype == np.float32 else 1), squares
 
     monkeypatch.setattr(Transposed, "covariance", badly)
     check(with_spectrum(36, 500, "harmonic").astype("float32"), 5, "gram")

@@ -55,7 +55,8 @@ LAST_RESORT = 1e100  # the seconds of a route that is to be taken only if no oth
 _WIDE_BYTES = 8
 # How many arrays of a kind exist at the peak.
 _FORMING_COPIES = 2  # of a matrix: as it was summed, and in the units of the solver
-EIGH_COPIES = 4  # beside those: LAPACK's input, twice that as workspace, and the eigenvectors
+_PARTIAL_SUMS = 2  # beside those: what workers have summed, until it is added to the total
+EIGH_COPIES = 4  # or later: LAPACK's input, twice that as workspace, and the eigenvectors
 _SVD_COPIES = 10  # likewise for an SVD
 REFINING_COPIES = _SVD_COPIES + 8  # with the basis, its products, and forms of their Gram matrix
 _BASIS_COPIES = 3  # of an iteration's basis, while it moves to storage that is half as long again
@@ -211,8 +212,12 @@ class Workload:
         seconds += _MATRIX_READS * batch * size**2 * self._rates.read
         dense, lanczos = decompositions(Iteration.on_matrix(engine, size, batch, self._residual), k)
         seconds += min(dense.seconds, lanczos.seconds)
-        held = _FORMING_COPIES * matrix_bytes(size, batch)
-        peak = held + max(self._block_bytes(size, is_square=True), min(dense.bytes, lanczos.bytes))
+        matrix = matrix_bytes(size, batch)
+        held = _FORMING_COPIES * matrix
+        forming = _PARTIAL_SUMS * matrix + self._block_bytes(size, is_square=True)
+        if self.source.matrix_eps:  # the matrix is there already, and is only scaled
+            held, forming = matrix, 0
+        peak = held + max(forming, min(dense.bytes, lanczos.bytes))
         # Without room for `eigh`, a stalled iteration or small components would have no way out.
         return Cost(seconds if has_room(engine, held + dense.bytes) else LAST_RESORT, peak)
 

@@ -68,7 +68,11 @@ class Transposed:
 
         (matrix,) = self._reduce(gram, square=True)
         squares = self.engine.copy(self.engine.xp.linalg.diagonal(matrix), matrix.dtype)
-        return self._centre(self._centre(matrix).mT), squares[..., None, :]
+        if self.centred.center:  # from both sides, and in place, as the matrix may be large
+            dot, direction = self.engine.products.dot, self.mean_direction
+            matrix -= dot(matrix, direction.mT) * direction
+            matrix -= direction.mT * dot(direction, matrix)
+        return matrix, squares[..., None, :]
 
     def multiply(self, vectors: Rows) -> Rows:
         """U·C."""
