@@ -111,6 +111,28 @@ def test_scores_and_contributions(lib, iris):
     )
 
 
+def test_statistics_of_rows_keep_their_accuracy_under_tf32(rng):
+    torch = pytest.importorskip("torch")
+    from stand_ins.card import Card, tf32
+
+    x = (rows(rng, 300, 16) @ rng.normal(size=(16, 16))).astype(np.float32)
+    reference = stats.monitor(x, 4, limits=(1, 1), standardize=True)
+
+    def statistics(monitor, x):
+        scores, model = monitor.score(x), monitor.model
+        return (
+            *(scores.t2, scores.spe, stats.row_cos2(model, x), stats.row_contributions(model, x)),
+            *(*monitor.contributions(x), *monitor.contributions(x, "reconstruction")),
+            stats.varimax(model).transform(x),
+        )
+
+    with Card("RTX 4090"), tf32():
+        on_card = torch.from_numpy(x).cuda()
+        mine = [to_numpy(values) for values in statistics(reference.to(on_card), on_card)]
+    for values, wanted in zip(mine, statistics(reference.to(dtype=float), x), strict=True):
+        assert_allclose(values, wanted, atol=1e-5 * wanted.max())
+
+
 def test_reconstruction_is_the_fall_from_correcting_one_variable(lib, iris):
     monitor = stats.monitor(iris, 2, limits=(1, 1), standardize=True)
     gains = monitor.to(lib(iris)).contributions(lib(iris), "reconstruction")

@@ -29,16 +29,14 @@ _MOST_ROUNDS = 30  # each uncovers outliers that are many times smaller than tho
 
 def screened(x: Any, n_components: Any, options: dict[str, Any]) -> tuple[Refitter, HostArray]:
     """The rows of a monitor without their gross outliers, and a mask of those."""
+    overflowed = False
     try:
-        rows, overflowed = Refitter(x, n_components, "monitor", options), False
+        rows = Refitter(x, n_components, "monitor", options)
     except ValueError as error:
-        if "variances are too large" not in str(error):
+        if not (overflowed := "variances are too large" in str(error)):
             raise
         # Fill values such as 1e37 have squares that only a standardised fit can hold.
-        rows, overflowed = (
-            Refitter(x, n_components, "monitor", options | {"standardize": True}),
-            True,
-        )
+        rows = Refitter(x, n_components, "monitor", options | {"standardize": True})
     outliers = gross_outliers(rows, n_components)
     if overflowed or outliers.any():
         standardize = options.get("standardize", False)
@@ -51,8 +49,8 @@ def gross_outliers(rows: Refitter, n_components: Any) -> HostArray:
     found = _unmasked_outliers(rows, n_components)
     if rows.model.standardize and _share(found, rows.weights) > _MANY:
         # Variables that are seldom other than 0 lose their deviations with the rows that are left
-        # out, which then stand out. So do the next rows after them, unlike those after real
-        # outliers. Such data are judged in their own units.
+        # out, which then stand out whichever they are. A second search tells such data from real
+        # outliers, as it finds as many again. They are then judged without standardising.
         others = rows.refitted(rows.weights.without(found), n_components)
         if _share(_unmasked_outliers(others, n_components), others.weights) > _MANY:
             unscaled = rows.refitted(rows.weights, n_components, standardize=False)

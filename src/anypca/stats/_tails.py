@@ -23,8 +23,8 @@ _SMALL_SAMPLE = 100  # values, below which it takes more evidence, as a mistake 
 class Evidence(NamedTuple):
     """What it takes to call the j largest values outliers."""
 
-    chance: float  # at most, that the tail alone puts j values so far out, times j
-    excess: float  # at least, of j over the number that the tail puts there on average
+    chance: float  # the tail alone puts j values so far out with a probability below chance/j
+    excess: float  # and j is at least this many times the number that it puts there on average
 
 
 def outlying(
