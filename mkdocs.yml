@@ -41,6 +41,7 @@ nav:
       - fitting.md
       - accuracy.md
       - solvers.md
+      - The error model: error-model.md
       - sources.md
       - data-frames.md
       - files.md
