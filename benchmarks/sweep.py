@@ -24,8 +24,8 @@ import anypca
 import inputs
 import peers
 from anypca._pca.costs import Workload
+from anypca._pca.methods import SOLVERS
 from anypca._pca.plan import make_plan
-from anypca._pca.routes import SOLVERS
 from anypca._sources.opening import open_rows
 from measure import Judge, duration, race
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anypca
-from anypca._pca.routes import SOLVERS
+from anypca._pca.methods import SOLVERS
 from anypca.stats import share_rule
 from contract import with_spectrum
 
@@ -18,3 +18,10 @@ def test_a_share_that_is_just_reached(solver, dtype, beyond, count):
     share = 0.7 * (1 + beyond * float(np.finfo(dtype).eps))
     assert anypca.fit(x, share, solver=solver).n_components == count
     assert share_rule(anypca.fit(x, solver=solver), share) == count
+
+
+def test_an_iteration_goes_on_until_it_can_tell_whether_the_share_is_reached():
+    variances = np.arange(1, 601) ** -0.3
+    x = with_spectrum(620, 600, "flat", rotate=False) * variances**0.5
+    share = variances[:20].sum() / variances.sum()
+    assert anypca.fit(x, share, solver="krylov").n_components == 20

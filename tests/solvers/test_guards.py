@@ -9,7 +9,7 @@ import scipy.sparse
 
 import anypca
 from anypca._accuracy.contract import Contract
-from anypca._pca.routes import SOLVERS
+from anypca._pca.methods import SOLVERS
 from anypca._sources.transposed import Transposed
 from contract import assert_contract, excess_with_copies, with_spectrum
 
@@ -199,3 +199,13 @@ def test_an_iteration_that_cannot_converge_ends(monkeypatch):
     monkeypatch.setattr("anypca._pca.pace._HOPELESS", 2)
     with pytest.raises(ArithmeticError, match="does not converge"):
         anypca.fit(correlated(400, 300, 0), 1, solver="krylov")
+
+
+@pytest.mark.parametrize("solver", ["auto", "covariance"])
+def test_an_iteration_on_a_flat_spectrum_gives_way_to_eigh(monkeypatch, solver):
+    monkeypatch.setattr("anypca._pca.fit.fit_optimistically", lambda *_: None)
+    sizes, eigh = [], np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda m: sizes.append(len(m)) or eigh(m))
+    anypca.fit(correlated(900, 800, 0).astype("float32"), 20, solver=solver)
+    assert sizes[-1] == 800
+    assert 0 < sum(sizes[:-1]) < 400

@@ -10,8 +10,8 @@ import anypca
 from anypca._linalg import HOST
 from anypca._linalg.rates import CONSUMER_RATES, DATA_CENTRE_RATES
 from anypca._pca.costs import Workload
+from anypca._pca.methods import SOLVERS, Solver
 from anypca._pca.plan import make_plan
-from anypca._pca.routes import SOLVERS, Solver
 from anypca._sources.opening import open_rows
 from anypca._sources.passes import PassLog
 from contract import assert_contract, with_spectrum
@@ -92,7 +92,7 @@ def test_a_batch_that_is_too_large_is_refused_before_it_is_read(monkeypatch, pas
     assert not passes
 
 
-def test_small_components_with_no_room_to_refine_them_take_another_route(monkeypatch):
+def test_small_components_with_no_room_to_refine_them_take_another_solver(monkeypatch):
     x = with_spectrum(800, 600, "flat") * np.r_[np.ones(100), np.full(500, 1e-8)]
     leave(monkeypatch, 45 * MIB)
     with pytest.raises(ValueError, match="need refining"):
@@ -132,4 +132,4 @@ def test_a_known_covariance_that_is_too_wide_for_eigh(eigh_sizes):
 def test_float64_is_priced_by_the_rates_of_the_device(monkeypatch, rates, solver):
     monkeypatch.setattr(type(HOST), "rates", rates)
     source = open_rows(np.broadcast_to(0.0, (100_000, 1500)))
-    assert make_plan(Workload(source, np.float64, 1e-6), "auto", 5, None).route.solver == solver
+    assert make_plan(Workload(source, np.float64, 1e-6), "auto", 5, None).method.solver == solver

@@ -48,12 +48,13 @@ class LanczosRule:
     locked: HostArray | None = None  # the values from earlier stages, if there can be later ones
 
     @property
-    def _done(self) -> int:
+    def _earlier(self) -> int:
+        """How many pairs are locked."""
         return 0 if self.locked is None else self.locked.shape[-2]
 
     @property
     def count(self) -> int:
-        count = self.request.count - self._done
+        count = self.request.count - self._earlier
         return count if self.request.share is None else min(count, _FIRST_GUESS)
 
     def judge(self, ritz: Ritz) -> Verdict:
@@ -61,7 +62,7 @@ class LanczosRule:
         known = ritz.values if self.locked is None else np.concat([self.locked, ritz.values], -2)
         needed = self.request.count if share is None else self._count_for(share, ritz, known[:, 0])
         wanted = needed if share is None else int(min(needed, share.affordable))
-        k = min(max(wanted + self.spare - self._done, 1), self.size - self._done)
+        k = min(max(wanted + self.spare - self._earlier, 1), self.size - self._earlier)
         # The pairs beyond the wanted ones show the gap below them.
         if not ritz.is_complete and ritz.length < k + ritz.width:
             return Verdict(k, k + ritz.width - ritz.length, is_a_guess=share is not None)
@@ -70,23 +71,36 @@ class LanczosRule:
         top, errors = top_of(HOST, abs(known)), _value_errors(ritz, k, self.size)
         bounds = contract.variance_bound(values, top)
         noise = self.noise(values, ritz.quotients[..., :k, :])
-        done = errors <= self.margin * bounds
-        done &= residuals <= self.margin * contract.residual_bound(values, top)
-        if self.locked is not None:
-            done |= ~is_resolved(values, noise, bounds)  # a later stage will find these
-        if missing := int(np.max(np.count_nonzero(~done, axis=-2))):
+        is_final = is_resolved(values, noise, bounds) if self.locked is not None else np.True_
+        has_converged = errors <= self.margin * bounds
+        has_converged &= residuals <= self.margin * contract.residual_bound(values, top)
+        # What this stage cannot resolve is left to a later one.
+        if missing := int(np.max(np.count_nonzero(is_final & ~has_converged, axis=-2))):
             return Verdict(k, missing)
         if _may_hide_copies(ritz, k, residuals + noise, bounds):
             return Verdict(k, 0, needs_wider_block=True)
-        if needed > wanted and np.all(is_resolved(values, noise, bounds)):
-            raise TooMany(wanted + 1)
-        return Verdict(k, 0, np.minimum(errors, residuals))
+        errors = np.minimum(errors, residuals)
+        if share is not None and np.all(is_final):
+            if self._count_is_in_doubt(share, known[: self._earlier + k, 0], errors[:, 0]):
+                return Verdict(k, missing=1)
+            if needed > wanted:
+                raise TooMany(wanted + 1)
+        return Verdict(k, 0, errors)
 
     def noise(self, values: HostArray, quotients: HostArray) -> HostArray:
         """The rounding of Ritz values: from the products behind each, and from decomposing H."""
         return STABLE_ROUNDING * (
             self.product_eps * quotients + self.basis_eps * abs(values[..., :1, :])
         )
+
+    def _count_is_in_doubt(self, share: Share, known: HostArray, errors: HostArray) -> bool:
+        """Ritz values are too small by their errors, so fewer may in truth reach the share."""
+        ceilings = known + np.pad(errors, (self._earlier, 0))
+        fewest, most = (
+            count_for_share(values, share.total, share.fraction, self.request.contract.eps)
+            for values in (ceilings, known)
+        )
+        return fewest < most
 
     def _count_for(self, share: Share, ritz: Ritz, known: HostArray) -> int:
         """How many pairs the share takes, as far as the `known` values tell."""
@@ -100,7 +114,7 @@ class LanczosRule:
             # No eigenvalue is hidden before the first cluster, or lies above it after that.
             crowded = _fills_a_block(ritz.values, ritz.residuals, ritz.width)
             trusted = int(np.argmax(np.append(crowded[: ritz.length // 2], True))) + 1
-            ceilings = np.append(known[: self._done], (ritz.values + ritz.residuals)[:trusted])
+            ceilings = np.append(known[: self._earlier], (ritz.values + ritz.residuals)[:trusted])
             if (fewest := _extrapolate(ceilings, goal, ceilings[-1]) - 1) > share.affordable:
                 raise TooMany(min(fewest, request.count))
         return min(count, request.count)
@@ -177,11 +191,11 @@ class KrylovRule(RefinementRule):
 
     def count_resolved(self, found: Eigenpairs, quotients: HostArray) -> int:
         engine, contract = self.engine, self.request.contract
-        done = found.length - quotients.shape[-2]
-        spreads = spread(engine, found.vectors[..., done:, :], leading_diagonal(engine, found))
+        earlier = found.length - quotients.shape[-2]
+        spreads = spread(engine, found.vectors[..., earlier:, :], leading_diagonal(engine, found))
         known, spreads = to_host(engine, found.values, spreads)
-        values, top = known[..., done:, :], top_of(HOST, known)
-        noise = self._stage(known[..., :done, :]).noise(values, quotients)
+        values, top = known[..., earlier:, :], top_of(HOST, known)
+        noise = self._stage(known[..., :earlier, :]).noise(values, quotients)
         noise += CANCELLATION_ROUNDING * self.product_eps * np.sqrt(spreads * quotients)
         resolved = is_resolved(values, noise, contract.variance_bound(values, top))
-        return done + max(first_false(HOST, resolved), 1)
+        return earlier + max(first_false(HOST, resolved), 1)

@@ -29,8 +29,8 @@ def fit_carefully(source: Source, options: Options) -> PCAModel:
     with engine.working():
         data = Centred.measure(
             source,
-            engine.wide if plan.route.needs_wide else workload.dtype,
-            cross=plan.route.needs_covariance,
+            engine.wide if plan.method.needs_wide else workload.dtype,
+            cross=plan.method.needs_covariance,
             center=bool(options.center),
             standardize=bool(options.standardize),
             correction=float(options.correction),
@@ -45,7 +45,7 @@ def fit_carefully(source: Source, options: Options) -> PCAModel:
         pairs, data, plan = _follow(plan, data, request, workload, options)
         discarded = discarded_variance(data, pairs, contract)
         excess = float(engine.xp.max(request.excess(engine, pairs)))
-        diagnostics = Diagnostics(plan.route.solver, plan.reason, source.passes.count, excess)
+        diagnostics = Diagnostics(plan.method.solver, plan.reason, source.passes.count, excess)
         return finish(data, pairs, discarded, contract, diagnostics, options)
 
 
@@ -59,15 +59,15 @@ def _product_dtype(source: Source, contract: Contract) -> DType:
 def _follow(
     plan: Plan, data: Centred, request: Request, workload: Workload, options: Options
 ) -> tuple[Eigenpairs, Centred, Plan]:
-    """Try the plan's routes in turn. Give the pairs, with the data and the plan that found them."""
+    """Try the plan's methods in turn. Give the pairs, and the data and plan that found them."""
     while True:
         if request.share is not None:
             affordable = plan.candidates[0].affordable
             request = replace(request, share=request.share._replace(affordable=affordable))
         try:
-            return *plan.route.solve(data, request, plan.budget), plan
+            return *plan.method.solve(data, request, plan.budget), plan
         except GaveUp as error:
-            failed, plan = plan.route.solver, plan.fallback(str(error))
+            failed, plan = plan.method.solver, plan.fallback(str(error))
             if not plan.candidates:
                 raise ValueError(
                     f"The {failed} solver cannot meet the accuracy contract, as {error}. Ask for "

@@ -50,7 +50,7 @@ _BLOCK_WORK = 8  # orthonormalising and storing a block costs as much as project
 _MATRIX_READS = 40  # adding up, scaling and copying an entry of a matrix, in reads of a float32
 _COMPONENT_READS = 10  # likewise, measuring, signing and copying an entry of a lifted component
 _FLATTER_RISK = 1.12  # an iteration has to win by this much, as the spectrum may be flatter
-LAST_RESORT = 1e100  # the seconds of a route that is to be taken only if no other has room
+LAST_RESORT = 1e100  # the seconds of a method that is to be taken only if no other has room
 
 _WIDE_BYTES = 8
 # How many arrays of a kind exist at the peak.
@@ -155,7 +155,7 @@ def decompositions(iteration: Iteration, k: int) -> tuple[Cost, Cost]:
 class Workload:
     """A fit of `source`, with products in `dtype`, to a relative `residual`.
 
-    The methods that take a number of components, `k`, each price one route.
+    The methods that take a number of components, `k`, each price one method.
     """
 
     def __init__(self, source: Source, dtype: DType, residual: float) -> None:

@@ -11,9 +11,9 @@ from anypca._inputs.layout import Layout
 from anypca._models.model import PCAModel
 from anypca._pca.careful import fit_carefully
 from anypca._pca.gradient import attach_gradients
+from anypca._pca.methods import Solver
 from anypca._pca.optimistic.route import fit_optimistically
 from anypca._pca.options import Options
-from anypca._pca.routes import Solver
 from anypca._sources.dense import DenseRows
 from anypca._sources.opening import open_rows
 from anypca._sources.passes import PassLog

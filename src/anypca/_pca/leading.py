@@ -19,9 +19,8 @@ from anypca._solvers import lanczos
 
 _SMALL_SIZE = 64  # up to which `eigh` takes less time than one step of an iteration
 _LANCZOS_ADVANTAGE = 0.7  # of the time of `eigh`, which unlike Lanczos is the same for any spectrum
-_SHARE_SKEW = (
-    4  # a share of a falling spectrum takes about this many times its least possible count
-)
+_SHARE_SKEW = 4  # a share of a falling spectrum takes about this many times its least count
+_FEWER = "Ask for fewer components."
 
 
 @dataclass(frozen=True)
@@ -81,9 +80,6 @@ def can_decompose(engine: Engine, size: int, batch: int = 1, is_stored: bool = F
     return size <= engine.decompose.widest_eigh and has_room(engine, needed)
 
 
-_FEWER = "Ask for fewer components."
-
-
 def will_iterate(engine: Engine, size: int, request: Request, remedy: str = _FEWER) -> bool:
     """What `leading_eigenpairs` is going to choose. If neither way fits, it raises at once."""
     can_be_dense = can_decompose(engine, size)
@@ -101,12 +97,13 @@ def _prefers_lanczos(
         return iterative.seconds < _LANCZOS_ADVANTAGE * dense.seconds
     if has_room(engine, iterative.bytes):
         return True
-    if size > engine.decompose.widest_eigh:
+    wanted, widest = f"{k} components of a {size} × {size} matrix", engine.decompose.widest_eigh
+    if size > widest:
         raise ValueError(
-            f"{k} components of a {size} × {size} matrix are too many to iterate for, and this "
-            f"device decomposes none that is wider than {engine.decompose.widest_eigh}. {remedy}"
+            f"{wanted} are too many to iterate for, and this device decomposes none that is wider "
+            f"than {widest}. {remedy}"
         )
-    raise ValueError(f"{k} components of a {size} × {size} matrix do not fit in memory. {remedy}")
+    raise ValueError(f"{wanted} do not fit in memory. {remedy}")
 
 
 def _expected_count(matrix: Symmetric, request: Request) -> int:
@@ -115,7 +112,8 @@ def _expected_count(matrix: Symmetric, request: Request) -> int:
         return request.count
     engine, variance = matrix.engine, request.share.fraction * request.share.total
     squares = float(engine.xp.sum(engine.products.row_norms(matrix.dense()) ** 2))
-    return min(request.count, int(_SHARE_SKEW * variance**2 / squares) + 1) if squares else 1
+    expected = _SHARE_SKEW * variance**2 / squares + 1 if squares else 1
+    return int(min(expected, request.count, request.share.affordable))
 
 
 def _iterate(

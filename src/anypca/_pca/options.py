@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypedDict, get_args
 
 from anypca._inputs.arguments import check_choice, check_flag, real_number, whole_number
-from anypca._pca.routes import SOLVERS, Solver
+from anypca._pca.methods import SOLVERS, Solver
 from anypca._sources.source import Source
 from anypca._sources.weights import WeightKind
 

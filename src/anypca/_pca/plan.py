@@ -1,4 +1,4 @@
-"""Which route a fit takes. It is planned from shapes alone, before any data are read."""
+"""Which method a fit takes. It is planned from shapes alone, before any data are read."""
 
 import math
 from bisect import bisect_left
@@ -7,35 +7,35 @@ from typing import NamedTuple, NoReturn
 from anypca._linalg.memory import has_room, require_memory
 from anypca._pca import costs
 from anypca._pca.costs import Workload
-from anypca._pca.routes import ROUTES, Route, Solver
+from anypca._pca.methods import METHODS, Method, Solver
 
 _FEW_FEATURES = 128  # up to which a covariance costs less than a few passes, and than planning
 
 
 class Candidate(NamedTuple):
-    route: Route
+    method: Method
     seconds: float  # infinite if it has no room for the expected count
     affordable: float  # the most components that it has room for
 
 
 class Plan(NamedTuple):
-    """The routes to try in turn, and the reason for the first."""
+    """The methods to try in turn, and the reason for the first."""
 
     candidates: list[Candidate]
     reason: str
 
     @property
-    def route(self) -> Route:
-        return self.candidates[0].route
+    def method(self) -> Method:
+        return self.candidates[0].method
 
     @property
     def budget(self) -> float:
-        """The modelled seconds after which the first route should make way for the second."""
+        """The modelled seconds after which the first method should make way for the second."""
         seconds = min((each.seconds for each in self.candidates[1:]), default=math.inf)
-        return seconds if self.route.iterates and seconds < costs.LAST_RESORT else math.inf
+        return seconds if self.method.iterates and seconds < costs.LAST_RESORT else math.inf
 
     def fallback(self, reason: str, count: int = 1) -> "Plan":
-        """The remaining routes that have room for `count` components. There may be none."""
+        """The remaining methods that have room for `count` components. There may be none."""
         return Plan([each for each in self.candidates[1:] if each.affordable >= count], reason)
 
 
@@ -44,48 +44,48 @@ def make_plan(workload: Workload, solver: Solver, count: int, share: float | Non
     source = workload.source
     # A share's count is unknown, so plan for what variances that fall as 1/i would need.
     expected = count if share is None else math.ceil(count**share)
-    routes = _routes_named(workload, solver)
+    methods = _methods_named(workload, solver)
     if solver == "auto" and source.n_features <= min(source.n_rows, _FEW_FEATURES):
-        covariance = next(route for route in routes if route.needs_covariance)
+        covariance = next(method for method in methods if method.needs_covariance)
         if has_room(source.engine, covariance.cost(workload, count).bytes):
             return Plan([Candidate(covariance, 0.0, count)], "there are few features")
 
     priced = sorted(
         (
-            _candidate(workload, route, expected, None if share is None else count)
-            for route in routes
+            _candidate(workload, method, expected, None if share is None else count)
+            for method in methods
         ),
         key=lambda each: (each.seconds, -each.affordable),
     )
     candidates: list[Candidate] = []
     for each in priced:  # a solver that works from either side takes the better one
-        if each.affordable and all(each.route.solver != c.route.solver for c in candidates):
+        if each.affordable and all(each.method.solver != c.method.solver for c in candidates):
             candidates.append(each)
     if not candidates:
         refuse(workload, solver, count if share is None else 1, is_share=False)
     return Plan(candidates, _reason(workload, solver, candidates))
 
 
-def _routes_named(workload: Workload, solver: Solver) -> list[Route]:
-    routes = [route for route in ROUTES if solver in ("auto", route.solver)]
+def _methods_named(workload: Workload, solver: Solver) -> list[Method]:
+    methods = [method for method in METHODS if solver in ("auto", method.solver)]
     if workload.source.matrix_eps:
-        routes = [route for route in routes if route.needs_covariance]
+        methods = [method for method in methods if method.needs_covariance]
         lack = "needs the rows, but only their moments are kept."
     else:
-        routes = [route for route in routes if route.is_offered(workload.source)]
+        methods = [method for method in methods if method.is_offered(workload.source)]
         lack = 'reads whole columns, which this source cannot offer. Use solver="auto".'
-    if not routes:
+    if not methods:
         raise ValueError(f"solver={solver!r} {lack}")
-    return routes
+    return methods
 
 
-def _candidate(workload: Workload, route: Route, expected: int, most: int | None) -> Candidate:
+def _candidate(workload: Workload, method: Method, expected: int, most: int | None) -> Candidate:
     """If the count is only known to be at `most` so large, find how large a one has room."""
 
     def lacks_room(count: int) -> bool:
-        return not has_room(workload.source.engine, route.cost(workload, count).bytes)
+        return not has_room(workload.source.engine, method.cost(workload, count).bytes)
 
-    cost = route.cost(workload, expected)
+    cost = method.cost(workload, expected)
     is_feasible = has_room(workload.source.engine, cost.bytes)
     if most is None:
         affordable = expected if is_feasible else 0
@@ -93,7 +93,7 @@ def _candidate(workload: Workload, route: Route, expected: int, most: int | None
         affordable = bisect_left(range(1, most), True, key=lacks_room)
     else:
         affordable = most
-    return Candidate(route, cost.seconds if is_feasible else math.inf, affordable)
+    return Candidate(method, cost.seconds if is_feasible else math.inf, affordable)
 
 
 def _reason(workload: Workload, solver: Solver, candidates: list[Candidate]) -> str:
@@ -104,14 +104,14 @@ def _reason(workload: Workload, solver: Solver, candidates: list[Candidate]) -> 
         return "it was asked for"
     if not others or others[0].seconds >= costs.LAST_RESORT:
         return "no other solver has room on the device"
-    ratio, runner_up = others[0].seconds / best.seconds, others[0].route.solver
+    ratio, runner_up = others[0].seconds / best.seconds, others[0].method.solver
     return f"it was predicted to be {ratio:.1f}× as fast as the next best, {runner_up}"
 
 
 def refuse(workload: Workload, solver: Solver, count: int, is_share: bool) -> NoReturn:
-    """Raise the error for a fit of `count` components that no route has room for."""
+    """Raise the error for a fit of `count` components that no method has room for."""
     source, engine = workload.source, workload.source.engine
-    needed = min(route.cost(workload, count).bytes for route in _routes_named(workload, solver))
+    needed = min(method.cost(workload, count).bytes for method in _methods_named(workload, solver))
     shape = " × ".join(map(str, (*source.batch_shape, source.n_rows, source.n_features)))
     task = f"Finding {count} components of {shape} data with solver={solver!r}"
     remedy = "Ask for fewer components"

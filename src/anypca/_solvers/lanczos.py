@@ -53,7 +53,7 @@ def solve(
         if verdict.needs_wider_block:
             width, stride = pace.start(k, narrower=width)
             space = KrylovSpace(operator, locked, width, rng)
-        elif verdict.errors is not None:
+        elif verdict.errors is not None:  # all wanted pairs have converged
             return space.eigenpairs(ritz, verdict.errors), ritz.quotients[..., :k, :]
         else:
             if len(space) + width > pace.longest(k, width):

@@ -12,7 +12,7 @@ from anypca._sources.source import Source, Sums, add, fold
 from anypca._sources.weights import WeightKind
 
 
-class Reading(NamedTuple):
+class PreparedRows(NamedTuple):
     """The centred rows are those that `preparation` gives of `source`, less `offset`."""
 
     source: Source
@@ -120,13 +120,13 @@ class Centred:
         """The trace of C, for a single PCA."""
         return float(self.engine.xp.sum(self.diagonal))
 
-    def reading(self, dtype: DType) -> Reading:
+    def prepared(self, dtype: DType) -> PreparedRows:
         preparation, offset = self.moments.preparation(self.engine, dtype, self.center)
-        return Reading(*self.source.for_many_passes(preparation, offset))
+        return PreparedRows(*self.source.for_many_passes(preparation, offset))
 
     @cached_property
-    def _reading(self) -> Reading:
-        return self.reading(self.dtype)
+    def _prepared(self) -> PreparedRows:
+        return self.prepared(self.dtype)
 
     def covariance(self) -> tuple[Square, Row]:
         """C, and the squared lengths of the columns that were multiplied to form it."""
@@ -152,7 +152,7 @@ class Centred:
 
     def _products(self, vectors: Rows, gram: bool) -> Sums:
         """V·C, the mean of the scores, which only rounding keeps from 0, and their Gram matrix."""
-        engine, (source, preparation, offset) = self.engine, self._reading
+        engine, (source, preparation, offset) = self.engine, self._prepared
         directions = engine.cast(vectors / self.unit, self.dtype)
         if directions.ndim == 2:  # sparse products would lay them out by feature for each block
             directions = engine.copy(directions.mT, self.dtype).mT
@@ -166,14 +166,14 @@ class Centred:
 
     def triangle(self) -> Rows:
         """A matrix R with RᵀR = C, and with no more rows than X has rows or columns."""
-        source, preparation, offset = self._reading
+        source, preparation, offset = self._prepared
         step = partial(_triangle, offset=offset, unit=self.unit)
         (triangle,) = source.reduce(step, preparation, _stack_triangles, square=True)
         return triangle / self.moments.n_rows**0.5
 
     def variance_outside(self, vectors: Rows) -> Scalar:
         """The variance that orthonormal `vectors` leave, summed from the residuals themselves."""
-        source, preparation, offset = self._reading
+        source, preparation, offset = self._prepared
         offset, unit, vectors = (
             self.engine.cast(array, self.dtype) for array in (offset, self.unit, vectors)
         )

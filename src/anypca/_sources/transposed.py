@@ -28,14 +28,14 @@ class Transposed:
     @classmethod
     def of(cls, centred: Centred, dtype: DType) -> "Transposed":
         """With products in `dtype`."""
-        engine, reading = centred.engine, centred.reading(dtype)
-        source = cast(LocalRows, reading.source)
+        engine, prepared = centred.engine, centred.prepared(dtype)
+        source = cast(LocalRows, prepared.source)
         factor = engine.cast(1 / centred.unit / centred.moments.n_rows**0.5, dtype)
         roots = engine.cast(
-            source.read_columns(slice(0, 1), reading.preparation).roots, engine.wide
+            source.read_columns(slice(0, 1), prepared.preparation).roots, engine.wide
         )
         direction = roots / engine.products.row_norms(roots)
-        return cls(centred, source, reading.preparation, factor, direction)
+        return cls(centred, source, prepared.preparation, factor, direction)
 
     def widened(self) -> "Transposed":
         return Transposed.of(self.centred, self.engine.wide)

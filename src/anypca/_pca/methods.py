@@ -1,4 +1,4 @@
-"""The table of solvers. Each route joins an algorithm to its rule, its pace and its price."""
+"""The table of solvers. A method joins one of them to its rule, its pace and its price."""
 
 import math
 from collections.abc import Callable
@@ -37,7 +37,7 @@ Solve: TypeAlias = Callable[[Side, Request, float], tuple[Eigenpairs, Side]]
 _REFINE_FROM = 0.6
 
 
-class Route(NamedTuple):
+class Method(NamedTuple):
     solver: Solver
     solve: Solve[Centred]
     cost: Callable[[Workload, int], Cost]
@@ -119,13 +119,13 @@ def _is_wide(source: Source) -> bool:
     return source.column_length is not None and source.column_length < source.n_features
 
 
-ROUTES = (
-    Route("covariance", _by_covariance, Workload.covariance, needs_covariance=True),
-    Route("gram", partial(_transposed, _by_covariance), Workload.gram, _has_columns),
-    Route("svd", _by_svd, Workload.svd, needs_wide=True),
-    Route("krylov", _by_krylov, Workload.krylov, iterates=True),
-    Route(
+METHODS = (
+    Method("covariance", _by_covariance, Workload.covariance, needs_covariance=True),
+    Method("gram", partial(_transposed, _by_covariance), Workload.gram, _has_columns),
+    Method("svd", _by_svd, Workload.svd, needs_wide=True),
+    Method("krylov", _by_krylov, Workload.krylov, iterates=True),
+    Method(
         "krylov", partial(_transposed, _by_krylov), Workload.krylov_on_rows, _is_wide, iterates=True
     ),
 )
-SOLVERS: tuple[Solver, ...] = ("auto", *dict.fromkeys(route.solver for route in ROUTES))
+SOLVERS: tuple[Solver, ...] = ("auto", *dict.fromkeys(method.solver for method in METHODS))
