@@ -1,13 +1,15 @@
 """torch's arithmetic on devices and in modes that the `torch-card` backend does not stand for."""
 
+import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 
 import anypca
+from anypca._backend.torch_matmul import matmul
 from anypca._linalg import tensor_cores
 from contract import assert_contract, to_numpy, with_spectrum
-from stand_ins.card import Card
+from stand_ins.card import Card, tf32
 
 ROWS = (with_spectrum(900, 200, "harmonic") + 3).astype("float32")
 SOLVERS = ["auto", "covariance", "gram", "svd", "krylov"]
@@ -46,3 +48,25 @@ def test_a_build_that_refuses_float32_sums_of_half_products(monkeypatch):
         with card.trace() as trace:
             assert_contract(anypca.fit(x, 3), x)
     assert "half" not in trace.operations
+
+
+def test_two_batch_axes():
+    rows = np.stack([ROWS, 2 * ROWS[::-1]])[None]
+    with Card():
+        model = anypca.fit(torch.from_numpy(rows).cuda(), 3, batch_dims=2)
+        variances = to_numpy(model.explained_variance)
+    assert_allclose(variances[0], np.outer([1, 4], [1, 1 / 2, 1 / 3]), rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is")  # torch's own, in its forward mode
+@pytest.mark.parametrize("mode", ["forward", "compiled"])
+def test_derivatives_of_a_product_under_tf32(mode, monkeypatch):
+    value = 1 + 2.0**-12  # which TF32 reads as 1
+    with Card(), tf32():
+        a, b = (torch.full((1, 1), value, device="cuda") for _ in range(2))
+        if mode == "forward":
+            _, derivative = torch.func.jvp(lambda a: matmul(a, b), (a,), (a.clone(),))
+        else:
+            monkeypatch.setattr("torch.compiler.is_compiling", lambda: True)
+            (derivative,) = torch.autograd.grad(matmul(a.requires_grad_(), b), a, b)
+        assert derivative.item() == pytest.approx(value**2, rel=2e-7)

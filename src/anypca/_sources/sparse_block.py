@@ -63,9 +63,6 @@ class SparseBlock(Block):
         """Sums of magnitudes stand in for the largest, as only their order of size matters."""
         return self._column_sums(abs(self._matrix.data))
 
-    def row_squares(self, factor: Row) -> Row:
-        return (self._with_entries(self._matrix.data**2) @ (self._widen(factor) ** 2).mT).mT
-
     def dense(self, most: int | None = None) -> Iterator[Block]:
         engine, (rows, width) = self.engine, self._matrix.shape
         length = min(most or max(engine.block_size // width, _FEWEST_DENSE_ROWS), rows)
