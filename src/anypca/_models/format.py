@@ -15,6 +15,11 @@ class Field(NamedTuple):
     since: int = 1  # the version of the format that added it
     default: Any = None  # what a file without an added field means by that
     attribute: str | None = None  # in the class, if that is not `name`
+    later_choices: tuple[tuple[str, int], ...] = ()  # each with the version that added it
+
+    def version_for(self, value: Any) -> int:
+        """The oldest version whose readers understand `value` in this field."""
+        return dict(self.later_choices).get(value, self.since) if type(value) is str else self.since
 
     def is_implied(self, value: Any) -> bool:
         """Whether a file can leave `value` out, so that older releases can still open it."""
@@ -41,7 +46,9 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("diagnostics"),
         Field("center"),
         Field("standardize"),
-        Field("whiten"),
+        Field("whiten", later_choices=(("zca", 2),)),
+        Field("whiten_power", since=2, default=0.5),
+        Field("whiten_eps", since=2, default=0.0),
         Field("correction"),
         Field("feature_axis"),
     ),

@@ -1,5 +1,6 @@
 """The result of a fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from anypca._accuracy.contract import Contract, null_level
 from anypca._backend import Array, DType, Library, convert
-from anypca._inputs.arguments import whole_number
+from anypca._inputs.arguments import check_flag, real_number, whole_number
 from anypca._inputs.frames import from_rows, from_scores, is_frame, values_of
 from anypca._inputs.layout import Layout
 from anypca._models.derive import derive
 from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.projection import Projection
 from anypca._models.store import Record
+from anypca._models.whitening import Whiten, check_range, whitening_factors
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class PCAModel(Record, kind="pca"):
         feature_names: The column names of a data frame, or None.
         diagnostics: What the fit did, and why.
         center: As passed to the fit, as are `standardize`, `whiten` and `correction`.
+        whiten_power: With `whiten`, scores are divided by (λ + `whiten_eps`) to this power.
         feature_axis: Where the features are: -1 if they came last.
     """
 
@@ -67,7 +70,9 @@ class PCAModel(Record, kind="pca"):
     diagnostics: Diagnostics
     center: bool
     standardize: bool
-    whiten: bool
+    whiten: Whiten
+    whiten_power: float = 0.5
+    whiten_eps: float = 0.0
     correction: float
     feature_axis: int
 
@@ -92,18 +97,15 @@ class PCAModel(Record, kind="pca"):
         set_field(self, "_to_scores", self._projection.to_scores())
 
     def _make_projection(self) -> Projection:
-        xp = self._library.xp
         whitening = colouring = None
         if self.whiten:
-            live = self._live()
-            deviation = xp.sqrt(xp.where(live, self.explained_variance, 1.0))
-            whitening = xp.where(live, 1 / deviation, 0.0)[..., None, :]
-            colouring = xp.where(live, deviation, 0.0)[..., None, :]
+            xp, power, eps = self._library.xp, self.whiten_power, self.whiten_eps
+            factors = whitening_factors(xp, self.explained_variance, self._live(), power, eps)
+            whitening, colouring = (factor[..., None, :] for factor in factors)
         scale = self.scale[..., None, :] if self.standardize else None
-        variance = self.feature_variance[..., None, :]
-        return Projection(
-            self.mean[..., None, :], scale, self.components, variance, whitening, colouring
-        )
+        mean, variance = self.mean[..., None, :], self.feature_variance[..., None, :]
+        zca = self.whiten == "zca"
+        return Projection(mean, scale, self.components, variance, whitening, colouring, zca)
 
     def _live(self) -> Array:
         """Which components are not null."""
@@ -122,6 +124,10 @@ class PCAModel(Record, kind="pca"):
     def component_names(self) -> tuple[str, ...]:
         """`("PC1", "PC2", …)`."""
         return tuple(f"PC{i + 1}" for i in range(self.n_components))
+
+    @property
+    def _feature_labels(self) -> Sequence[Any]:
+        return self.feature_names or range(self.n_features)
 
     @property
     def total_variance(self) -> Array:
@@ -151,15 +157,18 @@ class PCAModel(Record, kind="pca"):
 
         `x` is a single vector, or has any number of sample axes, with the features where the fit
         had them. A data frame's columns are matched by name, and it gives a frame. A row with NaN
-        gets NaN scores and affects no other.
+        gets NaN scores and affects no other. ZCA gives a value for each feature.
         """
         if is_frame(x):
-            return from_rows(self, self.transform, x, self.component_names)
+            names = self._feature_labels if self.whiten == "zca" else self.component_names
+            return from_rows(self, self.transform, x, names)
         return self._mapper.map(self._to_scores, x)
 
     def inverse_transform(self, scores: Any) -> Any:
         """The rows that have these scores, in the units of the data."""
         if is_frame(scores):
+            if self.whiten == "zca":
+                return from_rows(self, self.inverse_transform, scores, self._feature_labels)
             return from_scores(self, self.inverse_transform, scores)
         return self._mapper.map(self._projection.to_rows(), scores)
 
@@ -168,6 +177,22 @@ class PCAModel(Record, kind="pca"):
         x = values_of(x, self.feature_names)
         errors = self._mapper.map(self._projection.to_squared_residuals(), x)
         return errors[(slice(None),) * self._layout.axis(errors.ndim) + (0, ...)]
+
+    def whitened(self, power: float = 0.5, eps: float = 0.0, zca: bool = False) -> Self:
+        """The model whose scores are divided by (λ + eps)**power, in place of any whitening so far.
+
+        Args:
+            power: 0.5 gives scores of variance 1, and 0 leaves them as they are.
+            eps: Added to each variance, so that components far below it are not blown up. Without
+                it, a null component gets the score 0.
+            zca: Turn the scores back to the axes of the features, which gives the white rows that
+                are closest to the centred and scaled ones.
+        """
+        power, eps = real_number(power, "power"), real_number(eps, "eps")
+        whiten = "zca" if check_flag(zca, "zca") else True
+        with self._library.making_model():
+            check_range(self._library, self.explained_variance, self._live(), power, eps)
+            return derive(self, whiten=whiten, whiten_power=power, whiten_eps=eps)
 
     def truncate(self, k: int) -> "PCAModel":
         """The model with only its first `k` components."""
@@ -225,7 +250,7 @@ class PCAModel(Record, kind="pca"):
         Raises:
             ValueError: A scale or a variance lies outside the range of float32.
         """
-        with np.errstate(divide="ignore"):  # by a variance that vanished, which is refused below
+        with np.errstate(divide="ignore", over="ignore"):  # what leaves the range is refused below
             moved = super().to(like, device=device, dtype=dtype)
         library, variances = moved._library, moved.explained_variance
         eps = library.eps(moved.components.dtype)
@@ -234,6 +259,7 @@ class PCAModel(Record, kind="pca"):
             self._refuse_to_vanish(eps, float(limits.smallest_normal))
         level = null_level(variances[..., :1], eps)
         with library.making_model():
+            check_range(library, variances, moved._live(), self.whiten_power, self.whiten_eps)
             rank = library.xp.count_nonzero(moved._live() & (variances > level), axis=-1)
             return replace(moved, rank=int(rank) if isinstance(self.rank, int) else rank)
 
@@ -266,10 +292,13 @@ class PCAModel(Record, kind="pca"):
             parts.append(f"{kept:.1%} of the variance ({first}{', …' if len(shares) > 3 else ''})")
             if self.rank < self.n_components:
                 parts.append(f"rank {self.rank}")
+        whitening = "ZCA-whitened" if self.whiten == "zca" else "whitened"
+        if self.whiten_power != 0.5 or self.whiten_eps:
+            whitening += f" with power {self.whiten_power:g} and eps {self.whiten_eps:g}"
         traits = {
             "uncentred": not self.center,
             "standardised": self.standardize,
-            "whitened": self.whiten,
+            whitening: self.whiten,
         }
         parts += [trait for trait, holds in traits.items() if holds]
         return f"PCAModel({', '.join(parts)}, {shares.dtype} {self._library})"

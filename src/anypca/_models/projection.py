@@ -23,6 +23,11 @@ class Projection(NamedTuple):
     variance: Row = None  # of the features after scaling, if it is known
     whitening: Row = None  # the factor on each score
     colouring: Row = None  # the factor that undoes it
+    zca: bool = False  # whether the scores are then turned back to the axes of the features
+
+    @property
+    def n_scores(self) -> int:
+        return self.components.shape[-1 if self.zca else -2]
 
     def of_features(self, step: ProjectionStep, n_outputs: int) -> RowFunction:
         """`step` gets centred and scaled rows, and reads them by `block.times` or `map_dense`."""
@@ -32,14 +37,14 @@ class Projection(NamedTuple):
         return RowFunction(prepare, n_features, n_outputs, "features", standardisation)
 
     def to_scores(self) -> RowFunction:
-        return self.of_features(_scores, self.components.shape[-2])
+        return self.of_features(_scores, self.n_scores)
 
     def to_squared_residuals(self) -> RowFunction:
         return self.of_features(_squared_residuals, 1)
 
     def to_rows(self) -> RowFunction:
-        k, d = self.components.shape[-2:]
-        return RowFunction(partial(_prepare, _rows, self), k, d, "scores")
+        n_features = self.components.shape[-1]
+        return RowFunction(partial(_prepare, _rows, self), self.n_scores, n_features, "scores")
 
 
 def _prepare(step: ProjectionStep, projection: Projection, engine: Engine) -> BlockFunction:
@@ -50,7 +55,7 @@ def _scores(projection: Projection, block: Block) -> Rows:
     scores = block.times(projection.components)
     if projection.whitening is not None:
         scores *= projection.whitening
-    return scores
+    return block.engine.products.dot(scores, projection.components) if projection.zca else scores
 
 
 def _squared_residuals(projection: Projection, block: Block) -> Rows:
@@ -69,6 +74,8 @@ def _rows(projection: Projection, block: Block) -> Rows:
 
     def of_scores(scores: Rows) -> Rows:
         scores = engine.cast(scores, components.dtype)
+        if projection.zca:
+            scores = engine.products.dot(scores, components.mT)
         if projection.colouring is not None:
             scores = scores * projection.colouring
         rows = engine.products.dot(scores, components)

@@ -12,10 +12,10 @@ Arrays = TypeVar("Arrays", bound=tuple[Rows, ...])
 
 
 def on_engine(engine: Engine, arrays: Arrays) -> Arrays:
-    """A named tuple of a model's arrays, or of None, as `engine` computes with them."""
+    """A named tuple of a model's arrays, and of None or flags, as `engine` computes with them."""
     if engine.xp is engine.library.xp:  # borrowing would cut them off from their gradients
         return arrays
-    borrowed = [None if array is None else engine.borrow(array) for array in arrays]
+    borrowed = [each if isinstance(each, bool | None) else engine.borrow(each) for each in arrays]
     return type(arrays)(*borrowed)  # type: ignore[arg-type]
 
 

@@ -111,7 +111,7 @@ class _Encoder:
             value = getattr(record, field.attribute or field.name)
             if not field.is_implied(value):
                 saved[field.name] = self.encode(value, prefix + field.name)
-                self.version = max(self.version, field.since)
+                self.version = max(self.version, field.version_for(value))
         return {"kind": kind, "fields": saved}
 
 

@@ -10,6 +10,7 @@ from anypca._linalg import Engine
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.transfer import to_host
 from anypca._models.model import Diagnostics, PCAModel
+from anypca._models.whitening import check_whiten
 from anypca._pca.options import Options
 from anypca._sources.centred import Centred
 from anypca._sources.source import Source
@@ -125,7 +126,7 @@ def build_model(
         diagnostics=diagnostics,
         center=bool(options.center),
         standardize=bool(options.standardize),
-        whiten=bool(options.whiten),
+        whiten=check_whiten(options.whiten),
         correction=float(options.correction),
         feature_axis=source.feature_axis,
     )

@@ -9,6 +9,7 @@ from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_flag
 from anypca._inputs.layout import Layout
 from anypca._models.model import PCAModel
+from anypca._models.whitening import Whiten
 from anypca._pca.careful import fit_carefully
 from anypca._pca.gradient import attach_gradients
 from anypca._pca.methods import Solver
@@ -28,7 +29,7 @@ def fit(
     *,
     center: bool = True,
     standardize: bool = False,
-    whiten: bool = False,
+    whiten: Whiten = False,
     weights: Array = None,
     weight_kind: WeightKind | None = None,
     correction: float = 1,
@@ -49,7 +50,8 @@ def fit(
             much of the variance; or None, for as many as there are rows or features.
         center: Subtract each feature's mean.
         standardize: Divide each feature by its standard deviation. A constant one keeps scale 1.
-        whiten: Make `transform` give scores of variance 1, and 0 for null components.
+        whiten: Make `transform` give scores of variance 1, and 0 for null components. `"zca"`
+            also turns them back to the axes of the features. See `PCAModel.whitened` for more.
         weights: A weight for each row. Booleans are a mask, and whole numbers count rows. Any
             others are relative: they act as if they added up to their effective number
             (Σw)²/Σw². Rows of weight 0 may hold anything.

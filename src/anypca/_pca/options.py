@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypedDict, get_args
 
 from anypca._inputs.arguments import check_choice, check_flag, real_number, whole_number
+from anypca._models.whitening import Whiten, check_whiten
 from anypca._pca.methods import SOLVERS, Solver
 from anypca._sources.source import Source
 from anypca._sources.weights import WeightKind
@@ -15,7 +16,7 @@ _WEIGHT_KINDS = (None, *get_args(WeightKind))
 class FitOptions(TypedDict, total=False):
     center: bool
     standardize: bool
-    whiten: bool
+    whiten: Whiten
     correction: float
     solver: Solver
     tol: float | None
@@ -28,7 +29,7 @@ class Options:
     n_components: int | float | None = None
     center: bool = True
     standardize: bool = False
-    whiten: bool = False
+    whiten: Whiten = False
     correction: float = 1
     solver: Solver = "auto"
     tol: float | None = None
@@ -44,8 +45,9 @@ class Options:
                 "n_components must be a whole number of at least 1, a share of the variance "
                 f"strictly between 0 and 1, or None for all, but is {k!r}."
             )
-        for name in ("center", "standardize", "whiten"):
+        for name in ("center", "standardize"):
             check_flag(getattr(self, name), name)
+        check_whiten(self.whiten)
         check_choice(self.weight_kind, "weight_kind", _WEIGHT_KINDS)
         check_choice(self.solver, "solver", SOLVERS)
         if self.tol is not None:

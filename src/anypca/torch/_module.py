@@ -1,11 +1,12 @@
 """A fitted PCA as a layer."""
 
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 
 from anypca._backend.torch import TorchLibrary
+from anypca._inputs.arguments import check_flag
 from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
@@ -21,8 +22,10 @@ class PCAModule(torch.nn.Module):
 
     Args:
         n_features: The width of the input.
-        n_components: The width of the output.
+        n_components: The number of components, which is the width of the output but for ZCA.
         batch_shape: The leading axes of a model that was fitted with `batch_dims`.
+        zca: Whether it is for a ZCA model. `load_state_dict` finds that out by itself, but loaders
+            that fill the buffers in place do not.
 
     Example:
         >>> import anypca, anypca.torch, torch
@@ -37,8 +40,16 @@ class PCAModule(torch.nn.Module):
     scale: torch.Tensor
     whitening: torch.Tensor
     colouring: torch.Tensor
+    zca: torch.Tensor | None  # only a ZCA module has it, which is how a `state_dict` tells
 
-    def __init__(self, n_features: int, n_components: int, batch_shape: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        n_features: int,
+        n_components: int,
+        batch_shape: Sequence[int] = (),
+        *,
+        zca: bool = False,
+    ) -> None:
         super().__init__()
         self.n_features, self.n_components, self.feature_axis = n_features, n_components, -1
         self._half: torch.dtype | None = None  # the output's dtype, if the buffers' is wider
@@ -51,6 +62,7 @@ class PCAModule(torch.nn.Module):
             "colouring": (n_components,),  # the factor that undoes it
         }.items():
             self.register_buffer(name, torch.full((*batch_shape, *shape), torch.nan, dtype=dtype))
+        self.register_buffer("zca", torch.ones((), dtype=dtype) if check_flag(zca, "zca") else None)
 
     @classmethod
     def from_model(cls, model: PCAModel) -> Self:
@@ -61,6 +73,7 @@ class PCAModule(torch.nn.Module):
                 model = model.to(torch.empty(0, dtype=torch.float32 if single else torch.float64))
             module = cls(model.n_features, model.n_components, model.components.shape[:-2])
             module.feature_axis = model.feature_axis
+            module._set_zca(model.whiten == "zca", model.components)
             for name in ("components", "mean", "scale"):
                 setattr(module, name, getattr(model, name).clone())
             for name in ("whitening", "colouring"):
@@ -85,7 +98,8 @@ class PCAModule(torch.nn.Module):
             arrays = [array.float() for array in arrays]
         components = arrays[0]
         mean, scale, whitening, colouring = (row.unsqueeze(-2) for row in arrays[1:])
-        function = make(Projection(mean, scale, components, None, whitening, colouring))
+        zca = self.zca is not None
+        function = make(Projection(mean, scale, components, None, whitening, colouring, zca))
         mapper = RowMapper(components, self.feature_axis, TorchLibrary(components.device))
         batch, _, given = mapper.layout.split(tuple(x.shape))
         if given != function.n_inputs or batch != tuple(components.shape[:-2]):
@@ -117,6 +131,16 @@ class PCAModule(torch.nn.Module):
                     f"The {name} of {self} is outside the range of float32. Keep the module in "
                     "float64, or rescale the data and fit again."
                 )
+
+    def _set_zca(self, zca: bool, like: torch.Tensor) -> None:
+        self.zca = like.new_ones(()) if zca else None
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        if f"{prefix}components" in state_dict:
+            self._set_zca(f"{prefix}zca" in state_dict, self.components)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def get_extra_state(self) -> torch.Tensor:
         return torch.tensor(self.feature_axis, device="cpu")

@@ -1,0 +1,47 @@
+"""The factors by which a model multiplies its scores."""
+
+import math
+from typing import Any, Literal, TypeAlias
+
+from anypca._backend import Array, Library
+from anypca._inputs.arguments import check_flag
+
+Whiten: TypeAlias = bool | Literal["zca"]
+
+
+def check_whiten(value: Any) -> Whiten:
+    if not isinstance(value, str):
+        return check_flag(value, "whiten")
+    if value != "zca":
+        raise TypeError(f'whiten must be True or False, or "zca", but is {value!r}.')
+    return "zca"
+
+
+def whitening_factors(
+    xp: Any, variances: Array, live: Array, power: float, eps: float
+) -> tuple[Array, Array]:
+    """(λ + eps)^−power, and the factor that undoes it. Both are 0 where that would divide by 0.
+
+    `live` says which variances are not null.
+    """
+    if power == 0:
+        return xp.ones_like(variances), xp.ones_like(variances)
+    if eps:
+        variances = variances + eps
+        live = variances > 0  # an eps below the range of the dtype adds nothing
+    colouring = xp.where(live, variances, 1.0) ** power
+    return xp.where(live, 1 / colouring, 0.0), xp.where(live, colouring, 0.0)
+
+
+def check_range(library: Library, variances: Array, live: Array, power: float, eps: float) -> None:
+    """Refuse factors that overflow. A square root of a variance cannot, so nothing is read then."""
+    xp, limits = library.xp, library.xp.finfo(variances.dtype)
+    is_safe = power <= 0.5 and eps < float(limits.max) / 2
+    if is_safe or library.device is None:  # JAX's tracers have no device, and no values yet
+        return
+    logarithms = power * xp.log(variances + eps if eps else xp.where(live, variances, 1.0))
+    if xp.any(abs(logarithms) > -math.log(limits.smallest_normal)):
+        raise ValueError(
+            f"With power={power:g} and eps={eps:g}, (λ + eps)**power is outside the range of "
+            f"float{limits.bits}. Lower the power, or rescale the data and fit again."
+        )

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.testing import assert_allclose
+
+import anypca
+from anypca import stats
+from contract import to_numpy
+
+RNG = np.random.default_rng(0)
+ROWS = RNG.standard_normal((60, 5)) @ (np.eye(5) + 0.3 * RNG.standard_normal((5, 5))) + 3
+
+
+def zca(rows, power=0.5, eps=0.0):
+    matrix = np.cov(rows.T) + eps * np.eye(rows.shape[1])
+    return (rows - rows.mean(0)) @ scipy.linalg.fractional_matrix_power(matrix, -power)
+
+
+def test_zca_with_a_power_and_an_eps(lib, tmp_path):
+    x, atol = lib(ROWS), lib.tolerance()
+    model = anypca.fit(x, whiten="zca")
+    assert_allclose(to_numpy(model.transform(x)), zca(ROWS), atol=atol)
+    model.whitened(0.75, 0.2, zca=True).save(tmp_path / "model")
+    model = anypca.load(tmp_path / "model", like=x)
+    assert_allclose(to_numpy(white := model.transform(x)), zca(ROWS, 0.75, 0.2), atol=atol)
+    assert_allclose(to_numpy(model.inverse_transform(white)), ROWS, atol=atol)
+
+
+def test_scores_are_divided_by_the_power():
+    plain = anypca.fit(ROWS, 3)
+    model = plain.whitened(0.25, 0.1)
+    expected = plain.transform(ROWS) / (plain.explained_variance + 0.1) ** 0.25
+    assert_allclose(model.transform(ROWS), expected)
+    assert_allclose(model.truncate(2).transform(ROWS), expected[:, :2])
+    assert_allclose(model.whitened(0).transform(ROWS), plain.transform(ROWS))
+    assert "whitened with power 0.25 and eps 0.1" in repr(model)
+
+
+def test_zca_of_some_components_stays_in_their_span():
+    model, pca = (anypca.fit(ROWS, 2, standardize=True, whiten=how) for how in ("zca", True))
+    scores = pca.transform(ROWS)
+    assert_allclose(white := model.transform(ROWS), scores @ pca.components)
+    assert_allclose(model.inverse_transform(white), pca.inverse_transform(scores))
+
+
+def test_null_components_give_zero_unless_there_is_an_eps():
+    rows = np.c_[ROWS, ROWS[:, 0]]
+    model, new = anypca.fit(rows, whiten="zca"), np.eye(6)
+    root = scipy.linalg.sqrtm(np.cov(rows.T) + 0.01 * np.eye(6))
+    assert_allclose(model.transform(rows.mean(0) + new[0] - new[5]), 0, atol=1e-12)
+    damped = model.whitened(eps=0.01, zca=True)
+    assert_allclose(damped.transform(rows.mean(0) + new), np.linalg.inv(root), atol=1e-10)
+
+
+def test_every_kind_of_fit_takes_zca():
+    for model in (
+        anypca.Accumulator().update(ROWS).fit(whiten="zca"),
+        anypca.fit_batches([ROWS[:20], ROWS[20:]], whiten="zca"),
+        anypca.from_covariance(np.cov(ROWS.T), mean=ROWS.mean(0), whiten="zca"),
+    ):
+        assert_allclose(model.transform(ROWS), zca(ROWS), atol=1e-9)
+
+
+def test_zca_of_a_frame_has_its_columns():
+    import pandas as pd
+
+    frame = pd.DataFrame(ROWS, columns=list("abcde"))
+    model = anypca.fit(frame, whiten="zca")
+    white = model.transform(frame)
+    assert list(white) == list("abcde")
+    pd.testing.assert_frame_equal(model.inverse_transform(white[list("edcba")]), frame)
+
+
+def test_statistics_do_not_depend_on_the_whitening():
+    plain = anypca.fit(ROWS, 2)
+    for statistic in (
+        lambda model: stats.row_cos2(model, ROWS),
+        lambda model: stats.monitor(ROWS, 2, whiten=model.whiten).score(ROWS).t2,
+        lambda model: model.reconstruction_error(ROWS),
+        stats.loadings,
+    ):
+        assert_allclose(statistic(plain.whitened(0.2, 3.0, zca=True)), statistic(plain))
+
+
+def test_an_older_release_cannot_take_zca_for_plain_whitening(tmp_path):
+    from anypca._models import files
+
+    for whiten, version in ((True, 1), ("zca", 2)):
+        anypca.fit(ROWS, whiten=whiten).save(tmp_path / "model")
+        assert files.read(tmp_path / "model").version == version
+
+
+def test_bad_arguments():
+    model = anypca.fit(ROWS.astype("float32") * 1e-12)
+    with pytest.raises(TypeError, match='or "zca"'):
+        anypca.fit(ROWS, whiten="ZCA")
+    with pytest.raises(TypeError, match="zca must be True or False"):
+        model.whitened(zca="no")
+    for arguments in ({"power": -1}, {"eps": -1}, {"eps": np.nan}):
+        with pytest.raises(ValueError, match=f"{next(iter(arguments))} must be"):
+            model.whitened(**arguments)
+    with pytest.raises(ValueError, match="outside the range of float32"):
+        model.whitened(2)
+
+
+def test_a_module_and_its_state_dict():
+    import torch
+
+    from anypca.torch import PCAModule
+
+    x, fresh = torch.from_numpy(ROWS), PCAModule(5, 5).double()
+    fresh.load_state_dict(PCAModule.from_model(anypca.fit(x).whitened(1, 0.1, True)).state_dict())
+    assert_allclose(fresh(x), zca(ROWS, 1, 0.1), atol=1e-9)
+    assert_allclose(fresh.inverse_transform(fresh(x)), ROWS)
+    fresh.load_state_dict(PCAModule.from_model(plain := anypca.fit(x)).state_dict())
+    assert_allclose(fresh(x), plain.transform(x))
