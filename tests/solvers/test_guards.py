@@ -161,6 +161,10 @@ def test_a_stage_whose_products_are_all_rounding_keeps_its_basis_orthogonal():
     check_with_copies(correlated(400, 14, 1), 20, 30, "krylov")
 
 
+def test_a_block_with_rows_of_very_different_lengths_stays_orthonormal():
+    check(with_spectrum(600, 500, "repeated"), 10, "krylov", tol=0)
+
+
 def test_more_copies_of_an_eigenvalue_than_a_block_holds_are_found():
     check(with_deviations(700, np.r_[np.ones(20), 0.9 * np.arange(1, 481) ** -0.5]), 25, "krylov")
 

@@ -9,8 +9,8 @@ from anypca._linalg.engine import Engine
 # Orthonormalising rows magnifies their rounding by the inverse of their independence, which is
 # defined below. From this independence on, one round leaves an error of at most about 50 ε.
 _ONE_ROUND_SUFFICES = 1 / 50
-# From this independence on, which is far above float64's ε, a Cholesky factor is sure to exist.
-_CHOLESKY_EXISTS = 1e-12
+# From this independence on, which is far above float64's ε, a Gram matrix resolves all directions.
+_GRAM_RESOLVES = 1e-12
 # Random directions are far from dependent if the space has this many dimensions for each of them.
 _AMPLE_DIMENSIONS = 4
 # Rows whose Gram matrix is this close to the identity have lost little to the projection.
@@ -50,26 +50,22 @@ def extend(
     rows and saves what they do not need. A device does all of it, as a look would make it wait.
     """
     if engine.on_host:
-        gram = engine.products.dot(vectors, vectors.mT)
-        independence = _independence(gram, lengths)
-        if independence > _ONE_ROUND_SUFFICES:
-            return cholesky_qr(engine, vectors, gram)
-        if independence > _CHOLESKY_EXISTS:
-            vectors = project_out(engine, cholesky_qr(engine, vectors, gram), basis)
-            return cholesky_qr(engine, vectors)
+        units = np.where(lengths > 0, lengths, 1.0)
+        squares, axes = np.linalg.eigh(engine.products.dot(vectors, vectors.mT) / units / units.mT)
+        # The least squared singular value, relative to the largest and to the former lengths.
+        independence = np.min(squares[..., 0] / (1 + squares[..., -1]))
+        if independence > _GRAM_RESOLVES:
+            # This is SVQB (Stathopoulos and Wu, 2002), which rows of any lengths cannot upset.
+            block = ((axes / units).mT / np.sqrt(squares)[..., None]) @ vectors
+            if independence > _ONE_ROUND_SUFFICES:
+                return block
+            return cholesky_qr(engine, project_out(engine, block, basis))
     # Noise at the level of the rounding makes up for any lack of rank, also in rows of zeros. The
     # first projection left as much along the basis, and a second one makes the noise outweigh that.
     limits = engine.xp.finfo(vectors.dtype)
     noise = float(limits.eps) * lengths + float(limits.smallest_normal) ** 0.5
     vectors = project_out(engine, vectors + noise * random_rows(engine, vectors.shape, rng), basis)
     return cholesky_qr(engine, project_out(engine, _householder_qr(engine, vectors), basis))
-
-
-def _independence(gram: Square, lengths: Column) -> float:
-    """The least squared singular value of rows, relative to the largest and to their `lengths`."""
-    lengths = np.where(lengths > 0, lengths, 1.0)
-    squares = np.linalg.eigvalsh(gram / lengths / lengths.mT)
-    return float(np.min(squares[..., 0] / (1 + squares[..., -1])))
 
 
 def _householder_qr(engine: Engine, vectors: Rows) -> Rows:

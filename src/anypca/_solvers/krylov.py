@@ -11,6 +11,7 @@ import numpy as np
 
 from anypca._backend import HostArray
 from anypca._linalg.eigenpairs import Eigenpairs, joined, no_pairs
+from anypca._linalg.graded import graded_eigh
 from anypca._solvers import lanczos, refinement
 from anypca._solvers.operators import Data
 
@@ -38,9 +39,8 @@ def solve(data: Data, rule: Rule, pace: lanczos.Pace, rng: np.random.Generator) 
 def _best_in_span(data: Data, rule: Rule, found: Eigenpairs) -> Eigenpairs:
     """The Ritz pairs of the vectors that were `found`, with their measured residuals."""
     matmul, nothing = data.engine.products.matmul, found.values[..., :0, :]
-    values, rotation, squares, products = refinement.project(
-        data, found.vectors, nothing, rule.resolution
-    )
+    matrix, squares, products = refinement.project(data, found.vectors, known=nothing)
+    values, rotation = graded_eigh(data.engine, matrix, rule.resolution)
     vectors = matmul(rotation, found.vectors)
     residuals = data.engine.products.row_norms(matmul(rotation, products) - values * vectors)
     pairs = Eigenpairs(values, vectors, rule.refined_error(values, rotation, squares), residuals)

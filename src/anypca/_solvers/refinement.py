@@ -8,7 +8,7 @@ accurate as an SVD of X would give them, and its eigenvectors W turn V into bett
 from typing import NamedTuple, Protocol
 
 from anypca._backend import Column, Row, Rows, Square
-from anypca._linalg.eigenpairs import EIGH_ROUNDING, Eigenpairs
+from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.graded import graded_eigh
 from anypca._solvers.operators import Data
 
@@ -32,35 +32,39 @@ class Rule(Protocol):
 
 
 class Projection(NamedTuple):
-    values: Column  # the eigenvalues of H
-    rotation: Square  # W
-    squares: Row  # the diagonal of H, or 0 where it was known and did not have to be multiplied
+    matrix: Square  # H
+    squares: Row  # its diagonal, or 0 where that was known and did not have to be multiplied
     products: Rows  # V·C, for the rows that were multiplied
 
 
-def project(data: Data, basis: Rows, known: Column, resolution: float) -> Projection:
-    """Decompose H. The first rows of `basis` are eigenvectors already, with the values `known`."""
+def project(data: Data, basis: Rows, known: Column) -> Projection:
+    """Form H. The first rows of `basis` are eigenvectors already, with the values `known`."""
     engine, xp, count = data.engine, data.engine.xp, known.shape[-2]
     products, small = data.restrict(basis[..., count:, :])
     coupling = engine.products.matmul(products, basis[..., :count, :].mT)
     above = xp.concat([known * engine.eye(count), coupling.mT], axis=-1)
     below = xp.concat([coupling, small], axis=-1)
-    values, rotation = graded_eigh(engine, xp.concat([above, below], axis=-2), resolution)
     squares = xp.concat([0 * known.mT, abs(xp.linalg.diagonal(small))[..., None, :]], axis=-1)
-    return Projection(values, rotation, squares, products)
+    return Projection(xp.concat([above, below], axis=-2), squares, products)
 
 
 def refine(data: Data, rule: Rule, spectrum: Eigenpairs, settled: Eigenpairs) -> Eigenpairs:
     """The wanted pairs, from a rough but whole `spectrum` whose first pairs are `settled`."""
-    engine, xp, count = data.engine, data.engine.xp, settled.length
+    engine, matmul, count = data.engine, data.engine.products.matmul, settled.length
     values, basis = spectrum.values, spectrum.vectors
     for _ in range(_MOST_ROUNDS):
-        values, rotation, squares, _ = project(data, basis, values[..., :count, :], rule.resolution)
-        basis = engine.products.matmul(rotation, basis)
-        refined = rule.refined_error(values[..., count:, :], rotation[..., count:, :], squares)
-        errors = xp.concat([settled.error, refined], axis=-2)
-        residuals = xp.zeros_like(values) + EIGH_ROUNDING * values[..., :1, :]
-        pairs = Eigenpairs(values, basis, errors, residuals).leading(rule.wanted(values))
-        if rule.count_accurate(pairs) == pairs.length:
+        matrix, squares, _ = project(data, basis, values[..., :count, :])
+        values, rotation = graded_eigh(engine, matrix, rule.resolution)
+        basis = matmul(rotation, basis)
+
+        k = rule.wanted(values)
+        new = slice(count, max(k, count))
+        new_values, new_rows = values[..., new, :], rotation[..., new, :]
+        errors = rule.refined_error(new_values, new_rows, squares)
+        residuals = engine.products.row_norms(matmul(new_rows, matrix) - new_values * new_rows)
+        errors = engine.xp.concat([settled.error, errors], axis=-2)
+        residuals = engine.xp.concat([settled.residual, residuals], axis=-2)
+        pairs = Eigenpairs(values, basis, errors, residuals).leading(k)
+        if rule.count_accurate(pairs) == k:
             break
     return pairs
