@@ -84,6 +84,13 @@ def test_one_huge_row_takes_a_fourth_slice():
         assert excess(model, rows)["deviation"] < 0.1
 
 
+def test_the_rounded_rows_are_centred_exactly():
+    """Rounding moves all zeros of a column alike, which would add up to one more component."""
+    rows = (np.tile(np.eye(300), 2) * RNG.uniform(0.9, 0.98, 600)).astype("float32")
+    with Card("RTX 4090"):
+        assert anypca.Accumulator().update(torch.from_numpy(rows).cuda()).fit().rank == 299
+
+
 def test_sliced_products_of_a_batch_of_matrices(weak_float64, monkeypatch):
     monkeypatch.setattr("anypca._linalg.torch_running._WORTH_A_LAUNCH", 50 * 20 * 20)
     heads = awkward_rows("drift", 600).reshape(2, 3, 100, 20)
@@ -205,7 +212,7 @@ def test_the_buffer_is_about_one_matrix():
 
 
 def test_a_stream_plans_with_free_memory():
-    with Card("H100", free_memory=2**25), pytest.raises(ValueError, match="needs about 48 MiB"):
+    with Card("H100", free_memory=2**25), pytest.raises(ValueError, match="1024 features needs"):
         anypca.Accumulator().update(torch.zeros(2, 1024, device="cuda"))
 
 

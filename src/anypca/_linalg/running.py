@@ -26,7 +26,7 @@ class RunningProducts:
         return False
 
     def add_gram(self, total: Square | None, rows: Rows) -> Square:
-        """total + rowsᵀ·rows, as accurately as `Products.gram`."""
+        """total + rowsᵀ·rows for float32 rows, as accurately as `Products.gram`."""
         gram = self._engine.products.gram(rows)
         if total is not None:
             gram += self._engine.cast(total, gram.dtype)

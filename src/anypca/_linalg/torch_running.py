@@ -23,7 +23,7 @@ class TorchRunningProducts(RunningProducts):
         That spares a pass over a d × d matrix for each run of rows.
         """
         is_large = rows.ndim == 2 and rows.shape[-1] >= tensor_cores.LEAST_SIZE
-        if not (is_large and rows.dtype != torch.float64 and tensor_cores.available(rows.device)):
+        if not (is_large and tensor_cores.available(rows.device)):
             return super().add_gram(total, rows)
         high = rows
         if rows.dtype == torch.float32:

@@ -38,7 +38,17 @@ class Buffer(NamedTuple):
 
 
 def share_of_buffer(batch: LocalRows, bytes_per_value: int) -> float:
+    return batch.column_length / _capacity(batch, bytes_per_value)
+
+
+def buffer_bytes(batch: LocalRows, bytes_per_value: int) -> float:
+    """Of a buffer that is full of rows like these."""
+    return _capacity(batch, bytes_per_value) * math.prod(batch.signature.shape) * bytes_per_value
+
+
+def _capacity(batch: LocalRows, bytes_per_value: int) -> float:
+    """In rows."""
     width, d = math.prod(batch.signature.shape), batch.n_features
     least = _LEAST_HOST_BYTES if batch.engine.on_host else _LEAST_DEVICE_BYTES
     rows = max(8 * width * d, least) / max(width * bytes_per_value, 1)
-    return batch.column_length / min(rows, max(_MOST_ROWS, d))
+    return min(rows, max(_MOST_ROWS, d))

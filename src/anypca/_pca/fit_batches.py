@@ -95,8 +95,9 @@ def fit_batches(
     if (head := next(first_pass, None)) is None:
         raise ValueError("There are no batches to fit. A generator can be read only once.")
     first, first_pass = opened(head), itertools.chain([head], first_pass)
-    settings.most_components(first, first.n_features)  # fail now, and not after the whole pass
-    needed, is_generator = bytes_for_stream(first.signature), isinstance(batches, Iterator)
+    k = settings.most_components(first, first.n_features)  # fail now, and not after the whole pass
+    needed = bytes_for_stream(first, 0 if settings.is_share else k)
+    is_generator = isinstance(batches, Iterator)
     if is_generator and settings.solver == "auto":
         task = f"A fit of {first.n_features} features in one pass"
         require_memory(first.engine, needed, task, f"Several passes need less, but {_ONCE}")

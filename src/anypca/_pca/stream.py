@@ -14,7 +14,7 @@ from anypca._inputs.layout import Layout
 from anypca._linalg import Engine, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
-from anypca._pca.buffer import Buffer, share_of_buffer
+from anypca._pca.buffer import Buffer, buffer_bytes, share_of_buffer
 from anypca._pca.summary import History, Summary, merge_if_any
 from anypca._sources.block import Block, Preparation
 from anypca._sources.dense import DenseRows
@@ -27,8 +27,10 @@ from anypca._sources.running import RunningScatter
 from anypca._sources.signature import Signature
 from anypca._sources.source import Sums
 
-# The float64 d × d matrices that are alive at once, in an update or in the fit that follows.
-_MATRICES = 6
+# What is alive at once, at most. A fit has the moments, their scaled copy, and four matrices in
+# `eigh`. An update has fewer matrices, but also the buffer, its rows joined, and blocks of them.
+_MATRICES_IN_FIT, _COPIES_OF_COMPONENTS = 6, 3
+_MATRICES_IN_UPDATE, _BUFFERS_IN_UPDATE = 4, 5
 # A batch that would fill this share of the buffer repays a product by itself.
 _LARGE_BATCH = 0.5
 
@@ -36,8 +38,18 @@ _LARGE_BATCH = 0.5
 _Check: TypeAlias = Callable[[], None]
 
 
-def bytes_for_stream(signature: Signature) -> float:
-    return _MATRICES * 8 * math.prod(signature.shape) * signature.shape[-1]
+def bytes_for_stream(batch: LocalRows, n_components: int = 0) -> float:
+    """The memory that it takes to gather batches like this one, and then to fit them."""
+    row = 8 * math.prod(batch.signature.shape)
+    matrix, buffer = row * batch.n_features, buffer_bytes(batch, _bytes_per_value(batch))
+    return max(
+        _MATRICES_IN_FIT * matrix + _COPIES_OF_COMPONENTS * n_components * row,
+        _MATRICES_IN_UPDATE * matrix + _BUFFERS_IN_UPDATE * buffer,
+    )
+
+
+def _bytes_per_value(batch: LocalRows) -> int:
+    return int(batch.engine.xp.finfo(batch.dtype).bits) // 8
 
 
 class Stream(NamedTuple):
@@ -121,7 +133,7 @@ class Stream(NamedTuple):
         if self.signature is None:
             require_memory(
                 source.engine,
-                bytes_for_stream(source.signature),
+                bytes_for_stream(source),
                 f"The covariance of a stream of {source.n_features} features",
                 'Use fit_batches with solver="auto", which then reads the batches several times.',
             )
@@ -131,7 +143,7 @@ class Stream(NamedTuple):
         engine = source.engine
         if not source.n_rows:
             return self
-        share = share_of_buffer(source, engine.xp.finfo(source.dtype).bits // 8)
+        share = share_of_buffer(source, _bytes_per_value(source))
         if share >= _LARGE_BATCH or not isinstance(source, DenseRows):
             return self._with_moments_of(source, self._arithmetic)
         copy = Piece.of_source(source).copied(engine)

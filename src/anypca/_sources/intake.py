@@ -11,23 +11,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._backend import Array, Column, DType, HostArray, Row, Rows
+from anypca._backend import Column, DType, HostArray, Row, Square
 from anypca._linalg import HOST, Engine
 from anypca._linalg.running import DIGIT, running_products
 from anypca._linalg.transfer import to_device, to_host
 from anypca._sources.pieces import Piece
 from anypca._sources.running import BlockMean, RunningScatter
+from anypca._sources.shifting import Shifted, is_narrow, shift_to_mean
 from anypca._sources.weights import Weights, WeightTotals
 
 # A block has this many values, or more if that is needed to repay its d × d result.
 _BLOCK_VALUES = 2**23
 # int32 adds up twice this many products of two digits.
 _MOST_ROWS = 2**16
+# float64 adds up this many float32 rows with an error far below their own, in one fast product.
+_RUN_OF_NARROW_ROWS = 2**13
 # float64 counts as weak on a card where it is this many times slower than float32.
 _WEAK_FLOAT64 = 8
-# Rounding a column to steps of q adds noise of deviation q/√12. With q up to this many ε times the
+# Rounding a column to steps of q adds noise of deviation q/√12. With q up to this share of the
 # column's own deviation, that is less than half of the 20·ε·s₁ that the contract allows.
-_COARSEST_STEP = 32
+_COARSEST_STEP = 32 * float(np.finfo(np.float32).eps)
 # Rows may go unshifted if Σ(mean / deviation)² over the columns is at most this. The mean then
 # weighs about as much in the rounding as the first component does, in any units.
 _NEAR_ORIGIN = 2
@@ -56,16 +59,6 @@ class Arithmetic(Enum):
         return engine.wide if self is Arithmetic.WIDE else engine.xp.float32
 
 
-class _Shifted(NamedTuple):
-    """`values` are (rows − shift)·roots, and the mean of the rows is shift + offset."""
-
-    rows: Rows  # as they are stored, with zeros where there is no weight
-    values: Rows
-    roots: Column | None  # of the weights
-    shift: Row
-    offset: Row
-
-
 class _Survey(NamedTuple):
     """What the host learns of a block. The norms are those of its shifted columns."""
 
@@ -73,6 +66,11 @@ class _Survey(NamedTuple):
     norms: Row  # the largest magnitude for sliced products, and else the sum of magnitudes
     lengths: Row  # the Euclidean norm for sliced products, and else None
     weights: Column | None
+
+    @property
+    def has_equal_weights(self) -> bool:
+        """Whether each row has the weight 1 or none."""
+        return self.weights is None or bool(((self.weights == 0) | (self.weights == 1)).all())
 
 
 class Intake(NamedTuple):
@@ -99,60 +97,11 @@ class Intake(NamedTuple):
         batch, _, d = piece.layout.split(tuple(piece.x.shape))
         return min(max(_BLOCK_VALUES // max(math.prod(batch) * d, 1), 4 * d), _MOST_ROWS)
 
-    def _shift(self, block: Piece) -> _Shifted:
-        engine, xp = self.engine, self.engine.xp
-        rows, weights = block.cleared_rows(engine), block.weight_column(engine)
-        is_single = engine.float_for(rows.dtype) != engine.wide
-        if is_single and (weights is None or weights.dtype == xp.bool):
-            return self._shift_by_plain_mean(rows, weights)
-        return self._shift_by_weighted_mean(rows, weights)
+    def _shift(self, block: Piece) -> Shifted:
+        dtype, exact = self.arithmetic.dtype(self.engine), self.arithmetic is not Arithmetic.NARROW
+        return shift_to_mean(self.engine, block, dtype, exact)
 
-    def _shift_by_plain_mean(self, rows: Rows, mask: Column | None) -> _Shifted:
-        """The sum of a constant column is exact here, so it is shifted to exactly zero."""
-        engine, xp, n = self.engine, self.engine.xp, rows.shape[-2]
-        # A few half-precision values leave float32 the bits for that, and torch no need of a copy.
-        is_rough = (
-            self.arithmetic is Arithmetic.NARROW
-            and engine.products.reads_half(rows.dtype)
-            and n * engine.eps(xp.float32) <= engine.eps(rows.dtype)
-        )
-        sums = xp.sum(rows, axis=-2, keepdims=True, dtype=xp.float32 if is_rough else engine.wide)
-        dtype, count, roots = self.arithmetic.dtype(engine), n, None
-        if mask is not None:
-            roots = engine.cast(mask, dtype)
-            count = engine.at_least(xp.sum(roots, axis=-2, keepdims=True), 1.0)
-        mean = engine.cast(sums, engine.wide) / count
-        shift = engine.cast(mean, dtype)
-        values = rows - shift
-        if roots is not None:
-            values *= roots
-        return _Shifted(rows, values, roots, shift, mean - shift)
-
-    def _shift_by_weighted_mean(self, rows: Rows, weights: Column | None) -> _Shifted:
-        """Going by way of the heaviest row shifts a constant column to exactly zero."""
-        engine, xp, dtype = self.engine, self.engine.xp, self.arithmetic.dtype(self.engine)
-
-        def sum_of(x: Rows, dtype: DType = None) -> Row:
-            return xp.sum(x, axis=-2, keepdims=True, dtype=dtype)
-
-        if weights is None:
-            anchor, n = engine.cast(rows[..., :1, :], dtype), rows.shape[-2]
-            shift = anchor + sum_of(engine.shifted(rows, anchor, dtype)) / n
-            values = engine.shifted(rows, shift, dtype)
-            return _Shifted(rows, values, None, shift, sum_of(values) / n)
-        weights = engine.cast(weights, engine.wide)
-        total = sum_of(weights)
-        total = xp.where(total > 0, total, 1.0)
-        heaviest = xp.argmax(weights, axis=-2, keepdims=True)
-        heaviest = xp.broadcast_to(heaviest, (*rows.shape[:-2], 1, rows.shape[-1]))
-        anchor = engine.cast(xp.take_along_axis(rows, heaviest, axis=-2), dtype)
-        shares, roots = engine.cast(weights / total, dtype), engine.cast(xp.sqrt(weights), dtype)
-        shift = anchor + sum_of(engine.shifted(rows, anchor, dtype) * shares)
-        values = engine.shifted(rows, shift, dtype)
-        values *= roots
-        return _Shifted(rows, values, roots, shift, sum_of(values * roots, engine.wide) / total)
-
-    def _survey(self, block: Piece, shifted: _Shifted) -> _Survey:
+    def _survey(self, block: Piece, shifted: Shifted) -> _Survey:
         def norms(order: float) -> Row:
             norm = self.engine.xp.linalg.vector_norm
             return norm(shifted.values, axis=-2, keepdims=True, ord=order)
@@ -178,16 +127,14 @@ class Intake(NamedTuple):
         return is_in_range(survey.norms) and is_in_range(np.maximum(shift, survey.norms))
 
     def _add_block(
-        self, scatter: RunningScatter, shifted: _Shifted, survey: _Survey, weights: WeightTotals
+        self, scatter: RunningScatter, shifted: Shifted, survey: _Survey, weights: WeightTotals
     ) -> RunningScatter:
         products, excess = running_products(self.engine), shifted.offset
         if self.arithmetic is Arithmetic.WIDE:
-            scatter = scatter._replace(wide=products.add_gram(scatter.wide, shifted.values))
+            scatter = scatter.with_wide(self._wide_gram(shifted))
         elif self.arithmetic is Arithmetic.SLICED:
             gram, excess = self._sliced_gram(shifted, survey, weights.total)
-            if scatter.wide is not None:
-                gram += scatter.wide
-            scatter = scatter._replace(wide=gram)
+            scatter = scatter.with_wide(gram)
         else:
             values = shifted.values
             if products.takes_half(shifted.rows) and _needs_no_shift(survey, weights):
@@ -195,29 +142,36 @@ class Intake(NamedTuple):
             scatter = scatter._replace(narrow=products.add_gram(scatter.narrow, values))
         mean = BlockMean(weights.total, shifted.shift, shifted.offset, excess)
         joined = weights if scatter.weights is None else scatter.weights.joined(HOST, weights)
-        return scatter._replace(means=(*scatter.means, mean), weights=joined).kept_short(
-            self.engine
-        )
+        scatter = scatter._replace(means=(*scatter.means, mean), weights=joined)
+        return scatter.kept_short(self.engine)
+
+    def _wide_gram(self, shifted: Shifted) -> Square:
+        products, values = self.engine.products, shifted.values
+        if is_narrow(self.engine, shifted.rows):
+            return products.long_inner(values, values, _RUN_OF_NARROW_ROWS)
+        return products.gram(values)
 
     def _sliced_gram(
-        self, shifted: _Shifted, survey: _Survey, weight: HostArray
-    ) -> tuple[Array, Row]:
+        self, shifted: Shifted, survey: _Survey, weight: HostArray
+    ) -> tuple[Square, Row]:
         """The Gram matrix of the rounded block, and the excess that centres that block exactly."""
         engine, xp = self.engine, self.engine.xp
-        steps, n_digits = _rounding_steps(survey, shifted.values.shape[-2], engine.eps(xp.float32))
-        (steps,) = to_device(engine, steps, dtype=xp.float32)
+        known_steps, n_digits = _rounding_steps(survey, shifted.values.shape[-2])
+        (steps,) = to_device(engine, known_steps, dtype=xp.float32)
         integers = shifted.values
         integers /= steps
         integers = engine.overwrite("round", integers)
-        if shifted.roots is None:
+        weight = np.where(weight > 0, weight, 1.0)
+        if survey.has_equal_weights:
             sums = xp.sum(integers, axis=-2, keepdims=True, dtype=engine.wide)
-            excess = sums * steps / integers.shape[-2]
+            excess = sums * to_device(engine, known_steps / weight)[0]
         else:
             roots = engine.cast(shifted.roots, engine.wide)
             sums = xp.sum(integers * roots, axis=-2, keepdims=True)
             # The squares of the rounded roots do not add up to quite the weight.
-            squares = xp.sum(roots * roots, axis=-2, keepdims=True) * to_device(engine, weight)[0]
-            excess = sums * steps / xp.sqrt(xp.where(squares > 0, squares, 1.0))
+            squares = xp.sum(roots * roots, axis=-2, keepdims=True)
+            sums /= xp.sqrt(xp.where(squares > 0, squares, 1.0))
+            excess = sums * to_device(engine, known_steps / weight**0.5)[0]
         gram = running_products(engine).integer_gram(integers, n_digits)
         gram *= steps
         gram *= steps.mT
@@ -231,7 +185,7 @@ def totals_on_host(piece: Piece, weights: HostArray | None = None) -> WeightTota
     return Weights.read(weights[..., 0], HOST, piece.batch_shape, (piece.length,)).totals
 
 
-def _rounding_steps(survey: _Survey, length: int, eps: float) -> tuple[HostArray, int]:
+def _rounding_steps(survey: _Survey, length: int) -> tuple[HostArray, int]:
     """The step to which each column is rounded, and how many digits its values then have.
 
     Steps are powers of two, so that zeros, small integers and nearly all half-precision values
@@ -241,14 +195,14 @@ def _rounding_steps(survey: _Survey, length: int, eps: float) -> tuple[HostArray
     peaks, deviations = survey.norms, survey.lengths / math.sqrt(length)
     _, exponents = np.frexp(peaks / (DIGIT // 2 - 1))
     steps = np.ldexp(1.0, exponents) / DIGIT**2
-    if ((steps <= _COARSEST_STEP * eps * deviations) | (peaks == 0)).all():
+    if ((steps <= _COARSEST_STEP * deviations) | (peaks == 0)).all():
         return steps, 3
     return steps / DIGIT, 4
 
 
 def _needs_no_shift(survey: _Survey, weights: WeightTotals) -> bool:
     """Whether half-precision rows can go into one product as they are, in place of two."""
-    if survey.weights is not None and not np.isin(survey.weights, (0, 1)).all():
+    if not survey.has_equal_weights:
         return False
     # The mean magnitude stands in for the deviation, which it never exceeds.
     ratios = np.where(survey.shift == 0, 0.0, survey.shift * weights.total / survey.norms)

@@ -37,6 +37,12 @@ class RunningScatter(NamedTuple):
     means: tuple[BlockMean, ...] = ()
     weights: WeightTotals | None = None  # on the host
 
+    def with_wide(self, gram: Square) -> "RunningScatter":
+        """`gram` is a new array, whose memory this takes over."""
+        if self.wide is not None:
+            gram += self.wide
+        return self._replace(wide=gram)
+
     def kept_short(self, engine: Engine) -> "RunningScatter":
         if len(self.means) < _MOST_BLOCKS:
             return self
