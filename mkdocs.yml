@@ -48,6 +48,7 @@ nav:
       - speed.md
   - Machine learning:
       - ml.md
+      - svd.md
       - gpu.md
       - scikit-learn.md
   - Analysis:

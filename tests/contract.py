@@ -106,3 +106,23 @@ def excess_over(exact, times_covariance, variances, vectors, tol=None, matrix_ep
 def assert_contract(model, x, **options):
     errors = excess(model, x, **options)
     assert all(error <= 1 for error in errors.values()), (errors, model.diagnostics)
+
+
+def svd_excess(result, x, exact=None):
+    """The errors of one matrix's `(u, s, vh)`, each as a multiple of its bound."""
+    a, (u, s, vh) = to_numpy(x).astype(float), map(to_numpy, result)
+    exact = np.linalg.svd(a, compute_uv=False) if exact is None else exact
+    unit = exact[0] or 1.0
+    a, exact, s = a / unit, exact / unit, s.astype(float) / unit
+    errors = excess_over(exact, lambda v: (v @ a.T) @ a, s**2, vh)
+    eps, residual, orthogonality = (
+        (1.2e-7, 1e-3, 2e-5) if vh.dtype == np.float32 else (2.2e-16, 1e-6, 1e-12)
+    )
+    u, v, exact = u.astype(float), vh.astype(float).T, exact[: len(s)]
+    misses = np.linalg.norm(a @ v - u * s, axis=0), np.linalg.norm(a.T @ u - v * s, axis=0)
+    rounding = 40 * eps
+    return errors | {
+        "orthogonality of U": np.abs(u.T @ u - np.eye(len(s))).max() / orthogonality,
+        "smaller miss": np.max(np.minimum(*misses) / (residual * exact + rounding)),
+        "larger miss": np.max(np.maximum(*misses) * exact / (residual * exact**2 + rounding)),
+    }

@@ -12,6 +12,7 @@ from anypca._pca.accumulator import Accumulator
 from anypca._pca.fit import fit
 from anypca._pca.fit_batches import fit_batches
 from anypca._pca.from_covariance import from_covariance
+from anypca._pca.svd import svd
 
 __all__ = [
     "Accumulator",
@@ -28,4 +29,5 @@ __all__ = [
     "from_covariance",
     "load",
     "stats",
+    "svd",
 ]

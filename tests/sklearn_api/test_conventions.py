@@ -1,4 +1,4 @@
-"""What all four estimators owe to scikit-learn's users."""
+"""What all estimators owe to scikit-learn's users."""
 
 import pickle
 import subprocess
@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from anypca.sklearn import PCA, FastICA, IncrementalPCA, KernelPCA
+from anypca.sklearn import PCA, FastICA, IncrementalPCA, KernelPCA, TruncatedSVD
 from backends import to_numpy
 
 FRAME, LABELS = load_iris(return_X_y=True, as_frame=True)
@@ -29,6 +29,7 @@ ESTIMATORS = [
     KernelPCA(2, fit_inverse_transform=True),
     KernelPCA(2, kernel="rbf", fit_inverse_transform=True),
     FastICA(2),
+    TruncatedSVD(2),
 ]
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 
@@ -41,7 +42,15 @@ def expected_failures(estimator):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # on Gaussian data
 @parametrize_with_checks(
-    [PCA(), PCA(2), IncrementalPCA(), KernelPCA(), KernelPCA(2, kernel="precomputed"), FastICA()],
+    [
+        PCA(),
+        PCA(2),
+        IncrementalPCA(),
+        KernelPCA(),
+        KernelPCA(2, kernel="precomputed"),
+        FastICA(),
+        TruncatedSVD(),
+    ],
     expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_iris
 
 import anypca.stats
-from anypca.sklearn import PCA, FastICA, IncrementalPCA, KernelPCA
+from anypca.sklearn import PCA, FastICA, IncrementalPCA, KernelPCA, TruncatedSVD
 from backends import to_numpy
 from contract import assert_contract, with_spectrum
 from kernel_reference import assert_columns_close, cloud, kernel_matrix, kernel_pca
@@ -231,3 +231,13 @@ def test_ica_stops_at_the_rank():
         FastICA(4).fit(x)
     ica = FastICA().fit(x)
     assert_allclose(ica.inverse_transform(ica.transform(x)), x, atol=1e-9)
+
+
+def test_truncated_svd_has_the_variances_of_data_far_from_the_origin():
+    x = np.random.default_rng(0).standard_normal((200, 6)) * np.arange(1, 7) + 1e6
+    ours = TruncatedSVD(3).fit(x)
+    _, values, vectors = np.linalg.svd(x, full_matrices=False)
+    variances = np.var(x @ vectors[:3].T, axis=0)
+    assert_allclose(ours.singular_values_, values[:3], rtol=1e-8)
+    assert_allclose(ours.explained_variance_, variances, rtol=1e-6)
+    assert_allclose(ours.explained_variance_ratio_, variances / x.var(axis=0).sum(), rtol=1e-6)

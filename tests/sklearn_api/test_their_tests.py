@@ -1,4 +1,4 @@
-"""scikit-learn's installed tests of its four estimators, run on ours."""
+"""scikit-learn's installed tests of its estimators, run on ours."""
 
 import os
 import subprocess
@@ -39,7 +39,7 @@ EXPECTED_FAILURES = {
 def cases(tmp_path_factory):
     """(file, name, failure or None) for each test that was not skipped."""
     folder = tmp_path_factory.mktemp("theirs")
-    names = ("pca", "incremental_pca", "kernel_pca", "fastica")
+    names = ("pca", "incremental_pca", "kernel_pca", "fastica", "truncated_svd")
     modules = [f"sklearn.decomposition.tests.test_{name}" for name in names]
     path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     options = ["-p", "stand_in", "-p", "no:cacheprovider", "--tb=native", "--junitxml=report.xml"]

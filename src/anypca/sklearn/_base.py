@@ -17,6 +17,8 @@ from anypca._sources.opening import open_local
 
 R = TypeVar("R", bound=Record)
 
+_LOOSEST_TOL = 0.1  # scikit-learn takes any `tol`, but a larger residual would say nothing
+
 
 class Estimator(TransformerMixin, BaseEstimator):
     def _rows(self, X: Any, *, reset: bool = False, least: int = 1) -> Array:
@@ -80,6 +82,11 @@ def as_used(model: R, x: Array, **arrays: Array) -> R:
     given, library = library_of(x), library_of(next(iter(arrays.values())))
     # Moving to an array of integers keeps the precision.
     return model if given.matches(library) else model.to(given.arange(0))
+
+
+def arpack_tol(tol: float) -> float:
+    """The `tol` of a fit, for that of an estimator."""
+    return min(tol, _LOOSEST_TOL)
 
 
 def seed_of(random_state: Any) -> int:

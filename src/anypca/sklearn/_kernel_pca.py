@@ -20,11 +20,10 @@ from anypca._linalg import HOST, engine_for, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._models.mapping import in_strips
 from anypca._sources.opening import open_rows
-from anypca.sklearn._base import Estimator, as_matrix, as_used, require_finite, seed_of
+from anypca.sklearn._base import Estimator, arpack_tol, as_matrix, as_used, require_finite, seed_of
 
 _THEIRS = decomposition.KernelPCA._parameter_constraints
 _ROUNDING_ASYMMETRY = 100  # in ε: what the rounding of a symmetric matrix and its products explains
-_LOOSEST_TOL = 0.1  # beyond which a residual says nothing about an eigenvector
 # Copies of a kernel matrix that exist at once while scikit-learn computes it, and in a ridge solve.
 _PAIRWISE_COPIES, _RIDGE_COPIES = 2, 4
 
@@ -58,7 +57,7 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
         self.gamma_ = 1 / X.shape[1] if self.gamma is None else self.gamma
         options: dict[str, Any] = {
             "n_components": self.n_components and min(self.n_components, X.shape[0]),
-            "tol": {"dense": 0.0, "arpack": min(self.tol, _LOOSEST_TOL)}.get(self.eigen_solver),
+            "tol": {"dense": 0.0, "arpack": arpack_tol(self.tol)}.get(self.eigen_solver),
             "seed": seed_of(self.random_state),
         }
         if self.kernel == "precomputed":

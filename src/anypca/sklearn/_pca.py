@@ -14,13 +14,12 @@ from anypca._backend import NUMPY, Array, convert, library_of
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
 from anypca._sources.weights import WeightKind
-from anypca.sklearn._base import finite_result, seed_of
+from anypca.sklearn._base import arpack_tol, finite_result, seed_of
 from anypca.sklearn._linear import LinearEstimator, log_densities
 from anypca.sklearn._nulls import with_settled_nulls
 from anypca.stats import minka_rule
 from anypca.stats._weights import RowWeights
 
-_LOOSEST_TOL = 0.1  # scikit-learn takes any `tol`, but a larger residual would say nothing
 # Repeating rows adds only null components. Large counts on wide data would fill the memory with
 # them, so they are added only up to this size of `components_`.
 _MOST_VALUES_OF_NULLS = 2**20
@@ -91,7 +90,7 @@ class PCA(LinearEstimator, decomposition.PCA):
             weights=weights,
             weight_kind=weight_kind,
             solver="covariance" if self.svd_solver == "covariance_eigh" else "auto",
-            tol={"full": 0.0, "arpack": min(self.tol, _LOOSEST_TOL)}.get(self.svd_solver),
+            tol={"full": 0.0, "arpack": arpack_tol(self.tol)}.get(self.svd_solver),
             seed=seed_of(self.random_state),
         )
         if self.n_components == "mle":

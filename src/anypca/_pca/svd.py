@@ -1,0 +1,147 @@
+"""The truncated SVD: an uncentred fit gives S and one factor, and one more pass gives the other."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anypca._backend import Array, eager, is_dask, is_sparse, library_of
+from anypca._inputs.arguments import whole_number
+from anypca._inputs.checks import as_array, is_file
+from anypca._inputs.frames import values_of
+from anypca._inputs.layout import Layout
+from anypca._linalg.memory import require_memory
+from anypca._linalg.orthonormal import cholesky_qr, orthonormalize_in_order, random_rows
+from anypca._models.model import PCAModel
+from anypca._pca.finish import signs
+from anypca._pca.fit import fit
+from anypca._sources.block import Preparation
+from anypca._sources.local import LocalRows
+from anypca._sources.opening import open_local
+
+# Of the longer factor at the peak: as it was multiplied, and while it is made orthonormal.
+_FACTOR_COPIES = 6
+# With this many columns for each vector, one step in float64 costs little beside the fit. It makes
+# vectors that are not null orthonormal, and needs no look at the result.
+_FEW_VECTORS = 4
+
+
+class SVD(NamedTuple):
+    """`(U * S[..., None, :]) @ Vh` is the nearest matrix of rank k."""
+
+    U: Array
+    S: Array
+    Vh: Array
+
+
+@eager
+def svd(
+    x: Any, k: int, *, tol: float | None = None, seed: int = 0, differentiable: bool = False
+) -> SVD:
+    """The `k` largest singular values of `x`, with their vectors. Nothing is centred.
+
+    Args:
+        x: An n × d matrix of any library, which may be sparse or in a file. Leading axes are a
+            batch of matrices.
+        k: From 1 to min(n, d).
+        tol: As for `fit`.
+        seed: As for `fit`.
+        differentiable: Let gradients flow from all three results to the torch tensor `x`.
+
+    Returns:
+        The named tuple `(U, S, Vh)`, in the shapes (…, n, k), (…, k) and (…, k, d). `S` descends,
+        the columns of `U` and the rows of `Vh` are orthonormal, and the largest entry of each row
+        of `Vh` is positive.
+
+    Example:
+        >>> import anypca
+        >>> u, s, vh = anypca.svd([[3, 4], [-6, -8], [6, 8]], 1)
+        >>> u.T.round(3), s.round(3), vh.round(3)
+        (array([[ 0.333, -0.667,  0.667]]), array([15.]), array([[0.6, 0.8]]))
+    """
+    x = _as_matrices(x, k)
+    layout = Layout(x.ndim - 2)
+    # From the shorter side, the fit needs no pass of its own to turn vectors into components.
+    is_turned = x.shape[-2] < x.shape[-1] and not (is_sparse(x) or is_file(x))
+    tall = x.mT if is_turned else x
+    source = open_local(tall, layout)
+    _require_room(source, k)
+    try:
+        model = fit(
+            tall,
+            k,
+            center=False,
+            correction=0,
+            batch_dims=layout.batch_dims,
+            tol=tol,
+            seed=seed,
+            differentiable=differentiable,
+        )
+    except ValueError:
+        if is_turned and (fault := open_local(x, layout).find_non_finite()):
+            raise ValueError(fault) from None  # with the rows and columns that the caller knows
+        raise
+    library = library_of(model.components)
+    with library.making_model():
+        values, right = model.singular_values, model.components
+    left = _left_vectors(source, model, values, seed)
+    if library.tracks_gradient(values) and differentiable:
+        left = _with_gradient(left, model, tall)
+    if not is_turned:
+        return SVD(left, values, right)
+    engine = source.engine
+    with library.making_model():
+        sign = engine.export(signs(engine, engine.borrow(left).mT))
+        return SVD((right * sign).mT, values, left.mT * sign)
+
+
+def _as_matrices(x: Any, k: int) -> Array:
+    if is_dask(x):
+        raise TypeError(
+            "svd needs an array in memory or in a file, as U has a row for each of its rows. For "
+            "Dask, model = anypca.fit(x, k, center=False) gives Vh as its components and S as its "
+            "singular_values, and model.transform(x) is U * S."
+        )
+    x = as_array(values_of(x, None))
+    shape = tuple(x.shape)
+    if len(shape) < 2:
+        raise ValueError(f"svd needs a matrix or a batch of matrices, but got the shape {shape}.")
+    if whole_number(k, "k", least=1) > min(shape[-2:]):
+        raise ValueError(f"k is {k}, but the shape {shape} allows at most {min(shape[-2:])}.")
+    return x
+
+
+def _require_room(source: LocalRows, k: int) -> None:
+    shape = (*source.batch_shape, source.n_rows, k)
+    needed = (
+        _FACTOR_COPIES * np.prod(shape, dtype=float) * source.engine.xp.finfo(source.dtype).bits
+    )
+    task = f"A factor of {' × '.join(map(str, shape))} values"
+    require_memory(source.engine, needed / 8, task, "Lower k.")
+
+
+def _left_vectors(source: LocalRows, model: PCAModel, values: Array, seed: int) -> Array:
+    """U = X·V/S. That magnifies rounding where S is small, so U is made orthonormal again."""
+    engine, xp, (k, d) = source.engine, source.engine.xp, model.components.shape[-2:]
+    with engine.working():
+        right, sizes = engine.borrow(model.components), engine.borrow(values)[..., None]
+        products = source.map(lambda block: block.project(right).mT, Preparation(source.dtype))
+        rough = engine.borrow(products).mT
+        rank = int(xp.min(engine.borrow(model.rank))) if source.batch_shape else model.rank
+        if rank == k and _FEW_VECTORS * k <= d and engine.wide != xp.float32:
+            rough = rough / engine.cast(sizes, engine.wide)
+            return engine.export(engine.cast(cholesky_qr(engine, rough), source.dtype).mT)
+        rough = rough / xp.where(sizes > 0, sizes, xp.inf)
+        if rank < k:  # any direction will do for a singular value of 0
+            drawn = random_rows(engine, rough.shape, np.random.default_rng(seed))
+            rough = xp.where(sizes > 0, rough, engine.cast(drawn, source.dtype))
+        vectors = orthonormalize_in_order(engine, rough, rough[..., :0, :])
+        overlaps = xp.vecdot(vectors, rough)[..., None]  # reflections may have flipped a vector
+        vectors *= xp.copysign(xp.ones_like(overlaps), overlaps)
+        return engine.export(vectors.mT)
+
+
+def _with_gradient(left: Array, model: PCAModel, x: Array) -> Array:
+    """`left`, with the derivative of X·V/S. That of a null vector is 0."""
+    library, values = library_of(left), model.singular_values
+    divisors = library.xp.where(model._live(), values, library.xp.inf)[..., None, :]
+    return left + library.variation(model.transform(x) / divisors)
