@@ -46,6 +46,7 @@ class RowFunction(NamedTuple):
         standardisation: What is done to the rows first, after which they have the model's dtype.
             Without one, they arrive as floats in their own precision.
         costly: Whether even a few rows are worth the engine and its workers.
+        keeps_dtype: Whether floats give results in their own dtype, and not in the model's.
     """
 
     prepare: Callable[[Engine], BlockFunction]
@@ -54,6 +55,7 @@ class RowFunction(NamedTuple):
     inputs: Literal["features", "scores"] = "features"
     standardisation: Standardisation | None = None
     costly: bool = False
+    keeps_dtype: bool = False
 
 
 class RowMapper:
@@ -95,7 +97,9 @@ class RowMapper:
             source = open_local(x[..., None, :], Layout(self.layout.batch_dims))
         else:
             source = open_local(x, self.layout)
-        result = _map_in_blocks(function, source, source.engine.float_for(self._like.dtype))
+        dtype = self._result_dtype(function, x)
+        result = _map_in_blocks(function, source, source.engine.float_for(dtype))
+        result = self._like_input(result, dtype) if function.keeps_dtype else result
         return result[..., 0, :] if is_vector else result
 
     def map_at_once(self, function: RowFunction, x: Array, may_defer: bool = False) -> Array:
@@ -113,10 +117,21 @@ class RowMapper:
                 block = deferred.of_block(Block(engine, first.of_rows(engine, rows, dtype)))
             else:
                 block = Block(engine, first.of_rows(engine, rows, dtype))
-            result = engine.cast(function.prepare(engine)(block), dtype)
-            if rows.ndim == x.ndim and layout.feature_axis == -1:
-                return result
-            return layout.unflatten(engine.xp, result, layout.split(tuple(x.shape))[1])
+            result = function.prepare(engine)(block)
+            if rows.ndim != x.ndim or layout.feature_axis != -1:
+                result = layout.unflatten(engine.xp, result, layout.split(tuple(x.shape))[1])
+            if function.keeps_dtype:
+                return self._like_input(result, self._result_dtype(function, x))
+            return engine.cast(result, dtype)
+
+    def _result_dtype(self, function: RowFunction, x: Any) -> DType:
+        keeps = function.keeps_dtype and self.library.rounding_of(x.dtype) > 0
+        return x.dtype if keeps else self._like.dtype
+
+    def _like_input(self, result: Array, dtype: DType) -> Array:
+        """A network may take a `view` of it, which a result with moved axes would not allow."""
+        convert = self.library.cast if self.layout.feature_axis == -1 else self.library.copy
+        return convert(result, dtype)
 
     def _map_lazily(self, function: RowFunction, x: Any) -> Any:
         from anypca._sources.dask import map_rows
@@ -124,7 +139,8 @@ class RowMapper:
         self._check_library(library_of(x._meta))
         self._check_rows(function, x)
         each_chunk = partial(self.map, function)
-        return map_rows(each_chunk, x, self.layout, function.n_outputs, self._like)
+        like = self.library.zeros((0,), self._result_dtype(function, x._meta))
+        return map_rows(each_chunk, x, self.layout, function.n_outputs, like)
 
     def _check_library(self, given: Library) -> None:
         if not self.library.matches(given):

@@ -1,21 +1,38 @@
 """The result of a fit."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from anypca._accuracy.contract import Contract, null_level
-from anypca._backend import Array, DType, Library, convert
+from anypca._backend import Array, DType, Library, convert, is_array
 from anypca._inputs.arguments import check_flag, real_number, whole_number
 from anypca._inputs.frames import from_rows, from_scores, is_frame, values_of
 from anypca._inputs.layout import Layout
+from anypca._linalg import engine_for
+from anypca._linalg.memory import require_memory
+from anypca._models.choice import (
+    Components,
+    component_positions,
+    member_positions,
+    take_members,
+    take_rows,
+)
 from anypca._models.derive import derive
 from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.projection import Projection
 from anypca._models.store import Record
 from anypca._models.whitening import Whiten, check_range, whitening_factors
+
+_BYTES_PER_WEIGHT = 3 * 8  # the weight, its copy, and its product with the mean
+
+
+def plain_number(count: float) -> float:
+    return int(count) if count.is_integer() and count < 2**53 else count
 
 
 @dataclass(frozen=True)
@@ -113,6 +130,11 @@ class PCAModel(Record, kind="pca"):
         return self._library.arange(self.n_components) < rank
 
     @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes that index separate PCAs. `model[i]` gives some of them."""
+        return tuple(self.components.shape[:-2])
+
+    @property
     def n_components(self) -> int:
         return self.components.shape[-2]
 
@@ -177,6 +199,58 @@ class PCAModel(Record, kind="pca"):
         x = values_of(x, self.feature_names)
         errors = self._mapper.map(self._projection.to_squared_residuals(), x)
         return errors[(slice(None),) * self._layout.axis(errors.ndim) + (0, ...)]
+
+    def project(self, x: Any, components: Components = None) -> Any:
+        """The mean, plus the part of `x - mean` along some components, in the dtype of `x`.
+
+        Args:
+            x: As for `transform`. The result has its shape. Whole numbers give the model's dtype.
+            components: A position counted from 0, a list of them, a slice or a mask. By default
+                all. Whitening plays no part.
+        """
+        return self._edit(x, components, keep=True)
+
+    def remove(self, x: Any, components: Components = None) -> Any:
+        """`x` without the part of `x - mean` along some components. See `project` for more."""
+        return self._edit(x, components, keep=False)
+
+    def _edit(self, x: Any, components: Components, keep: bool) -> Any:
+        positions = component_positions(components, self.n_components)
+        axes = take_rows(self._library, self.components, positions)
+        function = Projection(self._projection.mean, self._projection.scale, axes).to_edited_rows(
+            keep
+        )
+        return from_rows(self, partial(self._mapper.map, function), x, self._feature_labels)
+
+    def affine(self) -> tuple[Array, Array]:
+        """New arrays `weight` and `bias`, for which `transform(x)` is `x @ weight.T + bias`.
+
+        That form subtracts the mean after the product, and so loses a digit for each factor of ten
+        by which the mean exceeds the deviations. `transform` does not.
+        """
+        engine = engine_for(self._library, native=True)
+        size = math.prod(self.mean.shape) * self._projection.n_scores
+        task = f"A weight of {self._projection.n_scores} × {self.n_features} values"
+        require_memory(engine, _BYTES_PER_WEIGHT * size, task, "Use transform, which needs none.")
+        with self._library.making_model(), self._library.full_precision():
+            return self._projection.affine(engine)
+
+    def __getitem__(self, index: Any) -> Self:
+        """The members of a batch that a NumPy index of `batch_shape` picks."""
+        positions, batch_dims = member_positions(index, self.batch_shape), len(self.batch_shape)
+        with self._library.making_model():
+            changes = {
+                name: take_members(self._library, value, batch_dims, positions)
+                for name, value in self._state().items()
+                if is_array(value) and value.ndim
+            }
+        if positions.ndim == 0 and not self._library.tracks_gradient(changes["rank"]):
+            changes["rank"] = int(changes["rank"])
+            count = changes.get("n_samples")
+            if not (count is None or self._library.tracks_gradient(count)):
+                changes["n_samples"] = plain_number(float(count))
+        moved = positions.ndim - batch_dims if self.feature_axis >= 0 else 0
+        return replace(self, **changes, feature_axis=self.feature_axis + moved)
 
     def whitened(self, power: float = 0.5, eps: float = 0.0, zca: bool = False) -> Self:
         """The model whose scores are divided by (λ + eps)**power, in place of any whitening so far.
@@ -278,7 +352,7 @@ class PCAModel(Record, kind="pca"):
                 )
 
     def __repr__(self) -> str:
-        batch = tuple(self.components.shape[:-2])
+        batch = self.batch_shape
         shares = self._library.to_numpy(self.explained_variance_ratio)
         kept = shares.sum(axis=-1)
         parts = [f"{self.n_components} components of {self.n_features} features"]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from anypca._backend import Row, Rows
+from anypca._backend import Array, Row, Rows
 from anypca._linalg import Engine
 from anypca._models.mapping import BlockFunction, RowFunction, map_dense
 from anypca._models.standardisation import Standardisation, on_engine
@@ -42,6 +42,23 @@ class Projection(NamedTuple):
     def to_squared_residuals(self) -> RowFunction:
         return self.of_features(_squared_residuals, 1)
 
+    def to_edited_rows(self, keep: bool) -> RowFunction:
+        """To rows with only their part along the components, or else without it."""
+        n_features = self.components.shape[-1]
+        prepare = partial(_prepare, partial(_edited_rows, keep), self)
+        return RowFunction(prepare, n_features, n_features, keeps_dtype=True)
+
+    def affine(self, engine: Engine) -> tuple[Array, Array]:
+        """New arrays for which the scores are x·weightᵀ + bias."""
+        weight = self.components if self.scale is None else self.components / self.scale
+        if self.whitening is not None:
+            weight = weight * self.whitening.mT
+        if self.zca:
+            weight = engine.products.dot(self.components.mT, weight)
+        # The bias is that of the weight as it was rounded, so that the mean gets the scores 0.
+        bias = -engine.xp.sum(engine.cast(self.mean, engine.wide) * weight, axis=-1)
+        return engine.copy(weight, weight.dtype), engine.cast(bias, weight.dtype)
+
     def to_rows(self) -> RowFunction:
         n_features = self.components.shape[-1]
         return RowFunction(partial(_prepare, _rows, self), self.n_scores, n_features, "scores")
@@ -65,6 +82,25 @@ def _squared_residuals(projection: Projection, block: Block) -> Rows:
         residuals = dot(dot(rows, components.mT), components)
         residuals -= rows
         return xp.vecdot(residuals, residuals)[..., None]
+
+    return map_dense(of_rows, block)
+
+
+def _edited_rows(keep: bool, projection: Projection, block: Block) -> Rows:
+    engine, components = block.engine, projection.components
+    standardisation = Standardisation(projection.mean, projection.scale)
+
+    def of_rows(rows: Rows) -> Rows:
+        scores = engine.products.dot(
+            standardisation.of_rows(engine, rows, components.dtype), components.mT
+        )
+        part = engine.products.dot(scores, components)
+        if projection.scale is not None:
+            part *= projection.scale
+        if not keep:
+            return rows - part
+        part += projection.mean
+        return part
 
     return map_dense(of_rows, block)
 

@@ -9,7 +9,7 @@ from anypca._backend import Array, Column, HostArray, Rows, Scalar
 from anypca._linalg import Engine
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.transfer import to_host
-from anypca._models.model import Diagnostics, PCAModel
+from anypca._models.model import Diagnostics, PCAModel, plain_number
 from anypca._models.whitening import check_whiten
 from anypca._pca.options import Options
 from anypca._sources.centred import Centred
@@ -130,10 +130,6 @@ def build_model(
         correction=float(options.correction),
         feature_axis=source.feature_axis,
     )
-
-
-def plain_number(count: float) -> float:
-    return int(count) if count.is_integer() and count < 2**53 else count
 
 
 def _check_range(

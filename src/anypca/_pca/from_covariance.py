@@ -11,8 +11,7 @@ from anypca._inputs.checks import as_array, first_true
 from anypca._inputs.frames import is_frame, read_frame
 from anypca._linalg import Engine, engine_of
 from anypca._linalg.memory import require_memory
-from anypca._models.model import PCAModel
-from anypca._pca.finish import plain_number
+from anypca._models.model import PCAModel, plain_number
 from anypca._pca.fit import fit_source
 from anypca._pca.gradient import attach_covariance_gradients
 from anypca._pca.options import FitOptions, Options
