@@ -175,6 +175,13 @@ JOBS = {
     "FastICA": estimator("FastICA", dense, 600_000, 64, k=None, max_iter=1),
 }
 
+# Refusing these would be wrong: they need only a few blocks, however large their input is.
+WITHIN_REACH = (
+    *("fit, larger than the room", "fit, wide", "fit, a share", "fit, integers", "fit, bfloat16"),
+    *("fit, weights", "fit_batches, many passes", "Accumulator, a long batch", "fit_ica, sparse"),
+    *("reconstruction_error", "fit_kernel, exact"),
+)
+
 
 def outcome(make):
     call = make()
