@@ -13,6 +13,7 @@ from anypca._ica.rotation import FastIca
 from anypca._ica.whitening import Whitened, whiten
 from anypca._inputs.arguments import check_choice, real_number, whole_number
 from anypca._inputs.checks import as_array
+from anypca._inputs.door import FeatureAxis, unpack
 from anypca._pca.finish import signs
 from anypca._pca.options import Options
 from anypca._sources.local import LocalRows
@@ -33,7 +34,8 @@ def fit_ica(
     contrast: ContrastName = "logcosh",
     algorithm: Algorithm = "parallel",
     start: Array = None,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
+    feature_names: Any = None,
     tol: float = 1e-6,
     max_iter: int = 1000,
     seed: int = 0,
@@ -48,7 +50,8 @@ def fit_ica(
             kurtosis, is the fastest and suits sources with short tails.
         algorithm: `"parallel"` finds all sources at once, and `"deflation"` one after another.
         start: A k × k matrix, whose rows are first guesses in the whitened space.
-        feature_axis: The axis of the features. All other axes are samples.
+        feature_axis: As for `fit`.
+        feature_names: As for `fit`.
         tol: Stop when 1 − |cos| between each direction and its next step is at most this.
         max_iter: The most steps to take.
         seed: Seeds the start. No global generator is used.
@@ -72,7 +75,7 @@ def fit_ica(
     if n_components is not None:
         whole_number(n_components, "n_components", least=1)
     seed = int(Options(seed=seed).seed)
-    source = open_unbatched(x, feature_axis)
+    source = open_unbatched(unpack(x, feature_axis=feature_axis, feature_names=feature_names))
     with source.engine.working():
         search = FastIca(source.engine, CONTRASTS[contrast], tol, max_iter)
         model = unmix(source, whiten(source, n_components, seed), search, algorithm, start, seed)

@@ -1,10 +1,11 @@
 """The result of an ICA."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from anypca._backend import Array, library_of
-from anypca._inputs.frames import from_rows, from_scores, is_frame
+from anypca._inputs.door import from_rows, from_scores
 from anypca._models.mapping import RowMapper
 from anypca._models.projection import Projection
 from anypca._models.store import Record
@@ -71,15 +72,13 @@ class ICAModel(Record, kind="ica"):
 
     def transform(self, x: Any) -> Any:
         """The sources in rows, which may be what `PCAModel.transform` takes."""
-        if is_frame(x):
-            return from_rows(self, self.transform, x, self.component_names)
-        return self._mapper.map(self._through(self.unmixing).to_scores(), x)
+        function = self._through(self.unmixing).to_scores()
+        return from_rows(self, partial(self._mapper.map, function), x)
 
     def inverse_transform(self, sources: Any) -> Any:
         """The rows that these sources mix into. Set a source to 0 to remove it from the data."""
-        if is_frame(sources):
-            return from_scores(self, self.inverse_transform, sources)
-        return self._mapper.map(self._through(self.mixing.mT).to_rows(), sources)
+        function = self._through(self.mixing.mT).to_rows()
+        return from_scores(self, partial(self._mapper.map, function), sources)
 
     def _through(self, matrix: Array) -> Projection:
         return Projection(self.mean[None, :], None, matrix, self.feature_variance[None, :])

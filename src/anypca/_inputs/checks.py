@@ -4,40 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import NUMPY, Array, is_dask, is_sparse, library_of
+from anypca._backend import Array, is_dask, library_of
+from anypca._inputs.containers.arrays import to_array
+from anypca._inputs.views import View
 from anypca._linalg import Engine
 
 
 def as_array(x: Any, name: str = "x") -> Array:
-    """`x` if it is an array or a file of one, and a NumPy array of it otherwise."""
-    if type(x) is np.ndarray and x.dtype != object:
-        return x
-    if library_of(x) is not NUMPY or is_file(x) or is_sparse(x) or isinstance(x, np.memmap):
-        return x
-    try:
-        x = np.ma.asarray(x) if isinstance(x, list | tuple) else x  # keeps its rows' masks
-        masked, x = np.ma.count_masked(x) if np.ma.isMaskedArray(x) else 0, np.asarray(x)
-        if x.dtype == object and not masked:
-            if any(isinstance(value, str | bytes) for value in x.flat):  # astype would parse it
-                raise TypeError("it holds text")
-            x = x.astype(float)
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{name} must be an array of real numbers, or nested lists of them with equal "
-            f"lengths: {error}"
-        ) from error
-    if masked:
-        raise ValueError(
-            f"{name} is a masked array with {masked} masked values. Fill them, or leave out their "
-            "rows: pass x.data with weights=~x.mask.any(axis=1)."
-        )
-    return x
-
-
-def is_file(x: Any) -> bool:
-    """Whether `x` reads its values when it is sliced, as h5py and Zarr arrays do."""
-    sliceable = hasattr(x, "chunks") and isinstance(getattr(x, "dtype", None), np.dtype)
-    return sliceable and not is_dask(x)
+    """A small argument, such as weights, as an array in memory. Labels on it are ignored."""
+    x = to_array(x, name)
+    if is_dask(x):
+        x = to_array(x.compute(), name)
+    return x[...] if isinstance(x, View) else x
 
 
 def read_weights(
@@ -47,7 +25,8 @@ def read_weights(
     weights = as_array(weights, "weights")
     library = library_of(weights)
     library.float_for(weights.dtype)
-    check_weight_shape(tuple(weights.shape), batch, samples)
+    if (shape := weight_shape(tuple(weights.shape), batch, samples)) != tuple(weights.shape):
+        weights = library.xp.reshape(weights, shape)
     if weights.dtype != library.xp.bool:
         return engine.convert(weights, engine.wide)
     if library.holds(weights) and library.matches(engine.library):
@@ -74,17 +53,38 @@ def check_weights(
     return engine.xp.broadcast_to(weights, (*batch, *samples))
 
 
-def check_weight_shape(
+def weight_shape(
     shape: tuple[int, ...], batch: tuple[int, ...], samples: tuple[int, ...]
-) -> None:
-    # Broadcasting in general would read a (sentences,) mask as a (tokens,) one when sizes agree.
+) -> tuple[int, ...]:
+    """The shape in which weights of this `shape` broadcast against the rows.
+
+    They may lack leading axes, or have an axis of length 1 for the features. Where that leaves two
+    readings they are refused, as a mask of sentences would else pass for one of tokens.
+    """
     full = (*batch, *samples)
-    if shape != samples and not (
-        len(shape) == len(full) and all(a in (1, b) for a, b in zip(shape, full, strict=True))
-    ):
+
+    def fits(own: tuple[int, ...]) -> bool:
+        return len(own) == len(full) and all(a in (1, b) for a, b in zip(own, full, strict=True))
+
+    if shape == samples or fits(shape):
+        return shape
+    lacking = len(full) - len(shape)
+    if lacking > 0:
+        padded = [(1,) * i + shape + (1,) * (lacking - i) for i in range(lacking + 1)]
+        readings = set(filter(fits, padded)) if shape and fits(padded[-1]) else set()
+    else:
+        squeezed = [shape[:i] + shape[i + 1 :] for i, length in enumerate(shape) if length == 1]
+        readings = set(filter(fits, squeezed))
+    if len(readings) != 1:
+        choice = f" Reshape it to one of {sorted(readings)}." if readings else ""
         raise ValueError(
-            f"weights needs one value per row, in the shape {full}, but has the shape {shape}."
+            f"weights needs one value per row, in the shape {full}, but has the shape "
+            f"{shape}.{choice}"
         )
+    return readings.pop()
+
+
+check_weight_shape = weight_shape
 
 
 def first_true(engine: Engine, mask: Array) -> tuple[int, ...]:

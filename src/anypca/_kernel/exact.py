@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from anypca._accuracy.request import Request
-from anypca._backend import DType, Rows, Square, is_array, is_sparse
-from anypca._inputs.checks import as_array
-from anypca._inputs.frames import is_frame
+from anypca._backend import DType, Rows, Square, is_array, is_dask, is_sparse
 from anypca._kernel.checks import asymmetry, kept_rows, refuse_asymmetry
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.matrix import KernelMatrix, double_centre, storage_for
@@ -78,7 +76,7 @@ def _entries(source: LocalRows, x: Any) -> tuple[Square, float]:
     """A precomputed kernel as a dense array, and the relative error of its entries."""
     engine, library = source.engine, source.engine.library
     eps = engine.eps(source.dtype)
-    if is_frame(x) or is_sparse(x := as_array(x)) or not is_array(x) or x.ndim != 2:
+    if is_sparse(x) or not is_array(x) or is_dask(x) or x.ndim != 2:
         return kept_rows(source), eps
     eps = max(eps, library.rounding_of(x.dtype))  # that of half precision is larger
     return engine.borrow(x), eps

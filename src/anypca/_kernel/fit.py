@@ -9,6 +9,7 @@ from anypca._accuracy.request import Request
 from anypca._backend import eager
 from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import real_number, whole_number
+from anypca._inputs.door import FeatureAxis, unpack
 from anypca._kernel import exact, fourier, linear, nystrom
 from anypca._kernel.finish import finish
 from anypca._kernel.kernel import Kernel, KernelFunction, KernelName
@@ -29,7 +30,8 @@ def fit_kernel(
     coef0: float = 1,
     landmarks: Any = None,
     fourier_features: int | None = None,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
+    feature_names: Any = None,
     memory: float | None = None,
     tol: float | None = None,
     seed: int = 0,
@@ -50,7 +52,8 @@ def fit_kernel(
         coef0: Of the polynomial and sigmoid kernels.
         landmarks: Use Nyström's approximation, with this many random rows or with these rows.
         fourier_features: Approximate an RBF or a Laplacian kernel by this many random features.
-        feature_axis: The axis of the features. All other axes are samples.
+        feature_axis: As for `fit`.
+        feature_names: As for `fit`.
         memory: The bytes in which an exact fit may store the kernel matrix. It recomputes the
             rest in each step. The default is half of the memory that is available.
         tol: As for `fit`.
@@ -68,13 +71,14 @@ def fit_kernel(
     options = Options(n_components, tol=tol, seed=seed)
     if not (memory is None or (isinstance(memory, float) and memory == math.inf)):
         real_number(memory, "memory, in bytes,")
-    source = open_unbatched(x, feature_axis)
+    opened = unpack(x, feature_axis=feature_axis, feature_names=feature_names)
+    source = open_unbatched(opened)
     most = _most_components(source, chosen, n_components, landmarks, fourier_features)
     engine, eps = source.engine, source.engine.eps(source.dtype)
     request = Request(most, Contract.of(eps, options.tol, eps), int(seed))
     with engine.working(), calling(chosen):
         if chosen.function == "precomputed":
-            solution = exact.of_matrix(source, x, request, memory)
+            solution = exact.of_matrix(source, opened.values, request, memory)
         elif chosen.function in ("linear", "cosine"):
             solution = linear.solve(source, chosen, request, tol)
         elif fourier_features is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from anypca._backend import Array, Library, Rows, library_of
 from anypca._inputs.arguments import whole_number
-from anypca._inputs.frames import from_rows, from_scores, is_frame
+from anypca._inputs.door import from_rows, from_scores
 from anypca._kernel import features
 from anypca._kernel.features import FeatureMap
 from anypca._kernel.kernel import Kernel
@@ -97,8 +97,9 @@ class KernelModel(Record, kind="kernel_pca"):
         `x` may be what `PCAModel.transform` takes. For a precomputed kernel, each row holds a new
         sample's kernel values against the fitted ones. Null components score 0.
         """
-        if is_frame(x):
-            return from_rows(self, self.transform, x, self.component_names)
+        return from_rows(self, self._scores_of, x)
+
+    def _scores_of(self, x: Array) -> Array:
         widths = self.n_features, self.n_components
         if self.kernel.function == "linear":
             centring = Standardisation(self.origin[None, :])
@@ -113,8 +114,9 @@ class KernelModel(Record, kind="kernel_pca"):
         For a linear kernel they are exact. Otherwise they come from a ridge regression of `rows`
         on `scores`, which the first call fits.
         """
-        if is_frame(scores):
-            return from_scores(self, self.inverse_transform, scores)
+        return from_scores(self, self._rows_of, scores)
+
+    def _rows_of(self, scores: Array) -> Array:
         if self.kernel.function == "precomputed":
             raise ValueError(
                 "A precomputed kernel has no rows to go back to. Fit the rows themselves, with the "

@@ -14,8 +14,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from anypca._backend import Array, DType, Library, Rows, is_dask, is_sparse, library_of
-from anypca._inputs.checks import as_array, is_file
+from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.layout import Layout
+from anypca._inputs.views import is_file
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
@@ -80,7 +81,7 @@ class RowMapper:
         if not (in_memory := library.holds(x)):
             if is_dask(x):
                 return self._map_lazily(function, x)
-            x = as_array(x)
+            x = to_array(x)
             self._check_library(library_of(x))
             in_memory = not (is_file(x) or is_sparse(x))
         self._check_rows(function, x)

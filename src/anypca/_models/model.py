@@ -1,7 +1,6 @@
 """The result of a fit."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -11,7 +10,7 @@ import numpy as np
 from anypca._accuracy.contract import Contract, null_level
 from anypca._backend import Array, DType, Library, convert, is_array
 from anypca._inputs.arguments import check_flag, real_number, whole_number
-from anypca._inputs.frames import from_rows, from_scores, is_frame, values_of
+from anypca._inputs.door import from_rows, from_scores, like_rows, one_for_each_row
 from anypca._inputs.layout import Layout
 from anypca._linalg import engine_for
 from anypca._linalg.memory import require_memory
@@ -148,10 +147,6 @@ class PCAModel(Record, kind="pca"):
         return tuple(f"PC{i + 1}" for i in range(self.n_components))
 
     @property
-    def _feature_labels(self) -> Sequence[Any]:
-        return self.feature_names or range(self.n_features)
-
-    @property
     def total_variance(self) -> Array:
         """The sum of `feature_variance`."""
         return self._library.xp.sum(self.feature_variance, axis=-1)
@@ -181,22 +176,22 @@ class PCAModel(Record, kind="pca"):
         had them. A data frame's columns are matched by name, and it gives a frame. A row with NaN
         gets NaN scores and affects no other. ZCA gives a value for each feature.
         """
-        if is_frame(x):
-            names = self._feature_labels if self.whiten == "zca" else self.component_names
-            return from_rows(self, self.transform, x, names)
+        through = like_rows if self.whiten == "zca" else from_rows
+        return through(self, self._scores_of, x)
+
+    def _scores_of(self, x: Array) -> Array:
         return self._mapper.map(self._to_scores, x)
 
     def inverse_transform(self, scores: Any) -> Any:
         """The rows that have these scores, in the units of the data."""
-        if is_frame(scores):
-            if self.whiten == "zca":
-                return from_rows(self, self.inverse_transform, scores, self._feature_labels)
-            return from_scores(self, self.inverse_transform, scores)
-        return self._mapper.map(self._projection.to_rows(), scores)
+        through = like_rows if self.whiten == "zca" else from_scores
+        return through(self, partial(self._mapper.map, self._projection.to_rows()), scores)
 
     def reconstruction_error(self, x: Any) -> Array:
         """Each row's squared distance from the components' span, in centred and scaled units."""
-        x = values_of(x, self.feature_names)
+        return one_for_each_row(self, self._errors_of, x)
+
+    def _errors_of(self, x: Array) -> Array:
         errors = self._mapper.map(self._projection.to_squared_residuals(), x)
         return errors[(slice(None),) * self._layout.axis(errors.ndim) + (0, ...)]
 
@@ -220,7 +215,7 @@ class PCAModel(Record, kind="pca"):
         function = Projection(self._projection.mean, self._projection.scale, axes).to_edited_rows(
             keep
         )
-        return from_rows(self, partial(self._mapper.map, function), x, self._feature_labels)
+        return like_rows(self, partial(self._mapper.map, function), x)
 
     def affine(self) -> tuple[Array, Array]:
         """New arrays `weight` and `bias`, for which `transform(x)` is `x @ weight.T + bias`.

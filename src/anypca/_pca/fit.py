@@ -7,6 +7,7 @@ from anypca._accuracy.contract import AccuracyWarning
 from anypca._backend import Array, eager, is_dask, is_sparse, library_of
 from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_flag
+from anypca._inputs.door import FeatureAxis, unpack
 from anypca._inputs.layout import Layout
 from anypca._models.model import PCAModel
 from anypca._models.whitening import Whiten
@@ -33,7 +34,8 @@ def fit(
     weights: Array = None,
     weight_kind: WeightKind | None = None,
     correction: float = 1,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
+    feature_names: Any = None,
     batch_dims: int = 0,
     solver: Solver = "auto",
     tol: float | None = None,
@@ -44,8 +46,8 @@ def fit(
     """Find the principal components of the rows of `x`.
 
     Args:
-        x: An array of any library, nested lists, a data frame, a sparse matrix, a Dask array, or
-            a memmap, h5py or Zarr array. It is never written to.
+        x: An array of any library, nested lists, a data frame, a DataArray, an AnnData, a sparse
+            matrix, a Dask array, or a memmap, h5py or Zarr array. It is never written to.
         n_components: A count; a share between 0 and 1, for the fewest components that explain so
             much of the variance; or None, for as many as there are rows or features.
         center: Subtract each feature's mean.
@@ -57,7 +59,9 @@ def fit(
             (Σw)²/Σw². Rows of weight 0 may hold anything.
         weight_kind: `"counts"` or `"relative"`, to say what the weights are whatever their values.
         correction: Variances have the divisor `n_samples - correction`.
-        feature_axis: The axis of the features. All other axes are samples.
+        feature_axis: The axis of the features, or a tuple of several. A DataArray's dimensions
+            can be named. All other axes are samples.
+        feature_names: A label for each feature of an array or a sparse matrix.
         batch_dims: This many leading axes index separate PCAs.
         solver: `"auto"` takes the cheapest route that meets the accuracy contract.
         tol: The residual allowed to each component, relative to its variance, in place of the
@@ -77,13 +81,16 @@ def fit(
     )
     passes = PassLog(check_flag(progress, "progress"))
     check_flag(differentiable, "differentiable")
+    opened = unpack(x, None, feature_axis, batch_dims, feature_names)
+    x, weights = opened.values, opened.aligned(weights, "weights")
     source: Source
     if is_dask(x):
         from anypca._sources.dask import DaskRows
 
-        source = DaskRows(x, Layout.of(x.shape, feature_axis, batch_dims), weights, passes)
+        source = DaskRows(x, Layout.of(x.shape, opened.feature_axis, batch_dims), weights, passes)
+        source.feature_names = opened.names
     else:
-        source = open_rows(x, weights, feature_axis, batch_dims, passes=passes)
+        source = open_rows(opened, weights, batch_dims=batch_dims, passes=passes)
     if differentiable and (is_sparse(x) or not source.engine.library.differentiates):
         raise TypeError(f"differentiable=True needs a dense torch tensor, but got a {type(x)}.")
     if not (differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights))):

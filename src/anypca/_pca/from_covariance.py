@@ -8,7 +8,8 @@ from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import Array, eager, library_of
 from anypca._inputs.arguments import check_flag, real_number
 from anypca._inputs.checks import as_array, first_true
-from anypca._inputs.frames import is_frame, read_frame
+from anypca._inputs.door import is_labelled, unpack
+from anypca._inputs.names import positions_of
 from anypca._linalg import Engine, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel, plain_number
@@ -60,11 +61,12 @@ def from_covariance(
         raise ValueError(
             f"n_samples must exceed correction={settings.correction:g}, but is {n_samples}."
         )
-    if is_frame(matrix):
-        table = read_frame(matrix)
-        if hasattr(mean, "reindex"):  # a pandas series, whose order may differ
-            mean = mean.reindex(table.frame.columns)
-        matrix, names = table.values, table.names
+    if is_labelled(matrix):
+        opened = unpack(matrix)
+        matrix, names = opened.values, opened.names
+        if (index := opened.row_labels) is not None and set(index) == set(names):
+            matrix = matrix[positions_of(names, list(index), "The matrix", "rows")]
+        mean = unpack(mean, names).values if is_labelled(mean) else mean
     matrix = as_array(matrix, "matrix")
     engine, shape = engine_of(matrix), tuple(matrix.shape)
     library, dtype = engine.library, engine.float_for(matrix.dtype)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array, DType, Row
-from anypca._inputs.checks import first_true, is_file
+from anypca._inputs.checks import first_true
 from anypca._inputs.layout import Layout
+from anypca._inputs.views import is_file
 from anypca._linalg.workers import spans
 from anypca._sources.block import Block, Preparation
 from anypca._sources.boxes import Box, consecutive_boxes, count_rows, spread_box

@@ -131,8 +131,8 @@ class LocalRows(Source):
             f"The data hold {'NaN' if math.isnan(value) else 'infinity'} at row "
             f"{index[0] if len(index) == 1 else index}, column "
             f"{self.feature_names[column] if self.feature_names else column!r}"
-            f"{f' of matrix {list(batch)}' if batch else ''}{part}. Remove or impute missing "
-            "and infinite values, or give their rows a weight of 0."
+            f"{f' of matrix {list(batch)}' if batch else ''}{part}. Remove or impute missing, "
+            "masked and infinite values, or give their rows a weight of 0."
         )
 
     def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:

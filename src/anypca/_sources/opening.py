@@ -1,13 +1,17 @@
-"""From an array that this process can read to the source that reads it."""
+"""From any container to the source that reads it in this process."""
 
 from typing import Any
 
-from anypca._backend import is_sparse
-from anypca._inputs.checks import as_array
-from anypca._inputs.frames import is_frame, read_frame
+from anypca._backend import is_dask, is_sparse
+from anypca._inputs.containers.arrays import to_array
+from anypca._inputs.containers.base import Unpacked
+from anypca._inputs.containers.refusals import refuse_if_traced
+from anypca._inputs.door import unpack
 from anypca._inputs.layout import Layout
+from anypca._inputs.views import Pages
 from anypca._sources.dense import DenseRows
 from anypca._sources.local import UNLABELLED, Labels, LocalRows
+from anypca._sources.paged import PagedRows, pages_of_dask
 from anypca._sources.passes import PassLog
 from anypca._sources.sparse import SparseRows
 
@@ -19,7 +23,11 @@ def open_local(
     labels: Labels = UNLABELLED,
     passes: PassLog | None = None,
 ) -> LocalRows:
-    x = as_array(x)
+    """Open values that have no labels."""
+    x = to_array(x)
+    x = pages_of_dask(x, layout) if is_dask(x) else x
+    if isinstance(x, Pages):
+        return PagedRows(x, open_local, layout, weights, labels, passes)
     if not is_sparse(x):
         return DenseRows(x, layout, weights, labels, passes)
     if x.ndim != 2 or layout != Layout():
@@ -33,35 +41,28 @@ def open_local(
 def open_rows(
     x: Any,
     weights: Any = None,
-    feature_axis: int | None = None,
+    feature_axis: Any = None,
     batch_dims: int = 0,
     labels: Labels = UNLABELLED,
     passes: PassLog | None = None,
 ) -> LocalRows:
-    """Open an array or a data frame. The names in `labels` pick and order a frame's columns."""
-    if is_frame(x):
-        if feature_axis not in (None, 1, -1):
-            raise ValueError("The features of a data frame are its columns. Transpose it first.")
-        table = read_frame(x, labels.names)
-        x, weights, labels = (
-            table.values,
-            table.aligned(weights),
-            labels._replace(names=table.names),
-        )
-    x = as_array(x)
-    layout = Layout.of(tuple(x.shape), feature_axis, batch_dims)
-    return open_local(x, layout, weights, labels, passes)
+    """Open any container. The names in `labels` pick and order its features, if it labels them."""
+    opened = unpack(x, labels.names, feature_axis, batch_dims)
+    refuse_if_traced(opened.values, weights)
+    layout = Layout.of(tuple(opened.values.shape), opened.feature_axis, batch_dims)
+    if opened.names is not None:
+        labels = labels._replace(names=opened.names)
+    return open_local(opened.values, layout, opened.aligned(weights, "weights"), labels, passes)
 
 
-def open_unbatched(x: Any, feature_axis: int | None) -> LocalRows:
+def open_unbatched(opened: Unpacked) -> LocalRows:
     """For a fit that has no `batch_dims`."""
-    x = x if is_frame(x) else as_array(x)
-    if not is_frame(x) and len(shape := tuple(x.shape)) > 2 and feature_axis is None:
+    if len(shape := tuple(opened.values.shape)) > 2 and opened.feature_axis is None:
         raise ValueError(
             f"An array of shape {shape} can be read in several ways. Pass feature_axis (say, -1) "
             "to pool the other axes as samples, or reshape it to make each x[i] one sample."
         )
-    source = open_rows(x, feature_axis=feature_axis)
+    source = open_rows(opened)
     if source.n_rows < 2 or source.n_features == 0:
         raise ValueError(
             f"The fit needs at least 2 rows and 1 feature, but got {source.n_rows} rows of "

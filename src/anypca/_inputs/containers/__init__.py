@@ -1,0 +1,1 @@
+"""One adapter for each kind of container. None imports its library before the user has."""

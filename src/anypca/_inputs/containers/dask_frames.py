@@ -1,0 +1,50 @@
+"""Dask's data frames, which stay lazy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from anypca._backend import Array
+from anypca._inputs.containers import frames
+from anypca._inputs.containers.base import Unpacked, Wanted, is_instance
+from anypca._inputs.names import Names
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LazyTable(Unpacked):
+    frame: Any
+
+    def with_components(self, values: Array, names: Sequence[Any]) -> Any:
+        import dask.dataframe
+
+        return dask.dataframe.from_dask_array(values, list(names), self.frame.index)
+
+    def with_features(self, values: Array, names: Names) -> Any:
+        return self.with_components(values, names or range(values.shape[-1]))
+
+    def aligned(self, other: Any, name: str) -> Any:
+        if not hasattr(getattr(other, "index", None), "name"):
+            return other
+        return self.frame.assign(**{name: other})[name].to_dask_array()  # which joins on the index
+
+
+def accepts(x: Any) -> bool:
+    return is_instance(x, "dask.dataframe", "DataFrame")
+
+
+def feature_labels(x: Any) -> tuple[Any, ...]:
+    return frames.feature_labels(x._meta)
+
+
+def read(x: Any, wanted: Wanted) -> Unpacked:
+    import dask.array
+
+    sample = frames.read(x._meta_nonempty, wanted)
+    parts = [part.pipe(_numbers, sample.names, sample.values.dtype) for part in x.to_delayed()]
+    shape, dtype = (float("nan"), sample.values.shape[1]), sample.values.dtype
+    values = dask.array.concatenate([dask.array.from_delayed(part, shape, dtype) for part in parts])
+    return LazyTable(values, sample.names, frame=x)
+
+
+def _numbers(part: Any, names: Names, dtype: Any) -> Array:
+    return frames.read(part, Wanted(names)).values.astype(dtype, copy=False)

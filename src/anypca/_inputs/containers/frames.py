@@ -1,0 +1,136 @@
+"""Data frames and series of pandas, polars and Arrow."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals as nw
+from narwhals.dependencies import (
+    is_into_dataframe,
+    is_into_series,
+    is_pandas_like_dataframe,
+    is_pandas_like_series,
+    is_polars_dataframe,
+    is_polars_lazyframe,
+    is_pyarrow_table,
+)
+
+from anypca._backend import Array
+from anypca._inputs.containers import arrays
+from anypca._inputs.containers.base import Unpacked, Wanted, is_instance, require_columns
+from anypca._inputs.containers.frame_values import numbers_in, vectors_in
+from anypca._inputs.names import Names, TitledNames, needs_picking, plain_labels, positions_of
+
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # as Arrow and Parquet store that of pandas
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Table(Unpacked):
+    """`values` is a vector for a single row."""
+
+    frame: nw.DataFrame[Any]
+
+    @property
+    def row_labels(self) -> Any:
+        return row_labels(self.frame.to_native()) if self.values.ndim > 1 else None
+
+    def with_components(self, values: Array, names: Sequence[Any]) -> Any:
+        native = self.frame.to_native()
+        if not is_pandas_like_dataframe(native):
+            labels = [str(name) for name in names]
+            return nw.from_numpy(values, labels, backend=self.frame.implementation).to_native()
+        library = nw.get_native_namespace(self.frame)
+        columns = pandas_index(library, names)
+        if values.ndim == 1:
+            return library.Series(values, index=columns, name=native.index[0], copy=False)
+        return library.DataFrame(values, index=native.index, columns=columns, copy=False)
+
+    def with_features(self, values: Array, names: Names) -> Any:
+        return self.with_components(values, names or range(values.shape[-1]))
+
+
+def accepts(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return len(x) > 0 and is_pandas_like_series(x[0])
+    return is_into_dataframe(x) or is_polars_lazyframe(x) or is_into_series(x) or _is_arrow_part(x)
+
+
+def _is_arrow_part(x: Any) -> bool:
+    return is_instance(x, "pyarrow", "Array") or is_instance(x, "pyarrow", "RecordBatch")
+
+
+def row_labels(x: Any) -> Any:
+    return x.index if is_pandas_like_dataframe(x) else None
+
+
+def feature_labels(x: Any) -> tuple[Any, ...]:
+    if isinstance(x, list | tuple):
+        x = x[0]
+    if is_pandas_like_series(x) or is_pandas_like_dataframe(x):
+        return TitledNames.of(plain_labels(x.axes[-1]), x.axes[-1].names)
+    if is_polars_dataframe(x):
+        return tuple(x.columns)
+    if is_instance(x, "pyarrow", "RecordBatch"):
+        return tuple(x.column_names)
+    if is_into_series(x) or _is_arrow_part(x):
+        return ()
+    return tuple(nw.from_native(x).collect_schema().names())
+
+
+def pandas_index(library: Any, names: Sequence[Any]) -> Any:
+    """`library` is pandas, or one like it. Tuples become the levels of a MultiIndex."""
+    index = library.Index(list(names))
+    return index.set_names(list(names.titles)) if isinstance(names, TitledNames) else index
+
+
+def read(x: Any, wanted: Wanted) -> Unpacked:
+    require_columns(wanted, "a data frame")
+    if isinstance(x, list | tuple):
+        x = nw.get_native_namespace(nw.from_native(x[0], series_only=True)).DataFrame(list(x))
+    if _is_arrow_part(x):
+        import pyarrow
+
+        x = pyarrow.chunked_array([x]) if isinstance(x, pyarrow.Array) else pyarrow.table(x)
+    if not is_into_series(x):
+        return _read_frame(x, wanted.names)
+    column = nw.from_native(x, series_only=True).alias("x").to_frame()
+    if (vectors := vectors_in(column)) is not None:
+        return Table(vectors, wanted.names, frame=column)
+    if not is_pandas_like_series(x):
+        return arrays.read(x, wanted)
+    row = _read_frame(x.to_frame().T, wanted.names)  # as `frame.loc[label]` gives
+    return replace(row, values=row.values[0])
+
+
+def _read_frame(x: Any, names: Names) -> Table:
+    columns = feature_labels(x)
+    own = _without_index(x, columns)
+    if len(own) == 1:
+        frame = _picked(x, own, columns)
+        if (vectors := vectors_in(frame)) is not None:
+            return Table(vectors, names, frame=frame)
+    names = own if names is None else names
+    frame = _picked(x, names, columns)
+    return Table(numbers_in(frame), names, frame=frame)
+
+
+def _without_index(x: Any, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A table that was made from a pandas frame holds its index as columns."""
+    if is_pandas_like_dataframe(x):
+        return columns
+    metadata = (x.schema.pandas_metadata if is_pyarrow_table(x) else None) or {}
+    index = metadata.get("index_columns", ())
+    return tuple([name for name in columns if not (name in index or _UNNAMED_INDEX.match(name))])
+
+
+def _picked(x: Any, names: Names, columns: tuple[Any, ...]) -> nw.DataFrame[Any]:
+    if needs_picking(names, columns):
+        positions = positions_of(names, columns, "The frame")
+        if is_pandas_like_dataframe(x):
+            x = x.iloc[:, positions]
+        elif is_polars_dataframe(x):
+            x = x[:, positions]
+        else:
+            x = nw.from_native(x).select(nw.nth(positions)).to_native()
+    return nw.from_native(x.collect() if is_polars_lazyframe(x) else x, eager_only=True)

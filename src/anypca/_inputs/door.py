@@ -1,0 +1,192 @@
+"""The one door: any container becomes rows and labels, and results go back into it."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from anypca._backend import Array, is_array, is_dask, library_of
+from anypca._inputs.containers import anndata, arrays, dask_frames, frames, xarray
+from anypca._inputs.containers.arrays import is_plain
+from anypca._inputs.containers.base import Unpacked, Wanted, in_order_of
+from anypca._inputs.layout import Layout
+from anypca._inputs.names import Dimension, Grid, Names, checked_names, some
+from anypca._inputs.views import unflattened
+
+# An axis, the name of a DataArray's dimension, or several of those.
+FeatureAxis: TypeAlias = int | str | tuple[int | str, ...] | None
+# From the `values` of a container to a result for each of its rows.
+Compute: TypeAlias = Callable[[Array], Array]
+
+
+class Adapter(Protocol):
+    """A module for one kind of labelled container."""
+
+    def accepts(self, x: Any) -> bool: ...
+    def read(self, x: Any, wanted: Wanted) -> Unpacked: ...
+    def feature_labels(self, x: Any) -> tuple[Any, ...]: ...
+
+
+class Named(Protocol):
+    """A model with names for the columns on both of its sides."""
+
+    @property
+    def feature_names(self) -> Names: ...
+    @property
+    def component_names(self) -> tuple[str, ...]: ...
+    @property
+    def feature_axis(self) -> int: ...
+
+
+_ADAPTERS: tuple[Adapter, ...] = (frames, xarray, anndata, dask_frames)
+
+
+def _adapter_for(x: Any) -> Adapter | None:
+    return None if is_array(x) else next((each for each in _ADAPTERS if each.accepts(x)), None)
+
+
+def is_labelled(x: Any) -> bool:
+    return isinstance(x, Unpacked) or _adapter_for(x) is not None
+
+
+def unpack(
+    x: Any,
+    names: Names = None,
+    feature_axis: Any = None,
+    batch_dims: int = 0,
+    feature_names: Any = None,
+) -> Unpacked:
+    """The rows and the labels of `x`. What has been unpacked already stays as it is.
+
+    `names` are those of an earlier fit or batch, and pick and order labelled features. The other
+    arguments are the user's, as `anypca.fit` describes them.
+    """
+    if isinstance(x, Unpacked):
+        return x
+    if names is feature_axis is feature_names is None and is_plain(x):
+        return Unpacked(x)
+    adapter = _adapter_for(x)
+    opened = (adapter.read if adapter else arrays.read)(x, Wanted(names, feature_axis, batch_dims))
+    return opened if feature_names is None else _named(opened, feature_names, batch_dims)
+
+
+def _named(opened: Unpacked, feature_names: Any, batch_dims: int) -> Unpacked:
+    shape = tuple(opened.values.shape)
+    width = Layout.of(shape, opened.feature_axis, batch_dims).split(shape)[2]
+    names = checked_names(feature_names, width)
+    if opened.names is None:
+        return replace(opened, names=names)
+    if opened.names != names:
+        raise ValueError(
+            "feature_names is for a matrix whose columns have no labels, but the features of x "
+            "have others. Rename or select them in x."
+        )
+    return opened
+
+
+def _for_model(model: Named, x: Any, names: Names) -> Unpacked:
+    """A DataArray's features are moved last, so a model that has them elsewhere takes it bare."""
+    if not xarray.accepts(x):
+        return unpack(x, names)
+    if model.feature_axis != -1:
+        return unpack(xarray.bare(x, names, model.feature_axis))
+    return unpack(x, names, None if names else -1)
+
+
+def values_of(x: Any, names: Names = None) -> Array:
+    """The rows of `x`, for a model that has these `names`."""
+    if names is None and xarray.accepts(x):
+        return xarray.bare(x, None, -1)
+    return unpack(x, names).values
+
+
+def row_labels(x: Any, names: Names = None) -> Any:
+    """The pandas index of the rows, or None."""
+    if isinstance(x, Unpacked) or (xarray.accepts(x) and (names or x.ndim == 2)):
+        return unpack(x, names).row_labels
+    return anndata.row_labels(x) if anndata.accepts(x) else frames.row_labels(x)
+
+
+def aligned(other: Any, x: Any, name: str, names: Names = None) -> Any:
+    """`other`, which has a value for each row of `x`, in their order if both are labelled."""
+    if other is None:
+        return None
+    if isinstance(x, Unpacked) or xarray.accepts(x) or dask_frames.accepts(x):
+        return unpack(x, names, -1).aligned(other, name)
+    return in_order_of(row_labels(x), other, name)
+
+
+def from_rows(model: Named, compute: Compute, x: Any, names: Sequence[Any] | None = None) -> Any:
+    """`compute` of the rows, in their container. Its columns are `names`, or the components."""
+    if is_plain(x) and not isinstance(model.feature_names, Grid):
+        return compute(x)
+    opened = _for_model(model, x, model.feature_names)
+    return opened.with_components(compute(opened.values), names or model.component_names)
+
+
+def like_rows(model: Named, compute: Compute, x: Any) -> Any:
+    """`from_rows` for a result that has the model's features."""
+    if is_plain(x) and not isinstance(model.feature_names, Grid):
+        return compute(x)
+    opened = _for_model(model, x, model.feature_names)
+    result = compute(opened.values)
+    if tuple(result.shape) == getattr(x, "shape", None) and type(opened) is Unpacked:
+        return result  # the features of a grid came flat
+    return opened.with_features(result, opened.names)
+
+
+def one_for_each_row(model: Named, compute: Compute, x: Any) -> Any:
+    """`from_rows` for a result that has no axis of features."""
+    opened = _for_model(model, x, model.feature_names)
+    return opened.with_one_value(compute(opened.values))
+
+
+def from_scores(model: Named, compute: Compute, scores: Any) -> Any:
+    """`like_rows`, from scores. Labelled ones are matched by name, and absent ones count as 0."""
+    features = model.feature_names
+    if is_plain(scores) and not isinstance(features, Grid):
+        return compute(scores)
+    adapter, everything = _adapter_for(scores), model.component_names
+    present = _components_among(adapter.feature_labels(scores), everything) if adapter else None
+    if xarray.accepts(scores) and model.feature_axis == -1:
+        opened = xarray.read_scores(scores, present, features)
+    else:
+        opened = _for_model(model, scores, present)
+    values = opened.values
+    if opened.names and present and len(present) < len(everything):
+        values = _spread(values, present, everything)
+    return opened.with_features(compute(values), features)
+
+
+def _components_among(labels: tuple[Any, ...], names: tuple[str, ...]) -> tuple[str, ...] | None:
+    """Those of `names` that are among `labels`. None if no label looks like such a name."""
+    present = tuple(filter(set(labels).__contains__, names))
+    if len(present) == len(names):
+        return present
+    pattern = re.compile(re.sub(r"\d+$", r"\\d+", names[0]))
+    if strangers := [x for x in labels if pattern.fullmatch(str(x)) and x not in present]:
+        raise ValueError(
+            f"The scores have {some(strangers)}, but the model's components end at {names[-1]}."
+        )
+    return present or None
+
+
+def _spread(scores: Array, present: tuple[str, ...], names: tuple[str, ...]) -> Array:
+    """With a column of zeros for each of `names` that is not `present`."""
+    xp = np if is_dask(scores) else library_of(scores).xp
+    scores = scores if is_array(scores) else scores[...]
+    zeros = xp.zeros_like(scores[..., 0])
+    columns = {name: scores[..., i] for i, name in enumerate(present)}
+    return xp.stack([columns.get(name, zeros) for name in names], axis=-1)
+
+
+def as_maps(model: Named, vectors: Array) -> Any:
+    """A row of `vectors` for each component as a DataArray, or None unless the fit had one."""
+    grid, names = model.feature_names, model.component_names
+    if not (isinstance(grid, Grid) and grid.is_named):
+        return None
+    batch = grid.batch[len(grid.batch) - (vectors.ndim - 2) :]
+    dimensions = [*batch, Dimension(xarray.COMPONENT, len(names), names), *grid.dimensions]
+    return xarray.data_array(unflattened(vectors, grid.shape), [], dimensions)
