@@ -87,8 +87,8 @@ def test_a_mask_is_never_ignored():
         anypca.fit(masked)
     with pytest.raises(ValueError, match="masked"):
         anypca.fit(list(masked))
-    with pytest.raises(ValueError, match="masked"):
-        anypca.fit(ROWS).transform(masked)
+    model = anypca.fit(ROWS)
+    assert_allclose(model.transform(masked), model.transform(masked.filled(np.nan)))
     with pytest.raises(ValueError, match="masked"):
         anypca.fit(ROWS, weights=np.ma.masked_equal(np.arange(40), 3))
     assert_allclose(anypca.fit(np.ma.array(ROWS)).components, anypca.fit(ROWS).components)

@@ -40,7 +40,7 @@ def refuse_bad_weights(engine: Engine, weights: Array) -> None:
         index = first_true(engine, ~valid)
         raise ValueError(
             f"weights must be finite and not negative, but weights{list(index)} is "
-            f"{float(weights[index])}. A weight of 0 leaves a row out."
+            f"{float(weights[index])}. A weight of 0, and not a masked one, leaves a row out."
         )
 
 

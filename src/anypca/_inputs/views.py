@@ -15,7 +15,7 @@ _FEW_VALUES = 2**18  # a copy of so few is no larger than a block would be
 def is_file(x: Any) -> bool:
     """Whether `x` reads its values when it is sliced, as h5py and Zarr arrays and views do."""
     sliceable = hasattr(x, "chunks") and isinstance(getattr(x, "dtype", None), np.dtype)
-    return sliceable and not is_dask(x)
+    return sliceable and not (is_dask(x) or hasattr(x, "isel"))  # xarray's arrays have chunks too
 
 
 class View(ABC):

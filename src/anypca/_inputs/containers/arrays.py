@@ -76,7 +76,7 @@ def to_array(x: Any, name: str = "x") -> Array:
         return x.to_scipy_sparse()
     if (library := library_of(x)) is not NUMPY:
         return library.cast(x, library.xp.float32) if _is_tiny_float(x.dtype) else x
-    if is_sparse(x) or (is_file(x) and not hasattr(x, "dims")):
+    if is_sparse(x) or is_file(x):
         return x
     if hasattr(x, "chunking"):  # a netCDF variable, whose blocks are unpacked and masked
         dtype = _float_for(x[(slice(0, 1),) * x.ndim].dtype)
@@ -127,7 +127,7 @@ def _from_objects(x: HostArray) -> HostArray:
 def _from_sequence(x: Sequence[Any], name: str) -> Array:
     """Arrays are stacked in their own library."""
     first = first_leaf(x)
-    if hasattr(first, "dims") or hasattr(first, "columns") or is_sparse(first):
+    if hasattr(first, "isel") or hasattr(first, "columns") or is_sparse(first):
         remedy = "Join its items with their own library's concat, or use anypca.fit_batches."
         raise refusal(x, name, remedy)
     if library_of(first) is NUMPY and not is_dask(first):
