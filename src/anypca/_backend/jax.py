@@ -35,7 +35,8 @@ class JaxLibrary(Library):
         return isinstance(x, jax.core.Tracer)
 
     def matches(self, other: Library) -> bool:
-        return super().matches(other) or (other.xp is self.xp and other.device is None)  # a tracer
+        is_traced = self.device is None or other.device is None
+        return super().matches(other) or (other.xp is self.xp and is_traced)
 
     @contextmanager
     def full_precision(self) -> Iterator[None]:

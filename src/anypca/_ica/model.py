@@ -8,6 +8,7 @@ from anypca._backend import Array, library_of
 from anypca._inputs.door import from_rows, from_scores
 from anypca._models.mapping import RowMapper
 from anypca._models.projection import Projection
+from anypca._models.pytrees import register_with_jax
 from anypca._models.store import Record
 
 
@@ -45,6 +46,7 @@ class ICAModel(Record, kind="ica"):
     _mapper: RowMapper = field(init=False)
 
     def __post_init__(self) -> None:
+        register_with_jax(type(self))
         object.__setattr__(self, "_mapper", RowMapper(self.unmixing, self.feature_axis))
 
     @property

@@ -24,14 +24,11 @@ from anypca._models.choice import (
 from anypca._models.derive import derive
 from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.projection import Projection
-from anypca._models.store import Record
+from anypca._models.pytrees import register_with_jax
+from anypca._models.store import Record, plain_number
 from anypca._models.whitening import Whiten, check_range, whitening_factors
 
 _BYTES_PER_WEIGHT = 3 * 8  # the weight, its copy, and its product with the mean
-
-
-def plain_number(count: float) -> float:
-    return int(count) if count.is_integer() and count < 2**53 else count
 
 
 @dataclass(frozen=True)
@@ -99,6 +96,7 @@ class PCAModel(Record, kind="pca"):
     _to_scores: RowFunction = field(init=False)  # making it would add a fifth to one row's time
 
     def __post_init__(self) -> None:
+        register_with_jax(type(self))
         mapper = RowMapper(self.components, self.feature_axis)
         set_field = object.__setattr__
         set_field(self, "_mapper", mapper)

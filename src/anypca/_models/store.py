@@ -86,6 +86,10 @@ def load(path: FilePath, like: Array = None) -> Any:
     return record._loaded(like)
 
 
+def plain_number(count: float) -> float:
+    return int(count) if count.is_integer() and count < 2**53 else count
+
+
 class _Encoder:
     """Turns a record into JSON values, and gathers its arrays and the version that it needs."""
 

@@ -6,10 +6,12 @@ import numpy as np
 
 from anypca._accuracy.contract import Contract
 from anypca._backend import Array, Column, HostArray, Rows, Scalar
+from anypca._inputs.members import in_member
 from anypca._linalg import Engine
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.transfer import to_host
-from anypca._models.model import Diagnostics, PCAModel, plain_number
+from anypca._models.model import Diagnostics, PCAModel
+from anypca._models.store import plain_number
 from anypca._models.whitening import check_whiten
 from anypca._pca.options import Options
 from anypca._sources.centred import Centred
@@ -139,17 +141,21 @@ def _check_range(
     # Below this, a subnormal number has too few digits.
     least = float(limits.smallest_normal) * (contract.eps / Contract.of(contract.eps).deviation)
     least = least if source.engine.library.keeps_subnormals else float(limits.smallest_normal)
-    too_large = not np.all(summary.feature_variance.sum(axis=-1) < float(limits.max))
-    if too_large or np.any(is_live & (summary.variances < least)):
-        raise ValueError(
-            f"The variances are too {'large' if too_large else 'small'} for float{limits.bits}: "
-            f"the largest deviation is {norm.max():.3g}. Rescale the data, or pass "
-            "standardize=True."
-        )
+    for size, is_lost in {
+        "large": ~(summary.feature_variance.sum(axis=(-2, -1)) < float(limits.max)),
+        "small": (is_live & (summary.variances < least)).any(axis=(-2, -1)),
+    }.items():
+        if is_lost.any():
+            raise ValueError(
+                f"The variances{in_member(is_lost)} are too {size} for float{limits.bits}: the "
+                f"largest deviation is {norm[is_lost].max():.3g}. Rescale the data, or pass "
+                "standardize=True."
+            )
     if summary.scale.min() < least:
         column = int(np.argmin(summary.scale) % source.n_features)
         raise ValueError(
-            f"Column {source.feature_names[column] if source.feature_names else column!r} has the "
+            f"Column {source.feature_names[column] if source.feature_names else column!r}"
+            f"{in_member(summary.scale.min(axis=(-2, -1)) == summary.scale.min())} has the "
             f"deviation {summary.scale.min():.3g}, which is too small for float{limits.bits} to "
             "standardise by. Rescale that column, or fit in float64."
         )

@@ -9,10 +9,12 @@ from anypca._backend import Array, eager, library_of
 from anypca._inputs.arguments import check_flag, real_number
 from anypca._inputs.checks import as_array, first_true
 from anypca._inputs.door import is_labelled, unpack
+from anypca._inputs.members import in_member
 from anypca._inputs.names import positions_of
 from anypca._linalg import Engine, engine_of
 from anypca._linalg.memory import require_memory
-from anypca._models.model import PCAModel, plain_number
+from anypca._models.model import PCAModel
+from anypca._models.store import plain_number
 from anypca._pca.fit import fit_source
 from anypca._pca.gradient import attach_covariance_gradients
 from anypca._pca.options import FitOptions, Options
@@ -141,9 +143,10 @@ def _check(engine: Engine, matrix: Array, eps: float, standardize: bool) -> None
             "Use fit for rows of data, or average the matrix with its transpose."
         )
     if not engine.decompose.is_positive_definite(matrix + slack * engine.eye(matrix.shape[-1])):
-        lowest = float(xp.min(engine.decompose.eigh(matrix)[0] / size))
+        lowest = engine.to_numpy(xp.min(engine.decompose.eigh(matrix)[0] / size, axis=(-2, -1)))
         raise ValueError(
-            f"The matrix is indefinite, with an eigenvalue of {lowest:.2g} times its norm, so it "
+            f"The matrix{in_member(lowest == lowest.min())} is indefinite, with an eigenvalue of "
+            f"{lowest.min():.2g} times its norm, so it "
             "is not a covariance. Pairwise deletion and rounded entries can cause that: compute "
             "it from complete rows, or clip its eigenvalues at 0."
         )

@@ -74,7 +74,8 @@ class Options:
         if self.is_share and source.batch_shape:
             raise ValueError(
                 "With batch_dims, n_components cannot be a share, as each PCA would need its own "
-                "count. Pass a whole number."
+                "count. Fit all components or a whole number, and get each member's count from "
+                "anypca.stats.share_rule(model, share)."
             )
         if self.n_components is None or self.is_share:
             return limit

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from anypca._backend import Column, DType, Row, Rows, Scalar, Square
+from anypca._inputs.members import in_member
 from anypca._linalg import Engine
 from anypca._sources.block import Block, Preparation
 from anypca._sources.moments import Moments
@@ -51,18 +52,23 @@ class Centred:
         return replace(self, moments=moments, dtype=wide)
 
     def __post_init__(self) -> None:
-        weights, xp = self.moments.weights, self.engine.xp
+        weights = self.moments.weights
         # Each row counts at least once here, which shows without waiting for a device.
         rows_count = weights.whole and self.weight_kind != "relative" and not self.batch_shape
         if rows_count and weights.n_rows > self.correction:
             return
-        least = float(xp.min(self.n_samples))
+        counts = self.engine.to_numpy(self.n_samples)[..., 0, 0]
+        least = float(counts.min())
         if not least > 0:
-            raise ValueError("There are no rows to fit: the data are empty or all weights are 0.")
+            raise ValueError(
+                f"There are no rows to fit{in_member(~(counts > 0))}: the data are empty or all "
+                "weights are 0."
+            )
         if not least > self.correction:
             raise ValueError(
-                f"The rows and their weights amount to {least:g} samples. That leaves nothing to "
-                f"divide by after correction={self.correction:g}. Add rows, or pass correction=0."
+                f"The rows and their weights amount to {least:g} samples"
+                f"{in_member(counts == least)}. That leaves nothing to divide by after "
+                f"correction={self.correction:g}. Add rows, or pass correction=0."
             )
 
     @property

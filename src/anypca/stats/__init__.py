@@ -8,6 +8,7 @@ from anypca.stats._choose import (
     parallel_analysis,
     share_rule,
 )
+from anypca.stats._comparing import effective_rank, participation_ratio, principal_angles
 from anypca.stats._inference import (
     component_standard_errors,
     eigenvalue_intervals,
@@ -47,6 +48,7 @@ __all__ = [
     "component_standard_errors",
     "control_ellipse",
     "drop_outliers",
+    "effective_rank",
     "eigenvalue_intervals",
     "eigenvalue_standard_errors",
     "hotelling_t2",
@@ -55,7 +57,9 @@ __all__ = [
     "minka_rule",
     "monitor",
     "parallel_analysis",
+    "participation_ratio",
     "path_analysis",
+    "principal_angles",
     "row_contributions",
     "row_cos2",
     "share_rule",

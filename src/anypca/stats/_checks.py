@@ -1,14 +1,14 @@
 """What a statistic needs of its model and its arguments."""
 
 import numbers
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
-from anypca._inputs.arguments import whole_number
+from anypca._backend import HostArray
+from anypca._inputs.members import in_member
+from anypca._models.choice import Components as Components
+from anypca._models.choice import component_positions
 from anypca._models.model import PCAModel
 from anypca.stats._host import on_host
-
-Components: TypeAlias = int | slice | Iterable[int] | None
 
 
 def check_model(model: Any, what: str) -> None:
@@ -25,7 +25,7 @@ def check_single(model: Any, what: str) -> None:
     if model.components.ndim > 2:
         raise ValueError(
             f"{what} needs a single PCA, but the model is a batch of the shape "
-            f"{tuple(model.components.shape[:-2])}. Fit the matrices one at a time."
+            f"{tuple(model.components.shape[:-2])}. Pass its members one at a time, as model[i]."
         )
 
 
@@ -34,11 +34,13 @@ def check_level(level: float, name: str = "level") -> None:
         raise ValueError(f"{name} must be strictly between 0 and 1, as 0.95 is, but is {level!r}.")
 
 
-def check_complete(model: PCAModel, what: str) -> None:
-    if not is_complete(model):
+def check_complete(model: PCAModel, what: str, members: HostArray | bool = True) -> None:
+    """`members` says which of a batch have to be complete."""
+    if (lacking := members & (on_host(model.noise_variance) > 0)).any():
         raise ValueError(
-            f"{what} needs the components that this model discarded: it has {model.n_components} "
-            f"of {model.n_features}. Fit with n_components=None, and truncate afterwards."
+            f"{what} needs the components that this model discarded{in_member(lacking)}: it has "
+            f"{model.n_components} of {model.n_features}. Fit with n_components=None, and truncate "
+            "afterwards."
         )
 
 
@@ -69,16 +71,10 @@ def sample_count(model: PCAModel, what: str) -> float:
 
 def chosen(model: PCAModel, components: Components) -> list[int]:
     """The positions that `components` names, counted from 0. None names all."""
-    every = range(model.n_components)
-    if components is None or isinstance(components, slice):
-        positions = list(every[components or slice(None)])
-    else:
-        listed = components if isinstance(components, Iterable) else [components]
-        positions = [whole_number(i, "A component") for i in listed]
-    if not positions or len(set(positions).intersection(every)) < len(positions):
+    if not (positions := component_positions(components, model.n_components)):
         raise ValueError(
-            f"The model's components are numbered from 0 to {every[-1]}, and each can be named "
-            f"once, but got {components!r}. Name others, or fit with more."
+            f"The model's components are numbered from 0 to {model.n_components - 1}, and "
+            f"{components!r} names none of them. Name others, or fit with more."
         )
     return positions
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from anypca.stats._checks import (
     check_centred,
     check_complete,
     check_level,
+    check_model,
     check_single,
     sample_count,
 )
@@ -25,15 +27,19 @@ from anypca.stats._tables import LabelledArray, Report, table
 _BYTES_PER_ENTRY = 3 * 8  # of a simulated factor: itself, its square and a working copy
 
 
-def share_rule(model: PCAModel, share: float = 0.85) -> int:
-    """The fewest components that together explain `share` of the variance."""
-    check_single(model, "share_rule")
+def share_rule(model: PCAModel, share: float = 0.85) -> Any:
+    """The fewest components that together explain `share` of the variance.
+
+    A batch gives an array with each member's count.
+    """
+    check_model(model, "share_rule")
     check_level(share, "share")
     shares = on_host(model.explained_variance_ratio)
-    count = count_for_share(shares, 1.0, share, _eps(model))
-    if count > model.n_components:
-        check_complete(model, f"With {shares.sum():.1%} of the variance reached, share_rule")
-    return min(count, model.rank)
+    counts = np.apply_along_axis(count_for_share, -1, shares, 1.0, share, _eps(model))
+    what = f"With {shares.sum(axis=-1).min():.1%} of the variance reached, share_rule"
+    check_complete(model, what, counts > model.n_components)
+    counts = np.minimum(counts, on_host(model.rank))
+    return model._library.indices(counts) if model.batch_shape else int(counts)
 
 
 def kaiser_rule(model: PCAModel) -> int:
