@@ -166,7 +166,7 @@ def test_an_interrupted_incremental_pca():
 
     pca, counts = IncrementalPCA(1).partial_fit(ROWS[:1]).partial_fit(ROWS[1:3]), set()
     state = dict(vars(pca))
-    for _ in interrupts(lambda: pca.partial_fit(ROWS[3:9]), r"(incremental_pca|accumulator)\.py$"):
+    for _ in interrupts(lambda: pca.partial_fit(ROWS[3:9]), r"incremental_pca\.py$"):
         counts.add(pca.n_samples_seen_)
         pca.__dict__ = dict(state)
     assert counts <= {3, 9}

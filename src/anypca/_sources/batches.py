@@ -11,6 +11,7 @@ from anypca._sources.passes import PassLog
 from anypca._sources.signature import Signature
 
 _READ_COST = 100  # a loader may decode files or run a network
+_PASSES_COMPARED = 2  # each has its own rounding, as shuffling changes the order of the sums
 
 
 class Batches(Partitioned):
@@ -61,8 +62,7 @@ class Batches(Partitioned):
         first, xp = self._moments, self.engine.xp
         if (signature.shape, signature.n_rows) != (self.signature.shape, self.n_rows):
             raise _changed(f"{signature.n_rows} rows, where the first had {self.n_rows}")
-        # Shuffling changes the rounding, and nothing else.
-        slack = 2 * self.engine.products.gram_rounding(self.dtype)
+        slack = _PASSES_COMPARED * self.engine.products.gram_rounding(self.dtype)
         drift = (moments.shift - first.shift) + (moments.offset - first.offset)
         drift = xp.maximum(abs(drift), abs(moments.deviation - first.deviation))
         if xp.any(drift > slack * first.deviation) or xp.any(
