@@ -119,6 +119,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("signature"),
         Field("moments"),
         Field("exact", since=2, default=True),
+        Field("decay", since=2),
         Field("matrix_eps", since=2, default=0.0),
         Field("rounded_rows", since=2, default=False),
         Field("weights_count_rows", since=2, default=True),

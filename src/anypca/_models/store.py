@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import fields, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, SupportsIndex
 
 import array_api_compat as compat
 import numpy as np
@@ -13,6 +13,7 @@ from anypca._models import files
 from anypca._models.files import FilePath
 from anypca._models.format import FIELDS
 from anypca._models.labels import decode_label, encode_label
+from anypca._models.pickling import allow_in_torch_load, for_pickle, loadable
 
 _KINDS: dict[str, type["Record"]] = {}
 
@@ -28,7 +29,7 @@ class Record:
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         if kind is not None:
-            cls._saved_kind, _KINDS[kind] = kind, cls
+            cls._saved_kind, _KINDS[kind] = kind, loadable(cls)
 
     def to(self, like: Array = None, *, device: Any = None, dtype: DType = None) -> Self:
         """A copy in the library, on the device and in the precision of the array `like`.
@@ -62,8 +63,10 @@ class Record:
         """What `load` returns for this record."""
         return self if like is None else self.to(like)
 
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return _rebuild, (type(self), self._state())
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        allow_in_torch_load()  # torch may have been imported after anypca
+        state = {name: for_pickle(value, protocol) for name, value in self._state().items()}
+        return _rebuild, (type(self), state)
 
 
 def load(path: FilePath, like: Array = None) -> Any:
@@ -135,6 +138,7 @@ def _decode(value: Any, arrays: dict[str, HostArray]) -> Any:
     return _KINDS[value["kind"]](**state)
 
 
+@loadable
 def _rebuild(kind: type[Record], state: dict[str, Any]) -> Record:
     return kind(**state)
 

@@ -4,16 +4,17 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self, Unpack
+from typing import Any, Self, SupportsIndex, Unpack
 
 import numpy as np
 
 from anypca._backend import Array, eager
-from anypca._inputs.arguments import check_flag
+from anypca._inputs.arguments import check_flag, real_number
 from anypca._linalg import engine_of
 from anypca._models.files import FilePath
 from anypca._models.format import SIGNATURE_ITEMS
 from anypca._models.model import PCAModel
+from anypca._models.pickling import for_pickle, loadable
 from anypca._models.store import Record
 from anypca._pca.options import FitOptions, Options
 from anypca._pca.stream import Stream
@@ -34,6 +35,8 @@ class Accumulator:
         batch_dims: As for `fit`: this many leading axes of each batch index separate PCAs.
         exact: If false, float32 and half-precision batches are multiplied at float32's accuracy.
             That is faster, but resolves variances only to about 1e-5 of the largest.
+        decay: Each update first multiplies the weights of all earlier rows by this, so that the
+            fit follows data that drift. The weights are then relative.
 
     Example:
         >>> import anypca
@@ -43,8 +46,16 @@ class Accumulator:
     """
 
     def __init__(
-        self, *, feature_axis: int | None = None, batch_dims: int = 0, exact: bool = True
+        self,
+        *,
+        feature_axis: int | None = None,
+        batch_dims: int = 0,
+        exact: bool = True,
+        decay: float | None = None,
     ) -> None:
+        if decay is not None and not 0 < real_number(decay, "decay") <= 1:
+            raise ValueError(f"decay must be above 0 and at most 1, as 0.99 is, but is {decay!r}.")
+        self._decay = None if decay is None else float(decay)
         self.feature_axis, self._batch_dims = feature_axis, batch_dims
         self._stream = Stream(check_flag(exact, "exact"))
         # One for each process, as a forked child inherits locks that no thread of its own holds.
@@ -67,16 +78,25 @@ class Accumulator:
     def exact(self) -> bool:
         return self._stream.exact
 
+    @property
+    def decay(self) -> float | None:
+        return self._decay
+
     @eager
     def update(self, batch: Any, weights: Array = None, *, feature_axis: int | None = None) -> Self:
         """Add a batch of any size, with a weight or a mask for its rows. A bad one adds nothing."""
         axis = self.feature_axis if feature_axis is None else feature_axis
-        self._advance(lambda stream: stream.added(batch, weights, axis, self.batch_dims))
+        self._advance(
+            lambda stream: stream.decayed(self._decay).added(batch, weights, axis, self.batch_dims)
+        )
         return self
 
     @eager
     def merge(self, other: "Accumulator") -> Self:
-        """Add all that `other` has gathered, on whichever device. `other` keeps it too."""
+        """Add all that `other` has gathered, on whichever device. `other` keeps it too.
+
+        The rows of both keep the weights that they have by now: nothing decays.
+        """
         if not isinstance(other, Accumulator):
             raise TypeError(f"merge takes an Accumulator, but got a {type(other).__name__}.")
         theirs = other._summary()
@@ -104,11 +124,13 @@ class Accumulator:
     def _summary(self) -> Summary:
         return self._advance(Stream.settled).summary()
 
-    def __reduce__(self) -> tuple[Callable[..., "Accumulator"], tuple[Any, ...]]:
+    def __reduce_ex__(
+        self, protocol: SupportsIndex
+    ) -> tuple[Callable[..., "Accumulator"], tuple[Any, ...]]:
         summary = self._summary()
         # An engine cannot be pickled, but an array of it can.
         like = summary.signature and summary.signature.engine.library.zeros((0,))
-        return _SavedAccumulator.resumed, (_SavedAccumulator.of(self, summary), like)
+        return _resume, (_SavedAccumulator.of(self, summary), for_pickle(like, protocol))
 
     def __repr__(self) -> str:
         signature = self._stream.signature
@@ -118,6 +140,8 @@ class Accumulator:
             parts = [size, str(signature.engine.library)]
         if not self.exact:
             parts.append("exact=False")
+        if self.decay is not None:
+            parts.append(f"decay={self.decay}")
         return f"Accumulator({', '.join(parts)})"
 
 
@@ -174,6 +198,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
     matrix_eps: float
     rounded_rows: bool
     weights_count_rows: bool
+    decay: float | None
 
     @classmethod
     def of(cls, accumulator: Accumulator, summary: Summary) -> "_SavedAccumulator":
@@ -187,6 +212,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
             matrix_eps=history.matrix_eps,
             rounded_rows=history.rounded_rows,
             weights_count_rows=history.weights_count_rows,
+            decay=accumulator.decay,
         )
 
     def resumed(self, like: Array) -> Accumulator:
@@ -202,10 +228,18 @@ class _SavedAccumulator(Record, kind="accumulator"):
             signature, moments, History(eps, self.rounded_rows, self.weights_count_rows)
         )
         total = Accumulator(
-            feature_axis=self.feature_axis, batch_dims=self.batch_dims, exact=self.exact
+            feature_axis=self.feature_axis,
+            batch_dims=self.batch_dims,
+            exact=self.exact,
+            decay=self.decay,
         )
         total._advance(lambda stream: stream.merged(summary))
         return total
 
     def _loaded(self, like: Array) -> Accumulator:
         return self.resumed(like)
+
+
+@loadable
+def _resume(saved: _SavedAccumulator, like: Array) -> Accumulator:
+    return saved.resumed(like)

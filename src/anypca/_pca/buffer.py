@@ -1,9 +1,12 @@
 """Small batches wait here, as a product repays its d × d result only with many rows."""
 
 import math
+from itertools import zip_longest
 from typing import NamedTuple
 
-from anypca._backend import DType
+import numpy as np
+
+from anypca._backend import DType, HostArray
 from anypca._linalg import Engine
 from anypca._sources.local import LocalRows
 from anypca._sources.pieces import Piece
@@ -21,19 +24,25 @@ class Buffer(NamedTuple):
     pieces: tuple[Piece, ...] = ()
     fill: float = 0.0  # the sum of their shares
     n_rows: int = 0  # that have weight
+    decays: HostArray = np.ones(0)  # factors on the first pieces' weights, applied in `joined`
 
     @property
     def is_full(self) -> bool:
         return self.fill >= 1 or len(self.pieces) >= _MOST_PIECES
 
     def added(self, piece: Piece, share: float, n_rows: int) -> "Buffer":
-        return Buffer((*self.pieces, piece), self.fill + share, self.n_rows + n_rows)
+        return Buffer((*self.pieces, piece), self.fill + share, self.n_rows + n_rows, self.decays)
+
+    def decayed(self, decay: float) -> "Buffer":
+        newer = np.ones(len(self.pieces) - len(self.decays))
+        return self._replace(decays=np.concat([self.decays, newer]) * decay)
 
     def joined(self, engine: Engine) -> list[Piece]:
         """One piece for each dtype."""
         groups: dict[DType, list[Piece]] = {}
-        for piece in self.pieces:
-            groups.setdefault(piece.x.dtype, []).append(piece)
+        for piece, decay in zip_longest(self.pieces, self.decays.tolist()):
+            weighted = piece if decay is None else piece.decayed(engine, decay)
+            groups.setdefault(piece.x.dtype, []).append(weighted)
         return [Piece.joined(engine, group) for group in groups.values()]
 
 

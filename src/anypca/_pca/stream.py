@@ -90,6 +90,17 @@ class Stream(NamedTuple):
         own = source.signature._replace(n_rows=max(stream._n_rows - self._n_rows, 0))
         return stream._replace(signature=self._joined_signature(own, labels))
 
+    def decayed(self, decay: float | None) -> "Stream":
+        """With all weights so far multiplied by `decay`. It never waits for a device."""
+        if decay is None or decay == 1 or self.signature is None:
+            return self
+        with self._engine.working():
+            return self._replace(
+                moments=self.moments and self.moments.decayed(decay),
+                scatter=self.scatter.decayed(decay),
+                buffer=self.buffer.decayed(decay),
+            )
+
     def settled(self) -> "Stream":
         """The same rows, all in `moments`."""
         if not (self.buffer.pieces or self.scatter.means):

@@ -55,6 +55,11 @@ class Moments:
         arrays = self.shift, self.offset, self.unit, self.variance, self.covariance
         return Moments(weights, *map(move, arrays))
 
+    def decayed(self, decay: float) -> "Moments":
+        """With all weights multiplied by `decay`."""
+        shift, offset = shifted_to_mean(self.shift, self.offset)
+        return replace(self, weights=self.weights.decayed(decay), shift=shift, offset=offset)
+
     def reordered(self, engine: Engine, order: Sequence[int]) -> "Moments":
         """With the columns in this order."""
         xp = engine.xp
@@ -73,6 +78,12 @@ class Moments:
             return preparation, self.mean
         shift = engine.cast(self.mean, dtype)
         return preparation._replace(shift=shift), (self.shift - shift) + self.offset
+
+
+def shifted_to_mean(shift: Row, offset: Row) -> tuple[Row, Row]:
+    """The same sum, with the least offset. A mean can drift far from rows that have decayed."""
+    mean = shift + offset
+    return mean, (shift - mean) + offset
 
 
 def is_near_origin(engine: Engine, mean: Row, deviation: Row, slack: float = 1.0) -> bool:

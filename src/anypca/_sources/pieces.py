@@ -91,6 +91,12 @@ class Piece(NamedTuple):
             return Piece.of_rows(engine.copy(rows, rows.dtype), None)
         return Piece.of_rows(rows, engine.copy(weights, weights.dtype))
 
+    def decayed(self, engine: Engine, decay: float) -> "Piece":
+        weights = self.weights
+        if weights is None:
+            weights = engine.ones((*self.batch_shape, *self.layout.split(tuple(self.x.shape))[1]))
+        return self._replace(weights=engine.cast(weights, engine.wide) * decay)
+
     def split(self, most: int) -> Iterator["Piece"]:
         """Views of at most `most` rows."""
         if self.length <= most:

@@ -12,7 +12,7 @@ import numpy as np
 from anypca._backend import HostArray, Row, Square
 from anypca._linalg import Engine
 from anypca._linalg.transfer import to_device
-from anypca._sources.moments import Moments
+from anypca._sources.moments import Moments, shifted_to_mean
 from anypca._sources.weights import WeightTotals
 
 # After this many blocks their means are folded in, and the float32 total moves to the widest float.
@@ -43,11 +43,21 @@ class RunningScatter(NamedTuple):
             gram += self.wide
         return self._replace(wide=gram)
 
+    def decayed(self, decay: float) -> "RunningScatter":
+        """With all weights multiplied by `decay`."""
+        if self.weights is None:
+            return self
+        wide, narrow = (None if gram is None else gram * decay for gram in (self.wide, self.narrow))
+        means = tuple(mean._replace(weight=mean.weight * decay) for mean in self.means)
+        return RunningScatter(wide, narrow, means, self.weights.decayed(decay))
+
     def kept_short(self, engine: Engine) -> "RunningScatter":
         if len(self.means) < _MOST_BLOCKS:
             return self
         scatter, mean = self._folded(engine)
-        return RunningScatter(scatter, None, (mean,), self.weights)
+        shift, offset = shifted_to_mean(mean.shift, mean.offset)
+        means = (mean._replace(shift=shift, offset=offset),)
+        return RunningScatter(scatter, None, means, self.weights)
 
     def moments(self, engine: Engine) -> Moments | None:
         if self.weights is None:

@@ -31,6 +31,9 @@ class WeightTotals(NamedTuple):
         counts = self.whole if kind is None else kind == "counts"
         return self.total if counts else self.effective
 
+    def decayed(self, decay: float) -> "WeightTotals":
+        return self._replace(total=self.total * decay, whole=False, is_mask=False)
+
     def joined(self, engine: Engine, other: "WeightTotals") -> "WeightTotals":
         xp, total = engine.xp, self.total + other.total
         # Shares of the total are squared in place of weights, whose squares might not fit.

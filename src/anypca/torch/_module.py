@@ -7,7 +7,7 @@ import torch
 
 from anypca._backend.torch import TorchLibrary
 from anypca._inputs.arguments import check_flag
-from anypca._models.mapping import RowFunction, RowMapper
+from anypca._models.mapping import RowMapper
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 
@@ -18,7 +18,8 @@ class PCAModule(torch.nn.Module):
     A new module gives NaN until a `state_dict` is loaded into it. That holds all of its behaviour:
     the axes, centring, scaling, whitening and the feature axis.
 
-    A cast to float16 or bfloat16 changes the dtype of the output. The buffers stay float32.
+    The output is float16 or bfloat16 if the module was cast to that, or if the input is so outside
+    autocast. The buffers and the arithmetic stay float32.
 
     Args:
         n_features: The width of the input.
@@ -52,8 +53,9 @@ class PCAModule(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.n_features, self.n_components, self.feature_axis = n_features, n_components, -1
-        self._half: torch.dtype | None = None  # the output's dtype, if the buffers' is wider
-        dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
+        default = torch.get_default_dtype()
+        self._half = default if default.itemsize < 4 else None  # the output's dtype, if it is set
+        dtype = torch.promote_types(default, torch.float32)
         for name, shape in {
             "components": (n_components, n_features),
             "mean": (n_features,),
@@ -83,31 +85,16 @@ class PCAModule(torch.nn.Module):
         return module
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        """The scores, in the module's dtype even under autocast."""
-        return self._map(Projection.to_scores, x)
+        """The scores. Autocast changes neither their accuracy nor their dtype."""
+        return self._map(x, inverse=False)
 
     def inverse_transform(self, scores: torch.Tensor) -> torch.Tensor:
         """The rows that have these scores."""
-        return self._map(Projection.to_rows, scores)
+        return self._map(scores, inverse=True)
 
-    def _map(self, make: Callable[[Projection], RowFunction], x: torch.Tensor) -> torch.Tensor:
-        components = self.components
-        output_dtype = self._half or components.dtype
-        arrays = [components, self.mean, self.scale, self.whitening, self.colouring]
-        if components.dtype.itemsize < 4:  # FSDP and the like set buffers without `_apply`
-            arrays = [array.float() for array in arrays]
-        components = arrays[0]
-        mean, scale, whitening, colouring = (row.unsqueeze(-2) for row in arrays[1:])
-        zca = self.zca is not None
-        function = make(Projection(mean, scale, components, None, whitening, colouring, zca))
-        mapper = RowMapper(components, self.feature_axis, TorchLibrary(components.device))
-        batch, _, given = mapper.layout.split(tuple(x.shape))
-        if given != function.n_inputs or batch != tuple(components.shape[:-2]):
-            raise ValueError(
-                f"{self} needs {function.n_inputs} values a row, but got the shape "
-                f"{tuple(x.shape)}."
-            )
-        return mapper.map_at_once(function, x).to(output_dtype)
+    def _map(self, x: torch.Tensor, inverse: bool) -> torch.Tensor:
+        buffers = [self.components, self.mean, self.scale, self.whitening, self.colouring]
+        return _map_rows(x, buffers, self.zca is not None, self.feature_axis, self._half, inverse)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """Every cast comes through here. A mean in half precision would shift all scores."""
@@ -150,3 +137,39 @@ class PCAModule(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"n_features={self.n_features}, n_components={self.n_components}"
+
+
+def _map_rows(
+    x: torch.Tensor,
+    buffers: list[torch.Tensor],
+    zca: bool,
+    feature_axis: int,
+    half: torch.dtype | None,
+    inverse: bool,
+) -> torch.Tensor:
+    output_dtype = half or _output_dtype(x, buffers[0].dtype)
+    if buffers[0].dtype.itemsize < 4:  # FSDP and the like set buffers without `_apply`
+        buffers = [buffer.float() for buffer in buffers]
+    components = buffers[0]
+    mean, scale, whitening, colouring = (row.unsqueeze(-2) for row in buffers[1:])
+    projection = Projection(mean, scale, components, None, whitening, colouring, zca)
+    function = projection.to_rows() if inverse else projection.to_scores()
+    mapper = RowMapper(components, feature_axis, TorchLibrary(components.device))
+    batch, _, given = mapper.layout.split(tuple(x.shape))
+    if given != function.n_inputs or batch != tuple(components.shape[:-2]):
+        raise ValueError(
+            f"A PCAModule with components of the shape {tuple(components.shape)} needs "
+            f"{function.n_inputs} values a row, but got the shape {tuple(x.shape)}."
+        )
+    return mapper.map_at_once(function, x).to(output_dtype)
+
+
+# `torch.fx` cannot follow branches on shapes and dtypes, so it records this as a single call.
+torch.fx.wrap("_map_rows")
+
+
+def _output_dtype(x: torch.Tensor, own: torch.dtype) -> torch.dtype:
+    """Outside autocast, the layer after a half-precision one needs half precision too."""
+    if x.dtype not in (torch.float16, torch.bfloat16):
+        return own
+    return own if not x.is_meta and torch.is_autocast_enabled(x.device.type) else x.dtype
