@@ -101,6 +101,7 @@ def test_a_pipe_is_written_to(path):
 @pytest.mark.parametrize("kind", FIELDS)
 def test_the_format_lists_every_attribute(kind):
     attributes = {field.name for field in dataclasses.fields(store._KINDS[kind]) if field.init}
+    attributes -= {"_coupling"}  # only its gradient matters, and files hold no gradients
     assert attributes == {field.attribute or field.name for field in FIELDS[kind]}
 
 

@@ -1,10 +1,14 @@
+import weakref
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from torch.autograd import gradcheck
 
 import anypca
-from anypca._pca.gradient import attach_covariance_gradients
+from contract import with_spectrum
 from stand_ins.card import Card
 
 
@@ -137,8 +141,8 @@ def test_whole_weights_give_the_gradients_of_repeated_rows(torch_lib):
 def test_through_a_covariance_matrix(torch_lib, standardize):
     def function(x):
         matrix, mean = torch.cov(x.T), x.mean(dim=0)
-        full = anypca.from_covariance(matrix, mean=mean, n_samples=9, standardize=standardize)
-        return outputs(attach_covariance_gradients(full, 2, matrix, mean), x)
+        options = {"mean": mean, "n_samples": 9, "standardize": standardize}
+        return outputs(anypca.from_covariance(matrix, 2, differentiable=True, **options), x)
 
     assert gradcheck(function, variable(torch_lib, 9, 4), fast_mode=True)
 
@@ -158,3 +162,105 @@ def test_a_fit_is_refused_unless_its_backward_pass_has_room(standardize):
         peak = differentiate(card)
     with Card(free_memory=rows.nbytes + peak - 1) as card, pytest.raises(ValueError, match="needs"):
         differentiate(card)
+
+
+def with_variances(variances, n=12, seed=0):
+    """Rows whose covariance has these eigenvalues, along random axes."""
+    rng, d = np.random.default_rng(seed), len(variances)
+    left = rng.standard_normal((n, d))
+    left = np.linalg.qr(left - left.mean(axis=0))[0] * (n - 1) ** 0.5
+    return left * np.sqrt(variances) @ np.linalg.qr(rng.standard_normal((d, d)))[0]
+
+
+def slopes_of_zca(rows, k, power, eps, probe, step=1e-5):
+    """Central differences of a loss, by NumPy alone."""
+
+    def loss(x):
+        values, vectors = np.linalg.eigh(np.cov(x.T))
+        values, vectors = values[-k:], vectors[:, -k:]
+        return np.sum(probe * ((x - x.mean(0)) @ vectors * (values + eps) ** -power @ vectors.T))
+
+    nudges = step * np.eye(rows.size).reshape(-1, *rows.shape)
+    return np.reshape([loss(rows + h) - loss(rows - h) for h in nudges], rows.shape) / (2 * step)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("k", "power", "eps"), [(5, 0.5, 0), (4, 0.5, 0.1), (4, 0.25, 0), (5, 1, 0.5)]
+)
+def test_zca_where_variances_tie_or_nearly_tie(torch_lib, k, power, eps, dtype):
+    probe = np.random.default_rng(1).standard_normal((12, 5))
+    for gap in (0, 1e-12, 1e-9, 1e-7, 3e-6, 2e-5, 1e-4, 1e-3, 1e-1):
+        rows = with_variances([*(1 + gap * np.arange(4)), 1 if k == 5 else 0.3]).astype(dtype)
+        x = torch_lib(rows).requires_grad_()
+        model = anypca.fit(x, k, differentiable=True).whitened(power, eps, zca=True)
+        (model.transform(x) * torch_lib(probe, dtype)).sum().backward()
+        expected = slopes_of_zca(rows.astype(float), k, power, eps, probe)
+        error = np.linalg.norm(x.grad.cpu().numpy() - expected) / np.linalg.norm(expected)
+        assert error < (3e-4 if dtype == np.float32 else 1e-8), gap
+
+
+def zca(model):
+    return model.whitened(zca=True)
+
+
+def flipped(model):
+    signs = torch.tensor([[1], [-1], [1], [-1]], device=model.components.device)
+    return model.align_to(replace(model, components=model.components.detach() * signs))
+
+
+AT_A_TIE = {
+    "the argument": lambda x, fit: fit(x, whiten="zca").transform(x),
+    "the inverse": lambda x, fit: zca(fit(x)).inverse_transform(x),
+    "affine": lambda x, fit: zca(fit(x)).affine(),
+    "truncated": lambda x, fit: zca(fit(x).truncate(3)).transform(x),
+    "aligned": lambda x, fit: zca(flipped(fit(x))).transform(x),
+    "standardised": lambda x, fit: zca(fit(x, standardize=True)).transform(x),
+    "a member": lambda x, fit: zca(fit(torch.stack([2 * x, x]), batch_dims=1)[1]).transform(x),
+    "a covariance": lambda x, fit: zca(
+        anypca.from_covariance(x.T.cov(), differentiable=True)
+    ).transform(x),
+    "distances of white scores": lambda x, fit: fit(x, 3, whiten=True).transform(x).square().sum(1),
+}
+
+
+@pytest.mark.parametrize("case", AT_A_TIE)
+def test_every_way_to_whiten_at_a_tie(torch_lib, case):
+    variances = [1, 1, 1, 1 if case == "standardised" else 0.3]
+    x = torch_lib(with_variances(variances)).requires_grad_()
+    fit = partial(anypca.fit, differentiable=True)
+    assert gradcheck(lambda x: AT_A_TIE[case](x, fit), x, fast_mode=True)
+
+
+@pytest.mark.parametrize("shape", [(400, 150), (150, 400)], ids=str)
+@pytest.mark.parametrize("kind", ["harmonic", "steep"])
+def test_few_components_of_many_in_float32(torch_lib, shape, kind):
+    """The host iterates for what the discarded components add, and a card decomposes them."""
+    x = torch_lib(with_spectrum(*shape, kind) + 0.1, np.float32).requires_grad_()
+    exact = x.detach().double().requires_grad_()
+    probe = variable(torch_lib, shape[1], shape[1]).detach()
+    ours = anypca.fit(x, 6, differentiable=True).components.double()
+    theirs = torch.linalg.svd(exact - exact.mean(0), full_matrices=False).Vh[:6]
+    for components in (ours, theirs):
+        (components @ probe * components).sum().backward()
+    assert (x.grad - exact.grad).norm() < 1e-3 * exact.grad.norm()
+
+
+@pytest.mark.parametrize("center", [False, True])
+def test_through_weights_of_standardised_rows_and_of_one(torch_lib, center):
+    x, weights = variable(torch_lib, 2, 9, 4), torch_lib(np.ones(9)).requires_grad_()
+
+    def function(x, weights):
+        options = {"weights": weights, "weight_kind": "counts", "center": center}
+        model = anypca.fit(x, 2, batch_dims=1, standardize=True, differentiable=True, **options)
+        return outputs(model, x)
+
+    assert gradcheck(function, (x, weights), fast_mode=True)
+
+
+def test_the_rows_are_freed_by_the_backward_pass(torch_lib):
+    rows = variable(torch_lib, 9, 4) * 2
+    model, alive = anypca.fit(rows, 2, differentiable=True), weakref.ref(rows)
+    del rows
+    model.components.sum().backward()
+    assert alive() is None

@@ -1,19 +1,22 @@
 """An array library as the array API standard describes it. Adapters override where they differ."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from anypca._backend.arrays import Array, DType, HostArray
+
+# Takes a list of the results' gradients, with None for 0, and then the inputs. Gives theirs.
+Backward: TypeAlias = Callable[..., Sequence[Array]]
 
 
 class Library:
     """One array library on one device."""
 
     name = "standard"
-    differentiates = False  # whether it has `variation`
+    differentiates = False  # whether it has `with_derivatives`
     keeps_subnormals = True  # whether a model can hold variances below the smallest normal float
 
     def __init__(self, xp: Any, device: Any) -> None:
@@ -126,8 +129,10 @@ class Library:
         """Whether results have to be computed from `x` by its own library, to be differentiated."""
         return False
 
-    def variation(self, x: Array) -> Array:
-        """Zeros that have the first derivative of `x`."""
+    def with_derivatives(
+        self, values: Sequence[Array], inputs: Sequence[Array], backward: Backward
+    ) -> Sequence[Array]:
+        """Copies of `values` that count as functions of `inputs`, with first derivatives."""
         raise NotImplementedError
 
 

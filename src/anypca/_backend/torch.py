@@ -1,6 +1,6 @@
 """PyTorch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from types import SimpleNamespace
@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 
 from anypca._backend.arrays import Array, DType, HostArray
 from anypca._backend.interrupts import interrupt_safe, temporarily
-from anypca._backend.library import Library
+from anypca._backend.library import Backward, Library
 from anypca._backend.torch_matmul import matmul, precision_is_lowered
 from anypca._backend.torch_private import inside_function_transform
 
@@ -100,14 +100,20 @@ class TorchLibrary(Library):
             or forward_ad.unpack_dual(x).tangent is not None
         )
 
-    def variation(self, x: Array) -> Array:
-        return _Variation.apply(x)
+    def with_derivatives(
+        self, values: Sequence[Array], inputs: Sequence[Array], backward: Backward
+    ) -> Sequence[Array]:
+        return _WithDerivatives.apply(values, backward, *inputs)
 
 
-class _Variation(torch.autograd.Function):
+class _WithDerivatives(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Array) -> Array:
-        return torch.zeros_like(x)
+    def forward(ctx: Any, values: Sequence[Array], backward: Backward, *inputs: Array) -> Array:
+        ctx.pull_back = backward
+        ctx.save_for_backward(*inputs)
+        ctx.set_materialize_grads(False)
+        # `backward` may hold the values, which must then not hold the graph that holds it.
+        return tuple([value.clone() for value in values])
 
     @staticmethod
     def backward(ctx: Any, *gradients: Array) -> Array:
@@ -115,4 +121,4 @@ class _Variation(torch.autograd.Function):
             raise RuntimeError(
                 "A differentiable fit has first derivatives only: do not pass create_graph=True."
             )
-        return gradients[0]
+        return None, None, *ctx.pull_back(list(gradients), *ctx.saved_tensors)

@@ -26,7 +26,7 @@ from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.projection import Projection
 from anypca._models.pytrees import register_with_jax
 from anypca._models.store import Record, plain_number
-from anypca._models.whitening import Whiten, check_range, whitening_factors
+from anypca._models.whitening import Whiten, check_range, tie_mixing, whitening_factors
 
 _BYTES_PER_WEIGHT = 3 * 8  # the weight, its copy, and its product with the mean
 
@@ -88,6 +88,9 @@ class PCAModel(Record, kind="pca"):
     whiten_eps: float = 0.0
     correction: float
     feature_axis: int
+    # After a differentiable fit, k × k zeros with the derivative of the covariance between each two
+    # components. Where their variances tie, whitening needs that, and no other array has it.
+    _coupling: Array = None
 
     _library: Library = field(init=False)
     _layout: Layout = field(init=False)
@@ -111,15 +114,18 @@ class PCAModel(Record, kind="pca"):
         set_field(self, "_to_scores", self._projection.to_scores())
 
     def _make_projection(self) -> Projection:
-        whitening = colouring = None
+        whitening = colouring = mixing = None
         if self.whiten:
             xp, power, eps = self._library.xp, self.whiten_power, self.whiten_eps
             factors = whitening_factors(xp, self.explained_variance, self._live(), power, eps)
             whitening, colouring = (factor[..., None, :] for factor in factors)
+            if self._coupling is not None:
+                constants = engine_for(self._library, native=True).borrow(self.explained_variance)
+                mixing = tie_mixing(xp, self._coupling, constants, self._live(), power, eps)
         scale = self.scale[..., None, :] if self.standardize else None
         mean, variance = self.mean[..., None, :], self.feature_variance[..., None, :]
         zca = self.whiten == "zca"
-        return Projection(mean, scale, self.components, variance, whitening, colouring, zca)
+        return Projection(mean, scale, self.components, variance, whitening, colouring, zca, mixing)
 
     def _live(self) -> Array:
         """Which components are not null."""
@@ -278,6 +284,7 @@ class PCAModel(Record, kind="pca"):
                 explained_variance=self.explained_variance[..., :k],
                 noise_variance=discarded / max(d - k, 1),
                 rank=rank,
+                _coupling=None if self._coupling is None else self._coupling[..., :k, :k],
             )
 
     def align_to(self, other: "PCAModel") -> "PCAModel":
@@ -295,7 +302,10 @@ class PCAModel(Record, kind="pca"):
             shared = theirs.shape[-2]
             theirs = xp.concat([theirs, self.components[..., shared:, :]], axis=-2)
             opposed = xp.sum(self.components * theirs, axis=-1, keepdims=True) < 0
-            return derive(self, components=xp.where(opposed, -self.components, self.components))
+            components, coupling = xp.where(opposed, -self.components, self.components), None
+            if self._coupling is not None:
+                coupling = xp.where(opposed != opposed.mT, -self._coupling, self._coupling)
+            return derive(self, components=components, _coupling=coupling)
 
     def _order_in(self, other: "PCAModel") -> Array:
         """Where `other` has each of these features."""

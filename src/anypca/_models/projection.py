@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from anypca._backend import Array, Row, Rows
+from anypca._backend import Array, Row, Rows, Square
 from anypca._linalg import Engine
 from anypca._models.mapping import BlockFunction, RowFunction, map_dense
 from anypca._models.standardisation import Standardisation, on_engine
@@ -24,10 +24,18 @@ class Projection(NamedTuple):
     whitening: Row = None  # the factor on each score
     colouring: Row = None  # the factor that undoes it
     zca: bool = False  # whether the scores are then turned back to the axes of the features
+    mixing: Square = None  # as `tie_mixing` gives it, for a differentiable fit
 
     @property
     def n_scores(self) -> int:
         return self.components.shape[-1 if self.zca else -2]
+
+    def axes(self, engine: Engine, undoing: bool = False) -> Rows:
+        """The components, with the derivative that whitening, or `undoing` it, needs at a tie."""
+        if self.mixing is None:
+            return self.components
+        mixing = -self.mixing.mT if undoing else self.mixing
+        return self.components + engine.products.dot(mixing, self.components)
 
     def of_features(self, step: ProjectionStep, n_outputs: int) -> RowFunction:
         """`step` gets centred and scaled rows, and reads them by `block.times` or `map_dense`."""
@@ -50,7 +58,7 @@ class Projection(NamedTuple):
 
     def affine(self, engine: Engine) -> tuple[Array, Array]:
         """New arrays for which the scores are x·weightᵀ + bias."""
-        weight = self.components if self.scale is None else self.components / self.scale
+        weight = self.axes(engine) if self.scale is None else self.axes(engine) / self.scale
         if self.whitening is not None:
             weight = weight * self.whitening.mT
         if self.zca:
@@ -69,7 +77,7 @@ def _prepare(step: ProjectionStep, projection: Projection, engine: Engine) -> Bl
 
 
 def _scores(projection: Projection, block: Block) -> Rows:
-    scores = block.times(projection.components)
+    scores = block.times(projection.axes(block.engine))
     if projection.whitening is not None:
         scores *= projection.whitening
     return block.engine.products.dot(scores, projection.components) if projection.zca else scores
@@ -114,7 +122,7 @@ def _rows(projection: Projection, block: Block) -> Rows:
             scores = engine.products.dot(scores, components.mT)
         if projection.colouring is not None:
             scores = scores * projection.colouring
-        rows = engine.products.dot(scores, components)
+        rows = engine.products.dot(scores, projection.axes(engine, undoing=True))
         if projection.scale is not None:
             rows *= projection.scale
         rows += projection.mean

@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal, TypeAlias
 
-from anypca._backend import Array, Library
+from anypca._backend import Array, Library, Square
 from anypca._inputs.arguments import check_flag
 
 Whiten: TypeAlias = bool | Literal["zca"]
@@ -31,6 +31,19 @@ def whitening_factors(
         live = variances > 0  # an eps below the range of the dtype adds nothing
     colouring = xp.where(live, variances, 1.0) ** power
     return xp.where(live, 1 / colouring, 0.0), xp.where(live, colouring, 0.0)
+
+
+def tie_mixing(
+    xp: Any, coupling: Square, variances: Array, live: Array, power: float, eps: float
+) -> Square:
+    """Zeros N, such that whitening along (I + N)·V has the right derivative where variances tie.
+
+    Between two near variances, the `coupling` changes the function f of the covariance matrix by
+    their divided difference of f. The geometric mean of both slopes is that, to the second order.
+    """
+    inverse_roots, _ = whitening_factors(xp, variances, live, (1 + power) / 2, eps)  # √(f′/−power)
+    _, colouring = whitening_factors(xp, variances, live, power, eps)
+    return (-power * inverse_roots * colouring)[..., None] * coupling * inverse_roots[..., None, :]
 
 
 def check_range(library: Library, variances: Array, live: Array, power: float, eps: float) -> None:

@@ -1,6 +1,5 @@
 """The front door: check, solve, finish."""
 
-from dataclasses import replace
 from typing import Any
 
 from anypca._accuracy.contract import AccuracyWarning
@@ -93,14 +92,10 @@ def fit(
         source = open_rows(opened, weights, batch_dims=batch_dims, passes=passes)
     if differentiable and (is_sparse(x) or not source.engine.library.differentiates):
         raise TypeError(f"differentiable=True needs a dense torch tensor, but got a {type(x)}.")
-    if not (differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights))):
-        return fit_source(source, options)
-    k = options.most_components(source, source.n_rows)
-    if options.is_share:
-        k = fit_source(source, options).n_components
-    return attach_gradients(
-        fit_source(source, replace(options, n_components=None)), k, x, weights, options.weight_kind
-    )
+    model = fit_source(source, options)
+    if differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights)):
+        return attach_gradients(model, x, weights, options.weight_kind)
+    return model
 
 
 def fit_source(source: Source, options: Options) -> PCAModel:

@@ -93,13 +93,8 @@ def from_covariance(
     source, undivided = KnownMoments(moments, signature, eps), replace(settings, correction=0)
     model = fit_source(source, undivided)
     if differentiable and any(library_of(a).tracks_gradient(a) for a in (matrix, mean)):
-        full = (
-            model
-            if n_components is None
-            else fit_source(source, replace(undivided, n_components=None))
-        )
         mean = None if mean is None else as_array(mean, "mean")
-        model = attach_covariance_gradients(full, model.n_components, matrix, mean)
+        model = attach_covariance_gradients(model, matrix, mean)
     count = None if n_samples is None else plain_number(float(n_samples))
     return replace(model, n_samples=count, correction=float(settings.correction))
 

@@ -145,4 +145,5 @@ def _with_gradient(left: Array, model: PCAModel, x: Array) -> Array:
     """`left`, with the derivative of X·V/S. That of a null vector is 0."""
     library, values = library_of(left), model.singular_values
     divisors = library.xp.where(model._live(), values, library.xp.inf)[..., None, :]
-    return left + library.variation(model.transform(x) / divisors)
+    formula = model.transform(x) / divisors
+    return library.with_derivatives([left], [formula], lambda gradients, _: gradients)[0]

@@ -1,6 +1,9 @@
 """The card's view of calls from Python: those that name a device, and those that ask for one."""
 
+from unittest import mock
+
 import torch
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils._mode_utils import no_dispatch
 
@@ -38,11 +41,11 @@ class Calls(TorchFunctionMode):
             kwargs.pop("driver", None)
         if kwargs.get("device") is not None and str(kwargs["device"]) != "meta":
             return self._create(function, name, args, kwargs)
+        if name in ("backward", "grad") and self._card.memory.holds(tensors_in(args)[0]):
+            return self._run_backward(function, args, kwargs)
         if on_card and torch.is_autocast_enabled("cuda"):
             with torch.autocast("cpu", torch.get_autocast_dtype("cuda")):
                 return function(*args, **kwargs)
-        if name in ("backward", "grad") and self._card.memory.holds(tensors_in(args)[0]):
-            return self._run_creating(True, function, args, kwargs)
         self._kernels.is_inside_card_call = on_card
         try:
             return function(*args, **kwargs)
@@ -64,11 +67,22 @@ class Calls(TorchFunctionMode):
         return self._run_creating(to_card, function, args, kwargs)
 
     def _run_creating(self, on_card, function, args, kwargs):
-        self._kernels.creates_on_card = on_card
+        before, self._kernels.creates_on_card = self._kernels.creates_on_card, on_card
         try:
             return function(*args, **kwargs)
         finally:
-            self._kernels.creates_on_card = False
+            self._kernels.creates_on_card = before
+
+    def _run_backward(self, function, args, kwargs):
+        """torch leaves this mode for the call, but backward passes written in Python need it."""
+        apply = BackwardCFunction.apply
+
+        def apply_in_mode(*arguments):
+            with self:
+                return self._run_creating(False, apply, arguments, {})
+
+        with mock.patch.object(BackwardCFunction, "apply", apply_in_mode):
+            return self._run_creating(True, function, args, kwargs)
 
     def _move(self, name, on_card, tensor, *args, non_blocking=False, **kwargs):
         to_card, dtype = {"to": on_card, "cuda": True, "cpu": False}[name], tensor.dtype
