@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from anypca._backend import Array, is_array, is_dask, library_of
+from anypca._backend import Array, is_array, is_dask, is_sparse, library_of
 from anypca._inputs.containers import anndata, arrays, dask_frames, frames, xarray
 from anypca._inputs.containers.arrays import is_plain
 from anypca._inputs.containers.base import Unpacked, Wanted, in_order_of
@@ -148,20 +148,24 @@ def from_scores(model: Named, compute: Compute, scores: Any) -> Any:
     features = model.feature_names
     if is_plain(scores) and not isinstance(features, Grid):
         return compute(scores)
-    adapter, everything = _adapter_for(scores), model.component_names
-    present = _components_among(adapter.feature_labels(scores), everything) if adapter else None
+    everything = model.component_names
+    present = _components_among(scores, everything)
     if xarray.accepts(scores) and model.feature_axis == -1:
         opened = xarray.read_scores(scores, present, features)
     else:
         opened = _for_model(model, scores, present)
-    values = opened.values
-    if opened.names and present and len(present) < len(everything):
-        values = _spread(values, present, everything)
-    return opened.with_features(compute(values), features)
+    return opened.with_features(compute(_spread(opened.values, present, everything)), features)
 
 
-def _components_among(labels: tuple[Any, ...], names: tuple[str, ...]) -> tuple[str, ...] | None:
-    """Those of `names` that are among `labels`. None if no label looks like such a name."""
+def score_values(scores: Any, names: tuple[str, ...]) -> Array:
+    """The values of a labelled matrix of scores, with a column for each of `names`."""
+    present = _components_among(scores, names)
+    return _spread(unpack(scores, present).values, present, names)
+
+
+def _components_among(scores: Any, names: tuple[str, ...]) -> tuple[str, ...] | None:
+    """Those of `names` that label the scores. None if no label looks like such a name."""
+    labels = adapter.feature_labels(scores) if (adapter := _adapter_for(scores)) else ()
     present = tuple(filter(set(labels).__contains__, names))
     if len(present) == len(names):
         return present
@@ -173,10 +177,12 @@ def _components_among(labels: tuple[Any, ...], names: tuple[str, ...]) -> tuple[
     return present or None
 
 
-def _spread(scores: Array, present: tuple[str, ...], names: tuple[str, ...]) -> Array:
+def _spread(scores: Array, present: tuple[str, ...] | None, names: tuple[str, ...]) -> Array:
     """With a column of zeros for each of `names` that is not `present`."""
+    if present is None or present == names:
+        return scores
     xp = np if is_dask(scores) else library_of(scores).xp
-    scores = scores if is_array(scores) else scores[...]
+    scores = scores.toarray() if is_sparse(scores) else scores[...]
     zeros = xp.zeros_like(scores[..., 0])
     columns = {name: scores[..., i] for i, name in enumerate(present)}
     return xp.stack([columns.get(name, zeros) for name in names], axis=-1)

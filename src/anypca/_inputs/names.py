@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -84,6 +85,10 @@ class Grid(Sequence[Any]):
         return isinstance(other, tuple) and len(other) == len(self) and other == tuple(self)
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
         return hash(tuple(self))
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from anypca._backend import Array, eager, is_dask, is_sparse, library_of
 from anypca._inputs.arguments import whole_number
 from anypca._inputs.checks import as_array
-from anypca._inputs.frames import values_of
+from anypca._inputs.door import values_of
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
 from anypca._linalg.memory import require_memory

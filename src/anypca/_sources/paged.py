@@ -22,7 +22,7 @@ _READ_COST = 20  # each pass loads, and perhaps decodes or computes, every page 
 class PagedRows(Partitioned, LocalRows):
     """Only one page is in memory at a time. Whole columns cannot be read."""
 
-    read_cost = _READ_COST
+    read_cost: float = _READ_COST
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from anypca._backend import Array
 from anypca._inputs.arguments import check_choice, check_flag
-from anypca._inputs.frames import values_of
+from anypca._inputs.door import values_of
 from anypca.plot._style import (
     ALARM,
     AS_TYPED,

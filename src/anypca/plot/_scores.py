@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from anypca import stats
 from anypca._backend import Array
-from anypca._inputs.frames import aligned, row_labels
+from anypca._inputs.door import aligned, row_labels
 from anypca._models.model import PCAModel
 from anypca.plot._labels import Labels
 from anypca.plot._points import draw_points, points_of
@@ -67,7 +67,12 @@ def scores(
     canvas, points = _draw_rows(model, x, groups, positions, level, ax)
     if top and len(positions) == 2:
         complete = np.flatnonzero(np.isfinite(points).all(axis=1))
-        _name_rows(canvas, x, points, complete[largest(np.hypot(*points[complete].T), top)])
+        _name_rows(
+            canvas,
+            row_labels(x, model.feature_names),
+            points,
+            complete[largest(np.hypot(*points[complete].T), top)],
+        )
     return canvas
 
 
@@ -78,7 +83,7 @@ def _draw_rows(
         check_level(level)
     points, three_d = points_of(model, x, positions), len(positions) == 3
     canvas = axes(ax, three_d)
-    draw_points(canvas, points, aligned(groups, x, "groups"), level)
+    draw_points(canvas, points, aligned(groups, x, "groups", model.feature_names), level)
     name_axes(canvas, model, positions)
     if three_d:
         canvas.set_box_aspect((1, 1, 0.8), zoom=0.92)
@@ -93,8 +98,8 @@ def _draw_rows(
     return canvas, points
 
 
-def _name_rows(ax: Axes, x: Any, points: Array, rows: Array, *obstacles: Array) -> None:
-    names = row_names(row_labels(x), rows)
+def _name_rows(ax: Axes, index: Any, points: Array, rows: Array, *obstacles: Array) -> None:
+    names = row_names(index, rows)
     Labels(ax, points[rows], names, np.concat([points, *obstacles]), arrows=False)
 
 
@@ -166,7 +171,7 @@ def control_ellipse(
     canvas.plot(*points[radii <= 1].T, color=BLUE, marker="o", **dots(len(points)))
     (marks,) = canvas.plot(*points[outside].T, **alarm_dots(len(points)))
     (limit,) = canvas.plot(*outline.T, color=INK, linestyle="--", linewidth=1)
-    _name_rows(canvas, x, points, named, outline)
+    _name_rows(canvas, row_labels(x, model.feature_names), points, named, outline)
     cross(canvas)
     name_axes(canvas, model, ellipse.components)
     canvas.margins(0.1)

@@ -10,27 +10,46 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
-from anypca._backend import NUMPY, Array, library_of
+from anypca._backend import NUMPY, Array, is_dask, library_of
+from anypca._inputs.containers.arrays import to_array
+from anypca._inputs.containers.base import Unpacked
+from anypca._inputs.containers.frames import Table
+from anypca._inputs.door import is_labelled, score_values, unpack
 from anypca._inputs.layout import Layout
+from anypca._inputs.views import is_file
 from anypca._models.store import Record
 from anypca._sources.opening import open_local
+from anypca._sources.paged import pages_of_dask
 
 R = TypeVar("R", bound=Record)
 
 _LOOSEST_TOL = 0.1  # scikit-learn takes any `tol`, but a larger residual would say nothing
+_FOREIGN_DTYPE = 2  # the `isbuiltin` of a dtype that another library defines, such as bfloat16
 
 
 class Estimator(TransformerMixin, BaseEstimator):
     def _rows(self, X: Any, *, reset: bool = False, least: int = 1) -> Array:
         """`X` as a matrix, with its columns recorded or else compared with those of the fit."""
-        rows = as_matrix(X, self, least)
-        validate_data(self, X if hasattr(X, "shape") else rows, reset=reset, skip_check_array=True)
+        opened = unpack(X) if is_labelled(X) else Unpacked(X)
+        if reset:
+            self._labels = opened.names
+        elif self._has_to_pick(opened):
+            opened = unpack(X, self._labels)
+        rows = as_matrix(opened.values, self, least)
+        described = opened.frame.to_native() if isinstance(opened, Table) and opened.names else rows
+        validate_data(self, described, reset=reset, skip_check_array=True)
         return rows
+
+    def _has_to_pick(self, opened: Unpacked) -> bool:
+        """scikit-learn refuses a frame whose text labels differ, and cannot see any others."""
+        if isinstance(opened, Table) and hasattr(self, "feature_names_in_"):
+            return False
+        labels = getattr(self, "_labels", None)
+        return None not in (labels, opened.names) and labels != opened.names
 
     def _named(self, model: R) -> R:
         """`model` with the column names of the fit, which its tables and plots show."""
-        names = getattr(self, "feature_names_in_", None)
-        return model if names is None else replace(model, feature_names=tuple(map(str, names)))
+        return replace(model, feature_names=self._labels) if self._labels else model
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -40,8 +59,15 @@ class Estimator(TransformerMixin, BaseEstimator):
 
 
 def as_matrix(X: Any, estimator: Estimator, least: int = 1) -> Array:
-    """Arrays stay in their library and dtype. Their values are checked when they are read."""
-    foreign = library_of(X) is not NUMPY
+    """Arrays stay in their library and dtype, and lazy ones stay lazy. Values are checked later."""
+    if is_labelled(X):  # scores, as rows have been unpacked by now
+        X = score_values(X, tuple(estimator.get_feature_names_out()))
+    # For NumPy's own dtypes, such as objects and text, scikit-learn's errors are the familiar ones.
+    if not (type(X) is np.ndarray and X.dtype.isbuiltin != _FOREIGN_DTYPE):
+        X = to_array(X, "X")
+    if is_dask(X) and X.ndim == 2:  # scikit-learn's results are never lazy
+        X = pages_of_dask(X, Layout())
+    foreign = library_of(X) is not NUMPY or is_file(X) or X.dtype.isbuiltin == _FOREIGN_DTYPE
     if foreign or (type(X) is np.ndarray and X.dtype.kind == "f"):
         if X.ndim == 2 and X.shape[0] >= least and X.shape[1] > 0:
             return X

@@ -4,9 +4,9 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from narwhals.dependencies import is_into_series
 
 from anypca._backend import HostArray, library_of
-from anypca._inputs.frames import is_series
 
 
 def labels_of(index: Any, chosen: HostArray) -> tuple[Any, ...]:
@@ -44,7 +44,7 @@ def _read(labels: Any) -> tuple[HostArray, list[Any]]:
     # The order of a polars Categorical is only that in which its labels were first seen.
     dtype = getattr(labels, "dtype", None)
     order = [] if str(dtype) == "Categorical" else list(getattr(dtype, "categories", []))
-    if not is_series(labels):
+    if not is_into_series(labels):
         return library_of(labels).to_numpy(labels), order
     series = nw.from_native(labels, series_only=True)
     if series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count()):

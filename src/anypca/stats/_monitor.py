@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
-from anypca._backend import Array, DType, is_dask
+from anypca._backend import Array, DType
 from anypca._inputs.arguments import check_choice, check_flag
-from anypca._inputs.checks import as_array
-from anypca._inputs.frames import from_rows, row_labels, values_of
+from anypca._inputs.door import aligned, like_rows, row_labels, values_of
+from anypca._inputs.views import with_known_shape
 from anypca._models.model import PCAModel
 from anypca._models.store import Record
 from anypca._sources.weights import WeightKind
@@ -112,7 +112,7 @@ class Monitor(Record, kind="monitor"):
         both = distances(self.model, x, self._constants_for(x))
         t2, spe = column(self.model, both, 0), column(self.model, both, 1)
         in_control = (t2 <= self.t2_limit) & (spe <= self.spe_limit)  # never true of NaN
-        return Scores(t2, spe, ~in_control, row_labels(rows))
+        return Scores(t2, spe, ~in_control, row_labels(rows, self.model.feature_names))
 
     def contributions(self, rows: Any, method: Method = "additive") -> Contributions:
         """Which variables make each row's T² and SPE as large as they are.
@@ -135,9 +135,8 @@ class Monitor(Record, kind="monitor"):
                 model, x, watching(self._constants_for(x), statistic), model.n_features
             )
 
-        names = model.feature_names or range(model.n_features)
         steps = (partial(parts, statistic) for statistic in METHODS[method])
-        return Contributions(*(from_rows(model, step, rows, names) for step in steps))
+        return Contributions(*(like_rows(model, step, rows) for step in steps))
 
     def calibrate(
         self,
@@ -156,12 +155,13 @@ class Monitor(Record, kind="monitor"):
         level = self.level if level is None else level
         check_level(level)
         check_flag(robust, "robust")
-        model, x = self.model, self._values_of(rows)
+        model, x = self.model, with_known_shape(self._values_of(rows))
         # A limit that allowed for the moves of a constant variable would hide every other fault.
         unwatched = self.constants and self.constants.unwatched()
         both = as_host_matrix(model, distances(model, x, unwatched))
         samples = model._layout.split(tuple(x.shape))[1]
-        weights = RowWeights.read(weights, weight_kind, rows, samples)
+        weights = aligned(weights, rows, "weights", model.feature_names)
+        weights = RowWeights.read(weights, weight_kind, x, samples)
         used = both[weights.values > 0]
         if len(used) < 2 or not np.isfinite(used).all():
             raise ValueError(
@@ -178,11 +178,11 @@ class Monitor(Record, kind="monitor"):
             spe_limit=spe,
             level=float(level),
             limits="calibrated",
-            set_aside_by_calibrate=labels_of(row_labels(rows), outliers),
+            set_aside_by_calibrate=labels_of(row_labels(rows, model.feature_names), outliers),
         )
 
     def _values_of(self, rows: Any) -> Array:
-        return rows if is_dask(rows) else as_array(values_of(rows, self.model.feature_names))
+        return values_of(rows, self.model.feature_names)
 
     def _constants_for(self, x: Array) -> Constants | None:
         return self.constants and self.constants.allowing_for(x)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array
-from anypca._inputs.frames import aligned, values_of
+from anypca._inputs.door import aligned, values_of
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
@@ -109,7 +109,7 @@ def _whole_fit(model: PCAModel, x: Any, weights: Any, weight_kind: WeightKind | 
         check_centred(model, "Without x, path_analysis")
         check_complete(model, "Without x, path_analysis")
         return model
-    weights = aligned(weights, x, "weights")
+    weights = aligned(weights, x, "weights", model.feature_names)
     x = values_of(x, model.feature_names)
     whole = fit(
         x,

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from anypca._backend import Array, HostArray, is_dask
-from anypca._inputs.checks import as_array
-from anypca._inputs.frames import row_labels, values_of
+from anypca._backend import Array, HostArray
+from anypca._inputs.door import unpack
+from anypca._inputs.views import with_known_shape
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
@@ -38,17 +38,18 @@ class Refitter:
             raise TypeError(f"{what} fits models of its own. Pass the rows, and not a model.")
         if options.get("batch_dims"):
             raise ValueError(f"{what} needs a single PCA. Pass the matrices one at a time.")
-        self.model = fit(x, n_components, **options)
+        opened = unpack(x, None, options.get("feature_axis"), 0, options.get("feature_names"))
+        self._rows = opened = replace(opened, values=with_known_shape(opened.values))
+        self.model = fit(opened, n_components, **options)
         self._options: dict[str, Any] = options | {"progress": False}
-        self.index = row_labels(x)
-        self.x = x if is_dask(x) else as_array(values_of(x))
+        self.x, self.index = opened.values, opened.row_labels
         self.shape = self.model._layout.split(tuple(self.x.shape))[1]
         n_rows = math.prod(self.shape)
         require_memory(
             HOST, _BYTES_PER_ROW * n_rows, f"{what} of {n_rows} rows", "Pass fewer rows."
         )
         given, kind = options.get("weights"), options.get("weight_kind")
-        self.weights = RowWeights.read(given, kind, x, self.shape)
+        self.weights = RowWeights.read(given, kind, opened, self.shape)
 
     def fit(self, weights: RowWeights, n_components: Any, **changed_options: Any) -> PCAModel:
         values = weights.values.reshape(self.shape)
@@ -57,8 +58,7 @@ class Refitter:
             "weights": values > 0 if is_mask else values,
             "weight_kind": weights.kind,
         }
-        model = fit(self.x, n_components, **self._options | weighting | changed_options)
-        return replace(model, feature_names=self.model.feature_names)
+        return fit(self._rows, n_components, **self._options | weighting | changed_options)
 
     def refitted(self, weights: RowWeights, n_components: Any, **changed_options: Any) -> Self:
         """The same rows, as if the user had passed these weights and options."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from anypca._backend import Array, library_of
 from anypca._inputs.checks import as_array, first_true
-from anypca._inputs.frames import aligned, is_frame, read_frame
+from anypca._inputs.door import aligned, is_labelled, unpack
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
@@ -45,11 +45,11 @@ def supplementary_variables(
     check_single(model, "supplementary_variables")
     engine, xp = engine_for(model._library, native=True), model._library.xp
     scores, weights = _scores(model, x, weights, weight_kind)
-    variables = aligned(variables, x, "variables")
+    variables = aligned(variables, x, "variables", model.feature_names)
     variables = variables.to_frame() if hasattr(variables, "to_frame") else variables
     names: Sequence[Any] = ()
-    if is_frame(variables):
-        columns = read_frame(variables)
+    if is_labelled(variables) and getattr(variables, "ndim", 2) == 2:
+        columns = unpack(variables)
         variables, names = columns.values, columns.names
     variables = as_array(variables, "variables")
     library_of(variables).float_for(variables.dtype)
@@ -123,7 +123,9 @@ def supplementary_categories(
     check_single(model, "supplementary_categories")
     engine, xp = engine_for(model._library, native=True), model._library.xp
     scores, weights = _scores(model, x, weights, weight_kind)
-    levels, codes = factorize(aligned(categories, x, "categories"), scores.shape[0], "categories")
+    levels, codes = factorize(
+        aligned(categories, x, "categories", model.feature_names), scores.shape[0], "categories"
+    )
     counts = np.bincount(codes, on_host(weights)[:, 0])
     (present,), n = np.nonzero(counts), float(counts.sum())
     levels, counts = tuple(levels[i] for i in present), counts[present]
@@ -152,7 +154,7 @@ def _scores(
     needed, task = _BYTES_PER_SCORE * math.prod(scores.shape), f"Weighing {scores.shape[0]} rows"
     require_memory(engine, needed, task, "Truncate the model, or pass fewer rows.")
     if weights is not None:  # a mask of images may have their shape
-        weights = as_array(aligned(weights, x, "weights"), "weights")
+        weights = as_array(aligned(weights, x, "weights", model.feature_names), "weights")
         weights = library_of(weights).xp.reshape(weights, (-1,))
     weights = RowWeights.read(weights, weight_kind, x, (scores.shape[0],))
     weights = engine.from_numpy(weights.values)[:, None]

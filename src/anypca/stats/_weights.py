@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from anypca._backend import HostArray, is_dask
+from anypca._backend import HostArray
 from anypca._inputs.arguments import check_choice
-from anypca._inputs.frames import aligned
+from anypca._inputs.door import aligned
 from anypca._linalg import HOST
 from anypca._sources.weights import WeightKind, Weights
 
@@ -30,7 +30,7 @@ class RowWeights(NamedTuple):
         check_choice(kind, "weight_kind", (None, *get_args(WeightKind)))
         if given is None:
             return cls(np.ones(math.prod(samples)), "counts")
-        given = given.compute() if is_dask(given) else aligned(given, x, "weights")
+        given = aligned(given, x, "weights")
         weights = Weights.read(given, HOST, (), samples)
         if weights.totals.n_rows == 0:
             raise ValueError("There are no rows with weight: they are empty, or all weights are 0.")

@@ -53,9 +53,8 @@ def read(x: Any, wanted: Wanted) -> Unpacked:
     genes = feature_labels(x)
     names = genes if wanted.names is None else wanted.names
     # The X of a view would be loaded whole, so its selection is applied to each page.
-    whole, rows, columns = (
-        (x._adata_ref, x._oidx, x._vidx) if x.is_view else (x, *[slice(None)] * 2)
-    )
+    whole = x._adata_ref if x.is_view else x
+    rows, columns = (x._oidx, x._vidx) if x.is_view else (slice(None), slice(None))
     if needs_picking(names, genes):
         picked = positions_of(names, genes, "The AnnData", "genes")
         columns = np.arange(whole.n_vars)[columns][picked]
