@@ -6,6 +6,7 @@ import torch
 from torch.testing import assert_close
 
 import anypca
+from contract import assert_contract
 
 IMAGES = np.random.default_rng(0).standard_normal((4, 6, 5, 5)).astype("float32") + 3
 
@@ -47,3 +48,15 @@ def test_a_hook_never_waits_for_the_card():
         with card.trace() as trace:
             model.project(model.remove(x, [2, 0]), 1)
     assert not trace.waits
+
+
+def test_heads_behind_the_batch_axis_are_not_copied_whole():
+    from stand_ins.card import Card
+
+    keys = torch.randn(16, 3, 512, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
+    with Card() as card:
+        view = keys.cuda().transpose(0, 1)
+        with card.trace() as trace:
+            heads = anypca.fit(view, 4, batch_dims=1)
+        assert trace.peak < keys.nbytes / 2
+        assert_contract(heads[2], view[2].flatten(0, 1))

@@ -53,3 +53,54 @@ def test_exact():
     exact = anypca.Accumulator()
     with pytest.raises(ValueError, match="cannot change"), record(layer, exact, exact=False):
         pass
+
+
+def test_the_inputs_of_many_layers():
+    network = torch.nn.Sequential(torch.nn.Linear(4, 5), torch.nn.ReLU(inplace=True))
+    layers = {"linear": network[0], "relu": network[1]}
+    with record(layers, inputs=True, feature_axis=-1) as totals:
+        network(TOKENS[0])
+    with record(layers, totals, inputs=True, feature_axis=-1):
+        network[1](input=network[0](input=TOKENS[1]))
+    network(TOKENS)
+    assert_contract(totals["linear"].fit(3), TOKENS.flatten(0, 2))
+    assert_contract(totals["relu"].fit(3), network[0](TOKENS).flatten(0, 2))
+
+
+def test_a_list_of_layers_and_the_one_at_fault():
+    layers = torch.nn.ModuleList([torch.nn.Identity(), torch.nn.Identity()])
+    with record(layers, feature_axis=-1) as totals:
+        layers[0](TOKENS)
+        with pytest.raises(ValueError, match="recording the layer 1"):
+            layers[1](TOKENS * torch.nan)
+    assert {name: total.n_samples for name, total in totals.items()} == {0: 60, 1: 0}
+    with pytest.raises(TypeError, match="under the key 'a'"), record({"a": "h.0"}):
+        pass
+    with pytest.raises(TypeError, match="for each of"), record(layers, totals[0]):
+        pass
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_transformer_encoder_in_eval_mode_with_padding(masked):
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True)
+    encoder, x = torch.nn.TransformerEncoder(layer, 2), TOKENS[0]
+    real = torch.arange(10) < torch.tensor([[9], [4], [6]])
+    wanted = real & (torch.arange(10) > 0) if masked else real
+    expected = encoder(x, src_key_padding_mask=~real)[wanted]
+    mask = (lambda: wanted) if masked else None
+    with torch.no_grad(), record(encoder.layers, feature_axis=-1, mask=mask) as totals:
+        encoder.eval()(x, src_key_padding_mask=~real)
+    assert totals[1].n_samples == len(expected)
+    torch.testing.assert_close(totals[1].fit(2).mean, expected.mean(0))
+
+
+def test_steps_of_decoding_with_the_mask_of_the_prompt():
+    layer, x = torch.nn.Identity(), TOKENS[0]
+    real = torch.arange(10) >= torch.tensor([[0], [4], [2]])
+    with record(layer, feature_axis=-1, mask=lambda: real[:, :7]) as total:
+        for part in x.split([7, 1, 1, 1], dim=1):
+            layer(part)
+        with pytest.raises(ValueError, match="shape"):
+            layer(x[:, :5])
+    assert_contract(total.fit(3), x[real])

@@ -84,6 +84,10 @@ class Library:
         """A compact copy that shares no memory with `x`."""
         return self.xp.astype(x, dtype, copy=True)
 
+    def strides(self, x: Array) -> tuple[int, ...] | None:
+        """In any unit, or None if the library has no views."""
+        return getattr(x, "strides", None)
+
     def move(self, x: Array, dtype: DType = None) -> Array:
         """Bring an array of this library to this device."""
         dtype = self.float_for(x.dtype) if dtype is None else dtype

@@ -43,6 +43,9 @@ class TorchLibrary(Library):
     def copy(self, x: Array, dtype: DType) -> Array:
         return x.to(dtype, memory_format=torch.contiguous_format, copy=True)
 
+    def strides(self, x: Array) -> tuple[int, ...]:
+        return tuple(x.stride())
+
     def move(self, x: Array, dtype: DType = None) -> Array:
         # Narrow first and widen last, as one of the two devices may lack float64.
         dtype = dtype or self.float_for(x.dtype)

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _ALL = slice(None)
 _SAMPLE_ROWS = 128  # their mean is within about a tenth of a deviation of the true one
 _FILE_READ_COST = 10  # of a pass over a file, relative to one over memory
 _SMALL_PART = 1 / 4  # of a block. Shifting so few values takes no longer than deciding not to
+_PARTS_OF_A_VIEW = 4  # a device copies one at a time, and each more would cost its launches
 _LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
 
 
@@ -167,6 +169,8 @@ class DenseRows(LocalRows):
         self, square: bool = False, least: int = FEWEST_ROWS, most: int = sys.maxsize
     ) -> list[Box]:
         rows = max(min(self._block_length(self.n_features, square, least), most), 1)
+        if self.batch_shape and not self.engine.on_host and self._is_copied_to_flatten():
+            rows = min(rows, max(-(-self.column_length // _PARTS_OF_A_VIEW), FEWEST_ROWS))
         if self.column_length <= rows:
             return [self._everything]
         chunks = getattr(self._x, "chunks", None)
@@ -180,6 +184,14 @@ class DenseRows(LocalRows):
             rows, n = max(rows // chunks[0], 1) * chunks[0], self._samples[0]
             return [(slice(i, min(i + rows, n)),) for i in range(0, max(n, 1), rows)]
         return consecutive_boxes(self._samples, rows)
+
+    def _is_copied_to_flatten(self) -> bool:
+        """As the view of (batch, heads, tokens, dim) that has the heads in front is."""
+        if (strides := self.engine.library.strides(self._x)) is None:
+            return False
+        steps = zip(self._samples, self._layout.split(strides)[1], strict=True)
+        axes = [(length, step) for length, step in steps if length > 1]
+        return any(outer != length * step for (_, outer), (length, step) in pairwise(axes))
 
     def _index(self, box: Box, columns: slice) -> Box:
         index = [_ALL] * len(self.batch_shape) + list(box)

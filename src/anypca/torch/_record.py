@@ -1,29 +1,34 @@
-"""Gathering a layer's outputs as a network runs."""
+"""Gathering the outputs or the inputs of layers as a network runs."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch.utils.hooks import RemovableHandle
 from torch.utils.module_tracker import ModuleTracker
 
 from anypca._backend.interrupts import temporarily
 from anypca._inputs.arguments import check_flag
 from anypca._pca.accumulator import Accumulator
 from anypca._pca.fit_batches import rows_of
+from anypca.torch._activations import arguments_of, rows_and_weights
+
+_ONLY = object()  # the name of a layer that was passed by itself
 
 
 @contextmanager
 def record(
-    module: torch.nn.Module,
-    accumulator: Accumulator | None = None,
+    module: torch.nn.Module | Mapping[Any, torch.nn.Module] | Sequence[torch.nn.Module],
+    accumulator: Accumulator | Mapping[Any, Accumulator] | None = None,
     *,
+    inputs: bool = False,
     mask: Callable[[], Any] | None = None,
     select: Callable[[Any], torch.Tensor] = rows_of,
     feature_axis: int | None = None,
     exact: bool = True,
-) -> Iterator[Accumulator]:
+) -> Iterator[Any]:
     """Feed every output of `module` to an accumulator, which is what the context gives.
 
     Outputs and gradients are left as they are, and the hook is removed on leaving. An output that
@@ -31,13 +36,17 @@ def record(
     `torch.compile` has compiled runs eagerly, as it would not call the hook.
 
     Args:
-        module: The layer to listen to.
-        accumulator: One to add to. By default a new one.
-        mask: Called for each output, to give the padding mask or the weights of its rows.
+        module: The layer to listen to. A dict of layers gives a dict of accumulators with the same
+            keys, and a list one with the keys 0, 1, ….
+        accumulator: One to add to, or a dict of them. By default new ones.
+        inputs: Record what goes into the layer, in place of what comes out. `select` then gets the
+            tuple of its arguments.
+        mask: Called for each output, to give the padding mask or the weights of its rows. For a
+            single token, as in a step of `generate`, the last column of a longer mask counts.
         select: Gives the rows of an output. By default that is the output itself, or the first
             tensor of a tuple.
         feature_axis: As for `anypca.fit`: -1 for (batch, tokens, dim), and 1 for images.
-        exact: As for `anypca.Accumulator`, for the new one.
+        exact: As for `anypca.Accumulator`, for new ones.
 
     Example:
         >>> import anypca.torch, torch
@@ -48,20 +57,71 @@ def record(
         >>> total.fit(2).n_samples
         8
     """
-    exact = check_flag(exact, "exact")
-    total = Accumulator(exact=exact) if accumulator is None else accumulator
-    if total.exact and not exact:
+    exact, inputs = check_flag(exact, "exact"), check_flag(inputs, "inputs")
+    layers = _named_layers(module)
+    totals = _accumulators(layers, accumulator, exact)
+    tracker = ModuleTracker()
+
+    def add(name: Any, value: Any) -> None:
+        if tracker.is_bw:  # a forward pass inside a backward one repeats an earlier one
+            return
+        try:
+            rows, weights = rows_and_weights(select(value), mask() if mask else None)
+            totals[name].update(rows, weights, feature_axis=feature_axis)
+        except Exception as error:
+            if name is not _ONLY:
+                error.add_note(f"This happened while recording the layer {name!r}.")
+            raise
+
+    def listen(name: Any, layer: torch.nn.Module) -> RemovableHandle:
+        if not inputs:
+            return layer.register_forward_hook(lambda _layer, _args, output: add(name, output))
+        # Before the call, as a layer may overwrite its input.
+        return layer.register_forward_pre_hook(
+            lambda _layer, args, kwargs: add(name, arguments_of(layer, args, kwargs)),
+            with_kwargs=True,
+        )
+
+    with _COMPILER.paused(), ExitStack() as hooks:
+        for name, layer in layers.items():
+            hooks.enter_context(listen(name, layer))
+        yield totals.get(_ONLY, totals)
+
+
+def _named_layers(given: Any) -> dict[Any, torch.nn.Module]:
+    """A `ModuleList` or a `ModuleDict` is never called, so it stands for the layers in it."""
+    layers = {_ONLY: given}
+    if isinstance(given, Mapping | torch.nn.ModuleDict):
+        layers = dict(given.items())
+    elif isinstance(given, list | tuple | torch.nn.ModuleList):
+        layers = dict(enumerate(given))
+    for name, layer in layers.items():
+        if not isinstance(layer, torch.nn.Module):
+            where = "" if name is _ONLY else f" under the key {name!r}"
+            raise TypeError(
+                f"record takes a module, or a dict or a list of them, but got a "
+                f"{type(layer).__name__}{where}."
+            )
+    return layers
+
+
+def _accumulators(layers: dict[Any, Any], given: Any, exact: bool) -> dict[Any, Accumulator]:
+    if given is None:
+        return {name: Accumulator(exact=exact) for name in layers}
+    totals = dict(given) if isinstance(given, Mapping) else {_ONLY: given}
+    are_accumulators = all(isinstance(total, Accumulator) for total in totals.values())
+    if totals.keys() != layers.keys() or not are_accumulators:
+        wanted = (
+            "an Accumulator"
+            if _ONLY in layers
+            else f"a dict with an Accumulator for each of {list(layers)}"
+        )
+        raise TypeError(f"accumulator must be None or {wanted}, but is {given!r}.")
+    if not exact and any(total.exact for total in totals.values()):
         raise ValueError(
             "exact=False cannot change an accumulator that exists. Pass Accumulator(exact=False)."
         )
-    tracker = ModuleTracker()
-
-    def hook(_module: torch.nn.Module, _inputs: Any, output: Any) -> None:
-        if not tracker.is_bw:  # a forward pass inside a backward one repeats an earlier one
-            total.update(select(output), mask() if mask else None, feature_axis=feature_axis)
-
-    with _COMPILER.paused(), module.register_forward_hook(hook):
-        yield total
+    return totals
 
 
 class _Compiler:
