@@ -67,7 +67,7 @@ def test_budgets_of_other_shapes(n, d, k, dtype):
 
 
 def test_a_batch_needs_no_eigh_on_the_card(monkeypatch):
-    monkeypatch.delattr(torch.linalg, "eigh")
+    monkeypatch.setattr("anypca._linalg.torch._TorchDecompositions.eigh", None)
     rows = np.stack([awkward("harmonic", 600, 96, seed) * 10.0**seed for seed in range(4)])
     weights = np.arange(600) < np.array([600, 500, 400, 300])[:, None]
     model, x, trace = fit_on_card(rows, 5, batch_dims=1, weights=weights)
@@ -137,7 +137,7 @@ def test_half_values_far_from_the_origin_are_shifted():
 
 def test_a_column_whose_squares_vanish_is_still_standardised():
     rows = awkward("harmonic", 500, 20)
-    rows[:, 3] *= 1e-26
+    rows[:, 3] = np.where(rows[:, 0] > np.median(rows[:, 0]), 2.0**-90, -(2.0**-90))
     model, x, _ = fit_on_card(rows, 3, standardize=True)
     assert_contract(model, x, standardize=True)
 
@@ -170,3 +170,55 @@ def test_all_components_or_a_share_with_no_float64_product(k):
     assert_contract(model, x)
     assert trace.operations["float64"] < x.numel() * 256
     assert model.n_components == anypca.fit(x, k, solver="svd").n_components
+
+
+# Each of these goes wrong without one of the route's checks.
+
+
+def test_a_component_that_truncation_hides_behind_a_smaller_one():
+    z = with_spectrum(1024, 72, "flat", rotate=False)
+    pair = z[:, :1] + z[:, 1:2] * 0.00707 * np.array([1, -1]) / 2**0.5
+    rows = np.c_[pair, 0.007 * z[:, 2:] * np.linspace(1, 0.9, 70)]
+    model, x, _ = fit_on_card(rows, 2, SINGLE, "RTX 4090", "A100", lowered=True)
+    assert_contract(model, x)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 4])
+def test_a_component_outside_the_span_that_is_checked_against_the_rows(seed):
+    a, b, _, *rest = np.random.default_rng(seed).standard_normal((20, 2000))
+    rows = np.c_[a, a + 1e-4 * b, *(3e-5 * row * 0.98**i for i, row in enumerate(rest))]
+    model, x, _ = fit_on_card(rows, 2)
+    assert_contract(model, x)
+
+
+def test_a_component_along_the_mean_of_half_values():
+    rows = with_spectrum(1024, 64, "flat", rotate=False)
+    rows += 0.02 * rows.mean(axis=1, keepdims=True) + 3.3
+    model, x, _ = fit_on_card(rows, 1, torch.float16, "RTX 4090", "A100")
+    assert_contract(model, x)
+
+
+def test_a_mean_that_float32_cannot_hold_in_a_check_against_the_rows():
+    rows = 2e4 + awkward("harmonic", 1100, 40) * 0.05
+    rows[::200] += 40 * awkward("noise", 6, 40)
+    model, x, _ = fit_on_card(rows, None)
+    assert (is_optimistic(model), model.diagnostics.passes) == (True, 2)
+    assert_contract(model, x)
+
+
+def test_null_components_are_left_to_the_careful_route():
+    rows = np.c_[awkward("harmonic", 500, 6), np.zeros(500)]
+    assert anypca.fit(rows.astype("float32")).rank == 6
+
+
+def test_squares_that_lose_their_digits():
+    model, x, _ = fit_on_card(awkward("harmonic", 500, 20) * 1e-20, 1)
+    assert not is_optimistic(model)
+    assert_contract(model, x)
+
+
+def test_wide_components_are_made_orthogonal():
+    rows = np.repeat(awkward("steep", 60, 30), 100, axis=1)
+    model, x, _ = fit_on_card(rows, 6, sums="sequential")
+    assert is_optimistic(model)
+    assert_contract(model, x)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anypca._accuracy.contract import Contract
-from anypca._accuracy.convergence import CANCELLATION_ROUNDING, CLEAR_GAP
+from anypca._accuracy.convergence import CANCELLATION_ROUNDING
 from anypca._accuracy.rounding import hidden_error, largest_spread_outside, spread
 from anypca._backend import Column, Row, Rows, Scalar
 from anypca._linalg import HOST
@@ -67,13 +67,12 @@ def _gaps(values: Column, k: int) -> Column:
 def shortfall(contract: Contract, values: Column, residuals: Column, k: int) -> float:
     """The factor by which an iteration has yet to shrink the residuals of its first `k` pairs.
 
-    Small residuals do not show that nothing was missed unless there is a clear gap below.
+    The smaller the gap below them, the less a small residual shows. Without one it shows nothing.
     """
     wanted, top, gaps = values[..., :k, :], values[..., :1, :], _gaps(values, k)
     for_values = np.sqrt(ITERATION_SHARE * contract.variance_bound(wanted, top) * gaps)
     for_residuals = ITERATION_SHARE * contract.residual_bound(wanted, top)
-    allowed = np.minimum(np.minimum(for_values, for_residuals), gaps / CLEAR_GAP)
-    return float((residuals[..., :k, :] / allowed).max())
+    return float((residuals[..., :k, :] / np.minimum(for_values, for_residuals)).max())
 
 
 def iteration_errors(values: Column, residuals: Column, k: int) -> Column:

@@ -86,8 +86,7 @@ def rayleigh_ritz(engine: Engine, basis: Rows, products: Rows, count: int) -> Ri
     xp = engine.xp
     if not xp.max(abs(gram - engine.eye(gram.shape[-1]))) < _FAR_FROM_ORTHONORMAL:
         raise LostRank
-    # The basis is in descending order, and a small row's product has the smaller rounding error.
-    projected = xp.tril(projected) + xp.tril(projected, k=-1).mT
+    projected = (projected + projected.mT) / 2
     inverse = engine.decompose.inverse_cholesky(gram)
     values, rotation = engine.decompose.eigh(inverse @ projected @ inverse.mT)
     rotation = rotation[..., :count, :] @ inverse

@@ -60,10 +60,6 @@ class DenseRows(LocalRows):
         """All rows as they are stored, with the shape (…, n, d)."""
         return self._layout.flatten(self.engine.xp, self.engine.borrow(self._x[...]))
 
-    def row_weights(self) -> Array:
-        """The weights of all rows, with the shape (…, 1, n)."""
-        return self._weights_in(self._everything)
-
     def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
         """Wide data are measured in panels of columns, as even a few rows leave the cache."""
         rows = self.column_length
