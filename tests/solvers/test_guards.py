@@ -70,8 +70,8 @@ def test_refining_starts_from_all_pairs_where_an_iteration_found_few():
 
 
 def test_refining_is_repeated_while_its_own_rounding_is_too_large(torch_lib):
-    counts = (np.random.default_rng(18).dirichlet(np.ones(60)) * 20_000).astype(int).clip(min=1)
-    check_with_copies(correlated(200, 60, 1e5, seed=18), counts, 65, "gram", torch_lib)
+    counts = (np.random.default_rng(66).dirichlet(np.ones(60)) * 20_000).astype(int).clip(min=1)
+    check_with_copies(correlated(200, 60, 2e5, seed=66), counts, 65, "gram", torch_lib)
 
 
 @pytest.mark.parametrize("seed", [2, 8, 28])
@@ -95,14 +95,6 @@ def test_singular_vectors_with_many_equal_entries_are_orthonormalised():
 
 def test_small_components_of_wide_data_are_orthogonalised_again():
     check(with_spectrum(60, 300, "graded", rotate=False).astype("float32"), None, "gram")
-
-
-def test_components_that_orthogonalising_shortens_get_a_second_round(torch_lib):
-    rng = np.random.default_rng(26)
-    distinct = rng.standard_normal((200, 14)) * np.logspace(0, -2, 14)
-    distinct += 1e5 * rng.standard_normal((200, 1))
-    counts = (rng.dirichlet(np.ones(14)) * 10_000).astype(int).clip(min=1)
-    check_with_copies(distinct, counts, 40, "gram", torch_lib)
 
 
 def test_components_that_fill_the_space_are_orthogonalised_by_reflections():

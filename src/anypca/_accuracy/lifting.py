@@ -34,14 +34,14 @@ class GramRule:
     can_widen: bool
 
     def is_null(self, values: Column) -> Column:
-        return values <= self.request.contract.negligible(top_of(self.engine, values))
+        return values <= self.request.contract.null_level(top_of(self.engine, values))
 
     def assess_lifted(self, left: Eigenpairs, squares: Column) -> tuple[int, int, int, int]:
         engine, contract = self.engine, self.request.contract
         spreads = spread(engine, left.vectors, leading_diagonal(engine, left))
         values, spreads, squares = to_host(engine, left.values, spreads, squares)
         top = top_of(HOST, values)
-        live = values > contract.negligible(top)
+        live = values > contract.null_level(top)
         # The squared length is the true variance along u over the computed one. So it shows up
         # repeated values that have rounded worse than any estimate.
         stretch = np.where(live, abs(squares - 1), 0.0)

@@ -13,8 +13,6 @@ _ONE_ROUND_SUFFICES = 1 / 50
 _GRAM_RESOLVES = 1e-12
 # Random directions are far from dependent if the space has this many dimensions for each of them.
 _AMPLE_DIMENSIONS = 4
-# Rows whose Gram matrix is this close to the identity have lost little to the projection.
-_NEARLY_ORTHONORMAL = 0.25
 # Equal terms round the same way, so only this few are added in a row where a few ε matter.
 _SHORT_RUN = 64
 
@@ -74,22 +72,23 @@ def _householder_qr(engine: Engine, vectors: Rows) -> Rows:
 
 def orthonormalize_in_order(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
     """Gram–Schmidt: each of the independent `vectors` gives way to `basis` and to earlier ones."""
-    xp, products, decompose = engine.xp, engine.products, engine.decompose
-    for _ in range(2):
-        if basis.shape[-2]:
-            vectors = vectors - products.matmul(_overlaps(engine, vectors, basis), basis)
-        if vectors.shape[-1] < _AMPLE_DIMENSIONS * (basis.shape[-2] + vectors.shape[-2]):
-            vectors = _householder_qr(engine, vectors)
-            continue
-        if vectors.dtype == engine.wide:
-            gram = products.gram(vectors.mT)
-        else:  # NumPy's `gram` is faster, but its float32 sums are too long for whole components
-            gram = engine.cast(_overlaps(engine, vectors, vectors), engine.wide)
-        factor = engine.cast(decompose.inverse_cholesky(gram), vectors.dtype)
-        vectors = products.matmul(factor, vectors)
-        if xp.max(abs(gram - engine.eye(gram.shape[-1]))) < _NEARLY_ORTHONORMAL:
-            break
-    return vectors
+    products = engine.products
+
+    def outside_basis(rows: Rows) -> Rows:
+        if basis.shape[-2] == 0:
+            return rows
+        return rows - products.matmul(_overlaps(engine, rows, basis), basis)
+
+    vectors = outside_basis(vectors)
+    if vectors.shape[-1] < _AMPLE_DIMENSIONS * (basis.shape[-2] + vectors.shape[-2]):
+        # They may nearly align, which takes reflections, and a second round for the rounding.
+        return _householder_qr(engine, outside_basis(_householder_qr(engine, vectors)))
+    if vectors.dtype == engine.wide:
+        gram = products.gram(vectors.mT)
+    else:  # NumPy's `gram` is faster, but its float32 sums are too long for whole components
+        gram = engine.cast(_overlaps(engine, vectors, vectors), engine.wide)
+    factor = engine.decompose.inverse_cholesky(gram)
+    return products.matmul(engine.cast(factor, vectors.dtype), vectors)
 
 
 def without_traces(engine: Engine, vectors: Rows, start: int, count: int) -> Rows:
