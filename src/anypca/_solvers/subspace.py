@@ -11,14 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._backend import HostArray, Rows, Scalar, Square
-from anypca._linalg import HOST, Engine
-from anypca._linalg.eigenpairs import HOST_EIGH_SIZE
+from anypca._backend import Rows, Scalar, Square
+from anypca._linalg import Engine
 from anypca._linalg.orthonormal import cholesky_qr
-from anypca._linalg.transfer import to_host
-
-# A basis whose Gram matrix is farther than this from the identity has lost a direction.
-_FAR_FROM_ORTHONORMAL = 1e-3
+from anypca._linalg.ritz import RitzPairs, rayleigh_ritz
 
 
 class Filter(NamedTuple):
@@ -27,18 +23,6 @@ class Filter(NamedTuple):
     edge: Scalar
     degree: int
     rounds: int
-
-
-class RitzPairs(NamedTuple):
-    """All values of a subspace, with the vectors and residuals of the first few. On the host."""
-
-    values: HostArray
-    vectors: HostArray
-    residuals: HostArray
-
-
-class LostRank(ArithmeticError):
-    """The block has become dependent, as the matrix has too few eigenvalues of any size."""
 
 
 def solve(
@@ -75,21 +59,3 @@ def filtered(engine: Engine, matrix: Square, basis: Rows, polynomial: Filter) ->
             before, factor, latest = latest, 1, products.dot_less(latest, mapped, before, factor)
         basis = cholesky_qr(engine, latest)
     return basis
-
-
-def rayleigh_ritz(engine: Engine, basis: Rows, products: Rows, count: int) -> RitzPairs:
-    """The best pairs in the span of a nearly orthonormal `basis` Q, given the `products` Q·C."""
-    gram, projected = basis @ basis.mT, products @ basis.mT
-    if basis.shape[-2] <= HOST_EIGH_SIZE:
-        basis, products, gram, projected = to_host(engine, basis, products, gram, projected)
-        engine = HOST
-    xp = engine.xp
-    if not xp.max(abs(gram - engine.eye(gram.shape[-1]))) < _FAR_FROM_ORTHONORMAL:
-        raise LostRank
-    projected = (projected + projected.mT) / 2
-    inverse = engine.decompose.inverse_cholesky(gram)
-    values, rotation = engine.decompose.eigh(inverse @ projected @ inverse.mT)
-    rotation = rotation[..., :count, :] @ inverse
-    vectors = rotation @ basis
-    residuals = engine.products.row_norms(rotation @ products - values[..., :count, :] * vectors)
-    return RitzPairs(*to_host(engine, values, vectors, residuals))

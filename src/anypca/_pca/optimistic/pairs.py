@@ -11,12 +11,13 @@ from anypca._accuracy.share import count_for_share
 from anypca._backend import HostArray, Square
 from anypca._linalg import HOST, Engine
 from anypca._linalg.eigenpairs import HOST_EIGH_SIZE, Eigenpairs
+from anypca._linalg.ritz import LostRank, RitzPairs
 from anypca._linalg.transfer import to_host
 from anypca._pca import costs
 from anypca._pca.leading import can_decompose
 from anypca._pca.options import Options
 from anypca._solvers import subspace
-from anypca._solvers.subspace import Filter, LostRank, RitzPairs
+from anypca._solvers.subspace import Filter
 
 # Pairs beyond the wanted ones. They show the gap below those, and widen a check against the rows.
 _SPARE = 12

@@ -20,13 +20,13 @@ from anypca._accuracy.one_look import (
 from anypca._backend import Column, Scalar
 from anypca._linalg import HOST
 from anypca._linalg.eigenpairs import EIGH_ROUNDING
+from anypca._linalg.ritz import LostRank
 from anypca._models.model import Diagnostics, PCAModel
 from anypca._pca.finish import Summary, build_model, signs
 from anypca._pca.optimistic.pairs import quick_pairs
 from anypca._pca.optimistic.plan import plan
 from anypca._pca.optimistic.thin_pass import check_against_rows, lift
 from anypca._pca.options import Options
-from anypca._solvers.subspace import LostRank
 from anypca._sources.dense import DenseRows
 from anypca._sources.scatter import Measurement, Scatter
 

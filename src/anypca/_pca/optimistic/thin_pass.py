@@ -11,9 +11,9 @@ from anypca._backend import Array, Row, Rows, Scalar
 from anypca._linalg import HOST
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.orthonormal import cholesky_qr
+from anypca._linalg.ritz import rayleigh_ritz
 from anypca._linalg.transfer import to_host
 from anypca._pca.finish import signs
-from anypca._solvers.subspace import rayleigh_ritz
 from anypca._sources.block import Block
 from anypca._sources.scatter import Measurement, Scatter
 from anypca._sources.source import Sums
