@@ -7,7 +7,7 @@ from torch._subclasses import FakeTensorMode
 
 import anypca
 from anypca._linalg import engine_of, tensor_cores
-from awkward import awkward
+from awkward_rows import awkward
 from contract import assert_contract
 from stand_ins.card import Card, tf32
 

@@ -135,8 +135,8 @@ def test_to_another_dtype_or_device():
     assert (model.rank, single.rank, single.mean.dtype) == (4, 2, np.float32)
     assert model.to(np.zeros(1, "float16")).mean.dtype == np.float32
     assert model.to(np.zeros(1, int)).mean.dtype == np.float64
-    with pytest.raises(TypeError, match="device="):
-        model.to("cuda")
+    with pytest.raises(TypeError, match="an array, a float dtype or a device"):
+        model.to([1.0])
     with pytest.raises(TypeError, match="must be a float"):
         model.to(dtype=int)
     with pytest.raises(ValueError, match="too large for float32"):

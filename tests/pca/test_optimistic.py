@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anypca
-from awkward import KINDS, awkward
+from awkward_rows import KINDS, awkward
 from backends import to_numpy
 from contract import assert_contract, with_spectrum
 from stand_ins.card import Card, tf32

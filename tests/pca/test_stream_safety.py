@@ -138,15 +138,15 @@ def test_four_threads():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_while_another_thread_updates(monkeypatch):
     total, inside, leave = anypca.Accumulator().update(ROWS), threading.Event(), threading.Event()
-    as_array = stream.as_array
+    unpack = stream.unpack
 
-    def pause_once(batch):
+    def pause_once(*arguments):
         if not inside.is_set():
             inside.set()
             leave.wait(30)
-        return as_array(batch)
+        return unpack(*arguments)
 
-    monkeypatch.setattr(stream, "as_array", pause_once)
+    monkeypatch.setattr(stream, "unpack", pause_once)
     with ThreadPoolExecutor(1) as pool, warnings.catch_warnings(action="ignore"):
         pool.submit(total.update, ROWS)
         inside.wait(30)

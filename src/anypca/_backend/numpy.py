@@ -9,6 +9,7 @@ from anypca._backend.arrays import Array, DType, HostArray
 from anypca._backend.library import Library
 
 _EPS = {np.float32: 2.0**-23, np.float64: 2.0**-52}
+_BFLOAT16_EPS = 2.0**-7
 
 
 def _reduction(ufunc: np.ufunc) -> Any:
@@ -36,6 +37,9 @@ class NumpyLibrary(Library):
 
     def eps(self, dtype: DType) -> float:
         return _EPS.get(dtype) or float(np.finfo(dtype).eps)
+
+    def rounding_of(self, dtype: DType) -> float:
+        return _BFLOAT16_EPS if dtype.name == "bfloat16" else super().rounding_of(dtype)
 
     def float_for(self, dtype: DType) -> DType:
         if dtype.kind == "f":

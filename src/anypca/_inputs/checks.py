@@ -84,9 +84,6 @@ def weight_shape(
     return readings.pop()
 
 
-check_weight_shape = weight_shape
-
-
 def first_true(engine: Engine, mask: Array) -> tuple[int, ...]:
     """The index of the first true entry."""
     flat = np.argmax(engine.to_numpy(mask))

@@ -132,7 +132,7 @@ def like_rows(model: Named, compute: Compute, x: Any) -> Any:
         return compute(x)
     opened = _for_model(model, x, model.feature_names)
     result = compute(opened.values)
-    if tuple(result.shape) == getattr(x, "shape", None) and type(opened) is Unpacked:
+    if type(opened) is Unpacked and tuple(result.shape) == getattr(x, "shape", None):
         return result  # the features of a grid came flat
     return opened.with_features(result, opened.names)
 

@@ -109,19 +109,15 @@ def _is_numpy_plain(label: Any) -> bool:
     return isinstance(label, np.generic) and label.dtype.kind not in "mM"
 
 
-def checked_names(given: Any, n_features: int) -> tuple[Any, ...]:
+def checked_names(given: Any, n_features: int | None = None) -> tuple[Any, ...]:
     """A user's `feature_names`."""
     if isinstance(given, str | set | frozenset) or not hasattr(given, "__len__"):
         raise TypeError(f"feature_names must be a sequence of labels, but is {given!r}.")
-    names = plain_labels(given.to_pylist() if hasattr(given, "to_pylist") else _listed(given))
-    if len(names) != n_features:
-        raise ValueError(f"x has {n_features} features, but feature_names has {len(names)}.")
+    names = plain_labels(given.to_pylist() if hasattr(given, "to_pylist") else given)
+    if n_features not in (None, len(names)):
+        raise ValueError(f"There are {n_features} features, but {len(names)} feature_names.")
     positions_of(names, names, "feature_names")
-    return names
-
-
-def _listed(given: Any) -> Any:
-    return given if hasattr(given, "tolist") else list(given)
+    return TitledNames.of(names, given.names) if hasattr(given, "nlevels") else names
 
 
 def positions_of(

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from typing import Any
 
 from anypca._backend import Array, Library, Rows, library_of
-from anypca._inputs.arguments import whole_number
 from anypca._inputs.door import from_rows, from_scores
 from anypca._kernel import features
 from anypca._kernel.features import FeatureMap
@@ -20,6 +19,7 @@ from anypca._models.mapping import BlockFunction, RowFunction, RowMapper, in_str
 from anypca._models.model import Diagnostics
 from anypca._models.standardisation import Standardisation
 from anypca._models.store import Record
+from anypca._models.truncation import count_to_keep
 
 
 def calling(kernel: Kernel) -> AbstractContextManager[object]:
@@ -128,9 +128,10 @@ class KernelModel(Record, kind="kernel_pca"):
         )
         return self._mapper.map(function, scores)
 
-    def truncate(self, k: int) -> "KernelModel":
-        """The model with only its first `k` components."""
-        if not 0 <= whole_number(k, "k") <= self.n_components:
+    def truncate(self, k: int | float) -> "KernelModel":
+        """The model with only its first `k` components, or the fewest that explain that share."""
+        k = count_to_keep(k, self.explained_variance_ratio)
+        if not 0 <= k <= self.n_components:
             raise ValueError(f"k must be from 0 to the model's {self.n_components}, but is {k}.")
         with self._library.making_model():
             return derive(

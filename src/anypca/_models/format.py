@@ -8,6 +8,7 @@ rename or remove a field: files that users saved have to open for ever.
 from typing import Any, NamedTuple
 
 NEWEST_VERSION = 2
+TYPED_LABELS_VERSION = 2  # the first in which a label can be other than a value of JSON
 
 
 class Field(NamedTuple):
@@ -116,6 +117,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
     "accumulator": (
         Field("feature_axis"),
         Field("batch_dims"),
+        Field("feature_names", since=2, default=None),
         Field("signature"),
         Field("moments"),
         Field("exact", since=2, default=True),

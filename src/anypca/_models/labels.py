@@ -1,31 +1,118 @@
-"""The labels of a pandas index as JSON values, so that they find their rows again after `load`."""
+"""Labels of rows and features as JSON values, so that `load` gives them back as they were."""
 
 import datetime
 import numbers
+from collections.abc import Callable
+from decimal import Decimal
+from importlib.util import find_spec
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from anypca._inputs.containers.base import is_instance
+from anypca._inputs.names import Dimension, Grid, TitledNames
+
+_MICROSECOND = datetime.timedelta(microseconds=1)
+
+# The types that are saved as their text, and what reads that.
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "datetime": datetime.datetime.fromisoformat,
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "timedelta": lambda text: int(text) * _MICROSECOND,
+    "datetime64": np.datetime64,
+    "Decimal": Decimal,
+    "bytes": bytes.fromhex,
+}
+
 
 def encode_label(label: Any) -> Any:
-    """A label that JSON has no type for becomes `{"label": type, "text": …}`, or else its text."""
-    if isinstance(label, tuple):
-        return [encode_label(part) for part in label]
+    """A label that JSON has no type for becomes `{"label": type, …}`, or else its text."""
     if label is None or isinstance(label, str | bool):
         return label
+    if isinstance(label, Grid):
+        return _tagged("grid", parts=(label.dimensions, label.axes, label.batch))
+    if isinstance(label, TitledNames):
+        return _tagged("titled", parts=(tuple(label), label.titles))
+    if isinstance(label, tuple):
+        return [encode_label(part) for part in label]
+    if isinstance(label, np.timedelta64):  # which counts as an integer
+        return _tagged("timedelta64", parts=(int(label.astype(int)), np.datetime_data(label.dtype)))
     if isinstance(label, numbers.Real):
         return int(label) if isinstance(label, numbers.Integral) else float(label)
-    if isinstance(label, datetime.date) and label == label:  # NaT is not equal to itself
-        kind = "datetime" if isinstance(label, datetime.datetime) else "date"
-        return {"label": kind, "text": label.isoformat()}
+    if isinstance(label, np.bool_):
+        return bool(label)
+    if type(label).__module__.startswith("pandas"):
+        return _encode_pandas(label)
+    return _encode_text(label)
+
+
+def _tagged(kind: str, **items: Any) -> dict[str, Any]:
+    return {"label": kind} | {name: encode_label(item) for name, item in items.items()}
+
+
+def _encode_text(label: Any) -> Any:
+    if isinstance(label, datetime.datetime):
+        return _tagged("datetime", text=label.isoformat(), zone=getattr(label.tzinfo, "key", None))
     if isinstance(label, datetime.timedelta):
-        return {"label": "timedelta", "text": str(label // datetime.timedelta(microseconds=1))}
-    return bool(label) if isinstance(label, np.bool_) else str(label)
+        return _tagged("timedelta", text=str(label // _MICROSECOND))
+    if isinstance(label, bytes):
+        return _tagged("bytes", text=label.hex())
+    kind = type(label).__name__
+    return _tagged(kind, text=str(label)) if kind in _PARSERS else str(label)
 
 
-def decode_label(saved: dict[str, str]) -> Any:
-    """As Python's own types, which equal those of pandas. They count down to microseconds."""
-    if saved["label"] == "timedelta":
-        return datetime.timedelta(microseconds=int(saved["text"]))
-    kind = {"datetime": datetime.datetime, "date": datetime.date}[saved["label"]]
-    return kind.fromisoformat(saved["text"])
+def _encode_pandas(label: Any) -> Any:
+    """The class, its arguments, and what stands for the label where pandas is not installed."""
+    if is_instance(label, "pandas", "Timestamp"):
+        zone = getattr(label.tz, "key", None) or getattr(label.tz, "zone", None)
+        parts: tuple[Any, ...] = (label.isoformat(), zone, label.unit)
+    elif is_instance(label, "pandas", "Timedelta"):
+        parts = (label.to_timedelta64(),)
+    elif is_instance(label, "pandas", "Period"):
+        parts = (str(label.start_time), label.freqstr)
+    elif is_instance(label, "pandas", "Interval"):
+        parts = (label.left, label.right, label.closed)
+    else:
+        return str(label)
+    return _tagged("pandas", type=type(label).__name__, parts=parts) | {
+        "plain": _encode_text(label)
+    }
+
+
+def has_typed_labels(encoded: Any) -> bool:
+    """Whether it holds more than JSON's own values, which are all that version 1 knows."""
+    return isinstance(encoded, dict) or (
+        isinstance(encoded, list) and any(map(has_typed_labels, encoded))
+    )
+
+
+def decode_label(saved: Any) -> Any:
+    if isinstance(saved, list):
+        return tuple(map(decode_label, saved))
+    if not isinstance(saved, dict):
+        return saved
+    kind = saved["label"]
+    if kind == "pandas" and find_spec("pandas") is None:
+        return decode_label(saved["plain"])
+    if kind in _PARSERS:
+        label = _PARSERS[kind](saved["text"])
+        return label.astimezone(ZoneInfo(saved["zone"])) if saved.get("zone") else label
+    build = {"grid": _grid, "titled": TitledNames.of, "timedelta64": np.timedelta64}
+    make: Any = _pandas_type(saved["type"]) if kind == "pandas" else build[kind]
+    return make(*decode_label(saved["parts"]))
+
+
+def _grid(dimensions: Any, axes: tuple[int, ...], batch: Any) -> Grid:
+    return Grid(tuple(map(Dimension._make, dimensions)), axes, tuple(map(Dimension._make, batch)))
+
+
+def _pandas_type(name: str) -> Callable[..., Any]:
+    import pandas
+
+    def timestamp(text: str, zone: str | None, unit: str) -> Any:
+        return pandas.Timestamp(text, tz=zone).as_unit(unit)
+
+    others = {kind.__name__: kind for kind in (pandas.Timedelta, pandas.Period, pandas.Interval)}
+    return timestamp if name == "Timestamp" else others[name]

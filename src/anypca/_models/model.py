@@ -9,7 +9,7 @@ import numpy as np
 
 from anypca._accuracy.contract import Contract, null_level
 from anypca._backend import Array, DType, Library, convert, is_array
-from anypca._inputs.arguments import check_flag, real_number, whole_number
+from anypca._inputs.arguments import check_flag, real_number
 from anypca._inputs.door import from_rows, from_scores, like_rows, one_for_each_row
 from anypca._inputs.layout import Layout
 from anypca._linalg import engine_for
@@ -26,6 +26,7 @@ from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.projection import Projection
 from anypca._models.pytrees import register_with_jax
 from anypca._models.store import Record, plain_number
+from anypca._models.truncation import count_to_keep
 from anypca._models.whitening import Whiten, check_range, tie_mixing, whitening_factors
 
 _BYTES_PER_WEIGHT = 3 * 8  # the weight, its copy, and its product with the mean
@@ -267,9 +268,10 @@ class PCAModel(Record, kind="pca"):
             check_range(self._library, self.explained_variance, self._live(), power, eps)
             return derive(self, whiten=whiten, whiten_power=power, whiten_eps=eps)
 
-    def truncate(self, k: int) -> "PCAModel":
-        """The model with only its first `k` components."""
-        if not 1 <= whole_number(k, "k") <= self.n_components:
+    def truncate(self, k: int | float) -> "PCAModel":
+        """The model with only its first `k` components, or the fewest that explain that share."""
+        k = count_to_keep(k, self.explained_variance_ratio)
+        if not 1 <= k <= self.n_components:
             raise ValueError(f"k must be from 1 to the model's {self.n_components}, but is {k}.")
         library, xp, d = self._library, self._library.xp, self.n_features
         with library.making_model():

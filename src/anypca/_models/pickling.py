@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from anypca._backend import HostArray
+from anypca._inputs.names import Grid
+from anypca._models.labels import decode_label, encode_label, has_typed_labels
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,8 +33,24 @@ def loadable(builder: F) -> F:
 
 def for_pickle(value: Any, protocol: Any) -> Any:
     """`value`, or something that comes back from a pickle as `value`."""
+    if protocol != _TORCH_PROTOCOL:
+        return value
+    if isinstance(value, tuple | Grid) and has_typed_labels(labels := encode_label(value)):
+        return _AsJson(labels)
     is_numbers = type(value) is np.ndarray and value.dtype.kind in "biuf"
-    return _AsBytes(value) if is_numbers and protocol == _TORCH_PROTOCOL else value
+    return _AsBytes(value) if is_numbers else value
+
+
+class _AsJson(NamedTuple):
+    labels: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_json, (self.labels,)
+
+
+@loadable
+def _from_json(labels: Any) -> Any:
+    return decode_label(labels)
 
 
 class _AsBytes(NamedTuple):

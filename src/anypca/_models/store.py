@@ -9,13 +9,16 @@ import array_api_compat as compat
 import numpy as np
 
 from anypca._backend import Array, DType, HostArray, Library, convert, is_array, library_of
+from anypca._inputs.names import Grid
 from anypca._models import files
 from anypca._models.files import FilePath
-from anypca._models.format import FIELDS
-from anypca._models.labels import decode_label, encode_label
+from anypca._models.format import FIELDS, TYPED_LABELS_VERSION
+from anypca._models.labels import decode_label, encode_label, has_typed_labels
 from anypca._models.pickling import allow_in_torch_load, for_pickle, loadable
 
 _KINDS: dict[str, type["Record"]] = {}
+# The dtypes that give a float32 record, and those that give a float64 one.
+_SINGLE, _DOUBLE = ("float16", "bfloat16", "float32"), ("float64", "float")
 
 
 class Record:
@@ -34,14 +37,16 @@ class Record:
     def to(self, like: Array = None, *, device: Any = None, dtype: DType = None) -> Self:
         """A copy in the library, on the device and in the precision of the array `like`.
 
-        `device` and `dtype` override those of `like`. Results are float32 or float64, so half
-        precision gives float32, and an array of integers leaves the precision as it is.
+        `device` and `dtype` override those of `like`, or stand in its place. Results are float32
+        or float64, so half precision gives float32, and an array of integers leaves the precision
+        as it is.
         """
+        if _is_float_type(like):
+            like, dtype = None, like
+        elif isinstance(like, str) or type(like).__name__.lower() == "device":
+            like, device = None, like
         if like is not None and not is_array(like):
-            raise TypeError(
-                f"`like` must be an array, but is {like!r}. Pass a device as device=, and a dtype "
-                "as dtype=."
-            )
+            raise TypeError(f"`like` must be an array, a float dtype or a device, but is {like!r}.")
         changes = {}
         for name, value in self._state().items():
             if isinstance(value, Record):
@@ -110,7 +115,11 @@ class _Encoder:
             raise TypeError(
                 f"{name} is a function, which a file of arrays cannot hold. Use pickle."
             )
-        return encode_label(value) if isinstance(value, tuple) else value
+        if not isinstance(value, tuple | Grid):
+            return value
+        if has_typed_labels(labels := encode_label(value)):
+            self.version = max(self.version, TYPED_LABELS_VERSION)
+        return labels
 
     def _encode_record(self, record: Record, prefix: str) -> dict[str, Any]:
         kind, saved = record._saved_kind, {}
@@ -146,11 +155,7 @@ def _rebuild(kind: type[Record], state: dict[str, Any]) -> Record:
 def _move(array: Array, name: str, like: Array, device: Any, dtype: DType) -> Array:
     source = library_of(array)
     target = source if like is None else library_of(like)
-    target = (
-        target
-        if device is None
-        else library_of(compat.to_device(target.zeros((0,), target.xp.float32), device))
-    )
+    target = target if device is None else _on_device(target, device)
     with target.making_model():
         if not source.xp.isdtype(array.dtype, "real floating"):
             return target.xp.asarray(source.to_numpy(array).tolist(), device=target.device)
@@ -170,11 +175,25 @@ def _move(array: Array, name: str, like: Array, device: Any, dtype: DType) -> Ar
         return target.copy(moved, chosen)  # or editing one record could change the other
 
 
+def _on_device(library: Library, device: Any) -> Library:
+    if isinstance(device, str):  # JAX has no names for devices, but does for their platforms
+        known = library.xp.__array_namespace_info__().devices() if library.name == "jax" else ()
+        device = next((each for each in known if getattr(each, "platform", "") == device), device)
+    return library_of(compat.to_device(library.zeros((0,), library.xp.float32), device))
+
+
+def _name_of(dtype: DType) -> str:
+    return str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
+
+
+def _is_float_type(value: Any) -> bool:
+    return not is_array(value) and _name_of(value) in (*_SINGLE, *_DOUBLE)
+
+
 def _float_named(library: Library, dtype: DType) -> DType:
     """The model dtype on `library` for any library's float, or None if there is none."""
-    name = str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
-    if name in ("float16", "bfloat16", "float32"):
+    if _name_of(dtype) in _SINGLE:
         return library.xp.float32
-    if name in ("float64", "float") and library.wide != library.xp.float32:
+    if _name_of(dtype) in _DOUBLE and library.wide != library.xp.float32:
         return library.wide
     return None

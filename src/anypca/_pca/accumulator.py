@@ -10,6 +10,8 @@ import numpy as np
 
 from anypca._backend import Array, eager
 from anypca._inputs.arguments import check_flag, real_number
+from anypca._inputs.door import FeatureAxis
+from anypca._inputs.names import checked_names
 from anypca._linalg import engine_of
 from anypca._models.files import FilePath
 from anypca._models.format import SIGNATURE_ITEMS
@@ -32,6 +34,7 @@ class Accumulator:
 
     Args:
         feature_axis: As for `fit`, for batches of more than two axes.
+        feature_names: As for `fit`.
         batch_dims: As for `fit`: this many leading axes of each batch index separate PCAs.
         exact: If false, float32 and half-precision batches are multiplied at float32's accuracy.
             That is faster, but resolves variances only to about 1e-5 of the largest.
@@ -48,7 +51,8 @@ class Accumulator:
     def __init__(
         self,
         *,
-        feature_axis: int | None = None,
+        feature_axis: FeatureAxis = None,
+        feature_names: Any = None,
         batch_dims: int = 0,
         exact: bool = True,
         decay: float | None = None,
@@ -57,6 +61,7 @@ class Accumulator:
             raise ValueError(f"decay must be above 0 and at most 1, as 0.99 is, but is {decay!r}.")
         self._decay = None if decay is None else float(decay)
         self.feature_axis, self._batch_dims = feature_axis, batch_dims
+        self._feature_names = None if feature_names is None else checked_names(feature_names)
         self._stream = Stream(check_flag(exact, "exact"))
         # One for each process, as a forked child inherits locks that no thread of its own holds.
         self._locks: dict[int, threading.RLock] = {}
@@ -83,11 +88,15 @@ class Accumulator:
         return self._decay
 
     @eager
-    def update(self, batch: Any, weights: Array = None, *, feature_axis: int | None = None) -> Self:
+    def update(
+        self, batch: Any, weights: Array = None, *, feature_axis: FeatureAxis = None
+    ) -> Self:
         """Add a batch of any size, with a weight or a mask for its rows. A bad one adds nothing."""
         axis = self.feature_axis if feature_axis is None else feature_axis
         self._advance(
-            lambda stream: stream.decayed(self._decay).added(batch, weights, axis, self.batch_dims)
+            lambda stream: stream.decayed(self._decay).added(
+                batch, weights, axis, self.batch_dims, feature_names=self._feature_names
+            )
         )
         return self
 
@@ -190,7 +199,8 @@ class _SavedMoments(Record, kind="moments"):
 
 @dataclass(frozen=True)
 class _SavedAccumulator(Record, kind="accumulator"):
-    feature_axis: int | None
+    feature_axis: FeatureAxis
+    feature_names: tuple[Any, ...] | None
     batch_dims: int
     signature: tuple[Any, ...] | None  # its `SIGNATURE_ITEMS`
     moments: _SavedMoments | None
@@ -205,6 +215,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
         signature, moments, history = summary
         return cls(
             feature_axis=accumulator.feature_axis,
+            feature_names=accumulator._feature_names,
             batch_dims=accumulator.batch_dims,
             signature=signature and tuple(getattr(signature, name) for name in SIGNATURE_ITEMS),
             moments=_SavedMoments.of(moments) if moments else None,
@@ -229,6 +240,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
         )
         total = Accumulator(
             feature_axis=self.feature_axis,
+            feature_names=self.feature_names,
             batch_dims=self.batch_dims,
             exact=self.exact,
             decay=self.decay,

@@ -47,7 +47,7 @@ class Buffer(NamedTuple):
 
 
 def share_of_buffer(batch: LocalRows, bytes_per_value: int) -> float:
-    return batch.column_length / _capacity(batch, bytes_per_value)
+    return (batch.column_length or batch.n_rows) / _capacity(batch, bytes_per_value)
 
 
 def buffer_bytes(batch: LocalRows, bytes_per_value: int) -> float:

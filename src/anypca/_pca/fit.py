@@ -86,8 +86,8 @@ def fit(
     if is_dask(x):
         from anypca._sources.dask import DaskRows
 
-        source = DaskRows(x, Layout.of(x.shape, opened.feature_axis, batch_dims), weights, passes)
-        source.feature_names = opened.names
+        layout = Layout.of(x.shape, opened.feature_axis, batch_dims)
+        source = DaskRows(x, layout, weights, opened.names, passes)
     else:
         source = open_rows(opened, weights, batch_dims=batch_dims, passes=passes)
     if differentiable and (is_sparse(x) or not source.engine.library.differentiates):

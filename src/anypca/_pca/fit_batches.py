@@ -4,9 +4,12 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Unpack
 
+from array_api_compat import is_torch_array
+
 from anypca._backend import Array, eager, is_array
 from anypca._inputs.arguments import check_flag
-from anypca._inputs.frames import is_frame
+from anypca._inputs.containers.arrays import first_leaf
+from anypca._inputs.door import FeatureAxis, is_labelled, unpack
 from anypca._linalg.memory import has_room, require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit_source
@@ -36,10 +39,20 @@ def rows_of(item: Any) -> Array:
             f"A batch is a mapping with the keys {list(item)}. Say where its rows are, as in "
             "select=lambda batch: batch[key]."
         )
-    if isinstance(item, tuple | list) and item:
-        head = item[0]
-        if is_frame(head) or (is_array(head) and head.ndim > 1):
-            return head
+    if not (isinstance(item, tuple | list) and item):
+        return item
+    head = item[0]
+    if getattr(head, "ndim", 0) > 1 or (is_labelled(head) and not hasattr(head, "ndim")):
+        return head
+    # A list of NumPy vectors is a list of rows. A loader's list of tensors never is.
+    leaf = first_leaf(item)
+    if is_torch_array(leaf) or (isinstance(item, tuple) and is_array(leaf) and leaf.ndim == 1):
+        raise TypeError(
+            f"A batch is a {type(item).__name__} of vectors, which may be its rows, its columns, "
+            "or one row and its target. Give a DataLoader a tensor or a TensorDataset, as it makes "
+            "columns of lists. Or say how to get the rows, as select=torch.stack does for vectors "
+            "that are rows."
+        )
     return item
 
 
@@ -50,7 +63,8 @@ def fit_batches(
     *,
     select: Callable[[Any], Array] = rows_of,
     weights: Callable[[Any], Array] | None = None,
-    feature_axis: int | None = None,
+    feature_axis: FeatureAxis = None,
+    feature_names: Any = None,
     batch_dims: int = 0,
     exact: bool = True,
     progress: bool = False,
@@ -68,6 +82,7 @@ def fit_batches(
             array of a pair such as `(inputs, labels)`.
         weights: Gives the weights or the mask of an item's rows.
         feature_axis: As for `fit`, for batches of more than two axes.
+        feature_names: As for `fit`.
         batch_dims: As for `fit`.
         exact: As for `Accumulator`, if one pass is made.
         progress: Show a progress bar for each pass.
@@ -88,8 +103,8 @@ def fit_batches(
             yield _Batch(select(item), weights(item) if weights else None, f"batch {i}")
 
     def opened(batch: _Batch, names: tuple[Any, ...] | None = None) -> LocalRows:
-        labels = Labels(names, part=batch.name)
-        return open_rows(batch.rows, batch.weights, feature_axis, batch_dims, labels)
+        rows = unpack(batch.rows, names, feature_axis, batch_dims, None if names else feature_names)
+        return open_rows(rows, batch.weights, None, batch_dims, Labels(part=batch.name))
 
     first_pass = read()
     if (head := next(first_pass, None)) is None:
@@ -110,7 +125,9 @@ def fit_batches(
     ):
         stream = Stream(exact)
         for batch in first_pass:
-            stream = stream.added(batch.rows, batch.weights, feature_axis, batch_dims, batch.name)
+            stream = stream.added(
+                batch.rows, batch.weights, feature_axis, batch_dims, batch.name, feature_names
+            )
         stream = stream.settled()  # which frees the buffer before the fit
         return stream.summary().fit(settings)
 

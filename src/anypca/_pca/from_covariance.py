@@ -33,6 +33,7 @@ def from_covariance(
     *,
     mean: Any = None,
     n_samples: float | None = None,
+    feature_names: Any = None,
     differentiable: bool = False,
     **options: Unpack[FitOptions],
 ) -> PCAModel:
@@ -46,6 +47,7 @@ def from_covariance(
         n_components: As for `fit`.
         mean: What `transform` subtracts. Zeros by default.
         n_samples: The number of rows behind the matrix, which `singular_values` and inference need.
+        feature_names: As for `fit`.
         differentiable: Let gradients flow from the model's arrays to the torch tensors `matrix` and
             `mean`.
         **options: As for `fit`. `correction` says which divisor the matrix was computed with.
@@ -55,7 +57,7 @@ def from_covariance(
         >>> anypca.from_covariance([[2, 1], [1, 2]]).explained_variance.round(3)
         array([3., 1.])
     """
-    settings, names = Options(n_components, **options), None
+    settings = Options(n_components, **options)
     if not settings.center:
         raise ValueError("A covariance matrix is centred already. To subtract nothing, omit mean.")
     check_flag(differentiable, "differentiable")
@@ -63,13 +65,12 @@ def from_covariance(
         raise ValueError(
             f"n_samples must exceed correction={settings.correction:g}, but is {n_samples}."
         )
-    if is_labelled(matrix):
-        opened = unpack(matrix)
-        matrix, names = opened.values, opened.names
-        if (index := opened.row_labels) is not None and set(index) == set(names):
-            matrix = matrix[positions_of(names, list(index), "The matrix", "rows")]
-        mean = unpack(mean, names).values if is_labelled(mean) else mean
-    matrix = as_array(matrix, "matrix")
+    opened = unpack(matrix, feature_axis=-1, feature_names=feature_names)
+    matrix, names, index = as_array(opened.values, "matrix"), opened.names, opened.row_labels
+    if index is not None and set(index) == set(names or ()):
+        matrix = matrix[positions_of(names, list(index), "The matrix", "rows")]
+    if names and is_labelled(mean):
+        mean = unpack(mean, names).values
     engine, shape = engine_of(matrix), tuple(matrix.shape)
     library, dtype = engine.library, engine.float_for(matrix.dtype)
     if len(shape) < 2 or shape[-1] != shape[-2] or 0 in shape:

@@ -8,8 +8,7 @@ import numpy as np
 
 from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import is_sparse
-from anypca._inputs.checks import as_array
-from anypca._inputs.frames import is_frame
+from anypca._inputs.door import FeatureAxis, unpack
 from anypca._inputs.layout import Layout
 from anypca._linalg import Engine, engine_of
 from anypca._linalg.memory import require_memory
@@ -63,22 +62,30 @@ class Stream(NamedTuple):
     buffer: Buffer = Buffer()
 
     def added(
-        self, batch: Any, weights: Any, feature_axis: int | None, batch_dims: int, name: str = ""
+        self,
+        batch: Any,
+        weights: Any,
+        feature_axis: FeatureAxis,
+        batch_dims: int,
+        name: str = "",
+        feature_names: Any = None,
     ) -> "Stream":
         """With one more batch. `name` is what errors call it."""
-        labels = Labels(self.signature.names if self.signature else None, part=name)
-        batch = batch if is_frame(batch) else as_array(batch)
-        if is_frame(batch) or engine_of(batch).on_host:
-            source = open_rows(batch, weights, feature_axis, batch_dims, labels)
+        names = self.signature.names if self.signature else None
+        opened = unpack(batch, names, feature_axis, batch_dims, None if names else feature_names)
+        batch, weights = opened.values, opened.aligned(weights, "weights")
+        labels = Labels(part=name)
+        if engine_of(batch).on_host:
+            source = open_rows(opened, weights, None, batch_dims, labels)
             stream = self._admitting(source)
             with source.engine.working():
                 return stream._with_host_rows(source)
 
         def check() -> None:
-            _refuse_non_finite(open_rows(batch, weights, feature_axis, batch_dims, labels))
+            _refuse_non_finite(open_rows(opened, weights, None, batch_dims, labels))
 
         # A source waits for the device to check its weights. Here they are checked with the rows.
-        source = open_rows(batch, None, feature_axis, batch_dims, labels)
+        source = open_rows(opened, None, None, batch_dims, labels)
         stream, layout = self._admitting(source), Layout(batch_dims, source.feature_axis)
         with source.engine.working():
             if is_sparse(batch):

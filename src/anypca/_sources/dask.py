@@ -14,8 +14,10 @@ import dask.array
 from dask.delayed import Delayed, delayed
 
 from anypca._backend import Array, library_of
-from anypca._inputs.checks import as_array, check_weight_shape
+from anypca._inputs.checks import as_array, weight_shape
 from anypca._inputs.layout import Layout
+from anypca._inputs.names import Names
+from anypca._inputs.views import with_known_shape
 from anypca._linalg import Engine, engine_of
 from anypca._linalg.threads import serial
 from anypca._sources.local import Labels, LocalRows
@@ -34,12 +36,14 @@ _POLL_SECONDS = 0.001
 class DaskRows(Partitioned):
     read_cost = _READ_COST
 
-    def __init__(self, x: DaskArray, layout: Layout, weights: Any, passes: PassLog) -> None:
-        x = _with_whole_rows(_with_known_shape(x), layout)
+    def __init__(
+        self, x: DaskArray, layout: Layout, weights: Any, names: Names, passes: PassLog
+    ) -> None:
+        x = _with_whole_rows(with_known_shape(x), layout)
         engine = engine_of(x._meta)
         batch, samples, width = layout.split(x.shape)
         single, n_rows = engine.float_for(x.dtype) == engine.xp.float32, math.prod(samples)
-        signature = Signature(engine, single, (*batch, width), layout.feature_axis, None, n_rows)
+        signature = Signature(engine, single, (*batch, width), layout.feature_axis, names, n_rows)
         super().__init__(signature, passes)
         self._layout = layout
 
@@ -53,7 +57,10 @@ class DaskRows(Partitioned):
 
     def map_parts(self, task: Callable[[LocalRows], R], combine: Callable[[Engine, R, R], R]) -> R:
         tasks, alone = _Tasks(), len(self._parts) == 1
-        run, shared = delayed(tasks.run), _node(partial(_on_chunk, task, self._layout, alone))
+        run, shared = (
+            delayed(tasks.run),
+            _node(partial(_on_chunk, task, self._layout, self.feature_names, alone)),
+        )
         results = [run(shared, *part) for part in self._parts]
         merge = _node(partial(_combine, combine, self.engine.library.zeros((0,))))
         while len(results) > 1:
@@ -104,11 +111,6 @@ def _node(value: object) -> Delayed:
     return delayed(value, name=f"anypca-{uuid.uuid4().hex}", traverse=False)
 
 
-def _with_known_shape(x: DaskArray) -> DaskArray:
-    unknown = any(math.isnan(length) for length in x.shape)
-    return x.copy().compute_chunk_sizes() if unknown else x  # which would change the user's array
-
-
 def _uncut_axes(x: DaskArray, layout: Layout) -> list[int]:
     """A chunk has to hold all features of its rows, for every member of the batch."""
     return [*range(layout.batch_dims), layout.axis(x.ndim)]
@@ -125,8 +127,8 @@ def _cut_weights(weights: Any, batch: tuple[int, ...], lengths: tuple[Any, ...])
     """The weights of each chunk of rows, where chunks have these `lengths` along each axis."""
     if not isinstance(weights, dask.array.Array):
         weights = dask.array.asarray(as_array(weights, "weights"))
-    weights, samples = _with_known_shape(weights), tuple(map(sum, lengths))
-    check_weight_shape(weights.shape, batch, samples)
+    weights, samples = with_known_shape(weights), tuple(map(sum, lengths))
+    weights = weights.reshape(weight_shape(weights.shape, batch, samples))
     weights = dask.array.broadcast_to(weights, (*batch, *samples))
     return list(weights.rechunk((*batch, *lengths)).to_delayed().flat)
 
@@ -134,13 +136,14 @@ def _cut_weights(weights: Any, batch: tuple[int, ...], lengths: tuple[Any, ...])
 def _on_chunk(
     task: Callable[[LocalRows], R],
     layout: Layout,
+    names: Names,
     alone: bool,
     chunk: Array,
     weights: Array,
     first_row: tuple[int, ...],
 ) -> R:
     """Dask keeps the cores busy with other chunks, so only one that is `alone` gets workers."""
-    part = open_local(chunk, layout, weights, Labels(first_row=first_row))
+    part = open_local(chunk, layout, weights, Labels(names, first_row))
     with part.engine.working(), nullcontext() if alone else serial():
         return task(part)
 

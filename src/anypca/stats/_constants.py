@@ -44,10 +44,8 @@ class Constants(Record, kind="constants"):
 
     def allowing_for(self, array: Array) -> Self:
         """With room for the values to have been rounded to the dtype of `array`."""
-        library = library_of(array)
-        if library.xp.isdtype(array.dtype, ("integral", "bool")):
-            return self
-        return replace(self, tolerance=max(self.tolerance, library.eps(array.dtype) / 2))
+        rounding = library_of(array).rounding_of(array.dtype)
+        return replace(self, tolerance=max(self.tolerance, rounding / 2))
 
     def unwatched(self) -> Self:
         """With no change counted as a move, for scores that depend on the other variables alone."""

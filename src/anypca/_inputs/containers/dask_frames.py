@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from anypca._backend import Array
+from anypca._backend import Array, is_dask
 from anypca._inputs.containers import frames
 from anypca._inputs.containers.base import Unpacked, Wanted, is_instance
 from anypca._inputs.names import Names
@@ -17,6 +17,8 @@ class LazyTable(Unpacked):
     def with_components(self, values: Array, names: Sequence[Any]) -> Any:
         import dask.dataframe
 
+        if not is_dask(values):  # a statistic, which has been computed
+            return frames.read(self.frame[[]].compute(), Wanted()).with_components(values, names)
         return dask.dataframe.from_dask_array(values, list(names), self.frame.index)
 
     def with_features(self, values: Array, names: Names) -> Any:
