@@ -5,11 +5,13 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import anypca
 from anypca import stats
+from anypca.stats._host import on_host
 
 HOSTILE = ["<b>a</b>", "$x$ & y", "_z", "w"]
 
@@ -27,17 +29,70 @@ def test_names_label_and_index_the_arrays(iris_frame):
         mine[0, "PC9"]
 
 
+@pytest.mark.parametrize(
+    ("mine", "theirs"),
+    [
+        (lambda a: a, None),
+        (lambda a: a.T, None),
+        (lambda a: np.transpose(abs(a.T)), None),
+        (lambda a: 100 * -(a**2) + a, None),
+        (lambda a: a > 0.5, None),
+        (lambda a: a[::-1], None),
+        (lambda a: a["PC2"], None),
+        (lambda a: a[["PC2", "PC1"]].T, None),
+        (lambda a: a[abs(a["PC1"]) > 0.5], None),
+        (lambda a: a["sepal width (cm)"], lambda f: f.iloc[1]),
+        (lambda a: a[[2, 0], 1:], lambda f: f.iloc[[2, 0], 1:]),
+        (lambda a: a[np.argsort(a["PC3"]), "PC3"], lambda f: f["PC3"].sort_values()),
+    ],
+)
+def test_labels_follow_their_values_as_in_pandas(iris_frame, mine, theirs):
+    model = anypca.fit(iris_frame, 3)
+    frame = pd.DataFrame(model.components.T, iris_frame.columns, ["PC1", "PC2", "PC3"])
+    result, wanted = mine(stats.components(model)), (theirs or mine)(frame)
+    assert isinstance(result, np.ndarray)
+    assert result.to_pandas().equals(wanted)
+    assert pd.DataFrame(result).to_numpy().tolist() == pd.DataFrame(wanted).to_numpy().tolist()
+    assert pd.DataFrame(result).index.equals(wanted.index)
+    assert result.ndim == 1 or pd.DataFrame(result).columns.equals(wanted.columns)
+    assert str(wanted.index[0]) in repr(result)
+
+
 def test_labels_never_outlive_their_order(iris_frame):
-    loadings = stats.loadings(anypca.fit(iris_frame))
-    for derived in (
-        loadings.T,
-        loadings[::-1],
-        -loadings,
-        np.sort(loadings, 0),
-        loadings @ loadings,
-    ):
+    a = stats.loadings(anypca.fit(iris_frame))
+    for derived in (np.sort(a, 0), a @ a, a + a.T, a - a[::-1], a[[0, 1], [1, 0]], a[a > 0]):
         assert "petal" not in repr(derived)
-    assert type(loadings.sum()) is np.float64
+    assert type(a.sum()) is np.float64
+
+
+def test_frames_take_labelled_results(iris_frame):
+    model = anypca.fit(iris_frame)
+    square = stats.path_analysis(model).indirect  # its rows and columns have the same names
+    assert pd.DataFrame(square).equals(square.to_pandas())
+    assert_allclose(pl.DataFrame(square).to_numpy(), square)
+    assert_allclose(pd.DataFrame(square, [*"abcd"], [*"efgh"]), square)  # new labels, by position
+    assert_allclose(pd.DataFrame(index=range(4)).assign(first=square[:, 0])["first"], square[:, 0])
+    for report in (stats.summary(model), stats.monitor(iris_frame, 2).score(iris_frame)):
+        pd.testing.assert_frame_equal(pd.DataFrame(report), report.to_pandas())
+    assert stats.summary(model)["share"]["PC2"] == model.explained_variance_ratio[1]
+
+
+def test_components_are_a_copy(lib, iris):
+    model = anypca.fit(lib(iris), 2)
+    assert_allclose(on_host(stats.components(model)), on_host(model.components).T)
+    model = anypca.fit(iris, 2)
+    assert not np.shares_memory(stats.components(model), model.components)
+
+
+def test_summaries_of_kernel_and_ica_models(iris):
+    pca = stats.summary(anypca.fit(iris)).to_pandas()
+    kernel = stats.summary(anypca.fit_kernel(iris, 4, kernel="linear")).to_pandas()
+    assert_allclose(kernel, pca)
+    assert list(kernel.index) == ["KPC1", "KPC2", "KPC3", "KPC4"]
+    ica = stats.summary(anypca.fit_ica(iris, 2))
+    assert_allclose(ica["IC2"][2:], pca.iloc[1, 2:])  # the sources span the same plane
+    with pytest.raises(TypeError, match="ICAModel lacks"):
+        stats.loadings(anypca.fit_ica(iris, 2))
 
 
 @pytest.mark.parametrize(

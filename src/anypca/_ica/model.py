@@ -6,6 +6,7 @@ from typing import Any
 
 from anypca._backend import Array, library_of
 from anypca._inputs.door import from_rows, from_scores
+from anypca._models.display import model_html
 from anypca._models.mapping import RowMapper
 from anypca._models.projection import Projection
 from anypca._models.pytrees import register_with_jax
@@ -84,6 +85,9 @@ class ICAModel(Record, kind="ica"):
 
     def _through(self, matrix: Array) -> Projection:
         return Projection(self.mean[None, :], None, matrix, self.feature_variance[None, :])
+
+    def _repr_html_(self) -> str:
+        return model_html(self)
 
     def __repr__(self) -> str:
         library = library_of(self.mixing)

@@ -15,6 +15,7 @@ from anypca._kernel.preimage import Preimage, learn_preimage
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.threads import serial
 from anypca._models.derive import derive
+from anypca._models.display import model_html
 from anypca._models.mapping import BlockFunction, RowFunction, RowMapper, in_strips, map_dense
 from anypca._models.model import Diagnostics
 from anypca._models.standardisation import Standardisation
@@ -207,6 +208,9 @@ class KernelModel(Record, kind="kernel_pca"):
         engine = self._engine
         with engine.working():
             return learn_preimage(engine, engine.borrow(self.scores), engine.borrow(self.rows))
+
+    def _repr_html_(self) -> str:
+        return model_html(self)
 
     def __repr__(self) -> str:
         shares = self._library.to_numpy(self.explained_variance_ratio)

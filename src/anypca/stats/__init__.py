@@ -14,6 +14,7 @@ from anypca.stats._inference import (
     eigenvalue_intervals,
     eigenvalue_standard_errors,
 )
+from anypca.stats._labelled import LabelledArray
 from anypca.stats._limits import ControlEllipse, control_ellipse, spe_limit, t2_limit
 from anypca.stats._monitor import Contributions, Monitor, Scores, monitor
 from anypca.stats._outliers import DroppedRow, Screening, drop_outliers
@@ -25,8 +26,13 @@ from anypca.stats._supplementary import (
     supplementary_categories,
     supplementary_variables,
 )
-from anypca.stats._tables import LabelledArray
-from anypca.stats._variables import communalities, loadings, variable_contributions, variable_cos2
+from anypca.stats._variables import (
+    communalities,
+    components,
+    loadings,
+    variable_contributions,
+    variable_cos2,
+)
 from anypca.stats._varimax import Varimax, varimax
 
 __all__ = [
@@ -46,6 +52,7 @@ __all__ = [
     "bootstrap",
     "communalities",
     "component_standard_errors",
+    "components",
     "control_ellipse",
     "drop_outliers",
     "effective_rank",

@@ -15,8 +15,9 @@ from anypca.stats._blocks import for_each_row, whitened
 from anypca.stats._checks import check_level, sample_count
 from anypca.stats._correlation import is_of_correlations
 from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
+from anypca.stats._labelled import LabelledArray
 from anypca.stats._refit import Refitter
-from anypca.stats._tables import LabelledArray, Report, by_feature, labelled, table
+from anypca.stats._tables import Report, by_feature, labelled, table
 from anypca.stats._weights import RowWeights
 
 _COPIES = 3  # of all resamples' components: one by one, stacked, and less their mean

@@ -1,32 +1,52 @@
 """What a statistic needs of its model and its arguments."""
 
 import numbers
-from typing import Any
+from typing import Any, TypeAlias
 
 from anypca._backend import HostArray
+from anypca._ica.model import ICAModel
 from anypca._inputs.members import in_member
+from anypca._kernel.model import KernelModel
 from anypca._models.choice import Components as Components
 from anypca._models.choice import component_positions
 from anypca._models.model import PCAModel
 from anypca.stats._host import on_host
 
+AnyModel: TypeAlias = PCAModel | KernelModel | ICAModel
 
-def check_model(model: Any, what: str) -> None:
-    if not isinstance(model, PCAModel):
-        is_estimator = isinstance(getattr(model, "model_", None), PCAModel)
+
+def check_any_model(model: Any, what: str) -> None:
+    if not isinstance(model, AnyModel):
+        is_estimator = isinstance(getattr(model, "model_", None), AnyModel)
         raise TypeError(
             f"{what} needs the model that anypca.fit returns, but got a {type(model).__name__}."
             + (" Pass its model_." if is_estimator else "")
+        )
+    if model.n_components == 0:
+        raise ValueError(f"{what} needs a component, but the model has none.")
+
+
+def check_model(model: Any, what: str) -> None:
+    check_any_model(model, what)
+    if not isinstance(model, PCAModel):
+        raise TypeError(
+            f"{what} needs the orthogonal axes that anypca.fit returns, which this "
+            f"{type(model).__name__} lacks. It works in stats.summary, plot.scree and plot.scores."
+        )
+
+
+def check_unbatched(model: Any, what: str) -> None:
+    check_any_model(model, what)
+    if batch := tuple(model.explained_variance.shape[:-1]):
+        raise ValueError(
+            f"{what} needs a single PCA, but the model is a batch of the shape {batch}. Pass its "
+            "members one at a time, as model[i]."
         )
 
 
 def check_single(model: Any, what: str) -> None:
     check_model(model, what)
-    if model.components.ndim > 2:
-        raise ValueError(
-            f"{what} needs a single PCA, but the model is a batch of the shape "
-            f"{tuple(model.components.shape[:-2])}. Pass its members one at a time, as model[i]."
-        )
+    check_unbatched(model, what)
 
 
 def check_level(level: float, name: str = "level") -> None:
@@ -69,7 +89,7 @@ def sample_count(model: PCAModel, what: str) -> float:
     return n
 
 
-def chosen(model: PCAModel, components: Components) -> list[int]:
+def chosen(model: AnyModel, components: Components) -> list[int]:
     """The positions that `components` names, counted from 0. None names all."""
     if not (positions := component_positions(components, model.n_components)):
         raise ValueError(

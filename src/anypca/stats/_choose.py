@@ -22,7 +22,8 @@ from anypca.stats._checks import (
 )
 from anypca.stats._correlation import is_of_correlations
 from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
-from anypca.stats._tables import LabelledArray, Report, table
+from anypca.stats._labelled import LabelledArray
+from anypca.stats._tables import Report, table
 
 _BYTES_PER_ENTRY = 3 * 8  # of a simulated factor: itself, its square and a working copy
 

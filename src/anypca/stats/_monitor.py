@@ -12,6 +12,7 @@ from anypca._backend import Array, DType
 from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.door import aligned, like_rows, row_labels, values_of
 from anypca._inputs.views import with_known_shape
+from anypca._models.display import html_paragraph, listed, model_html
 from anypca._models.model import PCAModel
 from anypca._models.store import Record
 from anypca._sources.weights import WeightKind
@@ -24,10 +25,11 @@ from anypca.stats._contributions import METHODS, Method
 from anypca.stats._distances import distances, spe_floor, without_nulls
 from anypca.stats._groups import labels_of
 from anypca.stats._host import on_host
+from anypca.stats._labelled import LabelledArray
 from anypca.stats._limits import T2Method, textbook_limits
 from anypca.stats._refit import Refitter
 from anypca.stats._symptoms import measure_symptoms
-from anypca.stats._tables import LabelledArray, Report, table
+from anypca.stats._tables import Report, table
 from anypca.stats._weights import RowWeights
 
 Limits = Literal["calibrated", "theoretical", "chi2", "beta"]
@@ -198,18 +200,16 @@ class Monitor(Record, kind="monitor"):
     def __repr__(self) -> str:
         how = "given" if self.limits == "given" else f"{self.limits} at {100 * self.level:.10g}%"
         if self.set_aside:
-            how += f", set aside {_listed(self.set_aside)}"
+            how += f", set aside [{listed(self.set_aside, _MOST_NAMED)}]"
         if self.set_aside_by_calibrate:
-            how += f", set aside by calibrate {_listed(self.set_aside_by_calibrate)}"
+            how += f", set aside by calibrate [{listed(self.set_aside_by_calibrate, _MOST_NAMED)}]"
         return (
             f"Monitor({self.model.n_components} components of {self.model.n_features} features, "
             f"T² ≤ {self.t2_limit:.4g}, SPE ≤ {self.spe_limit:.4g}, {how})"
         )
 
-
-def _listed(labels: tuple[Any, ...]) -> str:
-    more = f" and {len(labels) - _MOST_NAMED:,} more" if len(labels) > _MOST_NAMED else ""
-    return f"[{', '.join(map(str, labels[:_MOST_NAMED]))}{more}]"
+    def _repr_html_(self) -> str:
+        return html_paragraph(repr(self)) + model_html(self.model)
 
 
 def monitor(

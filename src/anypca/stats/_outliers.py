@@ -13,9 +13,10 @@ from anypca.stats._blocks import as_host_matrix
 from anypca.stats._checks import check_level
 from anypca.stats._distances import distances, without_nulls
 from anypca.stats._groups import labels_of
+from anypca.stats._labelled import LabelledArray
 from anypca.stats._limits import textbook_limits
 from anypca.stats._refit import Refitter
-from anypca.stats._tables import LabelledArray, Report, table
+from anypca.stats._tables import Report, table
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from anypca._pca.fit import fit
 from anypca._sources.weights import WeightKind
 from anypca.stats._checks import check_centred, check_complete, check_single, chosen_live
 from anypca.stats._host import on_device, on_host
-from anypca.stats._tables import LabelledArray, Report, feature_labels, labelled, table
+from anypca.stats._labelled import LabelledArray
+from anypca.stats._tables import Report, feature_labels, labelled, table
 
 _SQUARE_MATRICES = 5  # of float64, d × d: two results, their copies for the device, and a temporary
 

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anypca._backend import Array
+from anypca._accuracy.share import tie_tolerance
+from anypca._backend import Array, library_of
+from anypca._ica.model import ICAModel
 from anypca._models.model import PCAModel
-from anypca.stats._checks import check_model
+from anypca.stats._checks import AnyModel, check_any_model
 from anypca.stats._host import on_host
-from anypca.stats._tables import LabelledArray, Report, table
+from anypca.stats._labelled import LabelledArray
+from anypca.stats._tables import Report, table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -16,16 +19,18 @@ class Summary(Report):
     """The importance of each component.
 
     Attributes:
-        standard_deviation: Of each component's scores.
+        standard_deviation: Of each component's scores, or of what an ICA's source adds to the rows.
         share: Each component's share of the total variance.
         cumulative_share: The share of each component together with those before it.
         cumulative_signal_to_noise: The variance up to each component, over all that comes after.
+        component_names: The model's.
     """
 
     standard_deviation: Array
     share: Array
     cumulative_share: Array
     cumulative_signal_to_noise: Array
+    component_names: tuple[str, ...]
 
     @property
     def signal_to_noise(self) -> Array:
@@ -40,7 +45,7 @@ class Summary(Report):
     def _table(self) -> LabelledArray:
         cells = np.ndindex(tuple(self.share.shape))
         return table(
-            [f"{batch or ''} PC{i + 1}".strip() for *batch, i in cells],
+            [f"{batch or ''} {self.component_names[i]}".strip() for *batch, i in cells],
             {
                 "standard deviation": self.standard_deviation,
                 "share": self.share,
@@ -50,8 +55,10 @@ class Summary(Report):
         )
 
 
-def summary(model: PCAModel) -> Summary:
+def summary(model: AnyModel) -> Summary:
     """The standard deviation, share, cumulative share and signal-to-noise ratio of a model.
+
+    It may be a PCA, a kernel PCA, whose variance is that in the kernel's feature space, or an ICA.
 
     Example:
         >>> import anypca
@@ -61,13 +68,24 @@ def summary(model: PCAModel) -> Summary:
         PC1                   3  0.9000            0.9000                9
         PC2                   1  0.1000            1.0000              inf
     """
-    check_model(model, "summary")
-    xp, variances = model._library.xp, model.explained_variance
+    check_any_model(model, "summary")
+    variances = model.explained_variance
+    xp = library_of(variances).xp
     kept = xp.cumulative_sum(variances, axis=-1)
     # Summed from the small end, as the total less the kept variance would cancel.
     later = xp.cumulative_sum(xp.flip(variances, axis=-1), axis=-1, include_initial=True)
-    discarded = model.noise_variance[..., None] * (model.n_features - model.n_components)
-    noise = xp.flip(later[..., :-1], axis=-1) + discarded
+    noise = xp.flip(later[..., :-1], axis=-1) + _discarded(model)[..., None]
     ratio = xp.where(noise > 0, kept / xp.where(noise > 0, noise, 1.0), xp.inf)
     share = model.explained_variance_ratio
-    return Summary(xp.sqrt(variances), share, xp.cumulative_sum(share, axis=-1), ratio)
+    cumulative = xp.cumulative_sum(share, axis=-1)
+    return Summary(xp.sqrt(variances), share, cumulative, ratio, model.component_names)
+
+
+def _discarded(model: AnyModel) -> Array:
+    if isinstance(model, PCAModel):
+        return model.noise_variance * (model.n_features - model.n_components)
+    library = library_of(model.explained_variance)
+    xp, eps = library.xp, library.eps(model.explained_variance.dtype)
+    total = xp.sum(model.feature_variance) if isinstance(model, ICAModel) else model.total_variance
+    rest = total - xp.sum(model.explained_variance)
+    return xp.where(rest > tie_tolerance(eps) * total, rest, 0.0)  # any less is rounding

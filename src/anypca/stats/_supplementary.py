@@ -18,7 +18,8 @@ from anypca.stats._blocks import score_columns
 from anypca.stats._checks import check_single
 from anypca.stats._groups import factorize
 from anypca.stats._host import on_host
-from anypca.stats._tables import LabelledArray, Report, labelled, table
+from anypca.stats._labelled import LabelledArray
+from anypca.stats._tables import Report, labelled, table
 from anypca.stats._weights import RowWeights
 
 _BYTES_PER_SCORE = 4 * 8  # the scores in float64, and three temporaries of their size

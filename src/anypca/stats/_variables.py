@@ -6,6 +6,21 @@ from anypca.stats._checks import check_model
 from anypca.stats._tables import by_feature
 
 
+def components(model: PCAModel) -> Array:
+    """The eigenvectors as columns of length 1, features × components.
+
+    Example:
+        >>> import anypca, pandas
+        >>> x = pandas.DataFrame({"width": [0, 3, 6], "height": [0, 4, 8]})
+        >>> anypca.stats.components(anypca.fit(x, 1))
+                   PC1
+        width   0.6000
+        height  0.8000
+    """
+    check_model(model, "components")
+    return by_feature(model, model._library.copy(model.components.mT, model.components.dtype))
+
+
 def loadings(model: PCAModel) -> Array:
     """The correlation of each variable with each component, features × components.
 

@@ -16,7 +16,8 @@ from anypca._models.projection import Projection
 from anypca.stats._blocks import for_each_row, whitened
 from anypca.stats._checks import check_single, chosen_live
 from anypca.stats._host import on_device, on_host
-from anypca.stats._tables import LabelledArray, Report, feature_labels, labelled, with_labels
+from anypca.stats._labelled import LabelledArray, with_labels
+from anypca.stats._tables import Report, feature_labels, labelled
 from anypca.stats._variables import loadings
 
 _MOST_SWEEPS = 5000  # far more than a criterion with a clear best rotation takes

@@ -1,0 +1,89 @@
+"""Tables of numbers as text and as HTML, and what a notebook shows of a model."""
+
+import html
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from anypca._backend import HostArray, library_of
+
+Cells: TypeAlias = list[list[str]]  # a header and the rows, each led by its label
+
+_MOST_ROWS, _MOST_COLUMNS = 40, 10  # longer tables show their two ends
+_MOST_LISTED = 20  # labels in a sentence
+_LEAST_FIXED, _MOST_FIXED = 1e-3, 1e8  # a column whose largest value is outside gets exponents
+_DIGITS = 4  # decimals for values below 10. Larger ones get fewer
+_NO_MATH = "tex2jax_ignore mathjax_ignore"  # or a notebook reads text between two $ as a formula
+
+
+def cells_of(values: HostArray, rows: Sequence[Any], columns: Sequence[Any]) -> Cells:
+    shown, across = _ends(len(rows), _MOST_ROWS), _ends(len(columns), _MOST_COLUMNS)
+    table = [["", *(str(rows[i]) for i in shown)]]
+    table += [[str(columns[j]), *_format(values[shown, j].astype(float))] for j in across]
+    if len(across) < len(columns):
+        table.insert(1 + _MOST_COLUMNS // 2, ["…"] * len(table[0]))
+    cells = [list(row) for row in zip(*table, strict=True)]
+    if len(shown) < len(rows):
+        cells.insert(1 + _MOST_ROWS // 2, ["…"] * len(table))
+    return cells
+
+
+def text_lines(cells: Cells) -> list[str]:
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells]
+
+
+def html_table(cells: Cells) -> str:
+    header, *rows = ([html.escape(cell) for cell in row] for row in cells)
+    head = "".join(f"<th>{cell}</th>" for cell in header)
+    body = "".join(
+        f"<tr><th>{label}</th>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>"
+        for label, *row in rows
+    )
+    return (
+        f'<table class="dataframe {_NO_MATH}">'
+        f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    )
+
+
+def html_paragraph(text: str) -> str:
+    return f'<p class="{_NO_MATH}">{html.escape(text)}</p>'
+
+
+def listed(labels: Sequence[Any], most: int = _MOST_LISTED) -> str:
+    more = f" and {len(labels) - most:,} more" if len(labels) > most else ""
+    return ", ".join(str(labels[i]) for i in range(min(most, len(labels)))) + more
+
+
+def model_html(model: Any) -> str:
+    """A PCA, a kernel PCA or an ICA: its description, its features and its variances.
+
+    A batch of models shows the means over its members.
+    """
+    parts = [html_paragraph(repr(model))]
+    if model.feature_names:
+        parts.append(html_paragraph(f"Features: {listed(model.feature_names)}"))
+    both = model.explained_variance, model.explained_variance_ratio
+    variances, shares = (library_of(array).to_numpy(array) for array in both)
+    values = np.stack([variances, shares, shares.cumsum(axis=-1)], axis=-1)
+    columns = ["variance", "share", "cumulative share"]
+    if batch_axes := tuple(range(values.ndim - 2)):
+        values, columns = values.mean(axis=batch_axes), [f"mean {name}" for name in columns]
+    return "".join([*parts, html_table(cells_of(values, model.component_names, columns))])
+
+
+def _ends(length: int, most: int) -> list[int]:
+    half = most // 2
+    return [*range(length)] if length <= most else [*range(half), *range(length - half, length)]
+
+
+def _format(column: HostArray) -> list[str]:
+    """Numbers with their decimal points in line."""
+    finite = column[np.isfinite(column)]
+    largest = np.max(abs(finite), initial=0)
+    if largest >= _MOST_FIXED or 0 < largest < _LEAST_FIXED:
+        return [f"{value:.3e}" for value in column]
+    whole = np.all(finite == np.round(finite))
+    decimals = 0 if whole else int(np.clip(_DIGITS - np.floor(np.log10(largest)), 1, _DIGITS))
+    return [f"{value:z.{decimals}f}" for value in column]

@@ -1,0 +1,137 @@
+"""NumPy arrays that carry the names of their rows and columns."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anypca._backend import Array
+from anypca._models.display import Cells, cells_of, html_table, listed, text_lines
+
+
+class LabelledArray(np.ndarray[Any, Any]):
+    """A NumPy vector or matrix that prints with its labels and can be indexed by those of text.
+
+    Models with feature names give these. The labels stay through indexing, `T`, `round` and
+    whatever works value by value, such as `abs` and `** 2`. Other results have none. A single name
+    is looked for among the rows, and then among the columns.
+
+    Attributes:
+        labels: The labels along each axis.
+    """
+
+    labels: tuple[Sequence[Any], ...] = ()
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        if return_scalar:
+            return array[()]
+        if context is None or context[0].signature or array.shape != self.shape:
+            return array  # a reduction or a product
+        theirs = (each.labels for each in context[1] if isinstance(each, LabelledArray))
+        if self.labels and all(labels in ((), self.labels) for labels in theirs):
+            return with_labels(array, *self.labels)
+        return array
+
+    def __getitem__(self, key: Any) -> Any:
+        values, parts = np.asarray(self), key if isinstance(key, tuple) else (key,)
+        if not self.labels or len(parts) > self.ndim or any(p is None or p is ... for p in parts):
+            return values[key]
+        if len(parts) == 1 < self.ndim and _is_among(key, self.labels[1], self.labels[0]):
+            parts = (slice(None), key)
+        parts = tuple(map(_positions, parts, self.labels))
+        result = values[parts]
+        ranks = [np.ndim(part) for part in parts]
+        if result.ndim == 0 or sum(ranks) > 1:  # single values were picked
+            return result
+        picked = map(_picked, self.labels, (*parts, *[slice(None)] * self.ndim))
+        return with_labels(result, *(labels for labels in picked if labels is not None))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return with_labels, (np.asarray(self), *self.labels)
+
+    def transpose(self, *axes: Any) -> Any:  # type: ignore[override]
+        """The transpose, with its labels."""
+        order = np.empty(range(self.ndim)).transpose(*axes).shape  # axis i has the length i
+        labels = (self.labels[i] for i in order if self.labels)
+        return with_labels(np.asarray(self).transpose(order), *labels)
+
+    T = property(transpose)  # type: ignore[assignment]
+
+    def round(self, decimals: int = 0, out: Any = None) -> Any:  # type: ignore[override]
+        """The rounded values, with the same labels."""
+        return with_labels(np.asarray(self).round(decimals, out), *self.labels)
+
+    def to_pandas(self) -> Any:
+        """A pandas frame, or a series for a vector."""
+        import pandas
+
+        kind = pandas.Series if self.ndim == 1 else pandas.DataFrame
+        return kind(np.array(self), *map(list, self.labels))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` also asks. pandas has no hook by which an array could offer labels.
+
+        So the array passes for a frame, whose `_mgr` holds its contents, but only in a call of
+        `pandas.DataFrame` that brings no labels of its own. To all other code it is an array.
+        """
+        caller = sys._getframe(1)
+        where = caller.f_globals.get("__name__"), caller.f_code.co_qualname
+        if self.labels and where == ("pandas.core.frame", "DataFrame.__init__"):
+            arguments = caller.f_locals
+            if arguments.get("index") is arguments.get("columns") is None:
+                return caller.f_globals["DataFrame"]
+        return type(self)
+
+    @property
+    def _mgr(self) -> Any:
+        labelled = self.to_pandas()
+        return (labelled.to_frame() if self.ndim == 1 else labelled)._mgr
+
+    def _cells(self) -> Cells:
+        rows, columns = (*self.labels, ("",))[:2]
+        return cells_of(np.asarray(self).reshape(len(rows), len(columns)), rows, columns)
+
+    def __repr__(self) -> str:
+        if not self.labels:
+            return repr(np.asarray(self))
+        lines = text_lines(self._cells())
+        return "\n".join(lines[1:] if self.ndim == 1 else lines)  # a vector has no header
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str | None:
+        return html_table(self._cells()) if self.labels else None
+
+
+def with_labels(array: Array, *labels: Sequence[Any]) -> LabelledArray:
+    result = np.asarray(array).view(LabelledArray)
+    result.labels = labels
+    return result
+
+
+def _names_in(key: Any) -> list[str]:
+    names = key if isinstance(key, list) else [key]
+    return names if all(isinstance(name, str) for name in names) else []
+
+
+def _is_among(key: Any, columns: Sequence[Any], rows: Sequence[Any]) -> bool:
+    """Whether `key` names columns, and not rows."""
+    return any(name in columns and name not in rows for name in _names_in(key))
+
+
+def _positions(key: Any, labels: Sequence[Any]) -> Any:
+    if not (names := _names_in(key)):
+        return key
+    if strangers := [name for name in names if name not in labels]:
+        raise KeyError(f"{strangers[0]!r} is not among this axis' labels: {listed(labels)}.")
+    return labels.index(key) if isinstance(key, str) else [labels.index(name) for name in names]
+
+
+def _picked(labels: Sequence[Any], key: Any) -> Sequence[Any] | None:
+    """The labels that are left of an axis, or None if `key` removes it."""
+    if isinstance(key, slice) and key == slice(None):
+        return labels
+    positions = np.arange(len(labels))[key]
+    return tuple(labels[i] for i in positions.tolist()) if positions.ndim else None
