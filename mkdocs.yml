@@ -48,6 +48,8 @@ nav:
       - speed.md
   - Machine learning:
       - ml.md
+      - networks.md
+      - serving.md
       - svd.md
       - gpu.md
       - scikit-learn.md
@@ -64,6 +66,7 @@ nav:
       - examples/process.md
       - examples/dinov2.md
       - examples/embeddings.md
+      - examples/distilgpt2.md
   - Reference:
       - api.md
       - architecture.md

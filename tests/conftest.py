@@ -10,7 +10,7 @@ from backends import LIBRARIES, unplug_all
 _OPTIONAL_PACKAGES = {
     *("anndata", "array_api_strict", "dask", "distributed", "h5py", "hypothesis", "jax"),
     *("matplotlib", "ml_dtypes", "pandas", "polars", "pyarrow", "sklearn", "torch", "xarray"),
-    "zarr",
+    *("faiss", "onnxruntime", "onnxscript", "zarr"),
 }
 
 if importlib.util.find_spec("hypothesis"):

@@ -29,6 +29,7 @@ def needs_torch_if_it_imports_it(text):
         pytest.importorskip("torch")
 
 
+@pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")  # from torch's own ONNX exporter
 @pytest.mark.parametrize(
     ("name", "text"), holding("```python", [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
 )

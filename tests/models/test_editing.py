@@ -120,3 +120,13 @@ def test_iterating_and_bad_indices():
             batch[index]
     with pytest.raises(TypeError, match="Only a batch"):
         batch[0][0]
+
+
+def test_members_keep_their_labels():
+    import xarray as xr
+
+    x = xr.DataArray(HEADS[0], dims=["head", "feature", "time"], coords={"head": [7, 8, 9]})
+    batch = anypca.fit(x, 2, batch_dims=1, feature_axis="feature")
+    scores = batch.transform(x)
+    xr.testing.assert_allclose(batch[1].transform(x[1]), scores[1])
+    xr.testing.assert_allclose(batch[[2, 0]].transform(x[[0, 2]]), scores[[2, 0]])

@@ -49,6 +49,12 @@ def test_a_checkpoint_that_holds_models(x):
     assert_close(loaded["total"].fit(2).components, models[0].components)
 
 
+def test_a_checkpoint_with_features_along_two_axes():
+    x = ROWS.view(50, 2, 3)
+    torch.save(model := anypca.fit(x, 2, feature_axis=(1, 2)), file := io.BytesIO())
+    assert_close(torch.load(io.BytesIO(file.getvalue())).transform(x), model.transform(x))
+
+
 def test_a_checkpoint_in_another_process(tmp_path):
     torch.save(anypca.fit(ROWS, 2), path := tmp_path / "checkpoint")
     code = "import anypca.torch, sys, torch; assert torch.load(sys.argv[1]).rank == 2"

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from anypca._backend import Array, HostArray, Library, is_array, library_of
 from anypca._inputs.arguments import whole_number
+from anypca._inputs.names import Dimension, Grid, Names
 
 Components: TypeAlias = int | slice | Iterable[int] | None
 
@@ -46,15 +49,33 @@ def member_positions(index: Any, batch: tuple[int, ...]) -> HostArray:
             "Only a batch of PCAs, which batch_dims gives, has members to index. To choose "
             "components, use truncate, project or remove."
         )
-    parts = index if isinstance(index, tuple) else (index,)
-    parts = tuple(_on_host(part) if is_array(part) else part for part in parts)
     try:
-        positions = np.asarray(np.arange(math.prod(batch)).reshape(batch)[parts])
+        positions = np.asarray(np.arange(math.prod(batch)).reshape(batch)[_parts(index)])
     except IndexError as error:
         raise IndexError(f"The model is a batch of the shape {batch}: {error}") from None
     if positions.size == 0:
         raise IndexError(f"{index!r} picks no member of a batch of the shape {batch}.")
     return positions
+
+
+def names_of_members(names: Names, index: Any) -> Names:
+    """A DataArray's names include the labels of the batch, which have to follow an index."""
+    if not (isinstance(names, Grid) and names.batch):
+        return names
+    parts = _parts(index)
+    if sum(np.ndim(part) for part in parts) > 1 or any(p is None or p is ... for p in parts):
+        return replace(names, batch=())  # its axes are no longer those of the dimensions
+    batch = []
+    for along, part in zip(names.batch, chain(parts, repeat(slice(None))), strict=False):
+        if (kept := np.arange(along.length)[part]).ndim:
+            labels = along.labels and tuple(along.labels[i] for i in kept)
+            batch.append(Dimension(along.name, len(kept), labels))
+    return replace(names, batch=tuple(batch))
+
+
+def _parts(index: Any) -> tuple[Any, ...]:
+    parts = index if isinstance(index, tuple) else (index,)
+    return tuple(_on_host(part) if is_array(part) else part for part in parts)
 
 
 def take_members(library: Library, array: Array, batch_dims: int, positions: HostArray) -> Array:

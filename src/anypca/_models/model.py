@@ -18,6 +18,7 @@ from anypca._models.choice import (
     Components,
     component_positions,
     member_positions,
+    names_of_members,
     take_members,
     take_rows,
 )
@@ -249,6 +250,7 @@ class PCAModel(Record, kind="pca"):
             count = changes.get("n_samples")
             if not (count is None or self._library.tracks_gradient(count)):
                 changes["n_samples"] = plain_number(float(count))
+        changes["feature_names"] = names_of_members(self.feature_names, index)
         moved = positions.ndim - batch_dims if self.feature_axis >= 0 else 0
         return replace(self, **changes, feature_axis=self.feature_axis + moved)
 
@@ -262,6 +264,7 @@ class PCAModel(Record, kind="pca"):
             zca: Turn the scores back to the axes of the features, which gives the white rows that
                 are closest to the centred and scaled ones.
         """
+        eps = float(eps) if is_array(eps) and eps.ndim == 0 else eps  # type: ignore[attr-defined]
         power, eps = real_number(power, "power"), real_number(eps, "eps")
         whiten = "zca" if check_flag(zca, "zca") else True
         with self._library.making_model():

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from anypca._backend import HostArray
-from anypca._inputs.names import Grid
+from anypca._inputs.names import Dimension, Grid, TitledNames
 from anypca._models.labels import decode_label, encode_label, has_typed_labels
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _TORCH_PROTOCOL = 2  # that of `torch.save`. With later ones, joblib and Dask share arrays' memory
-_BUILDERS: list[Callable[..., Any]] = []
+_BUILDERS: list[Callable[..., Any]] = [Dimension, Grid, TitledNames]
 
 
 def allow_in_torch_load() -> None:
