@@ -51,6 +51,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("whiten_power", since=2, default=0.5),
         Field("whiten_eps", since=2, default=0.0),
         Field("correction"),
+        Field("missing", since=2, default="raise"),
         Field("feature_axis"),
     ),
     "kernel": (

@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 
 from anypca._accuracy.contract import Contract, null_level
 from anypca._backend import Array, DType, Library, convert, is_array
-from anypca._inputs.arguments import check_flag, real_number
+from anypca._inputs.arguments import check_choice, check_flag, real_number
 from anypca._inputs.door import from_rows, from_scores, like_rows, one_for_each_row
 from anypca._inputs.layout import Layout
 from anypca._linalg import engine_for
@@ -23,6 +23,7 @@ from anypca._models.choice import (
     take_rows,
 )
 from anypca._models.derive import derive
+from anypca._models.gaps import GapMapper, Gaps, Missing, MissingInRows
 from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.projection import Projection
 from anypca._models.pytrees import register_with_jax
@@ -30,6 +31,7 @@ from anypca._models.store import Record, plain_number
 from anypca._models.truncation import count_to_keep
 from anypca._models.whitening import Whiten, check_range, tie_mixing, whitening_factors
 
+ESTIMATING_SOLVER = "em"  # in the diagnostics of a fit that has estimated missing cells
 _BYTES_PER_WEIGHT = 3 * 8  # the weight, its copy, and its product with the mean
 
 
@@ -42,7 +44,7 @@ class Diagnostics(Record, kind="diagnostics"):
         reason: Why it was chosen.
         passes: How often the data were read.
         error_estimate: The largest estimated error, as a multiple of what the accuracy contract
-            allows. Up to 1, the contract holds.
+            allows. Up to 1, the contract holds. It is infinite if missing cells were estimated.
     """
 
     solver: str
@@ -60,7 +62,8 @@ class PCAModel(Record, kind="pca"):
     Attributes:
         components: The principal axes as orthonormal rows, k × d.
         explained_variance: The variance along each axis, in descending order.
-        mean: What is subtracted from each feature: zeros if `center` is false.
+        mean: What is subtracted from each feature: zeros if `center` is false, and NaN for a
+            feature that had no value.
         scale: What each feature is then divided by: ones unless `standardize` is true.
         feature_variance: The variance of each feature after centring and scaling.
         noise_variance: The mean variance of the d − k directions that were discarded.
@@ -68,7 +71,7 @@ class PCAModel(Record, kind="pca"):
         rank: How many of the components are not null.
         feature_names: The column names of a data frame, or None.
         diagnostics: What the fit did, and why.
-        center: As passed to the fit, as are `standardize`, `whiten` and `correction`.
+        center: As passed to the fit, as are `standardize`, `whiten`, `correction` and `missing`.
         whiten_power: With `whiten`, scores are divided by (λ + `whiten_eps`) to this power.
         feature_axis: Where the features are: -1 if they came last.
     """
@@ -90,6 +93,7 @@ class PCAModel(Record, kind="pca"):
     whiten_eps: float = 0.0
     correction: float
     feature_axis: int
+    missing: Missing = "raise"
     # After a differentiable fit, k × k zeros with the derivative of the covariance between each two
     # components. Where their variances tie, whitening needs that, and no other array has it.
     _coupling: Array = None
@@ -113,6 +117,8 @@ class PCAModel(Record, kind="pca"):
             for name, array in zip(names, variances, strict=True):
                 set_field(self, name, array)
             set_field(self, "_projection", self._make_projection())
+        if self.missing != "raise":
+            set_field(self, "_mapper", self._gap_mapper(self.missing == "estimate"))
         set_field(self, "_to_scores", self._projection.to_scores())
 
     def _make_projection(self) -> Projection:
@@ -126,8 +132,30 @@ class PCAModel(Record, kind="pca"):
                 mixing = tie_mixing(xp, self._coupling, constants, self._live(), power, eps)
         scale = self.scale[..., None, :] if self.standardize else None
         mean, variance = self.mean[..., None, :], self.feature_variance[..., None, :]
+        if self.missing != "raise":  # the mapper passes over the features that have no mean
+            mean = self._library.xp.where(self._library.xp.isnan(mean), 0.0, mean)
         zca = self.whiten == "zca"
         return Projection(mean, scale, self.components, variance, whitening, colouring, zca, mixing)
+
+    def _gaps(self) -> Gaps:
+        with self._library.making_model():
+            variances = self._library.xp.where(self._live(), self.explained_variance, 0.0)
+            discarded = self.noise_variance * (self.n_features - self.n_components)
+            mean, scale, features = (
+                each[..., None, :] for each in (self.mean, self.scale, self.feature_variance)
+            )
+            variances, discarded = variances[..., None], discarded[..., None, None]
+            return Gaps(mean, scale, self.components, variances, features, discarded)
+
+    def _gap_mapper(self, estimates: bool) -> GapMapper:
+        return GapMapper(self._gaps(), self.feature_axis, estimates)
+
+    def _treating(self, missing: MissingInRows | None) -> Self:
+        """The same model, with this as its default for missing cells."""
+        check_choice(missing, "missing", (None, *get_args(MissingInRows)))
+        if missing is None or (missing == "estimate") == (self.missing == "estimate"):
+            return self
+        return replace(self, missing="estimate" if missing == "estimate" else "drop")
 
     def _live(self) -> Array:
         """Which components are not null."""
@@ -175,18 +203,33 @@ class PCAModel(Record, kind="pca"):
         deviation = xp.sqrt(xp.where(live, self.explained_variance, 1.0))  # keeps gradients finite
         return xp.where(live, deviation, 0.0) * (count - self.correction) ** 0.5
 
-    def transform(self, x: Any) -> Any:
+    def transform(self, x: Any, *, missing: MissingInRows | None = None) -> Any:
         """Project rows on the components, and whiten the scores if the fit asked for that.
 
         `x` is a single vector, or has any number of sample axes, with the features where the fit
-        had them. A data frame's columns are matched by name, and it gives a frame. A row with NaN
-        gets NaN scores and affects no other. ZCA gives a value for each feature.
+        had them. A data frame's columns are matched by name, and it gives a frame. ZCA gives a
+        value for each feature.
+
+        With `missing="estimate"`, an incomplete row gets the scores of `impute(row)`. That is the
+        default for a model that was fitted so. For others it is `"propagate"`: such a row gets NaN
+        scores, and affects no other.
         """
+        if missing is not None:
+            return self._treating(missing).transform(x)
         through = like_rows if self.whiten == "zca" else from_rows
         return through(self, self._scores_of, x)
 
     def _scores_of(self, x: Array) -> Array:
         return self._mapper.map(self._to_scores, x)
+
+    def impute(self, x: Any) -> Any:
+        """`x` with each missing cell's expected value, given the other cells of its row.
+
+        The other cells stay as they are, in the shape and the dtype of `x`. So does a feature that
+        had no value in the fit. A row without any value gets the mean.
+        """
+        mapper = RowMapper(self.components, self.feature_axis)
+        return like_rows(self, partial(mapper.map, self._gaps().to_imputed_rows()), x)
 
     def inverse_transform(self, scores: Any) -> Any:
         """The rows that have these scores, in the units of the data."""
@@ -381,6 +424,7 @@ class PCAModel(Record, kind="pca"):
             "uncentred": not self.center,
             "standardised": self.standardize,
             whitening: self.whiten,
+            "missing cells estimated": self.diagnostics.solver == ESTIMATING_SOLVER,
         }
         parts += [trait for trait, holds in traits.items() if holds]
         return f"PCAModel({', '.join(parts)}, {shares.dtype} {self._library})"

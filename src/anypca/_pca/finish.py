@@ -87,7 +87,7 @@ def finish(
     )
     mean, rank = mean if data.center else np.zeros(mean.shape), is_live.sum(-1, keepdims=True)
     summary = Summary(variances, discarded, mean, scale, features, n_samples, rank)
-    _check_range(source, summary, is_live, norm, contract)
+    check_range(source, summary, is_live, norm, contract)
     # A slice of a larger basis would keep all of that alive, but a lifted one is ours and large.
     is_ours = pairs.vectors.dtype == source.dtype and diagnostics.solver == "gram"
     components = pairs.vectors if is_ours else engine.copy(pairs.vectors, source.dtype)
@@ -134,7 +134,7 @@ def build_model(
     )
 
 
-def _check_range(
+def check_range(
     source: Source, summary: Summary, is_live: HostArray, norm: HostArray, contract: Contract
 ) -> None:
     limits = source.engine.xp.finfo(source.dtype)

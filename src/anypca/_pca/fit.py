@@ -1,18 +1,21 @@
 """The front door: check, solve, finish."""
 
-from typing import Any
+from functools import partial
+from typing import Any, get_args
 
 from anypca._accuracy.contract import AccuracyWarning
 from anypca._backend import Array, eager, is_dask, is_sparse, library_of
 from anypca._backend.caller import warn_caller
-from anypca._inputs.arguments import check_flag
+from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.door import FeatureAxis, unpack
 from anypca._inputs.layout import Layout
+from anypca._models.gaps import Missing
 from anypca._models.model import PCAModel
 from anypca._models.whitening import Whiten
 from anypca._pca.careful import fit_carefully
 from anypca._pca.gradient import attach_gradients
 from anypca._pca.methods import Solver
+from anypca._pca.missing.route import fit_with_gaps
 from anypca._pca.optimistic.route import fit_optimistically
 from anypca._pca.options import Options
 from anypca._sources.dense import DenseRows
@@ -32,6 +35,7 @@ def fit(
     whiten: Whiten = False,
     weights: Array = None,
     weight_kind: WeightKind | None = None,
+    missing: Missing = "raise",
     correction: float = 1,
     feature_axis: FeatureAxis = None,
     feature_names: Any = None,
@@ -57,6 +61,9 @@ def fit(
             others are relative: they act as if they added up to their effective number
             (Σw)²/Σw². Rows of weight 0 may hold anything.
         weight_kind: `"counts"` or `"relative"`, to say what the weights are whatever their values.
+        missing: What to do with NaN, nulls and masked values. `"drop"` leaves out columns that
+            have no value, and then incomplete rows. `"estimate"` leaves out such columns too, and
+            maximises the likelihood of probabilistic PCA over all other values.
         correction: Variances have the divisor `n_samples - correction`.
         feature_axis: The axis of the features, or a tuple of several. A DataArray's dimensions
             can be named. All other axes are samples.
@@ -82,6 +89,15 @@ def fit(
     check_flag(differentiable, "differentiable")
     opened = unpack(x, None, feature_axis, batch_dims, feature_names)
     x, weights = opened.values, opened.aligned(weights, "weights")
+    check_choice(missing, "missing", get_args(Missing))
+    if missing != "raise":
+        if differentiable:
+            raise ValueError(
+                f"differentiable=True cannot be combined with missing={missing!r}. Give incomplete "
+                "rows a weight of 0, or impute them first."
+            )
+        open_with = partial(open_rows, opened, batch_dims=batch_dims, passes=passes)
+        return fit_with_gaps(open_with, weights, missing, options, fit_source)
     source: Source
     if is_dask(x):
         from anypca._sources.dask import DaskRows

@@ -30,6 +30,12 @@ _SQUARE_BLOCK, _LONG_BLOCK, _LEAST_SQUARE_BLOCK = 8, 4096, 2
 # variance, which is ε² of it, still has digits.
 _POWERS_OF_EPS = 2.5
 
+_REMEDY_FOR_NAN = (
+    'anypca.fit takes missing and masked values with missing="estimate", which uses all the others,'
+    ' or missing="drop", which leaves out empty columns and then incomplete rows.'
+)
+_REMEDY_FOR_INFINITY = "Replace infinite values, or give their rows a weight of 0."
+
 
 class Labels(NamedTuple):
     """What messages call some rows and their columns."""
@@ -127,12 +133,12 @@ class LocalRows(Source):
         index = tuple(
             int(i + start) for i, start in zip_longest(row, self.labels.first_row, fillvalue=0)
         )
+        remedy = _REMEDY_FOR_NAN if math.isnan(value) else _REMEDY_FOR_INFINITY
         return (
             f"The data hold {'NaN' if math.isnan(value) else 'infinity'} at row "
             f"{index[0] if len(index) == 1 else index}, column "
             f"{self.feature_names[column] if self.feature_names else column!r}"
-            f"{f' of matrix {list(batch)}' if batch else ''}{part}. Remove or impute missing, "
-            "masked and infinite values, or give their rows a weight of 0."
+            f"{f' of matrix {list(batch)}' if batch else ''}{part}. {remedy}"
         )
 
     def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:

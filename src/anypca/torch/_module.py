@@ -76,8 +76,9 @@ class PCAModule(torch.nn.Module):
             module = cls(model.n_features, model.n_components, model.components.shape[:-2])
             module.feature_axis = model.feature_axis
             module._set_zca(model.whiten == "zca", model.components)
-            for name in ("components", "mean", "scale"):
+            for name in ("components", "scale"):
                 setattr(module, name, getattr(model, name).clone())
+            module.mean = model._projection.mean.squeeze(-2).clone()  # 0 where there is none
             for name in ("whitening", "colouring"):
                 factor = getattr(model._projection, name)
                 ones = torch.ones_like(model.explained_variance)

@@ -1,0 +1,130 @@
+"""Missing cells under a fitted model: their expected values, given the other cells of their row.
+
+The model stands for a normal distribution, with its variances along the components and equal noise
+in all other directions (Tipping and Bishop, 1999).
+"""
+
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from anypca._accuracy.contract import MATRIX_RESOLUTION
+from anypca._backend import Array, Column, Row, Rows, Scalar
+from anypca._linalg import Engine
+from anypca._linalg.masked import Factored, masked_grams, split_gaps, strips
+from anypca._models.mapping import BlockFunction, RowFunction, RowMapper, map_dense
+from anypca._models.standardisation import on_engine
+from anypca._sources.block import Block
+
+Missing: TypeAlias = Literal["raise", "drop", "estimate"]  # what a fit does with missing cells
+MissingInRows: TypeAlias = Literal["estimate", "propagate"]  # what a fitted model does with them
+
+# Without any noise, a row with too few cells has no single estimate. So the noise is at least this
+# power of ε times the least variance, which about balances the bias and the rounding.
+_LEAST_NOISE_POWER = 2 / 3
+
+
+class Gaps(NamedTuple):
+    """A model's arrays, shaped to broadcast against rows."""
+
+    mean: Row  # NaN for a feature that had no value in the fit
+    scale: Row
+    components: Rows
+    variances: Column  # 0 for null components
+    feature_variance: Row
+    discarded: Scalar  # the variance outside the components
+
+    def to_imputed_rows(self) -> RowFunction:
+        d = self.components.shape[-1]
+        return RowFunction(partial(_prepare_imputing, self), d, d, costly=True, keeps_dtype=True)
+
+
+class Normal(NamedTuple):
+    """The distribution of the scaled rows, in the widest float and with a largest variance of 1."""
+
+    engine: Engine
+    gaps: Gaps
+    loadings: Rows  # W, so that the covariance is WᵀW + σ²I
+    noise: Scalar  # σ²
+    unit: Scalar  # the variance that counts as 1
+
+    @classmethod
+    def of(cls, engine: Engine, gaps: Gaps) -> "Normal":
+        xp, gaps = engine.xp, Gaps(*(engine.cast(a, engine.wide) for a in on_engine(engine, gaps)))
+        top = gaps.variances[..., :1, :]
+        unit = xp.where(top > 0, top, 1.0)
+        variances, is_live = gaps.variances / unit, gaps.variances > 0
+        last = xp.min(xp.where(is_live, variances, 1.0), axis=-2, keepdims=True)
+        varying = xp.count_nonzero(gaps.feature_variance > 0, axis=-1, keepdims=True)
+        others = engine.cast(varying - xp.count_nonzero(is_live, axis=-2, keepdims=True), top.dtype)
+        least = engine.eps(engine.wide) ** _LEAST_NOISE_POWER * last
+        noise = xp.maximum(gaps.discarded / unit / engine.at_least(others, 1.0), least)
+        # With no direction left over, the last component can stand for the noise.
+        noise = xp.where(others > 0, noise, last)
+        loadings = gaps.components * xp.sqrt(engine.at_least(variances - noise, 0.0))
+        return cls(engine, gaps, loadings, noise, unit)
+
+    def systems(self, observed: Rows) -> Factored:
+        """W·diag(observed)·Wᵀ + σ²I for each row."""
+        engine, loadings = self.engine, self.loadings
+        rounding = MATRIX_RESOLUTION * engine.eps(engine.wide) * self.gaps.variances / self.unit
+        ridge = engine.xp.maximum(self.noise, rounding) * engine.eye(loadings.shape[-2])
+        return Factored.of(engine, masked_grams(engine, loadings, observed) + ridge[..., None])
+
+    def imputed(self, rows: Rows) -> Rows:
+        engine, xp = self.engine, self.engine.xp
+        if engine.on_host and rows.ndim == 2:  # which can see what rows have gaps
+            incomplete = xp.any(xp.isnan(rows) & ~xp.isnan(self.gaps.mean), axis=-1)
+            if not xp.all(incomplete):
+                rows = engine.copy(rows, rows.dtype)
+                if xp.any(incomplete):
+                    rows[incomplete] = self.imputed(rows[incomplete])
+                return rows
+        size = self.loadings.shape[-2]
+        parts = [self._imputed_strip(rows[..., span, :]) for span in strips(engine, rows, size)]
+        return parts[0] if len(parts) == 1 else xp.concat(parts, axis=-2)
+
+    def _imputed_strip(self, rows: Rows) -> Rows:
+        engine, dot, (mean, scale, *_) = self.engine, self.engine.products.dot, self.gaps
+        centred, observed = split_gaps(engine, (engine.cast(rows, engine.wide) - mean) / scale)
+        factors = self.systems(observed).solve(dot(self.loadings, centred.mT))
+        expected = mean + scale * dot(factors.mT, self.loadings)
+        return engine.xp.where(engine.xp.isnan(rows), engine.cast(expected, rows.dtype), rows)
+
+
+def _prepare_imputing(gaps: Gaps, engine: Engine) -> BlockFunction:
+    return partial(map_dense, Normal.of(engine, gaps).imputed)
+
+
+class GapMapper(RowMapper):
+    """Passes over the features that had no value in the fit, and may fill the others' gaps."""
+
+    def __init__(self, gaps: Gaps, feature_axis: int, estimates: bool) -> None:
+        super().__init__(gaps.components, feature_axis)
+        self._plain = RowMapper(gaps.components, feature_axis)
+        self._gaps, self._estimates = gaps, estimates
+
+    def map(self, function: RowFunction, x: Any) -> Array:
+        prepare = partial(_prepare_around_gaps, function, self._gaps, self._estimates)
+        costly = function.costly or (self._estimates and function.inputs == "features")
+        around = function._replace(prepare=prepare, standardisation=None, costly=costly)
+        return self._plain.map(around, x)
+
+
+def _prepare_around_gaps(
+    function: RowFunction, gaps: Gaps, estimates: bool, engine: Engine
+) -> BlockFunction:
+    xp, of_block, own = engine.xp, function.prepare(engine), on_engine(engine, gaps)
+    is_empty, takes_rows = xp.isnan(own.mean), function.inputs == "features"
+    gives_rows = function.keeps_dtype or not takes_rows
+    normal = Normal.of(engine, gaps) if estimates and takes_rows else None
+    first = function.standardisation and on_engine(engine, function.standardisation)
+
+    def of_rows(rows: Rows) -> Rows:
+        if takes_rows:
+            rows = xp.where(is_empty, 0.0, rows if normal is None else normal.imputed(rows))
+        if first is not None:
+            rows = first.of_rows(engine, rows, own.components.dtype)
+        result = of_block(Block(engine, rows))
+        return xp.where(is_empty, xp.nan, result) if gives_rows else result
+
+    return partial(map_dense, of_rows)

@@ -1,0 +1,1 @@
+"""Fits of rows with missing cells."""

@@ -1,0 +1,90 @@
+"""What `missing="drop"` and `missing="estimate"` do before and after a fit."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anypca._backend import Array, HostArray, Row, Rows
+from anypca._linalg.transfer import to_device
+from anypca._models.gaps import Missing
+from anypca._models.model import PCAModel
+from anypca._pca.missing.estimate import Incomplete, estimate
+from anypca._pca.missing.survey import Survey
+from anypca._pca.options import Options
+from anypca._sources.block import Block, Preparation
+from anypca._sources.filled import FilledRows
+from anypca._sources.local import LocalRows
+from anypca._sources.source import Source
+
+
+def fit_with_gaps(
+    open_with: Callable[[Any], LocalRows],
+    weights: Any,
+    missing: Missing,
+    options: Options,
+    fit_complete: Callable[[Source, Options], PCAModel],
+) -> PCAModel:
+    """`open_with` opens the rows with some weights, and `fit_complete` is the ordinary fit."""
+    source = open_with(weights)
+    if source.batch_shape:
+        raise ValueError(f"missing={missing!r} needs a single PCA. Fit the matrices one at a time.")
+    options.most_components(source, source.n_rows)  # refuses empty data before they are read
+    engine = source.engine
+    with engine.working():
+        survey = Survey.of(source)
+        if survey.is_empty.all():
+            raise ValueError("There is nothing to fit: every cell is missing.")
+        has_gaps = (survey.cells[~survey.is_empty] < source.n_rows).any()
+        if has_gaps and missing == "estimate":
+            data = Incomplete(source, survey, options)
+            if len(data.varying):
+                return _marked(estimate(data), missing, survey.is_empty)
+        elif has_gaps:
+            source = open_with(_weights_of_complete_rows(source, survey))
+            _check_rows_left(source, survey, options)
+    if survey.is_empty.any() or (has_gaps and missing == "estimate"):
+        constant = np.where(survey.is_empty, 0, survey.low)
+        fill = np.where(survey.low < survey.high, survey.mean, constant)
+        source = FilledRows(source, *to_device(engine, fill[None]))
+    return _marked(fit_complete(source, options), missing, survey.is_empty)
+
+
+def _marked(model: PCAModel, missing: Missing, is_empty: HostArray) -> PCAModel:
+    """A feature without a value has no mean."""
+    library, mean = model._library, model.mean
+    with library.making_model():
+        if is_empty.any():
+            mean = mean + library.from_numpy(np.where(is_empty, np.nan, 0), mean.dtype)
+        return replace(model, mean=mean, missing=missing)
+
+
+def _weights_of_complete_rows(source: LocalRows, survey: Survey) -> Array:
+    engine = source.engine
+    (is_empty,) = to_device(engine, survey.is_empty[None])
+    flags = source.map(partial(_is_complete, is_empty > 0), Preparation(source.dtype))
+    flags = engine.borrow(engine.library.xp.squeeze(flags, axis=source.feature_axis))
+    if source.weights is None:
+        return flags
+    return engine.xp.where(
+        flags, source.weights.values, engine.xp.zeros_like(source.weights.values)
+    )
+
+
+def _is_complete(is_empty: Row, block: Block) -> Rows:
+    xp = block.engine.xp
+    return xp.all(~xp.isnan(block.values) | is_empty, axis=-1, keepdims=True)
+
+
+def _check_rows_left(complete: LocalRows, survey: Survey, options: Options) -> None:
+    wanted = 1 if options.is_share else options.n_components or 1
+    if complete.n_rows <= options.correction or complete.n_rows < wanted:
+        column = int(np.argmin(np.where(survey.is_empty, np.inf, survey.cells)))
+        name = complete.feature_names[column] if complete.feature_names else column
+        raise ValueError(
+            f'missing="drop" leaves {complete.n_rows} complete rows, which is too few. Pass '
+            'missing="estimate" to use every value, or leave out the columns with the most gaps: '
+            f"{name!r} has a value in {survey.cells[column]:.0f} rows."
+        )

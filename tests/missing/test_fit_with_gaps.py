@@ -1,0 +1,275 @@
+"""Fits of rows with missing cells, against dense formulas for the normal distribution."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits, load_wine
+from threadpoolctl import threadpool_limits
+
+import anypca
+from backends import to_numpy
+
+ARRAYS = "components", "explained_variance", "mean", "scale", "feature_variance", "noise_variance"
+
+
+def hide(x, share):
+    return np.where(np.random.default_rng(0).random(x.shape) < share, np.nan, x)
+
+
+def table(n=60, d=6, noise=0.5):
+    rng = np.random.default_rng(1)
+    signal = rng.normal(size=(n, 2)) * [3, 2] @ rng.normal(size=(2, d))
+    return signal + noise * rng.normal(size=(n, d)) + np.arange(d)
+
+
+X = hide(table(), 0.2)
+
+
+def estimate(x, k=2, **options):
+    return anypca.fit(x, k, missing="estimate", **options)
+
+
+def covariance(model):
+    """In the units of the data."""
+    v, noise, scale = (to_numpy(a) for a in (model.components, model.noise_variance, model.scale))
+    inner = v.T * (to_numpy(model.explained_variance) - noise) @ v + noise * np.eye(len(scale))
+    return inner * scale * scale[:, None]
+
+
+def conditional_means(x, mean, matrix):
+    filled = x.copy()
+    for row in filled:
+        gap, has = np.isnan(row), ~np.isnan(row)
+        solved = np.linalg.solve(matrix[has][:, has], (row - mean)[has])
+        row[gap] = mean[gap] + matrix[gap][:, has] @ solved
+    return filled
+
+
+def assert_same(a, b, tol=1e-5):
+    for name in ARRAYS:
+        assert_allclose(*(to_numpy(getattr(m, name)) for m in (a, b)), tol, tol, err_msg=name)
+    assert a.n_samples == pytest.approx(b.n_samples)
+
+
+@pytest.mark.parametrize(("k", "center"), [(2, True), (2, False), (4, True)])
+def test_a_general_optimiser_finds_the_same_optimum(k, center):
+    x, factors = hide(table(40, 4), 0.15), min(k, 3)
+    has = ~np.isnan(x)
+
+    def unpack(p):
+        w = p[5:].reshape(factors, 4)
+        return p[:4] * center, w.T @ w + np.exp(p[4]) * np.eye(4)
+
+    def deviance(p):
+        mean, matrix = unpack(p)
+        matrices = np.where(has[:, :, None] & has[:, None, :], matrix, np.eye(4))
+        rows = np.where(has, x - mean, 0)[..., None]
+        squares = np.vdot(rows, np.linalg.solve(matrices, rows))
+        return np.linalg.slogdet(matrices)[1].sum() + squares
+
+    start = np.random.default_rng(0).normal(size=5 + 4 * factors)
+    mean, matrix = unpack(scipy.optimize.minimize(deviance, start).x)
+    model = estimate(x, k, center=center, correction=0)
+    assert_allclose(model.mean, mean, atol=1e-3)
+    assert_allclose(covariance(model), matrix, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "k", "share", "missmda", "factor"),
+    [
+        ("wine", 3, 0.1, 0.793, 1.01),
+        ("wine", 3, 0.4, 0.881, 0.97),
+        ("digits", 15, 0.1, 0.646, 1.01),
+        ("digits", 15, 0.4, 0.729, 0.97),
+    ],
+)
+def test_hidden_cells_are_found_as_well_as_missmda_does_or_better(name, k, share, missmda, factor):
+    x = load_wine().data if name == "wine" else load_digits().data
+    x = x if name == "wine" else x[:, x.std(axis=0) > 2]
+    gappy = hide(x, share)
+    errors = (estimate(gappy, k, standardize=True).impute(gappy) - x) / x.std(axis=0)
+    assert np.sqrt(np.mean(errors[np.isnan(gappy)] ** 2)) <= factor * missmda
+
+
+def test_variances_are_unbiased_with_half_of_the_cells_missing():
+    x = table(4000, 12)
+    whole, model = anypca.fit(x, 2), estimate(hide(x, 0.5))
+    for name in ("explained_variance", "noise_variance", "feature_variance"):
+        assert_allclose(getattr(model, name), getattr(whole, name), rtol=0.03)
+    kept = model.explained_variance.sum() + 10 * model.noise_variance
+    assert model.total_variance == pytest.approx(kept)
+
+
+def test_every_backend_fits_imputes_and_drops_alike(lib):
+    x, weights = np.c_[X, np.full(60, np.nan)], np.arange(60) % 3
+    options = {"standardize": True, "weights": weights}
+    for missing in ("estimate", "drop"):
+        model = anypca.fit(lib(x), 2, missing=missing, **options)
+        expected = anypca.fit(x, 2, missing=missing, **options)
+        assert_same(model, expected, lib.tolerance(1e-5, 2e-3))
+    filled, scores = model.impute(lib(x)), model.transform(lib(x), missing="estimate")
+    assert lib.owns(filled)
+    assert lib.owns(scores)
+    assert_allclose(to_numpy(filled), expected.impute(x), atol=lib.tolerance(single=1e-3))
+    wanted = expected.transform(x, missing="estimate")
+    assert_allclose(to_numpy(scores), wanted, atol=lib.tolerance(single=1e-3))
+
+
+@pytest.mark.parametrize("missing", ["estimate", "drop"])
+def test_with_nothing_missing_it_is_the_ordinary_fit(missing):
+    model, plain = anypca.fit(table(), 2, missing=missing), anypca.fit(table(), 2)
+    assert_same(model, plain, tol=0)
+    assert model.diagnostics.error_estimate <= 1
+
+
+@pytest.mark.parametrize("missing", ["estimate", "drop"])
+def test_weights_count_rows_or_are_relative(missing):
+    counts, options = np.arange(60) % 4, {"missing": missing, "standardize": True}
+    wild = np.where(counts[:, None] == 0, np.inf, X)
+    repeated = anypca.fit(np.repeat(X, counts, axis=0), 2, **options)
+    assert_same(anypca.fit(wild, 2, weights=counts, **options), repeated)
+    relative = anypca.fit(X, 2, weights=counts, weight_kind="relative", **options)
+    assert_same(anypca.fit(X, 2, weights=counts / 7, **options), relative)
+    assert relative.n_samples < 45
+
+
+@pytest.mark.parametrize("missing", ["estimate", "drop"])
+def test_empty_columns_and_rows_are_left_out(missing):
+    x = np.insert(np.insert(X, 2, np.nan, axis=1), 5, np.nan, axis=0)
+    model, narrow = (anypca.fit(each, 2, missing=missing) for each in (x, X))
+    assert model.n_samples == narrow.n_samples
+    assert_allclose(model.components, np.insert(narrow.components, 2, 0, axis=1), atol=1e-5)
+    assert_allclose(model.mean, np.insert(narrow.mean, 2, np.nan), atol=1e-5)
+    rows, scores = np.insert(X, 2, 7, axis=1), narrow.transform(X)
+    assert_allclose(model.transform(np.delete(x, 5, axis=0)), scores, atol=1e-4)
+    assert_allclose(model.reconstruction_error(rows), narrow.reconstruction_error(X), atol=1e-4)
+    assert_array_equal(np.isnan(model.inverse_transform([1.0, 1.0])), np.arange(7) == 2)
+    assert_allclose(model.project(rows), np.insert(narrow.project(X), 2, np.nan, 1), atol=1e-4)
+    assert_array_equal(np.isnan(model.impute(x)), np.broadcast_to(np.arange(7) == 2, x.shape))
+
+
+def test_drop_is_the_fit_of_the_complete_rows():
+    complete = X[~np.isnan(X).any(axis=1)]
+    assert_same(anypca.fit(X, 3, missing="drop"), anypca.fit(complete, 3), tol=1e-9)
+    sea = np.random.default_rng(0).normal(size=(20, 300))
+    model = anypca.fit(np.c_[sea, np.full((20, 99), np.nan)], 3, missing="drop", solver="gram")
+    assert_allclose(model.components[:, :300], anypca.fit(sea, 3).components, atol=1e-9)
+
+
+@pytest.mark.parametrize("weights", [None, np.linspace(0.1, 3, 60)])
+def test_a_constant_column_changes_nothing_else(weights):
+    x = np.c_[X, np.where(np.arange(60) % 5, 0.1, np.nan)]
+    model, narrow = (estimate(each, standardize=True, weights=weights) for each in (x, X))
+    assert_allclose(model.impute(x), np.c_[narrow.impute(X), np.full(60, 0.1)], atol=1e-4)
+    full = estimate(x, None, weights=weights)
+    assert full.rank == 6
+    assert_allclose(full.components @ full.components.T, np.eye(7), atol=1e-12)
+
+
+@pytest.mark.parametrize("factor", [1e-120, 1e120])
+def test_units_change_only_the_units(factor):
+    x = (X + 1e6) * factor
+    assert_allclose(estimate(x).impute(x) / factor - 1e6, estimate(X).impute(X), atol=1e-4)
+
+
+def test_rows_in_a_subspace_are_completed_exactly():
+    x = table(100, 12, noise=0)
+    for k in (2, 3):
+        model = estimate(gappy := hide(x, 0.2), k)
+        assert (model.rank, model.noise_variance) == (2, 0)
+        assert_allclose(model.impute(gappy), x, atol=1e-5)
+
+
+def test_a_share_keeps_the_fewest_components_that_reach_it():
+    x = hide(load_wine().data, 0.1)
+    model = estimate(x, 0.7, standardize=True)
+    fewer = estimate(x, model.n_components - 1, standardize=True)
+    assert fewer.explained_variance_ratio.sum() < 0.7 <= model.explained_variance_ratio.sum()
+
+
+@pytest.mark.parametrize("options", [{"n_components": 2, "standardize": True}, {"whiten": True}])
+def test_any_model_imputes_conditional_means_and_scores_them(options):
+    model = anypca.fit(table(), **options)
+    filled = model.impute(X)
+    assert_allclose(filled, conditional_means(X, model.mean, covariance(model)), atol=1e-9)
+    assert_array_equal(filled[~np.isnan(X)], X[~np.isnan(X)])
+    assert_allclose(model.transform(X, missing="estimate"), model.transform(filled), atol=1e-12)
+    assert_array_equal(model.impute(X[0]), model.impute(X[:1])[0])
+    assert np.isnan(model.transform(X)).any()
+
+
+def test_many_components_and_batches_impute_conditional_means():
+    x = np.stack([table(300, 110), table(300, 110, noise=2)])
+    batch, gappy = anypca.fit(x, 100, batch_dims=1), hide(x[:, :4], 0.1)
+    for member, rows, filled in zip((batch[0], batch[1]), gappy, batch.impute(gappy), strict=True):
+        assert_allclose(filled, conditional_means(rows, member.mean, covariance(member)), atol=1e-8)
+
+
+def test_a_saved_model_still_estimates_by_default(tmp_path):
+    model = estimate(x := np.c_[X, np.full(60, np.nan)])
+    model.save(tmp_path / "model")
+    loaded = anypca.load(tmp_path / "model")
+    assert_array_equal(loaded.transform(x), model.transform(model.impute(x)))
+    assert "contract does not apply" in loaded.diagnostics.reason
+    assert not loaded.diagnostics.error_estimate <= 1
+    lost = np.isnan(loaded.transform(x, missing="propagate")).any(axis=1)
+    assert_array_equal(lost, np.isnan(X).any(axis=1))
+
+
+def test_containers_give_the_same_model(tmp_path):
+    import dask.array
+    import h5py
+    import pandas
+
+    frame = pandas.DataFrame(X, range(100, 160), list("abcdef")).astype("Float64")
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        stored, lazy = file.create_dataset("x", data=X), dask.array.from_array(X, (30, 6))
+        for missing in ("drop", "estimate"):
+            expected = anypca.fit(X, 2, missing=missing)
+            for x in (frame, np.ma.masked_invalid(X), stored, lazy):
+                assert_same(model := anypca.fit(x, 2, missing=missing), expected)
+                assert_allclose(np.asarray(model.impute(x)), expected.impute(X), atol=1e-4)
+            cube = X.reshape(10, 6, 6).transpose(0, 2, 1)
+            assert_same(anypca.fit(cube, 2, missing=missing, feature_axis=1), expected)
+    assert estimate(frame).impute(frame).index.equals(frame.index)
+
+
+def test_memory_does_not_grow_with_the_rows():
+    peaks = []
+    for n in (70_000, 210_000):
+        x = hide(table(n, 16), 0.2)
+        tracemalloc.start()
+        with threadpool_limits(1):
+            estimate(x, 1, tol=0.1)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_it_says_when_it_has_not_converged(monkeypatch):
+    monkeypatch.setattr("anypca._pca.missing.estimate._MOST_STEPS", 2)
+    with pytest.warns(anypca.AccuracyWarning, match="not converged"):
+        assert "not converged" in estimate(X).diagnostics.reason
+
+
+@pytest.mark.parametrize(
+    ("x", "options", "message"),
+    [
+        (X, {"missing": "raise"}, 'missing="estimate".*missing="drop"'),
+        (X, {"missing": "mean"}, "missing must be one of"),
+        (X * np.nan, {}, "every cell is missing"),
+        (np.c_[X, np.full(60, np.inf)], {}, "Column 6 holds infinity"),
+        (hide(table(), 0.7), {"missing": "drop"}, "leaves 0 complete rows"),
+        (X[:3], {}, "fit 3 rows exactly"),
+        (X[None], {"batch_dims": 1}, "single PCA"),
+        (X, {"differentiable": True}, "differentiable"),
+        (scipy.sparse.csr_array(X), {}, "sparse"),
+    ],
+)
+def test_refusals(x, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        anypca.fit(x, 2, **{"missing": "estimate"} | options)
