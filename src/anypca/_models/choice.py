@@ -11,6 +11,7 @@ import numpy as np
 from anypca._backend import Array, HostArray, Library, is_array, library_of
 from anypca._inputs.arguments import whole_number
 from anypca._inputs.names import Dimension, Grid, Names
+from anypca._models.store import plain_number
 
 Components: TypeAlias = int | slice | Iterable[int] | None
 
@@ -42,7 +43,26 @@ def take_rows(library: Library, rows: Array, positions: list[int]) -> Array:
     return library.xp.take(rows, library.indices(np.array(positions)), axis=-2)
 
 
-def member_positions(index: Any, batch: tuple[int, ...]) -> HostArray:
+def fields_of_members(
+    library: Library, fields: dict[str, Any], batch: tuple[int, ...], index: Any
+) -> dict[str, Any]:
+    """Those `fields` of a batch of PCAs that change when it is indexed."""
+    positions = _member_positions(index, batch)
+    changes = {
+        name: _take_members(library, value, len(batch), positions)
+        for name, value in fields.items()
+        if is_array(value) and value.ndim
+    }
+    if positions.ndim == 0:  # the counts of a single PCA are Python's numbers
+        for name in changes.keys() & {"rank", "n_samples"}:
+            if not library.tracks_gradient(changes[name]):
+                changes[name] = plain_number(float(changes[name]))
+    if fields["feature_axis"] >= 0:
+        changes["feature_axis"] = fields["feature_axis"] + positions.ndim - len(batch)
+    return changes | {"feature_names": _names_of_members(fields["feature_names"], index)}
+
+
+def _member_positions(index: Any, batch: tuple[int, ...]) -> HostArray:
     """Where the members that a NumPy index picks are in the flattened batch, in their new shape."""
     if not batch:
         raise TypeError(
@@ -58,7 +78,7 @@ def member_positions(index: Any, batch: tuple[int, ...]) -> HostArray:
     return positions
 
 
-def names_of_members(names: Names, index: Any) -> Names:
+def _names_of_members(names: Names, index: Any) -> Names:
     """A DataArray's names include the labels of the batch, which have to follow an index."""
     if not (isinstance(names, Grid) and names.batch):
         return names
@@ -78,7 +98,7 @@ def _parts(index: Any) -> tuple[Any, ...]:
     return tuple(_on_host(part) if is_array(part) else part for part in parts)
 
 
-def take_members(library: Library, array: Array, batch_dims: int, positions: HostArray) -> Array:
+def _take_members(library: Library, array: Array, batch_dims: int, positions: HostArray) -> Array:
     """A copy of the members of one of a model's arrays."""
     xp, own = library.xp, tuple(array.shape[batch_dims:])
     members = xp.reshape(array, (math.prod(array.shape[:batch_dims]), *own))

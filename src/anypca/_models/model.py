@@ -1,6 +1,5 @@
 """The result of a fit."""
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self, get_args
@@ -13,13 +12,10 @@ from anypca._inputs.arguments import check_choice, check_flag, real_number
 from anypca._inputs.door import from_rows, from_scores, like_rows, one_for_each_row
 from anypca._inputs.layout import Layout
 from anypca._linalg import engine_for
-from anypca._linalg.memory import require_memory
 from anypca._models.choice import (
     Components,
     component_positions,
-    member_positions,
-    names_of_members,
-    take_members,
+    fields_of_members,
     take_rows,
 )
 from anypca._models.derive import derive
@@ -27,12 +23,11 @@ from anypca._models.gaps import GapMapper, Gaps, Missing, MissingInRows
 from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.projection import Projection
 from anypca._models.pytrees import register_with_jax
-from anypca._models.store import Record, plain_number
+from anypca._models.store import Record
 from anypca._models.truncation import count_to_keep
 from anypca._models.whitening import Whiten, check_range, tie_mixing, whitening_factors
 
 ESTIMATING_SOLVER = "em"  # in the diagnostics of a fit that has estimated missing cells
-_BYTES_PER_WEIGHT = 3 * 8  # the weight, its copy, and its product with the mean
 
 
 @dataclass(frozen=True)
@@ -272,30 +267,14 @@ class PCAModel(Record, kind="pca"):
         That form subtracts the mean after the product, and so loses a digit for each factor of ten
         by which the mean exceeds the deviations. `transform` does not.
         """
-        engine = engine_for(self._library, native=True)
-        size = math.prod(self.mean.shape) * self._projection.n_scores
-        task = f"A weight of {self._projection.n_scores} × {self.n_features} values"
-        require_memory(engine, _BYTES_PER_WEIGHT * size, task, "Use transform, which needs none.")
         with self._library.making_model(), self._library.full_precision():
-            return self._projection.affine(engine)
+            return self._projection.affine(engine_for(self._library, native=True))
 
     def __getitem__(self, index: Any) -> Self:
         """The members of a batch that a NumPy index of `batch_shape` picks."""
-        positions, batch_dims = member_positions(index, self.batch_shape), len(self.batch_shape)
         with self._library.making_model():
-            changes = {
-                name: take_members(self._library, value, batch_dims, positions)
-                for name, value in self._state().items()
-                if is_array(value) and value.ndim
-            }
-        if positions.ndim == 0 and not self._library.tracks_gradient(changes["rank"]):
-            changes["rank"] = int(changes["rank"])
-            count = changes.get("n_samples")
-            if not (count is None or self._library.tracks_gradient(count)):
-                changes["n_samples"] = plain_number(float(count))
-        changes["feature_names"] = names_of_members(self.feature_names, index)
-        moved = positions.ndim - batch_dims if self.feature_axis >= 0 else 0
-        return replace(self, **changes, feature_axis=self.feature_axis + moved)
+            changes = fields_of_members(self._library, self._state(), self.batch_shape, index)
+        return replace(self, **changes)
 
     def whitened(self, power: float = 0.5, eps: float = 0.0, zca: bool = False) -> Self:
         """The model whose scores are divided by (λ + eps)**power, in place of any whitening so far.

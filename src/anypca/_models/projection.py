@@ -1,17 +1,21 @@
 """A linear model's arithmetic: from rows to scores, and from scores back to rows."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from anypca._backend import Array, Row, Rows, Square
 from anypca._linalg import Engine
+from anypca._linalg.memory import require_memory
 from anypca._models.mapping import BlockFunction, RowFunction, map_dense
 from anypca._models.standardisation import Standardisation, on_engine
 from anypca._sources.block import Block
 
 # From a projection and a block, both of one engine, to a row of results for each row.
 ProjectionStep: TypeAlias = Callable[["Projection", Block], Rows]
+
+_BYTES_PER_WEIGHT = 3 * 8  # the weight, its copy, and its product with the mean
 
 
 class Projection(NamedTuple):
@@ -58,6 +62,9 @@ class Projection(NamedTuple):
 
     def affine(self, engine: Engine) -> tuple[Array, Array]:
         """New arrays for which the scores are x·weightᵀ + bias."""
+        needed = _BYTES_PER_WEIGHT * self.n_scores * math.prod(self.mean.shape)
+        task = f"A weight of {self.n_scores} × {self.mean.shape[-1]} values"
+        require_memory(engine, needed, task, "Use transform, which needs none.")
         weight = self.axes(engine) if self.scale is None else self.axes(engine) / self.scale
         if self.whitening is not None:
             weight = weight * self.whitening.mT

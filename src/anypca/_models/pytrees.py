@@ -66,8 +66,11 @@ def _unflatten(static: _Static, children: Iterable[Any]) -> Record:
     leaves = dict(zip(static.names, children, strict=True))
     state = dict(static.settings) | leaves
     if all(map(_holds_floats, leaves.values())) and _extra_axes(leaves) == static.extra_axes:
-        counts = {name: _as_count(name, leaves[name]) for name in _COUNTS.intersection(leaves)}
-        model = static.kind(**state | counts)
+        usable = {
+            name: _as_count(name, leaf) if name in _COUNTS else _widened(leaf)
+            for name, leaf in leaves.items()
+        }
+        model = static.kind(**state | usable)
     else:
         model = object.__new__(static.kind)
         vars(model).update(state)
@@ -76,7 +79,12 @@ def _unflatten(static: _Static, children: Iterable[Any]) -> Record:
 
 
 def _holds_floats(leaf: Any) -> bool:
-    return is_array(leaf) and str(leaf.dtype) in ("float32", "float64")
+    return is_array(leaf) and str(leaf.dtype) in ("bfloat16", "float16", "float32", "float64")
+
+
+def _widened(leaf: Any) -> Any:
+    """Mixed-precision training casts whole trees to half precision, in which no model computes."""
+    return leaf if leaf.dtype.itemsize >= 4 else leaf.astype(np.float32)
 
 
 def _extra_axes(leaves: dict[str, Any]) -> tuple[int, ...]:
