@@ -12,7 +12,7 @@ from anypca._accuracy.request import Request
 from anypca._backend import Rows, Square
 from anypca._linalg import Engine
 from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs, all_eigenpairs, no_pairs
-from anypca._linalg.memory import has_room
+from anypca._linalg.memory import has_room, require_memory
 from anypca._pca import costs
 from anypca._pca.pace import GaveUp, Pace
 from anypca._solvers import lanczos
@@ -95,15 +95,15 @@ def _prefers_lanczos(
     dense, iterative = costs.decompositions(iteration, k)
     if can_be_dense:
         return iterative.seconds < _LANCZOS_ADVANTAGE * dense.seconds
-    if has_room(engine, iterative.bytes):
-        return True
     wanted, widest = f"{k} components of a {size} × {size} matrix", engine.decompose.widest_eigh
-    if size > widest:
+    needed = min(dense.bytes + costs.matrix_bytes(size, batch), iterative.bytes)
+    if needed == math.inf:
         raise ValueError(
             f"{wanted} are too many to iterate for, and this device decomposes none that is wider "
             f"than {widest}. {remedy}"
         )
-    raise ValueError(f"{wanted} do not fit in memory. {remedy}")
+    require_memory(engine, needed, f"Finding {wanted}", remedy)
+    return needed == iterative.bytes
 
 
 def _expected_count(matrix: Symmetric, request: Request) -> int:
