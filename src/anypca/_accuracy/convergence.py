@@ -31,6 +31,9 @@ _COPY_DISTANCE = 4
 # In ε·√(spread·quotient): the rounding of a product whose scores cancel, as those of a small
 # component among large columns do. Data with few distinct values come near it.
 CANCELLATION_ROUNDING = 25
+# 32 Gaussian rows hold less than this share of their usual part of a direction about once in three
+# million times, and more rows still less often.
+_LEAST_PROBED = 0.45
 # Another stage would gain little precision for a value above this share of the stage's first.
 _SAME_STAGE = 1 / 16
 
@@ -79,6 +82,8 @@ class LanczosRule:
             return Verdict(k, missing)
         if _may_hide_copies(ritz, k, residuals + noise, bounds):
             return Verdict(k, 0, needs_wider_block=True)
+        if _may_lack_a_direction(ritz, values + bounds + noise, is_final, self.size):
+            return Verdict(k, missing=1)
         errors = np.minimum(errors, residuals)
         if share is not None and np.all(is_final):
             if self._count_is_in_doubt(share, known[: self._earlier + k, 0], errors[:, 0]):
@@ -165,6 +170,25 @@ def _may_hide_copies(ritz: Ritz, k: int, uncertainties: HostArray, bounds: HostA
     crowded = _fills_a_block(values, uncertainties, ritz.width)
     last = (values + bounds + uncertainties)[..., -1:, :]
     return bool(np.any(crowded & (values[..., : crowded.shape[-2], :] > last)))
+
+
+def _may_lack_a_direction(
+    ritz: Ritz, ceilings: HostArray, is_final: HostArray | np.bool_, size: int
+) -> bool:
+    """Guesses can converge at once, though a larger eigenvalue has a vector u that they all lack.
+
+    The probes would hold a part of u of about √(probes/size). The pairs below the final ones bound
+    that part, for any eigenvalue above the least of the final `ceilings`.
+    """
+    if ritz.probes is None or ritz.is_complete:
+        return False
+    overlaps, last, gram = ritz.probes
+    gaps = np.where(is_final, ceilings, np.inf).min(axis=-2, keepdims=True) - ritz.values
+    found = gaps[..., : ceilings.shape[-2], :]
+    found[...] = np.where(is_final, np.inf, found)
+    transfer = overlaps.mT @ (last / gaps)
+    squares = np.linalg.trace(transfer @ gram @ transfer.mT)
+    return not np.all(squares < _LEAST_PROBED**2 * overlaps.shape[-1] / size)
 
 
 def is_resolved(values: HostArray, noise: HostArray, bounds: HostArray) -> HostArray:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from anypca._accuracy.contract import Contract
 from anypca._accuracy.share import count_for_share
-from anypca._backend import Column, Scalar
+from anypca._backend import Column, Rows, Scalar
 from anypca._linalg import Engine
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.transfer import to_host
@@ -45,6 +45,7 @@ class Request:
     contract: Contract
     seed: int = 0
     share: Share | None = None
+    guesses: Rows = None  # of the eigenvectors, in any library
 
     def wanted(self, engine: Engine, values: Column) -> int:
         """How many of these accurate leading `values` are wanted."""

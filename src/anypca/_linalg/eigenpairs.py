@@ -34,6 +34,18 @@ class Eigenpairs(NamedTuple):
         return Eigenpairs(*[array[..., :count, :] for array in self])
 
 
+class Probes(NamedTuple):
+    """What a Krylov space knows of the Gaussian rows G that it started with, beside given ones.
+
+    If u is an eigenvector with the eigenvalue λ, its part along the Ritz vector j is
+    (rⱼ·u) / (λ − θⱼ), for the residual vector rⱼ. So G·u is a sum over the Ritz pairs.
+    """
+
+    overlaps: HostArray  # of each Ritz vector with the rows of G, which have a length of about 1
+    last: HostArray  # the coefficients that make each residual vector from the remainder's rows
+    gram: HostArray  # of those rows
+
+
 class Ritz(NamedTuple):
     """All Ritz pairs of a Krylov space, as columns on the host, and how the space has grown."""
 
@@ -44,6 +56,7 @@ class Ritz(NamedTuple):
     width: int  # of a block
     is_complete: bool  # whether the space is all that there is, so that the pairs are exact
     edges: HostArray  # for each step, about where the spectrum that is still unresolved ends
+    probes: Probes | None = None  # if the space did not start at random
 
     @property
     def length(self) -> int:

@@ -24,7 +24,11 @@ def fit_carefully(source: Source, options: Options) -> PCAModel:
     share = float(options.n_components or 1) if options.is_share else None
     workload = Workload(source, _product_dtype(source, contract), contract.residual)
     plan = make_plan(
-        workload, options.solver, options.most_components(source, source.n_rows), share
+        workload,
+        options.solver,
+        options.most_components(source, source.n_rows),
+        share,
+        options.guesses is not None,
     )
     with engine.working():
         data = Centred.measure(
@@ -41,6 +45,7 @@ def fit_carefully(source: Source, options: Options) -> PCAModel:
             contract,
             int(options.seed),
             None if share is None else Share(share, data.total_variance()),
+            options.guesses,
         )
         pairs, data, plan = _follow(plan, data, request, workload, options)
         discarded = discarded_variance(data, pairs, contract)

@@ -31,7 +31,7 @@ class LengthFit(NamedTuple):
     steps_per_log_and_digit: float
 
     def vectors_and_steps(self, k: int, residual: float) -> tuple[float, float]:
-        digits = max(-math.log10(residual + math.ulp(1.0)), 1)
+        digits = residual_digits(residual)
         steps = self.steps + self.steps_per_digit * digits
         steps += (self.steps_per_log + self.steps_per_log_and_digit * digits) * math.log(k)
         return (self.per_pair + self.per_pair_and_digit * digits) * k, steps
@@ -73,6 +73,10 @@ class Cost(NamedTuple):
 
 
 _IMPOSSIBLE = Cost(math.inf, math.inf)
+
+
+def residual_digits(residual: float) -> float:
+    return max(-math.log10(residual + math.ulp(1.0)), 1)
 
 
 def eigh(rates: Rates, size: float) -> float:

@@ -1,5 +1,6 @@
 """The front door: check, solve, finish."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
@@ -18,6 +19,7 @@ from anypca._pca.methods import Solver
 from anypca._pca.missing.route import fit_with_gaps
 from anypca._pca.optimistic.route import fit_optimistically
 from anypca._pca.options import Options
+from anypca._pca.start import start_vectors
 from anypca._sources.dense import DenseRows
 from anypca._sources.opening import open_rows
 from anypca._sources.passes import PassLog
@@ -43,6 +45,7 @@ def fit(
     solver: Solver = "auto",
     tol: float | None = None,
     seed: int = 0,
+    start: PCAModel | None = None,
     differentiable: bool = False,
     progress: bool = False,
 ) -> PCAModel:
@@ -73,6 +76,8 @@ def fit(
         tol: The residual allowed to each component, relative to its variance, in place of the
             contract's. A looser one also loosens the bound on standard deviations.
         seed: Seeds the start of iterations. No global generator is used.
+        start: An earlier model of the same features. If the data have moved little since, the
+            Krylov solver needs fewer passes from there. The contract holds whatever it is.
         differentiable: Let gradients flow from the model's arrays to the torch tensor `x`.
         progress: Show a progress bar for each pass over the data.
 
@@ -108,6 +113,8 @@ def fit(
         source = open_rows(opened, weights, batch_dims=batch_dims, passes=passes)
     if differentiable and (is_sparse(x) or not source.engine.library.differentiates):
         raise TypeError(f"differentiable=True needs a dense torch tensor, but got a {type(x)}.")
+    if start is not None:
+        options = replace(options, guesses=start_vectors(start, source))
     model = fit_source(source, options)
     if differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights)):
         return attach_gradients(model, x, weights, options.weight_kind)

@@ -45,6 +45,7 @@ class Method(NamedTuple):
     needs_covariance: bool = False  # whether the first pass should form it
     needs_wide: bool = False  # whether products have to be in the widest float
     iterates: bool = False  # whether its cost depends on the spectrum, so that it may give up
+    takes_guesses: bool = False
 
 
 def _by_covariance(data: Side, request: Request, budget: float) -> tuple[Eigenpairs, Side]:
@@ -75,7 +76,8 @@ def _by_krylov(data: Side, request: Request, budget: float) -> tuple[Eigenpairs,
         engine, request, _level(data, request.count), data.size, engine.eps(data.dtype)
     )
     pace = Pace(workload.iteration(data.size), engine.memory(), budget)
-    return krylov.solve(data, rule, pace, np.random.default_rng(request.seed)), data
+    guesses = None if request.guesses is None else engine.convert(request.guesses, engine.wide)
+    return krylov.solve(data, rule, pace, np.random.default_rng(request.seed), guesses), data
 
 
 def _by_svd(data: Centred, request: Request, budget: float) -> tuple[Eigenpairs, Centred]:
@@ -93,7 +95,8 @@ def _transposed(
     rank = max(data.moments.n_rows - data.center, 1)
 
     def attempt(side: Transposed) -> Eigenpairs:
-        left, _ = solve(side, replace(request, count=min(request.count, rank)), budget)
+        of_rows = replace(request, count=min(request.count, rank), guesses=None)
+        left, _ = solve(side, of_rows, budget)
         if request.count > rank and request.share is None:
             left = joined(engine, left, Eigenpairs(*[0 * array for array in left.leading(1)]))
         rule = GramRule(
@@ -123,7 +126,7 @@ METHODS = (
     Method("covariance", _by_covariance, Workload.covariance, needs_covariance=True),
     Method("gram", partial(_transposed, _by_covariance), Workload.gram, _has_columns),
     Method("svd", _by_svd, Workload.svd, needs_wide=True),
-    Method("krylov", _by_krylov, Workload.krylov, iterates=True),
+    Method("krylov", _by_krylov, Workload.krylov, iterates=True, takes_guesses=True),
     Method(
         "krylov", partial(_transposed, _by_krylov), Workload.krylov_on_rows, _is_wide, iterates=True
     ),

@@ -4,6 +4,7 @@ import numbers
 from dataclasses import dataclass
 from typing import TypedDict, get_args
 
+from anypca._backend import Rows
 from anypca._inputs.arguments import check_choice, check_flag, real_number, whole_number
 from anypca._models.whitening import Whiten, check_whiten
 from anypca._pca.methods import SOLVERS, Solver
@@ -35,6 +36,7 @@ class Options:
     tol: float | None = None
     seed: int = 0
     weight_kind: WeightKind | None = None
+    guesses: Rows = None  # the components of `start`
 
     def __post_init__(self) -> None:
         k = self.n_components

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from anypca._linalg.eigenpairs import Ritz, Verdict
-from anypca._pca.costs import FALLING, FLAT, Iteration, restart_length
+from anypca._pca.costs import FALLING, FLAT, Iteration, residual_digits, restart_length
 
 _WIDENING = 4  # a block that was too narrow grows so much, to start again seldom
 _EARLY_CHECK = 5  # steps after which a flat spectrum shows, while giving up still saves much
@@ -12,6 +12,9 @@ _SHORTEST_RESTART = 256  # a shorter basis costs so little that restarting it on
 _VECTORS_PER_PAIR = 1.6  # a missing pair takes at least one more vector, and mostly about two
 _CHECK_INTERVAL = 1 / 16  # of the basis: checking more often would cost more than it can save
 _OVERRUN = 1.5  # of its budget, at which a run gives up however little seems to be left
+# Random rows beside guesses: at least so many, and so many for each pair and for each digit of the
+# residual. So wide a block needs half the passes of one without guesses, and about as much time.
+_FEWEST_PROBES, _PROBES_PER_PAIR, _PROBES_PER_DIGIT = 32, 0.5, 9
 _HOPELESS = 50  # times as many vectors as would span the whole space
 # A spectrum is flat if the second half of the steps has lowered the edge of its unresolved part by
 # less than the first factor, and the last wanted value is within the second factor of that edge.
@@ -37,6 +40,17 @@ class Pace:
         _, width = self.iteration.best(count)
         length = count + 2 * width
         return width, length if self.budget == math.inf else min(length, _EARLY_CHECK * width)
+
+    def start_from(self, guesses: int, count: int) -> tuple[int, int, int]:
+        """Guesses beyond the wanted count help as much as further probes would."""
+        digits, (_, plain_width) = (
+            residual_digits(self.iteration.residual),
+            self.iteration.best(count),
+        )
+        probes = max(_FEWEST_PROBES, _PROBES_PER_PAIR * count, _PROBES_PER_DIGIT * digits)
+        probes = max(int(probes), plain_width)
+        used = min(guesses, count + probes)
+        return used, used + probes, count + used + probes
 
     def longest(self, count: int, width: int) -> int:
         return int(

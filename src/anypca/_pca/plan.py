@@ -39,7 +39,9 @@ class Plan(NamedTuple):
         return Plan([each for each in self.candidates[1:] if each.affordable >= count], reason)
 
 
-def make_plan(workload: Workload, solver: Solver, count: int, share: float | None) -> Plan:
+def make_plan(
+    workload: Workload, solver: Solver, count: int, share: float | None, has_guesses: bool = False
+) -> Plan:
     """For `count` components, or for a `share` of the variance that takes at most so many."""
     source = workload.source
     # A share's count is unknown, so plan for what variances that fall as 1/i would need.
@@ -57,6 +59,8 @@ def make_plan(workload: Workload, solver: Solver, count: int, share: float | Non
         ),
         key=lambda each: (each.seconds, -each.affordable),
     )
+    if has_guesses and any(c.method.takes_guesses and c.seconds < math.inf for c in priced):
+        priced = [c for c in priced if c.method.takes_guesses or not c.method.iterates]
     candidates: list[Candidate] = []
     for each in priced:  # a solver that works from either side takes the better one
         if each.affordable and all(each.method.solver != c.method.solver for c in candidates):

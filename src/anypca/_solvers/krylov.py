@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from anypca._backend import HostArray
+from anypca._backend import HostArray, Rows
 from anypca._linalg.eigenpairs import Eigenpairs, joined, no_pairs
 from anypca._linalg.graded import graded_eigh
 from anypca._solvers import lanczos, refinement
@@ -24,11 +24,16 @@ class Rule(refinement.Rule, Protocol):
         """How many of all pairs so far can be locked. `quotients` are those of the last stage."""
 
 
-def solve(data: Data, rule: Rule, pace: lanczos.Pace, rng: np.random.Generator) -> Eigenpairs:
+def solve(
+    data: Data, rule: Rule, pace: lanczos.Pace, rng: np.random.Generator, guesses: Rows = None
+) -> Eigenpairs:
+    """`guesses` are rows that may be near the leading eigenvectors, in their order."""
     engine = data.engine
     locked = no_pairs(engine, data.batch_shape, data.size)
     while True:
-        stage, quotients = lanczos.solve(data, rule.after(locked), pace, rng, locked.vectors)
+        has_guesses = guesses is not None and guesses.shape[-2] > locked.length
+        left = guesses[..., locked.length :, :] if has_guesses else None
+        stage, quotients = lanczos.solve(data, rule.after(locked), pace, rng, locked.vectors, left)
         found = joined(engine, locked, stage)
         resolved = rule.count_resolved(found, quotients)
         if resolved == found.length:

@@ -3,15 +3,18 @@
 It grows an orthonormal basis Q of the rows of B, B·C, B·C², …, for a random block B. The eigenpairs
 of the small matrix H = Q·C·Qᵀ give the Ritz pairs, which approach the leading eigenpairs of C. Each
 new block is orthogonalised against all of Q. When Q gets long, only the best Ritz vectors are kept.
+
+B may also hold guesses of the eigenvectors. Its random rows are then probes for what those lack.
 """
 
+import math
 from typing import Protocol
 
 import array_api_extra as xpx
 import numpy as np
 
 from anypca._backend import HostArray, Rows
-from anypca._linalg.eigenpairs import Eigenpairs, Ritz, Verdict, eigh_to_host
+from anypca._linalg.eigenpairs import Eigenpairs, Probes, Ritz, Verdict, eigh_to_host
 from anypca._linalg.orthonormal import extend, project_out, random_rows
 from anypca._solvers.operators import Operator
 
@@ -32,6 +35,9 @@ class Pace(Protocol):
     def start(self, count: int, narrower: int | None = None) -> tuple[int, int]:
         """A block's width, above any that was `narrower`, and the first stride."""
 
+    def start_from(self, guesses: int, count: int) -> tuple[int, int, int]:
+        """How many of the guesses to use, the width of a block with them, and the first stride."""
+
     def longest(self, count: int, width: int) -> int:
         """The most vectors that the basis may have."""
 
@@ -40,11 +46,20 @@ class Pace(Protocol):
 
 
 def solve(
-    operator: Operator, rule: Rule, pace: Pace, rng: np.random.Generator, locked: Rows
+    operator: Operator,
+    rule: Rule,
+    pace: Pace,
+    rng: np.random.Generator,
+    locked: Rows,
+    guesses: Rows = None,
 ) -> tuple[Eigenpairs, HostArray]:
     """The wanted pairs in the complement of the orthonormal rows `locked`, and their quotients."""
-    width, stride = pace.start(rule.count)
-    space = KrylovSpace(operator, locked, width, rng)
+    if guesses is None:
+        width, stride = pace.start(rule.count)
+    else:
+        used, width, stride = pace.start_from(guesses.shape[-2], rule.count)
+        guesses = guesses[..., :used, :]
+    space = KrylovSpace(operator, locked, width, rng, guesses)
     while True:
         space.grow(stride)
         ritz = space.rayleigh_ritz()
@@ -57,7 +72,7 @@ def solve(
             return space.eigenpairs(ritz, verdict.errors), ritz.quotients[..., :k, :]
         else:
             if len(space) + width > pace.longest(k, width):
-                space.restart(ritz, keep=(len(space) + k) // 2 - width)
+                space.restart(ritz, k, keep=(len(space) + k) // 2 - width)
             stride = pace.stride(ritz, verdict, len(space))
 
 
@@ -65,7 +80,12 @@ class KrylovSpace:
     """Q and H, with Q·C = H·Q + R. The remainder R is zero but for the rows of the last block."""
 
     def __init__(
-        self, operator: Operator, locked: Rows, width: int, rng: np.random.Generator
+        self,
+        operator: Operator,
+        locked: Rows,
+        width: int,
+        rng: np.random.Generator,
+        guesses: Rows = None,
     ) -> None:
         self._operator, self._engine, self._rng = operator, operator.engine, rng
         engine, batch = operator.engine, operator.batch_shape
@@ -75,6 +95,12 @@ class KrylovSpace:
         self._width = min(width, self._dimension)
         self._projected = engine.zeros((*batch, 0, 0))  # H
         start = random_rows(engine, (*batch, self._width, operator.size), rng)
+        # The probes are `_overlaps`ᵀ·Q, plus a `_pending` part that lies in the next block.
+        self._overlaps = self._pending = None
+        if guesses is not None and width < self._dimension:
+            self._pending = start[..., guesses.shape[-2] :, :]
+            self._overlaps = engine.zeros((*batch, 0, self._pending.shape[-2]))
+            start = engine.xp.concat([guesses, self._pending], axis=-2)
         self._remainder = project_out(engine, start, locked)
         self._lengths = engine.ones((*batch, self._width, 1))  # of R, before its last projection
         self._quotients = engine.zeros((*batch, 0, 1))  # these two are as in `Ritz`
@@ -95,6 +121,8 @@ class KrylovSpace:
         remainder, lengths = self._remainder[..., :width, :], self._lengths[..., :width, :]
         block = extend(engine, self._storage[..., :start, :], remainder, lengths, self._rng)
         basis = self._store(start, block)
+        if self._overlaps is not None:
+            self._follow_probes(block)
         product = self._operator.multiply(block)
         # In exact arithmetic the product would lie along the last two blocks, and along R.
         recent = basis[..., max(start - self._width, self._locked) :, :]
@@ -106,6 +134,14 @@ class KrylovSpace:
         self._remainder = product - matmul(overlaps, basis)
         overlaps = xpx.at(overlaps)[..., -recent.shape[-2] :].add(along_recent)
         self._append(overlaps[..., self._locked : -width], overlaps[..., -width:])
+
+    def _follow_probes(self, block: Rows) -> None:
+        engine = self._engine
+        if self._pending is None:
+            overlaps = engine.zeros((*block.shape[:-1], self._overlaps.shape[-1]))
+        else:
+            overlaps = engine.products.dot(block, self._pending.mT)
+        self._overlaps, self._pending = engine.xp.concat([self._overlaps, overlaps], axis=-2), None
 
     def _append(self, beside: Rows, corner: Rows) -> None:
         """Add to H the rows of a new block: those `beside` the earlier blocks, and its own."""
@@ -132,8 +168,9 @@ class KrylovSpace:
     def rayleigh_ritz(self) -> Ritz:
         """If w·H = θ·w, the Ritz vector w·Q has the residual w·R, known without any product."""
         gram = self._engine.products.dot(self._remainder, self._remainder.mT)
-        values, coefficients, gram, quotients, edges = eigh_to_host(
-            self._engine, self._projected, gram, self._quotients, self._edges
+        probed = [] if self._overlaps is None else [self._overlaps]
+        values, coefficients, gram, quotients, edges, *probed = eigh_to_host(
+            self._engine, self._projected, gram, self._quotients, self._edges, *probed
         )
         last = coefficients[..., -gram.shape[-1] :]
         residuals = np.sqrt(abs(np.vecdot(last @ gram, last)))[..., None]
@@ -141,7 +178,10 @@ class KrylovSpace:
         if is_complete:
             residuals = np.zeros_like(values)
         quotients = coefficients**2 @ quotients
-        return Ritz(values, residuals, quotients, coefficients, self._width, is_complete, edges)
+        probes = Probes(coefficients @ probed[0], last, gram) if probed else None
+        return Ritz(
+            values, residuals, quotients, coefficients, self._width, is_complete, edges, probes
+        )
 
     def eigenpairs(self, ritz: Ritz, errors: HostArray) -> Eigenpairs:
         """As many of the leading Ritz pairs as there are `errors`."""
@@ -151,11 +191,20 @@ class KrylovSpace:
         )
         return Eigenpairs(values, self._vectors(ritz, count), errors, residuals)
 
-    def restart(self, ritz: Ritz, keep: int) -> None:
+    def restart(self, ritz: Ritz, wanted: int, keep: int) -> None:
         """Replace Q by the leading Ritz vectors. H becomes diagonal, and R carries on from them."""
         self._store(self._locked, self._vectors(ritz, keep))
         self._projected = self._leading(ritz.values, keep) * self._engine.eye(keep)
         self._quotients = self._leading(ritz.quotients, keep)
+        if ritz.probes is not None:
+            # The dropped pairs' part of the probes moves to the remainder, as the value that a
+            # missed eigenvalue would have to exceed puts it there.
+            values, (overlaps, last, _) = ritz.values, ritz.probes
+            gaps = values[..., wanted - 1 : wanted, :] - values[..., keep:, :]
+            gaps = np.maximum(gaps, math.ulp(1.0))
+            moved = overlaps[..., keep:, :].mT @ (last[..., keep:, :] / gaps)
+            self._pending = self._engine.from_numpy(moved, self._engine.wide) @ self._remainder
+            self._overlaps = self._leading(overlaps, keep)
 
     def _vectors(self, ritz: Ritz, count: int) -> Rows:
         basis = self._storage[..., self._locked : self._locked + len(self), :]
