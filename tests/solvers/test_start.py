@@ -99,5 +99,5 @@ def test_a_start_that_does_not_match():
         anypca.fit(x[:, :2], 2, start=earlier)
     with pytest.raises(ValueError, match="batch shape"):
         anypca.fit(x[None], 2, batch_dims=1, start=earlier)
-    with pytest.raises(ValueError, match="lacks the features .'d'"):
+    with pytest.raises(ValueError, match=r"lacks the features \['d'\]"):
         anypca.fit(x, 2, feature_names=list("abd"), start=earlier)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from anypca._backend import Rows
 from anypca._inputs.names import some
 from anypca._models.model import PCAModel
@@ -23,7 +25,5 @@ def start_vectors(start: Any, source: Source) -> Rows:
     position = {name: i for i, name in enumerate(theirs)}
     if missing := [name for name in ours if name not in position]:
         raise ValueError(f"start lacks the features {some(missing)}, which the data have.")
-    library = start._library
-    return library.xp.take(
-        start.components, library.indices([position[name] for name in ours]), axis=-1
-    )
+    library, order = start._library, np.array([position[name] for name in ours])
+    return library.xp.take(start.components, library.indices(order), axis=-1)

@@ -96,7 +96,8 @@ class KrylovSpace:
         self._projected = engine.zeros((*batch, 0, 0))  # H
         start = random_rows(engine, (*batch, self._width, operator.size), rng)
         # The probes are `_overlaps`ᵀ·Q, plus a `_pending` part that lies in the next block.
-        self._overlaps = self._pending = None
+        self._overlaps: Rows = None
+        self._pending: Rows = None
         if guesses is not None and width < self._dimension:
             self._pending = start[..., guesses.shape[-2] :, :]
             self._overlaps = engine.zeros((*batch, 0, self._pending.shape[-2]))
