@@ -90,6 +90,14 @@ def test_a_direct_solver_ignores_it(solver):
     assert_array_equal(warm.components, cold.components)
 
 
+def test_with_an_empty_column_and_incomplete_rows():
+    x = with_spectrum(200, 150, "harmonic")
+    x[:, 7] = x[3, 9] = np.nan
+    earlier = anypca.fit(x, 3, missing="drop")
+    warm = anypca.fit(x, 3, missing="drop", solver="krylov", start=earlier)
+    assert_allclose(warm.components, earlier.components, atol=1e-5)
+
+
 def test_a_start_that_does_not_match():
     x = with_spectrum(10, 3, "harmonic")
     earlier = anypca.fit(x, 2, feature_names=list("abc"))

@@ -94,6 +94,8 @@ def fit(
     check_flag(differentiable, "differentiable")
     opened = unpack(x, None, feature_axis, batch_dims, feature_names)
     x, weights = opened.values, opened.aligned(weights, "weights")
+    if start is not None:
+        options = replace(options, guesses=start_vectors(start, opened, batch_dims))
     check_choice(missing, "missing", get_args(Missing))
     if missing != "raise":
         if differentiable:
@@ -113,8 +115,6 @@ def fit(
         source = open_rows(opened, weights, batch_dims=batch_dims, passes=passes)
     if differentiable and (is_sparse(x) or not source.engine.library.differentiates):
         raise TypeError(f"differentiable=True needs a dense torch tensor, but got a {type(x)}.")
-    if start is not None:
-        options = replace(options, guesses=start_vectors(start, source))
     model = fit_source(source, options)
     if differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights)):
         return attach_gradients(model, x, weights, options.weight_kind)
