@@ -187,7 +187,8 @@ def _name_of(dtype: DType) -> str:
 
 
 def _is_float_type(value: Any) -> bool:
-    return not is_array(value) and _name_of(value) in (*_SINGLE, *_DOUBLE)
+    is_type = isinstance(value, type) or not is_array(value)  # NumPy's types pass for arrays
+    return is_type and _name_of(value) in (*_SINGLE, *_DOUBLE)
 
 
 def _float_named(library: Library, dtype: DType) -> DType:

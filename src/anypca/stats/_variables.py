@@ -1,6 +1,7 @@
 """How the variables relate to the components. Matrices are features × components."""
 
 from anypca._backend import Array
+from anypca._inputs.door import as_maps
 from anypca._models.model import PCAModel
 from anypca.stats._checks import check_model
 from anypca.stats._tables import by_feature
@@ -8,6 +9,8 @@ from anypca.stats._tables import by_feature
 
 def components(model: PCAModel) -> Array:
     """The eigenvectors as columns of length 1, features × components.
+
+    A model of a DataArray gives a DataArray, in which each component is a map of the features.
 
     Example:
         >>> import anypca, pandas
@@ -18,6 +21,8 @@ def components(model: PCAModel) -> Array:
         height  0.8000
     """
     check_model(model, "components")
+    if (maps := as_maps(model, model.components)) is not None:
+        return maps.copy()
     return by_feature(model, model._library.copy(model.components.mT, model.components.dtype))
 
 
