@@ -147,7 +147,7 @@ def test_arrows():
     ratios = [text.xy / MODEL.components[:2, int(text.get_text()[1])] for text in biplot.texts]
     assert_allclose(ratios, np.full((3, 2), ratios[0][0]))
     assert sum(isinstance(patch, FancyArrowPatch) for patch in biplot.patches) == 3
-    assert biplot.get_title("right") == "3 of 4 variables"
+    assert "3 of 4 variables" in [text.get_text() for text in biplot.findobj(Text)]
 
 
 def test_crowded_names_stay_apart_and_inside():

@@ -1,15 +1,23 @@
 """Control charts, and what lies behind an alarm."""
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from anypca._backend import Array
 from anypca._inputs.arguments import check_choice, check_flag
-from anypca._inputs.door import values_of
+from anypca._inputs.door import row_labels, values_of
+from anypca._models.display import listed
+from anypca._models.model import PCAModel
+from anypca.plot._keywords import Style, restyled
+from anypca.plot._labels import Labels
+from anypca.plot._legible import letters_across, shortened
+from anypca.plot._naming import named_rows, row_names
 from anypca.plot._style import (
     ALARM,
     AS_TYPED,
@@ -18,15 +26,16 @@ from anypca.plot._style import (
     MANY,
     alarm_dots,
     axes,
-    dots,
+    axes_of_variables,
     largest,
     legend,
-    note_omissions,
-    row_names,
+    plain_dots,
 )
-from anypca.stats import Monitor, Scores
+from anypca.stats import Monitor, Scores, hotelling_t2, t2_limit
+from anypca.stats._checks import Components, check_single, chosen_live
 from anypca.stats._contributions import Method
 from anypca.stats._host import on_host
+from anypca.stats._limits import T2Method
 from anypca.stats._tables import feature_labels
 
 Statistic = Literal["t2", "spe"]
@@ -34,47 +43,109 @@ Statistic = Literal["t2", "spe"]
 _NAMES = {"t2": "T²", "spe": "SPE"}
 _WIDE_RANGE = 20  # values this many times the limit would flatten a linear chart
 _MOST_MARKED = 100  # more markers on a line would run together
+_MOST_LISTED = 4  # components in the label of an axis
 _MOST_TICKS = 7  # with the names of rows
+_DATE_LETTERS = 8  # of a date on the axis, with its gap
+_USUAL_LEVEL = 0.99  # that of a monitor, unless it was given another
 _NAMES_MEASURED = 50  # about so many names of rows show how wide they are
 
 
 def t2_chart(
-    monitor: Monitor, rows: Any, *, log: bool | None = None, ax: Axes | None = None
+    monitor: Monitor | PCAModel,
+    rows: Any,
+    *,
+    components: Components = None,
+    level: float | None = None,
+    method: T2Method | None = None,
+    log: bool | None = None,
+    annotate: Any = None,
+    ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """T² row by row, with its limit. Rows above it, and those that lack a value, are marked.
 
     Args:
-        monitor: What `anypca.stats.monitor` returned.
-        rows: Rows, or what `monitor.score` gave for them. A pandas index labels the axis.
+        monitor: What `anypca.stats.monitor` returned. With `components`, also a fitted model.
+        rows: Rows, or without `components` what `monitor.score` gave for them. A pandas index
+            labels the axis.
+        components: Those to sum over, counted from 0. `slice(2, None)` charts what a model of two
+            would discard. The limit is then that of `anypca.stats.t2_limit`, for normal rows.
+        level: The level of that limit. By default the monitor's, or 0.99.
+        method: The formula of that limit. By default, that for new rows.
         log: Whether the scale is logarithmic. By default, if a value is 20 times the limit.
+        annotate: Rows to name, as for `scores`.
         ax: The axes to draw on. By default, those of a new figure.
+        **style: Keywords of `Axes.plot`, for the values.
     """
-    return _chart(monitor, rows, "t2", log, ax)
+    if components is None:
+        _check_monitor(monitor, " To chart a model, pass components, as in slice(None) for all.")
+        if level is not None or method is not None:
+            raise ValueError("A monitor has its own limit. Pass components with level or method.")
+        return _chart(_monitored(monitor, rows, "t2"), log, annotate, ax, style)
+    model = monitor.model if isinstance(monitor, Monitor) else monitor
+    check_single(model, "t2_chart")
+    if isinstance(rows, Scores):
+        raise TypeError("Scores hold the T² of all components together. Pass the rows themselves.")
+    positions = chosen_live(model, components)
+    level = getattr(monitor, "level", _USUAL_LEVEL) if level is None else level
+    limit = t2_limit(model, level, method=method or "f_new", components=positions)
+    values, index = hotelling_t2(model, rows, positions), row_labels(rows, model.feature_names)
+    return _chart(
+        _Series(f"T² of {_span(positions)}", values, limit, index), log, annotate, ax, style
+    )
 
 
 def spe_chart(
-    monitor: Monitor, rows: Any, *, log: bool | None = None, ax: Axes | None = None
+    monitor: Monitor,
+    rows: Any,
+    *,
+    log: bool | None = None,
+    annotate: Any = None,
+    ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """The squared prediction error row by row, with its limit. The arguments are `t2_chart`'s."""
-    return _chart(monitor, rows, "spe", log, ax)
-
-
-def _chart(monitor: Monitor, rows: Any, statistic: Statistic, log: bool | None, ax: Any) -> Axes:
     _check_monitor(monitor)
+    return _chart(_monitored(monitor, rows, "spe"), log, annotate, ax, style)
+
+
+class _Series(NamedTuple):
+    """A statistic of each row."""
+
+    name: str
+    values: Array
+    limit: float
+    row_labels: Any
+
+
+def _monitored(monitor: Any, rows: Any, statistic: Statistic) -> _Series:
+    scores = rows if isinstance(rows, Scores) else monitor.score(rows)
+    limit = getattr(monitor, f"{statistic}_limit")
+    return _Series(_NAMES[statistic], getattr(scores, statistic), limit, scores.index)
+
+
+def _span(positions: list[int]) -> str:
+    numbers = sorted(i + 1 for i in positions)
+    if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return f"PC{numbers[0]} to {numbers[-1]}"
+    return f"PC{listed(numbers, _MOST_LISTED)}"
+
+
+def _chart(series: _Series, log: bool | None, annotate: Any, ax: Any, style: Style) -> Axes:
     if log is not None:
         check_flag(log, "log")
-    scores = rows if isinstance(rows, Scores) else monitor.score(rows)
-    values = on_host(getattr(scores, statistic)).ravel()
-    limit, n = getattr(monitor, f"{statistic}_limit"), len(values)
+    values, limit = on_host(series.values).ravel(), series.limit
+    n, names = len(values), named_rows(annotate, series.row_labels, len(values))
     canvas = axes(ax, size=(7, 2.8))
-    places = _time_axis(canvas, scores.index, n)
+    places = _time_axis(canvas, series.row_labels, n)
     missing = ~np.isfinite(values)
     above = (values > limit) & ~missing
     if n <= MANY:
         marker = "o" if n <= _MOST_MARKED else ""
-        canvas.plot(places, values, color=BLUE, linewidth=0.7, marker=marker, markersize=3)
+        ours = {"color": BLUE, "linewidth": 0.7, "marker": marker, "markersize": 3}
+        (drawn,) = canvas.plot(places, values, **restyled(Line2D, ours, style))
     else:  # a line through so many values is slow to draw, and hides where they are dense
-        canvas.plot(places, values, color=BLUE, marker="o", **dots(n))
+        (drawn,) = canvas.plot(places, values, **plain_dots(n, style))
     line = canvas.axhline(limit, color=INK, linestyle="--", linewidth=1, zorder=3)
     (marks,) = canvas.plot(places[above], values[above], **alarm_dots(5 * n))
     entries = [(f"Limit {limit:.4g}", line), (f"Above ({above.sum():,} of {n:,})", marks)]
@@ -93,7 +164,10 @@ def _chart(monitor: Monitor, rows: Any, statistic: Statistic, log: bool | None, 
     else:
         canvas.set_ylim(bottom=0)
     canvas.margins(x=0.01)
-    canvas.set_ylabel(_NAMES[statistic])
+    canvas.set_ylabel(series.name)
+    if names := {row: name for row, name in names.items() if not missing[row]}:
+        points = np.asarray(drawn.get_xydata())
+        Labels(canvas, points[list(names)], list(names.values()), points, arrows=False)
     legend(canvas, entries)
     return canvas
 
@@ -103,13 +177,15 @@ def _time_axis(ax: Axes, index: Any, n: int) -> Array:
     dated = index is not None and index.dtype.kind == "M"
     name = getattr(index, "name", None)
     label = ("Time" if dated else "Row") if name is None else str(name)
-    ax.set_xlabel(label, **AS_TYPED)
+    room = letters_across(ax, "medium")
+    ax.set_xlabel(shortened([label], room)[0], **AS_TYPED)
     rising = index is not None and n > 0 and index.is_monotonic_increasing
     if rising and dated:
         # matplotlib would show the date of the last tick, which may be after the last row.
         ax.set_xlabel(f"{label}, from {index[0]:%Y-%m-%d}")
         zone = getattr(index, "tz", None)
-        ax.xaxis.set_major_locator(locator := AutoDateLocator(zone, minticks=3, maxticks=8))
+        most = int(np.clip(room / _DATE_LETTERS, 5, _MOST_TICKS + 1))  # under 5, no step may suit
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(zone, minticks=2, maxticks=most))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, zone, show_offset=False))
         return index.to_numpy("datetime64[us]")
     if rising and index.dtype.kind in "iuf":
@@ -118,13 +194,11 @@ def _time_axis(ax: Axes, index: Any, n: int) -> Array:
     if index is None:
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5]))
     else:
-        letter = 0.6 * ax.xaxis.label.get_fontproperties().get_size_in_points() * ax.figure.dpi / 72
-        room = ax.bbox.width / letter
         longest = max(
             map(len, row_names(index, np.arange(0, n, n // _NAMES_MEASURED + 1))), default=1
         )
         ticks = np.arange(0, n, n // int(np.clip(room / (longest + 2), 1, _MOST_TICKS)) + 1)
-        ax.set_xticks(ticks, row_names(index, ticks), **AS_TYPED)
+        ax.set_xticks(ticks, shortened(row_names(index, ticks), room // 2), **AS_TYPED)
     return np.arange(n)
 
 
@@ -136,6 +210,7 @@ def contributions(
     method: Method = "additive",
     top: int | None = 15,
     ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """Each variable's part in a row's statistic, as bars from the largest down.
 
@@ -144,8 +219,9 @@ def contributions(
         rows: One row, or several, whose parts are averaged. Rows that lack a value are left out.
         statistic: `"spe"` or `"t2"`.
         method: As for `Monitor.contributions`.
-        top: Only so many variables are shown. None shows all.
+        top: Only so many variables are shown, and fewer in small axes. None shows all.
         ax: The axes to draw on. By default, those of a new figure.
+        **style: Keywords of `Axes.barh`.
     """
     _check_monitor(monitor)
     check_choice(statistic, "statistic", get_args(Statistic))
@@ -156,21 +232,20 @@ def contributions(
     if (n := int(xp.count_nonzero(complete))) == 0:
         raise ValueError("contributions needs at least one row that has no missing value.")
     means = on_host(xp.sum(xp.where(complete, parts, 0.0), axis=0)) / n
-    names = feature_labels(model)
-    shown = largest(means, top)
-    canvas = axes(ax, size=(5.5, 1.2 + 0.22 * min(len(shown), 80)))
-    canvas.barh(range(len(shown)), means[shown], height=0.7, color=BLUE)
-    canvas.set_yticks(range(len(shown)), [str(names[i]) for i in shown], **AS_TYPED)
-    canvas.tick_params(axis="y", length=0)
+    canvas, shown = axes_of_variables(
+        ax, feature_labels(model), largest(means, top), 4.5, all_of_them=top is None, sort=False
+    )
+    bars = restyled(Patch, {"height": 0.7, "color": BLUE}, style)
+    canvas.barh(range(len(shown)), means[shown], **bars)
     canvas.set_ylim(len(shown) - 0.4, -0.6)
     averaged = f"\n(mean of {n:,} rows)" if n > 1 else ""
     canvas.set_xlabel(f"Contribution to {_NAMES[statistic]}{averaged}")
-    note_omissions(canvas, len(shown), model.n_features)
     return canvas
 
 
-def _check_monitor(monitor: Any) -> None:
+def _check_monitor(monitor: Any, remedy: str = "") -> None:
     if not isinstance(monitor, Monitor):
         raise TypeError(
             f"This plot needs what anypca.stats.monitor returns, not a {type(monitor).__name__}."
+            + remedy
         )

@@ -6,11 +6,11 @@ from typing import Any, cast
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.patheffects import withStroke
-from matplotlib.text import Text
+from matplotlib.text import Annotation, Text
 
 from anypca._backend import Array
-from anypca.plot._style import AS_TYPED, INK
+from anypca.plot._legible import font_for, overlap, shortened
+from anypca.plot._style import AS_TYPED, HALO, INK, name_length
 
 _TURNS = np.radians(np.arange(-180, 180, 15))
 _GAPS = np.array([3.0, 7, 12, 18, 26, 36, 48, 62])  # in points
@@ -20,17 +20,17 @@ _MOST_OBSTACLES = 2000  # a sample of so many shows where the points are dense
 _POINTS_PER_ARROW = 50  # that stand for its shaft
 
 # What a place for a name costs, in radians of turning away from the outward direction. The order
-# matters more than the values: a name over another is unreadable, and one over a row still reads.
+# matters more than the values: a name over a tip hides a variable, and one over a row hides little.
 _COST_OF_GAP = 0.25  # for each point of distance
 _COST_OF_OBSTACLE = 2.5
 _COST_OF_SHAFT = 3
-_COST_OF_OVERHANG = 10  # beyond the axes, for each point of its size
 _COST_OF_TIP = 12
-_COST_OF_OVERLAP = 100  # with an earlier name, for each point of its size
 
 
 class Labels(Artist):
     """Places its names each time the figure is drawn, as only then are their sizes known.
+
+    A name that has no free place within the axes is hidden.
 
     Args:
         ax: The axes to add them to.
@@ -46,28 +46,46 @@ class Labels(Artist):
         self, ax: Axes, points: Array, names: Sequence[Any], obstacles: Array, arrows: bool
     ) -> None:
         super().__init__()
-        self._ax, self._points, self._arrows = ax, points, arrows
+        self._ax, self._points, self._n_arrows = ax, np.empty((0, 2)), len(points) if arrows else 0
         self._obstacles = obstacles[:: len(obstacles) // _MOST_OBSTACLES + 1]
-        self._texts = [
+        self._texts: list[Annotation] = []
+        self._annotate(points, names, {})
+        if not arrows:
+            self._ring(points)
+        self.set_in_layout(False)
+        ax.add_artist(self)
+
+    def add_rows(self, points: Array, names: Sequence[Any]) -> None:
+        """The names of rows, in italics to tell them from those of the arrows."""
+        self._annotate(points, names, {"fontstyle": "italic"})
+        self._ring(points)
+
+    def _ring(self, points: Array) -> None:
+        """Shows which of many points a name belongs to."""
+        if len(points):
+            self._ax.scatter(*points.T, s=28, facecolors="none", edgecolors=INK, lw=0.6, zorder=4)
+
+    def _annotate(self, points: Array, names: Sequence[Any], font: dict[str, Any]) -> None:
+        ax, self._points = self._ax, np.concatenate([self._points, points])
+        self._texts += [
             ax.annotate(
-                str(name),
+                name,
                 tuple(point),
                 (0, 0),
                 textcoords="offset points",
                 ha="center",
                 va="center",
-                fontsize="small",
+                fontsize=font_for(ax),
                 color=INK,
                 zorder=5,
                 in_layout=False,
-                path_effects=[withStroke(linewidth=2, foreground="white")],
                 arrowprops={"arrowstyle": "-", "color": "#888888", "lw": 0.5, "shrinkA": 0},
                 **AS_TYPED,
+                **HALO,
+                **font,
             )
-            for point, name in zip(points, names, strict=True)
+            for point, name in zip(points, shortened(names, name_length(ax)), strict=True)
         ]
-        self.set_in_layout(False)
-        ax.add_artist(self)
 
     def draw(self, renderer: Any) -> None:
         pixel = renderer.points_to_pixels(1)
@@ -77,27 +95,29 @@ class Labels(Artist):
 
         tips, origin = in_points(self._points), in_points([[0, 0]])
         frame = self._ax.bbox.get_points() / pixel
-        shafts = tips
-        if self._arrows:
-            along = np.linspace(0, 1, _POINTS_PER_ARROW)[:, None, None]
-            shafts = (origin + along * (tips - origin)).reshape(-1, 2)
+        along = np.linspace(0, 1, _POINTS_PER_ARROW)[:, None, None]
+        shafts = (origin + along * (tips[: self._n_arrows] - origin)).reshape(-1, 2)
+        shafts = np.concatenate([shafts, tips[self._n_arrows :]])
         obstacles, taken = in_points(self._obstacles), np.empty((0, 2, 2))
         gaps, turns = (grid.ravel() for grid in np.meshgrid(_GAPS, _TURNS))
         for text, tip in zip(self._texts, tips, strict=True):
+            text.set_visible(True)  # hidden text has no size
             half = Text.get_window_extent(text, renderer).size / pixel / 2 + 1
             outward = tip - origin[0]
             angles = np.arctan2(outward[1], outward[0]) + turns
             ways = np.stack([np.cos(angles), np.sin(angles)], axis=1)
             centres = tip + ways * gaps[:, None] + np.clip(2 * ways, -1, 1) * half
             boxes = np.stack([centres - half, centres + half], axis=1)
-            overhang = abs(4 * half.prod() - _overlap(boxes, frame[None]))
             cost = abs(turns) + _COST_OF_GAP * gaps
             cost += _COST_OF_OBSTACLE * _covered(boxes, obstacles)
             cost += _COST_OF_SHAFT * _covered(boxes, shafts)
-            cost += _COST_OF_OVERHANG * np.sqrt(overhang)
             cost += _COST_OF_TIP * _covered(boxes + _HEAD, tips[np.any(tips != tip, axis=1)])
-            cost += _COST_OF_OVERLAP * np.sqrt(_overlap(boxes, taken))
-            best = int(np.argmin(cost))
+            is_inside = np.all((boxes[:, 0] >= frame[0]) & (boxes[:, 1] <= frame[1]), axis=1)
+            is_free = is_inside & (overlap(boxes, taken) == 0)
+            if not is_free.any():
+                text.set_visible(False)
+                continue
+            best = int(np.argmin(np.where(is_free, cost, np.inf)))
             text.xyann = tuple(centres[best] - tip)
             cast(Artist, text.arrow_patch).set_visible(bool(gaps[best] > _NEAR))
             taken = np.concatenate([taken, boxes[best : best + 1]])
@@ -107,10 +127,3 @@ def _covered(boxes: Array, points: Array) -> Array:
     """How many points lie in each box. A crowd counts as little more than a few."""
     inside = (boxes[:, None, 0] <= points) & (points <= boxes[:, None, 1])
     return np.sqrt(np.sum(inside[..., 0] & inside[..., 1], axis=1))
-
-
-def _overlap(boxes: Array, others: Array) -> Array:
-    """The area that each box shares with the others."""
-    low = np.maximum(boxes[:, None, 0], others[:, 0])
-    high = np.minimum(boxes[:, None, 1], others[:, 1])
-    return np.maximum(high - low, 0).prod(axis=-1).sum(axis=-1)

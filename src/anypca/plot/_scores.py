@@ -1,6 +1,6 @@
 """Plots of the rows in the space of the components."""
 
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,9 +8,12 @@ from matplotlib.ticker import MaxNLocator
 
 from anypca import stats
 from anypca._backend import Array
+from anypca._inputs.arguments import check_choice
 from anypca._inputs.door import aligned, row_labels
 from anypca._models.model import PCAModel
+from anypca.plot._keywords import Style
 from anypca.plot._labels import Labels
+from anypca.plot._naming import named_rows
 from anypca.plot._points import draw_points, points_of
 from anypca.plot._style import (
     BLUE,
@@ -19,38 +22,48 @@ from anypca.plot._style import (
     alarm_dots,
     axes,
     cross,
-    dots,
     largest,
     legend,
     name_axes,
+    plain_dots,
     plane,
-    row_names,
 )
-from anypca.plot._variables import draw_arrows
-from anypca.stats._checks import check_level, check_single, chosen, chosen_live
+from anypca.plot._variables import draw_arrows, with_room
+from anypca.stats._checks import (
+    AnyModel,
+    check_level,
+    check_single,
+    check_unbatched,
+    chosen,
+    chosen_live,
+)
 from anypca.stats._host import on_host
 from anypca.stats._limits import T2Method
 
+Scaling = Literal["distance", "correlation", "symmetric"]
+
+# Arrows are multiplied, and scores divided, by their component's deviation to this power.
+_POWERS: dict[Scaling, float] = {"distance": 0, "correlation": 1, "symmetric": 0.5}
 _MOST_QUANTILES = 2000  # more points could not be told apart
-_ARROW_REACH = (
-    0.98  # the longest arrow reaches as far as this share of the rows, whatever outliers do
-)
+_ARROW_REACH = 0.98  # the longest arrow reaches as far as this share of the rows
 
 
 def scores(
-    model: PCAModel,
+    model: AnyModel,
     x: Any,
     groups: Any = None,
     *,
     components: tuple[int, ...] = (0, 1),
     level: float | None = 0.95,
     top: int = 0,
+    annotate: Any = None,
     ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """The rows on two or three components. All axes have one scale, so distances are true.
 
     Args:
-        model: A fitted model. Its scores are not whitened here.
+        model: A PCA, whose scores are not whitened here, a kernel PCA or an ICA.
         x: Rows, as for `model.transform`.
         groups: A label for each row. More than 20 distinct numbers get a colour scale.
         components: Two or three, counted from 0.
@@ -58,32 +71,49 @@ def scores(
             if it were normal. None draws no ellipses.
         top: In two dimensions, so many of the outermost rows are named, by pandas index or by
             position.
+        annotate: In two dimensions, further rows to name: a list of labels in a pandas index, or
+            else of positions; a mask; a dict from such rows to texts; or True for all.
         ax: The axes to draw on. By default, those of a new figure.
+        **style: Keywords of the points: those of `Axes.plot`, and `Axes.scatter`'s `s`,
+            `edgecolors` and, for a colour scale, `cmap`.
     """
-    check_single(model, "scores")
+    check_unbatched(model, "scores")
     positions = chosen(model, components)
     if len(positions) not in (2, 3):
         raise ValueError(f"scores draws two or three components, but got {components!r}.")
-    canvas, points = _draw_rows(model, x, groups, positions, level, ax)
-    if top and len(positions) == 2:
-        complete = np.flatnonzero(np.isfinite(points).all(axis=1))
-        _name_rows(
-            canvas,
-            row_labels(x, model.feature_names),
-            points,
-            complete[largest(np.hypot(*points[complete].T), top)],
-        )
+    if annotate is not None and len(positions) == 3:
+        raise ValueError("annotate names rows in two dimensions only. Pass two components.")
+    points = points_of(model, x, positions)
+    complete = np.flatnonzero(np.isfinite(points).all(axis=1))
+    outermost = complete[largest(np.hypot(*points[complete].T[:2]), top)] if top else []
+    names = _names(model, x, points, annotate, outermost)
+    canvas = _draw_rows(model, x, points, groups, positions, level, ax, style)
+    if names and len(positions) == 2:
+        Labels(canvas, points[list(names)], list(names.values()), points, arrows=False)
     return canvas
 
 
+def _names(model: AnyModel, x: Any, points: Array, annotate: Any, also: Any = ()) -> dict[int, str]:
+    """A row that lacks a value has no point to name."""
+    names = named_rows(annotate, row_labels(x, model.feature_names), len(points), also)
+    return {row: name for row, name in names.items() if np.isfinite(points[row]).all()}
+
+
 def _draw_rows(
-    model: PCAModel, x: Any, groups: Any, positions: list[int], level: float | None, ax: Any
-) -> tuple[Any, Array]:
+    model: AnyModel,
+    x: Any,
+    points: Array,
+    groups: Any,
+    positions: list[int],
+    level: float | None,
+    ax: Any,
+    style: Style,
+) -> Any:
     if level is not None:
         check_level(level)
-    points, three_d = points_of(model, x, positions), len(positions) == 3
+    three_d = len(positions) == 3
     canvas = axes(ax, three_d)
-    draw_points(canvas, points, aligned(groups, x, "groups", model.feature_names), level)
+    draw_points(canvas, points, aligned(groups, x, "groups", model.feature_names), level, style)
     name_axes(canvas, model, positions)
     if three_d:
         canvas.set_box_aspect((1, 1, 0.8), zoom=0.92)
@@ -95,12 +125,7 @@ def _draw_rows(
     else:
         cross(canvas)
     canvas.set_aspect("equal", adjustable="datalim")
-    return canvas, points
-
-
-def _name_rows(ax: Axes, index: Any, points: Array, rows: Array, *obstacles: Array) -> None:
-    names = row_names(index, rows)
-    Labels(ax, points[rows], names, np.concat([points, *obstacles]), arrows=False)
+    return canvas
 
 
 def biplot(
@@ -109,33 +134,52 @@ def biplot(
     groups: Any = None,
     *,
     components: tuple[int, int] = (0, 1),
+    scaling: Scaling = "distance",
     level: float | None = None,
     top: int | None = 15,
+    annotate: Any = None,
     ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """The rows as `scores` draws them, and the variables as arrows.
 
-    An arrow is the variable's entries in the components, stretched by a factor that all share.
-    So a row's projection on it is proportional to the row's fitted, centred and scaled value.
+    In every scaling, a row's projection on an arrow is proportional to the row's fitted, centred
+    and scaled value. The arrows are stretched by a factor that all share, to match the rows.
 
     Args:
         model: A fitted model.
         x: Rows, as for `model.transform`.
         groups: As for `scores`.
         components: Two, counted from 0.
+        scaling: Under `"distance"`, rows are their scores, so their distances are true, and arrows
+            are the entries of the components. Under `"correlation"`, scores have variance 1. An
+            arrow's length then shows the variable's deviation, and the cosine of two arrows' angle
+            their correlation, both within this plane. `"symmetric"` lies halfway.
         level: As for `scores`.
-        top: Only so many of the longest arrows are drawn. None draws all.
+        top: Only so many of the longest arrows are drawn, and fewer in small axes. None draws all.
+        annotate: As for `scores`.
         ax: The axes to draw on. By default, those of a new figure.
+        **style: As for `scores`.
     """
     positions = plane(model, components, "biplot")
-    tips = on_host(model.components)[positions].T
-    shown = largest(np.hypot(*tips.T), top)
-    canvas, points = _draw_rows(model, x, groups, positions, level, ax)
+    check_choice(scaling, "scaling", get_args(Scaling))
+    if scaling != "distance":
+        chosen_live(model, positions)
+    factors = on_host(model.explained_variance)[positions] ** (_POWERS[scaling] / 2)
+    tips = on_host(model.components)[positions].T * factors
+    points = points_of(model, x, positions) / factors
+    shown, names = largest(np.hypot(*tips.T), top), _names(model, x, points, annotate)
+    canvas = _draw_rows(model, x, points, groups, positions, level, ax, style)
+    if scaling != "distance":
+        for axis in (canvas.xaxis, canvas.yaxis):
+            axis.set_label_text(f"{axis.get_label_text()}, scaled")
     distances = np.hypot(*points.T)
     distances = distances[distances > 0]
     reach = np.quantile(distances, _ARROW_REACH) if len(distances) else 1
     tips = tips * (reach / np.hypot(*tips.T).max())
-    draw_arrows(canvas, model, tips, shown, points, INK)
+    shown = with_room(canvas, shown, top)
+    labels = draw_arrows(canvas, model, tips, shown, points, {"color": INK})
+    labels.add_rows(points[list(names)], list(names.values()))
     canvas.update_datalim(1.25 * tips[shown])  # room for the names
     canvas.autoscale_view()
     return canvas
@@ -149,7 +193,9 @@ def control_ellipse(
     components: tuple[int, int] = (0, 1),
     method: T2Method = "chi2",
     top: int | None = 10,
+    annotate: Any = None,
     ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """The rows on two components, with the ellipse that in-control rows stay within.
 
@@ -160,18 +206,21 @@ def control_ellipse(
         components: Two, counted from 0.
         method: As for `anypca.stats.t2_limit`.
         top: So many of the rows furthest outside are named, by pandas index or by position.
+        annotate: As for `scores`.
         ax: The axes to draw on. By default, those of a new figure.
+        **style: As for `scores`, for the rows inside.
     """
     ellipse = stats.control_ellipse(model, level, components=components, method=method)
     points, outline = points_of(model, x, list(ellipse.components)), ellipse.outline()
     radii = np.hypot(*(points / ellipse.semi_axes).T)
     outside = np.flatnonzero(radii > 1)
-    named = outside[largest(radii[outside], top)]
+    names = _names(model, x, points, annotate, outside[largest(radii[outside], top)])
     canvas = axes(ax)
-    canvas.plot(*points[radii <= 1].T, color=BLUE, marker="o", **dots(len(points)))
+    canvas.plot(*points[radii <= 1].T, **plain_dots(len(points), style))
     (marks,) = canvas.plot(*points[outside].T, **alarm_dots(len(points)))
     (limit,) = canvas.plot(*outline.T, color=INK, linestyle="--", linewidth=1)
-    _name_rows(canvas, row_labels(x, model.feature_names), points, named, outline)
+    obstacles = np.concat([points, outline])
+    Labels(canvas, points[list(names)], list(names.values()), obstacles, arrows=False)
     cross(canvas)
     name_axes(canvas, model, ellipse.components)
     canvas.margins(0.1)
@@ -180,7 +229,13 @@ def control_ellipse(
 
 
 def qq(
-    model: PCAModel, x: Any, component: int = 0, *, level: float = 0.95, ax: Axes | None = None
+    model: PCAModel,
+    x: Any,
+    component: int = 0,
+    *,
+    level: float = 0.95,
+    ax: Axes | None = None,
+    **style: Any,
 ) -> Axes:
     """A component's sorted scores against the quantiles of a normal distribution.
 
@@ -194,6 +249,7 @@ def qq(
         component: The component, counted from 0.
         level: The level of the band, point by point.
         ax: The axes to draw on. By default, those of a new figure.
+        **style: As for `scores`.
     """
     from scipy.special import betaincinv, ndtri
 
@@ -216,7 +272,7 @@ def qq(
         normal, mean + deviation * low, mean + deviation * high, color=BLUE, alpha=0.15, linewidth=0
     )
     (line,) = canvas.plot(normal, mean + deviation * normal, color=INK, linewidth=0.8)
-    canvas.plot(normal, values[ranks - 1], color=BLUE, marker="o", **dots(len(ranks)))
+    canvas.plot(normal, values[ranks - 1], **plain_dots(len(ranks), style))
     canvas.set(xlabel="Normal quantile", ylabel=f"Score on PC{position + 1}")
     legend(canvas, [("Normal", line), (f"{100 * level:g}% band", band)])
     return canvas

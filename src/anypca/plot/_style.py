@@ -8,10 +8,23 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.offsetbox import AnchoredText
+from matplotlib.patheffects import withStroke
 
 from anypca._inputs.arguments import whole_number
 from anypca._models.model import PCAModel
-from anypca.stats._checks import check_single, chosen
+from anypca.plot._keywords import Style, restyled_markers
+from anypca.plot._legible import (
+    Uncrowded,
+    font_for,
+    is_small,
+    keep_title_above,
+    letters_across,
+    lines_down,
+    shortened,
+    size_of,
+)
+from anypca.stats._checks import AnyModel, check_single, chosen
 from anypca.stats._host import on_host
 
 # The first seven are Okabe and Ito's, which stay apart under colour blindness.
@@ -22,8 +35,14 @@ COLOURS = (
 BLUE, ALARM, INK, FAINT = COLOURS[0], "#C8321E", "#333333", "#C8C8C8"
 
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
+HALO: dict[str, Any] = {"path_effects": [withStroke(linewidth=2, foreground="white")]}
 MANY = 5000  # more points than this are drawn as a bitmap, also in a PDF
-_LEGEND_LINES = 16  # that fit beside axes of the default height
+_LEGEND_LINE = 12  # in points: the height of an entry
+_MOST_ABOVE = 4  # so many groups are listed above small axes, which have no width to spare
+_KEY_LETTERS = 7  # an entry's key and gaps are as wide as so many letters
+_NAME_SHARE = 0.5  # of the width of the axes, that a name may take before it is shortened
+_LETTER_INCHES, _LINE_INCHES = 0.08, 0.23  # that a new figure adds for the names of its rows
+_LONGEST_NAME, _MOST_LINES = 50, 80  # for which it grows
 
 
 def axes(ax: Any, three_d: bool = False, size: tuple[float, float] = (6, 4.2)) -> Any:
@@ -41,7 +60,60 @@ def axes(ax: Any, three_d: bool = False, size: tuple[float, float] = (6, 4.2)) -
         )
     if not three_d:
         ax.spines[["top", "right"]].set_visible(False)
+        if is_small(ax):
+            shrink_axis_text(ax)
+        Uncrowded(ax, ax.get_xticklabels)
+        Uncrowded(ax, ax.get_yticklabels)
     return ax
+
+
+def shrink_axis_text(ax: Any) -> None:
+    ax.tick_params(labelsize="x-small", pad=2)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.label.set_fontsize("small")
+
+
+def colour_bar(ax: Any, scale: Any, title: Any, **options: Any) -> None:
+    """Beside small axes it is an inset, as a layout would take its room from a whole column."""
+    if ax.name != "3d" and is_small(ax):
+        bar = ax.figure.colorbar(scale, cax=ax.inset_axes((1.03, 0, 0.04, 1)), **options)
+        shrink_axis_text(bar.ax)
+    else:
+        bar = ax.figure.colorbar(scale, ax=ax, pad=0.12 if ax.name == "3d" else 0.02, **options)
+    letters = int(letters_across(ax, "medium") * ax.bbox.height / ax.bbox.width)
+    bar.set_label("" if title is None else shortened([title], letters)[0], **AS_TYPED)
+
+
+def axes_of_variables(
+    ax: Any, names: Sequence[Any], ranked: Any, width: float, *, all_of_them: bool, sort: bool
+) -> tuple[Axes, Any]:
+    """Axes with a named row for each variable that has room, and the positions of those.
+
+    Args:
+        ax: The user's axes, or None.
+        names: Of all variables.
+        ranked: The positions of those to show, from the most prominent down.
+        width: Of a new figure without the names, in inches.
+        all_of_them: Whether to show also those whose names have no room.
+        sort: Whether the rows are in the order of the variables.
+    """
+    if is_new := ax is None:
+        letters = min(max(len(str(names[i])) for i in ranked), _LONGEST_NAME)
+        height = 1.4 + _LINE_INCHES * min(len(ranked), _MOST_LINES)
+        ax = axes(None, size=(width + _LETTER_INCHES * letters, height))
+    else:
+        letters = name_length(axes(ax))
+    shown = ranked if is_new or all_of_them else ranked[: lines_down(ax)]
+    shown = np.sort(shown) if sort else shown
+    ax.set_yticks(range(len(shown)), shortened([names[i] for i in shown], letters), **AS_TYPED)
+    ax.tick_params(axis="y", length=0, labelsize=font_for(ax))
+    note_omissions(ax, len(shown), len(names))
+    return ax, shown
+
+
+def name_length(ax: Axes) -> int:
+    """The most letters of a name that leave room for the rest of the plot."""
+    return int(_NAME_SHARE * letters_across(ax))
 
 
 def plane(model: PCAModel, components: tuple[int, int], what: str) -> list[int]:
@@ -52,10 +124,14 @@ def plane(model: PCAModel, components: tuple[int, int], what: str) -> list[int]:
     return positions
 
 
-def name_axes(ax: Any, model: PCAModel, positions: Sequence[int]) -> None:
-    shares = on_host(model.explained_variance_ratio)
-    for letter, i in zip("xyz", positions, strict=False):
-        getattr(ax, f"set_{letter}label")(f"PC{i + 1} ({shares[i]:.1%})", **AS_TYPED)
+def component_labels(names: Sequence[str], shares: Any, positions: Sequence[int]) -> list[str]:
+    shares = on_host(shares)
+    return [f"{names[i]} ({shares[i]:.1%})" for i in positions]
+
+
+def name_axes(ax: Any, model: AnyModel, positions: Sequence[int]) -> None:
+    labels = component_labels(model.component_names, model.explained_variance_ratio, positions)
+    ax.set(**dict(zip(("xlabel", "ylabel", "zlabel"), labels, strict=False)))
 
 
 def cross(ax: Axes) -> None:
@@ -71,6 +147,11 @@ def dots(n: int) -> dict[str, Any]:
     return {"markersize": size, "alpha": alpha, **style}
 
 
+def plain_dots(n: int, style: Style) -> Style:
+    """The style of n points without groups, with the user's `style` laid over it."""
+    return restyled_markers({"color": BLUE, "marker": "o", **dots(n)}, style)
+
+
 def alarm_dots(n: int) -> dict[str, Any]:
     """The style of the alarms among n points."""
     size = dots(n)["markersize"]
@@ -81,30 +162,40 @@ def legend(
     ax: Any, entries: Sequence[tuple[Any, Artist]], title: Any = None, *, beside: bool = False
 ) -> None:
     """A legend above or beside the axes, where it covers no data."""
-    place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": len(entries)}
+    labels = [str(label) for label, _ in entries]
     if beside:
+        labels = shortened(labels, name_length(ax))
+        title = None if title is None else shortened([title], name_length(ax) + _KEY_LETTERS)[0]
+        beside = ax.name == "3d" or not is_small(ax) or len(labels) > _MOST_ABOVE
+    if beside:
+        lines = max(int(size_of(ax)[1] / _LEGEND_LINE) - 1, 1)
         left = 1.06 if ax.name == "3d" else 1.01
-        place = {
-            "loc": "upper left",
-            "bbox_to_anchor": (left, 1),
-            "ncols": math.ceil(len(entries) / _LEGEND_LINES),
-        }
+        place = {"loc": "upper left", "bbox_to_anchor": (left, 1)}
+    else:
+        letters = sum(len(label) + _KEY_LETTERS for label in labels)
+        lines = math.ceil(letters / max(letters_across(ax), 1))
+        place = {"loc": "lower left", "bbox_to_anchor": (0, 1)}
     box = ax.legend(
         [key for _, key in entries],
         ["text"] * len(entries),  # matplotlib would hide a label that starts with _
-        title=None if title is None else str(title),
+        title=title,
+        ncols=math.ceil(len(entries) / lines),
         frameon=False,
-        fontsize="small",
-        title_fontsize="small",
+        fontsize=font_for(ax),
+        title_fontsize=font_for(ax),
         alignment="left",
         borderaxespad=0.1,
+        handlelength=1.6,
+        labelspacing=0.3,
         handletextpad=0.4,
         columnspacing=1.2,
         **place,
     )
-    for text, (label, _) in zip(box.get_texts(), entries, strict=True):
-        text.set(text=str(label), **AS_TYPED)
+    for text, label in zip(box.get_texts(), labels, strict=True):
+        text.set(text=label, **AS_TYPED)
     box.get_title().set(**AS_TYPED)
+    if not beside:
+        keep_title_above(ax, box)
 
 
 def largest(sizes: Any, top: int | None) -> Any:
@@ -115,13 +206,21 @@ def largest(sizes: Any, top: int | None) -> Any:
 
 
 def note_omissions(ax: Axes, shown: int, total: int) -> None:
-    if shown < total:
-        ax.set_title(f"{shown} of {total:,} variables", loc="right", fontsize="small", color=INK)
-
-
-def row_names(index: Any, rows: Any) -> list[str]:
-    """The labels of some rows in a pandas index, or else their positions."""
-    if index is None:
-        return [str(row) for row in rows]
-    levels = [index[rows].get_level_values(i).astype(str) for i in range(index.nlevels)]
-    return [", ".join(map(str, parts)) for parts in zip(*levels, strict=True)]
+    if shown == total:
+        return
+    text, box = f"{shown} of {total:,} variables", ax.get_legend()
+    if box is not None and is_small(ax):  # the legend may have taken the place above the axes
+        box.set_title(f"{text}\n{box.get_title().get_text()}".strip())
+    else:
+        note = AnchoredText(
+            text,
+            "lower right",
+            pad=0.2,
+            borderpad=0,
+            prop={"fontsize": font_for(ax), "color": INK},
+            frameon=False,
+            bbox_to_anchor=(1, 1),
+            bbox_transform=ax.transAxes,
+        )
+        ax.add_artist(note)
+        keep_title_above(ax, note)

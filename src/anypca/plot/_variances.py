@@ -1,49 +1,155 @@
 """The scree plot."""
 
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from functools import partial
+from typing import Any
 
-from anypca._models.model import PCAModel
-from anypca.plot._style import ALARM, BLUE, INK, axes, legend
-from anypca.stats._checks import check_level, check_single
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Affine2D
+
+from anypca import stats
+from anypca._backend import HostArray
+from anypca._inputs.arguments import check_flag
+from anypca.plot._keywords import Style, restyled
+from anypca.plot._legible import Uncrowded, font_for, is_small, letters_across
+from anypca.plot._style import ALARM, BLUE, COLOURS, HALO, INK, axes, legend, shrink_axis_text
+from anypca.stats._checks import AnyModel, check_level, check_single, check_unbatched
+from anypca.stats._choose import chance_variances
 from anypca.stats._host import on_host
 
 _MOST_BARS = 60  # more would be thinner than their gaps, so they are drawn as one area
+_FIRST_FEW = 6  # where bars are too narrow for their percentages, only so many get one
+_HEADROOM = 1.14  # the height of the axes over that of the tallest bar, which has a text above it
+_FULL_HEIGHT = 1.04  # the cumulative share at the top of the axes
+_SAME = 1e-3  # the share by which the variances of one model may differ between precisions
+_CHANCE = COLOURS[1]
 
 
-def scree(model: PCAModel, *, share: float | None = None, ax: Axes | None = None) -> Axes:
+def scree(
+    model: AnyModel,
+    *,
+    share: float | None = None,
+    cumulative: bool = True,
+    parallel: stats.ParallelAnalysis | bool = False,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
     """Each component's share of the variance as a bar, and the cumulative share as a line.
 
+    The line has its own scale on the right, so the bars fill the height and show their elbow.
+
     Args:
-        model: A fitted model. Truncate it to show fewer components.
+        model: A PCA, a kernel PCA or an ICA. Truncate it to show fewer components.
         share: A cumulative share to mark, such as 0.85.
+        cumulative: Whether to draw the line.
+        parallel: True adds the shares that chance gives, by `anypca.stats.parallel_analysis`. Pass
+            its result to choose its options.
         ax: The axes to draw on. By default, those of a new figure.
+        **style: Keywords of `Axes.bar`.
     """
-    check_single(model, "scree")
+    check_unbatched(model, "scree")
+    check_flag(cumulative, "cumulative")
     if share is not None:
         check_level(share, "share")
-    canvas, shares = axes(ax), on_host(model.explained_variance_ratio)
-    numbers, few = np.arange(1, len(shares) + 1), len(shares) <= _MOST_BARS
-    if few:
-        bars = canvas.bar(numbers, shares, width=0.7, color=BLUE)
-    else:
-        bars = canvas.stairs(shares, np.arange(len(shares) + 1) + 0.5, fill=True, color=BLUE)
-    (line,) = canvas.plot(
-        numbers,
-        np.cumsum(shares),
-        color=INK,
-        linewidth=1.2,
-        marker="o" if few else "",
-        markersize=3.5,
-    )
-    entries = [("Share", bars), ("Cumulative", line)]
-    if share is not None:
-        mark = canvas.axhline(share, color=ALARM, linestyle="--", linewidth=1)
-        entries.append((f"{100 * share:g}%", mark))
+        if not cumulative:
+            raise ValueError("share marks the cumulative line. Leave out cumulative=False.")
+    shares, chance = on_host(model.explained_variance_ratio), _chance_shares(model, parallel)
+    canvas, numbers = axes(ax), np.arange(1, len(shares) + 1)
+    marker = "o" if 2 * len(shares) < letters_across(canvas) else ""  # or they would run together
+    line: Style = {"linewidth": 1.2, "marker": marker, "markersize": 3.5}
+    entries: list[tuple[str, Any]] = [("Share", _draw_bars(canvas, shares, style))]
+    if cumulative:
+        entries += _draw_cumulative(canvas, shares, share, line)
+    if len(chance):
+        entries.append(("Chance", *canvas.plot(numbers, chance, "--", color=_CHANCE, **line)))
     canvas.set(xlabel="Component", ylabel="Share of the variance", xlim=(0.4, len(shares) + 0.6))
-    canvas.set_ylim(0, 1.04 * max(shares.sum(), share or 0) or 1)
-    canvas.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1, steps=[1, 2, 5]))
-    canvas.yaxis.set_major_formatter(PercentFormatter(1))
-    legend(canvas, entries)
+    canvas.set_ylim(0, _HEADROOM * max(*shares, *chance, 0) or 1)
+    canvas.xaxis.set_major_locator(
+        MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5])
+    )
+    canvas.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5]))
+    canvas.yaxis.set_major_formatter(_percent)
+    if len(entries) > 1:
+        legend(canvas, entries)
     return canvas
+
+
+def _chance_shares(model: Any, parallel: stats.ParallelAnalysis | bool) -> HostArray:
+    if not isinstance(parallel, stats.ParallelAnalysis):
+        if not check_flag(parallel, "parallel"):
+            return np.zeros(0)
+        check_single(model, "parallel")
+        return chance_variances(model) / on_host(model.total_variance)
+    check_single(model, "parallel")
+    k = model.n_components
+    observed, variances = on_host(parallel.observed)[:k], on_host(model.explained_variance)
+    if len(observed) < k or not np.allclose(observed, variances, _SAME, _SAME * variances[0]):
+        raise ValueError("parallel is the analysis of another model. Pass parallel=True.")
+    return on_host(parallel.threshold)[:k] / on_host(model.total_variance)
+
+
+def _draw_bars(ax: Axes, shares: HostArray, style: Style) -> Any:
+    numbers, style = np.arange(1, len(shares) + 1), restyled(Patch, {"color": BLUE}, style)
+    width = style.pop("width", 0.7)
+    if len(shares) > _MOST_BARS:
+        style.setdefault("facecolor", style.pop("color"))  # `color` would overrule an edge's
+        return ax.stairs(shares, np.arange(len(shares) + 1) + 0.5, fill=True, **style)
+    bars = ax.bar(numbers, shares, width, **style)
+    # A text that is wider than its bar starts at it, or it would cover the taller one before.
+    is_wide = letters_across(ax) < len("100.0%") * len(shares)
+    texts = [
+        ax.annotate(
+            f"{share:.1%}",
+            (number - width / 2 if is_wide else number, share),
+            (0, 2),
+            textcoords="offset points",
+            ha="left" if is_wide else "center",
+            va="bottom",
+            fontsize=font_for(ax),
+            color=INK,
+            zorder=4,
+            in_layout=False,
+            **HALO,
+        )
+        for number, share in enumerate(shares[: _FIRST_FEW if is_wide else None], start=1)
+    ]
+    Uncrowded(ax, partial(list, texts))
+    return bars
+
+
+def _draw_cumulative(
+    ax: Axes, shares: HostArray, mark: float | None, style: Style
+) -> list[tuple[str, Artist]]:
+    """On a scale that spans the height of the axes, whatever their limits."""
+    place = Affine2D().scale(1, 1 / _FULL_HEIGHT) + ax.get_xaxis_transform()
+    numbers, limits = np.arange(1, len(shares) + 1), ax.dataLim.frozen()
+    (line,) = ax.plot(numbers, np.cumsum(shares), color=INK, transform=place, **style)
+    entries: list[tuple[str, Artist]] = [("Cumulative", line)]
+    if mark is not None:
+        ends = [0, len(shares) + 1]
+        (line,) = ax.plot(ends, [mark, mark], ":", color=ALARM, linewidth=1.2, transform=place)
+        entries.append((_percent(mark), line))
+    ax.dataLim.set(limits)
+    scale = ax.secondary_yaxis("right", (partial(_to_cumulative, ax), partial(_to_share, ax)))
+    scale.set_ylabel("Cumulative")
+    if is_small(ax):
+        shrink_axis_text(scale)
+    scale.yaxis.set_major_formatter(_percent)
+    return entries
+
+
+def _percent(share: float, position: int | None = None) -> str:
+    return f"{100 * share:g}%"
+
+
+def _to_cumulative(ax: Axes, heights: HostArray) -> HostArray:
+    low, high = ax.get_ylim()
+    return (heights - low) / (high - low) * _FULL_HEIGHT
+
+
+def _to_share(ax: Axes, cumulative: HostArray) -> HostArray:
+    low, high = ax.get_ylim()
+    return low + cumulative / _FULL_HEIGHT * (high - low)

@@ -100,6 +100,21 @@ def parallel_analysis(
         seed: Seeds the simulation.
         correlation: As for `eigenvalue_standard_errors`.
     """
+    threshold = chance_variances(model, level, n_draws, seed, correlation)
+    count = int(np.sum(np.cumprod(spectrum(model) > threshold * (1 + tie_tolerance(_eps(model))))))
+    if count == model.n_components:
+        check_complete(model, "With every component above chance, parallel_analysis")
+    return ParallelAnalysis(count, model.explained_variance, on_device(model, threshold))
+
+
+def chance_variances(
+    model: PCAModel,
+    level: float = 0.95,
+    n_draws: int = 200,
+    seed: int = 0,
+    correlation: bool | None = None,
+) -> HostArray:
+    """The thresholds of `parallel_analysis`."""
     check_single(model, "parallel_analysis")
     check_centred(model, "parallel_analysis")
     check_level(level)
@@ -118,11 +133,7 @@ def parallel_analysis(
     for draw in draws:
         values = _chance_spectrum(rng, variances, freedom, standardize)[:k]
         draw[: len(values)] = values
-    threshold = np.quantile(draws, level, axis=0)
-    count = int(np.sum(np.cumprod(spectrum(model) > threshold * (1 + tie_tolerance(_eps(model))))))
-    if count == k:
-        check_complete(model, "With every component above chance, parallel_analysis")
-    return ParallelAnalysis(count, model.explained_variance, on_device(model, threshold))
+    return np.quantile(draws, level, axis=0)
 
 
 def _chance_spectrum(

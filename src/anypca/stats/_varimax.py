@@ -40,6 +40,11 @@ class Varimax(Report):
     rotation: Array
     share: Array
 
+    @property
+    def component_names(self) -> tuple[str, ...]:
+        """`("RC1", "RC2", …)`."""
+        return tuple(_names(self.model))
+
     def transform(self, x: Any) -> Any:
         """The scores on the rotated components. They are uncorrelated and have variance 1."""
         model = self.model

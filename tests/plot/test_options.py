@@ -1,0 +1,206 @@
+import itertools
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from numpy.testing import assert_allclose
+from sklearn.datasets import load_breast_cancer, load_iris
+
+import anypca
+from anypca import plot, stats
+from anypca.plot._legible import shortened
+
+X, SPECIES = load_iris(return_X_y=True)
+MODEL = anypca.fit(X, standardize=True)
+MONITOR = stats.monitor(X, 3, 0.9, "theoretical", standardize=True)
+SCORES, FRAME = MODEL.transform(X), pd.DataFrame(X, [f"r{i}" for i in range(150)])
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def points(ax):
+    return np.vstack([line.get_xydata() for line in ax.lines if line.get_linestyle() == "None"])
+
+
+def printed(figure, monkeypatch):
+    """The text and the box of everything that is really drawn."""
+    found, draw = {}, Text.draw
+
+    def recording(text, renderer):
+        if text.get_visible() and text.get_text():
+            draw(text, renderer)
+            found[text] = text.get_text(), Text.get_window_extent(text, renderer).padded(-0.5)
+
+    monkeypatch.setattr(Text, "draw", recording)
+    FigureCanvasAgg(figure).draw()
+    return list(found.values())
+
+
+def test_the_cumulative_line_leaves_the_bars_their_height(ax):
+    model = anypca.fit(np.random.default_rng(0).normal(size=(200, 10)))
+    shares = model.explained_variance_ratio
+    plot.scree(model, ax=ax).figure.draw_without_rendering()
+    assert shares[0] / ax.get_ylim()[1] > 0.85
+    assert [text.get_text() for text in ax.texts if text.get_visible()] == [
+        f"{share:.1%}" for share in shares
+    ]
+    line, scale = ax.lines[0], ax.child_axes[0]
+    heights = line.get_transform().transform(line.get_xydata())
+    assert_allclose(scale.transData.inverted().transform(heights)[:, 1], np.cumsum(shares))
+    assert not plot.scree(model, cumulative=False, ax=Figure().subplots()).lines
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_parallel_analysis_over_the_bars(ax, given):
+    analysis = stats.parallel_analysis(MODEL, level=0.5 if given else 0.95)
+    plot.scree(MODEL.truncate(1), parallel=analysis if given else True, ax=ax)
+    assert_allclose(ax.lines[-1].get_ydata(), analysis.threshold[:1] / 4)
+
+
+@pytest.mark.parametrize(("fit", "name"), [(anypca.fit_kernel, "KPC"), (anypca.fit_ica, "IC")])
+def test_kernel_and_ica_models(lib, ax, fit, name):
+    host = fit(X, 3)
+    model, shares = host.to(lib(X)), host.explained_variance_ratio
+    plot.scores(model, lib(X), SPECIES, components=(2, 0), ax=ax)
+    assert_allclose(points(ax), host.transform(X)[:, [2, 0]], atol=1e-4)
+    assert ax.get_xlabel() == f"{name}3 ({shares[2]:.1%})"
+    bars = plot.scree(model, ax=Figure().subplots()).patches
+    assert_allclose([bar.get_height() for bar in bars], shares, 1e-5)
+
+
+@pytest.mark.parametrize("scaling", ["distance", "correlation", "symmetric"])
+def test_biplots_multiply_to_the_rows(ax, scaling):
+    x = X[:, :2] @ np.array([[1, 0, 2, -1], [0, 3, 1, 1]])  # the plane holds all of it
+    plot.biplot(anypca.fit(x, 2), x, scaling=scaling, ax=ax)
+    arrows = np.array([text.xy for text in sorted(ax.texts, key=Text.get_text)])
+    product, centred = points(ax) @ arrows.T, x - x.mean(0)
+    assert_allclose(product / product.std(), centred / centred.std(), atol=1e-10)
+    lengths = np.linalg.norm(arrows, axis=1)
+    cosines = arrows @ arrows.T / np.outer(lengths, lengths)
+    assert np.allclose(cosines, np.corrcoef(x.T)) == (scaling == "correlation")
+
+
+def test_t2_of_chosen_components(ax):
+    values, limit, _ = plot.t2_chart(MODEL, X, components=slice(2, None), ax=ax).lines
+    assert_allclose(values.get_ydata(), np.sum((SCORES / SCORES.std(0, ddof=1))[:, 2:] ** 2, 1))
+    factor = 2 * (150**2 - 1) / (150 * 148)
+    assert_allclose(limit.get_ydata(), factor * scipy.stats.f.ppf(0.99, 2, 148))
+    assert ax.get_ylabel() == "T² of PC3, 4"
+    ax = plot.t2_chart(MONITOR, X, components=[0, 2], method="chi2", ax=Figure().subplots())
+    assert_allclose(ax.lines[1].get_ydata(), scipy.stats.chi2.ppf(0.9, 2))
+
+
+@pytest.mark.parametrize(
+    ("x", "annotate", "wanted"),
+    [
+        (X, [3, 70], {"3": 3, "70": 70}),
+        (X, np.arange(150) == 9, {"9": 9}),
+        (FRAME, "r4", {"r4": 4}),
+        (FRAME, {"r4": "$mine$"}, {"$mine$": 4}),
+        (FRAME, (FRAME[0] > 7.8)[::-1], {"r131": 131}),
+        (FRAME[:2], True, {"r0": 0, "r1": 1}),
+        (pd.DataFrame(X)[::-1], [149], {"149": 149}),
+    ],
+)
+def test_chosen_rows_are_named(ax, x, annotate, wanted):
+    plot.scores(MODEL, x, annotate=annotate, ax=ax)
+    assert [text.get_text() for text in ax.texts] == list(wanted)
+    assert_allclose([text.xy for text in ax.texts], SCORES[list(wanted.values()), :2])
+
+
+def test_other_plots_name_chosen_rows():
+    t2 = MONITOR.score(X).t2
+    for draw, model, place in [
+        (plot.biplot, MODEL, SCORES[4, :2]),
+        (plot.control_ellipse, MODEL, SCORES[4, :2]),
+        (plot.t2_chart, MONITOR, (4, t2[4])),
+    ]:
+        ax = draw(model, FRAME, annotate=["r4"], ax=Figure().subplots())
+        assert_allclose({text.get_text(): text.xy for text in ax.texts}["r4"], place)
+
+
+def test_keywords_reach_matplotlib():
+    def drawn(draw, *arguments, **style):
+        return draw(*arguments, ax=Figure().subplots(), **style)
+
+    red = to_rgba("red")
+    for draw in (plot.scores, plot.biplot, plot.control_ellipse, plot.qq):
+        ax = drawn(draw, MODEL, X, c="red", s=49, marker="x")
+        (line,) = (line for line in ax.lines if line.get_marker() == "x")
+        assert (line.get_color(), line.get_markersize()) == ("red", 7)
+        assert line.get_markeredgewidth() > 0
+    assert drawn(plot.spe_chart, MONITOR, X, lw=3).lines[0].get_linewidth() == 3
+    assert drawn(plot.scree, MODEL, color="red").patches[0].get_facecolor() == red
+    assert drawn(plot.contributions, MONITOR, X, fc="red").patches[0].get_facecolor() == red
+    assert drawn(plot.correlation_circle, MODEL, color="red").patches[1].get_edgecolor() == red
+    assert drawn(plot.loadings, MODEL, cmap="PuOr").images[0].get_cmap().name == "PuOr"
+    assert drawn(plot.scores, MODEL, X, X[:, 0], cmap="gray").lines[0].get_color()[2] < 0.1
+
+
+def test_rotated_loadings(ax):
+    rotated = stats.varimax(MODEL.truncate(2))
+    wanted = np.corrcoef(X.T, rotated.transform(X).T)[:4, 4:]
+    assert_allclose(plot.loadings(rotated, ax=ax).images[0].get_array(), wanted)
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["RC1", "RC2"]
+    circle = plot.correlation_circle(rotated, ax=Figure().subplots())
+    assert_allclose([text.xy for text in sorted(circle.texts, key=Text.get_text)], wanted)
+
+
+def test_no_text_is_overprinted_in_small_subplots(monkeypatch):
+    cancer = load_breast_cancer(as_frame=True)
+    x = cancer.data[::4].add_suffix(" of the cell nuclei").rename("patient {} of ward B".format)
+    groups = np.array(["malignant, by biopsy", "benign, by follow-up"])[cancer.target[::4]]
+    model = anypca.fit(x, standardize=True)
+    monitor = stats.monitor(x, 4, limits="theoretical", robust=False, standardize=True)
+    figure = Figure((8, 4.6), layout="constrained")
+    places = iter(figure.subplots(2, 3).flat)
+    for ax in (
+        plot.scree(model, share=0.85, ax=next(places)),
+        plot.biplot(model, x, groups, annotate=x.index[:9], ax=next(places)),
+        plot.correlation_circle(model, top=None, ax=next(places)),
+        plot.loadings(model, components=range(7), ax=next(places)),
+        plot.t2_chart(monitor, x, ax=next(places)),
+        plot.contributions(monitor, x, top=None, ax=next(places)),
+    ):
+        ax.set_title("A title")
+    texts = printed(figure, monkeypatch)
+    assert len(texts) > 100
+    pairs = itertools.combinations(texts, 2)
+    assert [(a, b) for (a, box), (b, other) in pairs if box.overlaps(other)] == []
+    assert all(ax.get_position().width > 0.12 for ax in figure.axes)
+    assert len(pickle.loads(pickle.dumps(figure)).axes) == 6
+
+
+def test_shortened_names_stay_distinct():
+    names = [f"{'a' * 20}{i}{'b' * 20}" for i in range(3)]
+    assert len(set(shortened(names, 12))) == 3
+    assert shortened(["mass of the whole bird", "age of the whole bird"], 12) == ["mass…", "age…"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: plot.scores(MODEL, FRAME, annotate=[3]), "labels in their index"),
+        (lambda: plot.scores(MODEL, X, annotate=["r3"]), "positions below 150"),
+        (lambda: plot.scores(MODEL, X, annotate=[True, False]), "mask of 2"),
+        (lambda: plot.scores(MODEL, X, components=range(3), annotate=[1]), "two dimensions"),
+        (lambda: plot.biplot(MODEL, X, scaling="angles"), "one of"),
+        (lambda: plot.t2_chart(MONITOR, X, level=0.9), "its own limit"),
+        (lambda: plot.t2_chart(MONITOR, MONITOR.score(X), components=0), "rows themselves"),
+        (lambda: plot.scree(anypca.fit(X), parallel=stats.parallel_analysis(MODEL)), "another"),
+        (lambda: plot.scree(anypca.fit_ica(X, 2), parallel=True), "ICAModel lacks"),
+        (lambda: plot.scree(MODEL, share=0.8, cumulative=False), "cumulative line"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
