@@ -4,6 +4,7 @@ The model stands for a normal distribution, with its variances along the compone
 in all other directions (Tipping and Bishop, 1999).
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -17,6 +18,7 @@ from anypca._sources.block import Block
 
 Missing: TypeAlias = Literal["raise", "drop", "estimate"]  # what a fit does with missing cells
 MissingInRows: TypeAlias = Literal["estimate", "propagate"]  # what a fitted model does with them
+Measure: TypeAlias = Callable[["Normal", Rows], Rows]  # of a strip of rows, gaps and all
 
 # Without any noise, a row with too few cells has no single estimate. So the noise is at least this
 # power of ε times the least variance, which about balances the bias and the rounding.
@@ -36,6 +38,10 @@ class Gaps(NamedTuple):
     def to_imputed_rows(self) -> RowFunction:
         d = self.components.shape[-1]
         return RowFunction(partial(_prepare_imputing, self), d, d, costly=True, keeps_dtype=True)
+
+    def to_measures(self, measure: Measure, width: int) -> RowFunction:
+        prepare = partial(_prepare_measuring, self, measure)
+        return RowFunction(prepare, self.components.shape[-1], width, costly=True)
 
 
 class Normal(NamedTuple):
@@ -79,9 +85,12 @@ class Normal(NamedTuple):
                 if xp.any(incomplete):
                     rows[incomplete] = self.imputed(rows[incomplete])
                 return rows
-        size = self.loadings.shape[-2]
-        parts = [self._imputed_strip(rows[..., span, :]) for span in strips(engine, rows, size)]
-        return parts[0] if len(parts) == 1 else xp.concat(parts, axis=-2)
+        return self.in_strips(Normal._imputed_strip, rows)
+
+    def in_strips(self, measure: Measure, rows: Rows) -> Rows:
+        spans = strips(self.engine, rows, self.loadings.shape[-2])
+        parts = [measure(self, rows[..., span, :]) for span in spans]
+        return parts[0] if len(parts) == 1 else self.engine.xp.concat(parts, axis=-2)
 
     def _imputed_strip(self, rows: Rows) -> Rows:
         engine, dot, (mean, scale, *_) = self.engine, self.engine.products.dot, self.gaps
@@ -93,6 +102,10 @@ class Normal(NamedTuple):
 
 def _prepare_imputing(gaps: Gaps, engine: Engine) -> BlockFunction:
     return partial(map_dense, Normal.of(engine, gaps).imputed)
+
+
+def _prepare_measuring(gaps: Gaps, measure: Measure, engine: Engine) -> BlockFunction:
+    return partial(map_dense, partial(Normal.of(engine, gaps).in_strips, measure))
 
 
 class GapMapper(RowMapper):

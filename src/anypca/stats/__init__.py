@@ -9,6 +9,7 @@ from anypca.stats._choose import (
     share_rule,
 )
 from anypca.stats._comparing import effective_rank, participation_ratio, principal_angles
+from anypca.stats._cross_validation import CrossValidation, cross_validate
 from anypca.stats._inference import (
     component_standard_errors,
     eigenvalue_intervals,
@@ -40,6 +41,7 @@ __all__ = [
     "Categories",
     "Contributions",
     "ControlEllipse",
+    "CrossValidation",
     "DroppedRow",
     "LabelledArray",
     "Monitor",
@@ -54,6 +56,7 @@ __all__ = [
     "component_standard_errors",
     "components",
     "control_ellipse",
+    "cross_validate",
     "drop_outliers",
     "effective_rank",
     "eigenvalue_intervals",

@@ -8,18 +8,21 @@ from anypca._backend import HostArray
 from anypca._models.model import PCAModel
 from anypca.stats._blocks import as_host_matrix
 from anypca.stats._constants import Constants
-from anypca.stats._distances import distances, without_nulls
+from anypca.stats._distances import distances, spe_floor, without_nulls
 from anypca.stats._folds import deal, fewest_rows_left, folds_for_limits, held_out
+from anypca.stats._incomplete import Coverage
 from anypca.stats._ranking import largest_rows
 from anypca.stats._refit import Refitter
 from anypca.stats._weights import RowWeights
 
 # So many of the largest values show the shape of a tail, but at most this share of all.
 _TAIL, _MOST_IN_TAIL = 20, 0.25
+# The scale of an incomplete row's SPE depends a little on the limit, so each is found in turn.
+_RESCALINGS = 4
 
 
 def held_out_distances(rows: Refitter, model: PCAModel) -> HostArray:
-    """Each row's T² and SPE under a model like `model` that was fitted without it."""
+    """`distances_to_calibrate` of each row, under a model like `model` fitted without it."""
     weights = rows.weights
     folds, k = deal(weights, folds_for_limits(model, weights)), model.n_components
     if fewest_rows_left(weights, folds) <= k:
@@ -34,7 +37,29 @@ def _distances_in_fold(model: PCAModel, x: Any) -> HostArray:
     # A variable that varies within the fold alone was not standardised, so its unit would show.
     constants = Constants.of(model) if model.standardize else None
     unwatched = constants and constants.unwatched()
-    return as_host_matrix(model, distances(without_nulls(model), x, unwatched))
+    return distances_to_calibrate(without_nulls(model), x, unwatched)
+
+
+def distances_to_calibrate(model: PCAModel, x: Any, constants: Constants | None) -> HostArray:
+    """Each row's T² and SPE, and then its `Coverage` if the model estimates missing cells."""
+    both = as_host_matrix(model, distances(model, x, constants))
+    if model.missing != "estimate":
+        return both
+    return np.column_stack([both, *Coverage.of(model, x)])
+
+
+def limits_for(
+    model: PCAModel, measured: HostArray, weights: RowWeights, level: float
+) -> tuple[float, float]:
+    """`calibrated_limits`, from what `distances_to_calibrate` gave."""
+    both, floor = measured[:, :2], spe_floor(model)
+    limits = calibrated_limits(both, weights, level, floor)
+    if model.missing == "estimate":
+        coverage = Coverage(*measured[:, 2:].T)
+        for _ in range(_RESCALINGS):
+            rescaled = both * coverage.factors(model, limits[1], level)
+            limits = calibrated_limits(rescaled, weights, level, floor)
+    return limits
 
 
 def calibrated_limits(

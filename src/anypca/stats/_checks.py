@@ -9,7 +9,7 @@ from anypca._inputs.members import in_member
 from anypca._kernel.model import KernelModel
 from anypca._models.choice import Components as Components
 from anypca._models.choice import component_positions
-from anypca._models.model import PCAModel
+from anypca._models.model import ESTIMATING_SOLVER, PCAModel
 from anypca.stats._host import on_host
 
 AnyModel: TypeAlias = PCAModel | KernelModel | ICAModel
@@ -72,6 +72,19 @@ def check_centred(model: PCAModel, what: str) -> None:
 def is_complete(model: PCAModel) -> bool:
     """Whether the components hold all of the variance."""
     return float(on_host(model.noise_variance)) == 0
+
+
+def has_estimates(model: PCAModel) -> bool:
+    """Whether its fit has estimated missing cells."""
+    return model.diagnostics.solver == ESTIMATING_SOLVER
+
+
+def check_no_estimates(model: PCAModel, what: str, remedy: str) -> None:
+    if has_estimates(model):
+        raise ValueError(
+            f"{what} holds for complete rows, and would claim too much for a model whose missing "
+            f'cells were estimated. Use {remedy}, or fit with missing="drop".'
+        )
 
 
 def known_samples(model: PCAModel, what: str) -> Any:

@@ -17,6 +17,7 @@ from anypca.stats._checks import (
     check_complete,
     check_level,
     check_model,
+    check_no_estimates,
     check_single,
     sample_count,
 )
@@ -116,6 +117,7 @@ def chance_variances(
 ) -> HostArray:
     """The thresholds of `parallel_analysis`."""
     check_single(model, "parallel_analysis")
+    check_no_estimates(model, "parallel_analysis", "cross_validate")
     check_centred(model, "parallel_analysis")
     check_level(level)
     whole_number(n_draws, "n_draws", least=2)
@@ -155,6 +157,7 @@ def minka_rule(model: PCAModel) -> int:
     combinations of others. Constant variables are not counted.
     """
     check_single(model, "minka_rule")
+    check_no_estimates(model, "minka_rule", "cross_validate")
     check_complete(model, "minka_rule")
     n, d = sample_count(model, "minka_rule"), len(nonzero_variances(model))
     if n <= d:

@@ -16,6 +16,7 @@ from anypca.stats._checks import (
     check_centred,
     check_complete,
     check_level,
+    check_no_estimates,
     check_single,
     chosen,
     sample_count,
@@ -163,6 +164,7 @@ def _correlations(model: PCAModel) -> HostArray:
 
 
 def _large_sample_count(model: PCAModel, what: str) -> float:
+    check_no_estimates(model, what, 'bootstrap(x, k, missing="estimate")')
     """The number of rows, if the large-sample theory applies."""
     check_single(model, what)
     check_centred(model, what)

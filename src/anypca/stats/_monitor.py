@@ -13,18 +13,20 @@ from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.door import aligned, like_rows, row_labels, values_of
 from anypca._inputs.views import with_known_shape
 from anypca._models.display import html_paragraph, listed, model_html
+from anypca._models.gaps import MissingInRows
 from anypca._models.model import PCAModel
 from anypca._models.store import Record
 from anypca._sources.weights import WeightKind
 from anypca.stats._baseline import proven_outliers, screened
-from anypca.stats._blocks import RowStatistic, as_host_matrix, column, for_each_row
-from anypca.stats._calibration import calibrated_limits, held_out_distances
+from anypca.stats._blocks import RowStatistic, column, for_each_row
+from anypca.stats._calibration import distances_to_calibrate, held_out_distances, limits_for
 from anypca.stats._checks import check_level, is_complete
 from anypca.stats._constants import Constants, watching
 from anypca.stats._contributions import METHODS, Method
 from anypca.stats._distances import distances, spe_floor, without_nulls
 from anypca.stats._groups import labels_of
 from anypca.stats._host import on_host
+from anypca.stats._incomplete import Coverage, in_shape_of, unusable_rows
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._limits import T2Method, textbook_limits
 from anypca.stats._refit import Refitter
@@ -47,12 +49,15 @@ class Scores(Report):
         spe: The squared prediction error, or Q: how far it lies from that span.
         alarm: Whether either is above its limit, or is NaN because the row lacks a value.
         index: The index of a pandas frame, or None.
+        incomplete: Whether a row was judged from only some of its cells. None unless missing
+            cells were to be estimated.
     """
 
     t2: Array
     spe: Array
     alarm: Array
     index: Any = None
+    incomplete: Array = None
 
     def _caption(self) -> str:
         alarms = on_host(self.alarm)
@@ -60,14 +65,20 @@ class Scores(Report):
 
     def _table(self) -> LabelledArray:
         rows = range(math.prod(self.alarm.shape)) if self.index is None else self.index
-        return table(rows, {"t2": self.t2, "spe": self.spe, "alarm": self.alarm})
+        return table(rows, {"t2": self.t2, "spe": self.spe} | self._flags())
+
+    def _flags(self) -> dict[str, Array]:
+        flags = {"alarm": self.alarm, "incomplete": self.incomplete}
+        return {name: flag for name, flag in flags.items() if flag is not None}
 
     def to_pandas(self) -> Any:
-        """A pandas frame with the columns t2, spe and alarm, and the index of the rows."""
+        """A pandas frame with a column for each of the arrays, and the index of the rows."""
         import pandas
 
-        frame = pandas.DataFrame(np.asarray(self._table()), self.index, ["t2", "spe", "alarm"])
-        return frame.astype({"alarm": bool})
+        frame = pandas.DataFrame(
+            np.asarray(self._table()), self.index, ["t2", "spe", *self._flags()]
+        )
+        return frame.astype(dict.fromkeys(self._flags(), bool))
 
 
 class Contributions(NamedTuple):
@@ -108,15 +119,28 @@ class Monitor(Record, kind="monitor"):
     set_aside_by_calibrate: tuple[Any, ...] = ()
     constants: Constants | None = None
 
-    def score(self, rows: Any) -> Scores:
-        """Judge rows, which may be anything that `model.transform` takes."""
-        x = self._values_of(rows)
-        both = distances(self.model, x, self._constants_for(x))
-        t2, spe = column(self.model, both, 0), column(self.model, both, 1)
-        in_control = (t2 <= self.t2_limit) & (spe <= self.spe_limit)  # never true of NaN
-        return Scores(t2, spe, ~in_control, row_labels(rows, self.model.feature_names))
+    def score(self, rows: Any, *, missing: MissingInRows | None = None) -> Scores:
+        """Judge rows, which may be anything that `model.transform` takes.
 
-    def contributions(self, rows: Any, method: Method = "additive") -> Contributions:
+        With `missing="estimate"`, an incomplete row is judged from the cells that it has. Its
+        statistics are scaled so that the limits give it the usual rate of false alarms. That is the
+        default for a monitor that was fitted so. For others it is `"propagate"`: such a row gets
+        NaN, and raises an alarm. So does a row without any value.
+        """
+        model, x, incomplete = self.model._treating(missing), self._values_of(rows), None
+        both = distances(model, x, self._constants_for(x))
+        t2, spe = column(model, both, 0), column(model, both, 1)
+        if model.missing == "estimate":
+            coverage = Coverage.of(model, x)
+            t2_factors, spe_factors = coverage.factors(model, self.spe_limit, self.level).T
+            t2, spe = t2 * in_shape_of(t2, t2_factors), spe * in_shape_of(spe, spe_factors)
+            incomplete = in_shape_of(t2, coverage.n_missing) > 0
+        in_control = (t2 <= self.t2_limit) & (spe <= self.spe_limit)  # never true of NaN
+        return Scores(t2, spe, ~in_control, row_labels(rows, model.feature_names), incomplete)
+
+    def contributions(
+        self, rows: Any, method: Method = "additive", *, missing: MissingInRows | None = None
+    ) -> Contributions:
         """Which variables make each row's T² and SPE as large as they are.
 
         Args:
@@ -127,9 +151,10 @@ class Monitor(Record, kind="monitor"):
                 `"reconstruction"` gives how far the statistic would fall if one variable alone
                 were corrected. A large fault in a single variable ranks first by it, unless
                 another variable moves the statistic in the same direction.
+            missing: As for `score`. The parts are then those of the imputed row, unscaled.
         """
         check_choice(method, "method", get_args(Method))
-        model = self.model
+        model = self.model._treating(missing)
 
         def parts(statistic: RowStatistic, x: Any) -> Array:
             x = self._values_of(x)
@@ -160,20 +185,22 @@ class Monitor(Record, kind="monitor"):
         model, x = self.model, with_known_shape(self._values_of(rows))
         # A limit that allowed for the moves of a constant variable would hide every other fault.
         unwatched = self.constants and self.constants.unwatched()
-        both = as_host_matrix(model, distances(model, x, unwatched))
+        measured = distances_to_calibrate(model, x, unwatched)
         samples = model._layout.split(tuple(x.shape))[1]
         weights = aligned(weights, rows, "weights", model.feature_names)
         weights = RowWeights.read(weights, weight_kind, x, samples)
-        used = both[weights.values > 0]
+        if model.missing != "raise":
+            weights = weights.without(unusable_rows(model, x))
+        used = measured[weights.values > 0]
         if len(used) < 2 or not np.isfinite(used).all():
             raise ValueError(
                 "calibrate needs several rows, all without missing values, but "
                 f"{np.isfinite(used).all(axis=1).sum()} of the {len(used)} are complete."
             )
-        outliers = np.zeros(len(both), bool)
+        outliers = np.zeros(len(measured), bool)
         if robust:
             outliers = proven_outliers(measure_symptoms(model, x), weights)
-        t2, spe = calibrated_limits(both, weights.without(outliers), level, spe_floor(model))
+        t2, spe = limits_for(model, measured, weights.without(outliers), level)
         return replace(
             self,
             t2_limit=t2,
@@ -255,7 +282,7 @@ def monitor(
         t2, spe = float(limits[0]), max(float(limits[1]), spe_floor(model))
     elif limits == "calibrated":
         held_out = held_out_distances(rows, model)
-        t2, spe = calibrated_limits(held_out, weights, level, spe_floor(model))
+        t2, spe = limits_for(model, held_out, weights, level)
     else:
         whole = model if is_complete(model) else rows.fit(weights, None)
         t2, spe = textbook_limits(model, whole, level, _T2_METHODS[limits])

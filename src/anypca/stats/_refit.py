@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from anypca._backend import Array, HostArray
+from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.door import unpack
 from anypca._inputs.views import with_known_shape
 from anypca._linalg import HOST
@@ -16,10 +17,15 @@ from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
+from anypca.stats._incomplete import unusable_rows
 from anypca.stats._weights import RowWeights
 
 _MOST_COPIED = 2**22  # values at a time, as large data are never copied
 _BYTES_PER_ROW = 160  # on the host: a row's weights, its statistics and their ranking, at the peak
+
+
+def unpack_for_fit(x: Any, options: dict[str, Any]) -> Unpacked:
+    return unpack(x, None, options.get("feature_axis"), 0, options.get("feature_names"))
 
 
 class Refitter:
@@ -27,7 +33,7 @@ class Refitter:
 
     Attributes:
         model: The fit with the user's own weights.
-        weights: Those weights, or ones.
+        weights: Those weights, or ones. Rows that the fit left out for their gaps have none.
         x: The rows, as an array.
         shape: That of their sample axes.
         index: That of a pandas frame, or None.
@@ -38,7 +44,7 @@ class Refitter:
             raise TypeError(f"{what} fits models of its own. Pass the rows, and not a model.")
         if options.get("batch_dims"):
             raise ValueError(f"{what} needs a single PCA. Pass the matrices one at a time.")
-        opened = unpack(x, None, options.get("feature_axis"), 0, options.get("feature_names"))
+        opened = unpack_for_fit(x, options)
         self._rows = opened = replace(opened, values=with_known_shape(opened.values))
         self.model = fit(opened, n_components, **options)
         self._options: dict[str, Any] = options | {"progress": False}
@@ -50,6 +56,8 @@ class Refitter:
         )
         given, kind = options.get("weights"), options.get("weight_kind")
         self.weights = RowWeights.read(given, kind, opened, self.shape)
+        if self.model.missing != "raise":
+            self.weights = self.weights.without(unusable_rows(self.model, self.x))
 
     def fit(self, weights: RowWeights, n_components: Any, **changed_options: Any) -> PCAModel:
         values = weights.values.reshape(self.shape)

@@ -191,7 +191,7 @@ def _model(
         variances, noise = np.maximum(variances - noise, 0), 0.0
     is_live = variances > contract.null_level(variances[0])
     variances = np.where(is_live, variances, 0)
-    discarded = noise * max(d - k, 0)
+    discarded = np.array(noise * max(d - k, 0))
     features, mean = np.zeros(source.n_features), data.shift.copy()
     features[varying] = em.expected_squares(problem, found)
     features *= (variances.sum() + discarded) / features.sum()  # which convergence makes nearly 1

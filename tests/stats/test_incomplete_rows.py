@@ -1,0 +1,141 @@
+"""Monitoring, choosing k and the other statistics, where cells are missing."""
+
+import numpy as np
+import pandas
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import anypca
+from anypca import stats
+from backends import to_numpy
+
+
+def hide(x, share):
+    return np.where(np.random.default_rng(0).random(x.shape) < share, np.nan, x)
+
+
+def plant(n, d=12, k=3, seed=2):
+    """Normal rows, whose sensors differ in their noise."""
+    mixing, rng = np.random.default_rng(1).normal(size=(k, d)), np.random.default_rng(seed)
+    return rng.normal(size=(n, k)) @ mixing + np.geomspace(0.2, 0.5, d) * rng.normal(size=(n, d))
+
+
+@pytest.fixture(scope="module")
+def monitor():
+    return stats.monitor(plant(4000), 3, 0.95, standardize=True)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_the_rate_of_false_alarms_holds_with_cells_missing(monitor, share):
+    new = plant(10_000, seed=3)
+    rate = monitor.score(hide(new, share), missing="estimate").alarm.mean()
+    assert rate == pytest.approx(monitor.score(new).alarm.mean(), abs=0.012)
+
+
+def test_a_dead_sensor_is_flagged_and_hides_no_fault_in_the_others(monitor):
+    new = plant(400, seed=3)
+    whole = monitor.score(new)
+    new[100:, 4], new[300:, 0], new[100] = np.nan, new[300:, 0] + 8, np.nan
+    scores = monitor.score(new, missing="estimate")
+    assert_array_equal(scores.incomplete, np.arange(400) >= 100)
+    assert_allclose(scores.spe[:100], whole.spe[:100])
+    assert_allclose(scores.t2[:100], whole.t2[:100])
+    assert scores.alarm[100]
+    assert scores.alarm[101:300].mean() < 0.1
+    assert scores.alarm[300:].all()
+    assert list(scores.to_pandas()) == ["t2", "spe", "alarm", "incomplete"]
+    assert monitor.contributions(new[300:], missing="estimate").spe.mean(axis=0).argmax() == 0
+    assert monitor.score(new).alarm[100:].all()
+
+
+def test_gaps_raise_no_alarm_where_the_fitted_rows_have_no_residual():
+    x = plant(600, d=2) @ np.random.default_rng(0).normal(size=(2, 9))
+    alarms = stats.monitor(x[:400], None).score(hide(x[400:], 0.3), missing="estimate").alarm
+    assert alarms.mean() < 0.05
+
+
+@pytest.mark.parametrize("missing", ["estimate", "drop"])
+def test_a_monitor_of_incomplete_rows_holds_its_level(missing, tmp_path):
+    x, new = (
+        np.c_[rows, np.full(len(rows), np.nan)] for rows in (plant(3000), plant(5000, seed=3))
+    )
+    x = hide(x, 0.3 if missing == "estimate" else 0.05)
+    x[0], x[1, :-1] = np.nan, 50
+    fitted = stats.monitor(x, 3, 0.95, standardize=True, missing=missing)
+    assert fitted.set_aside == (1,)
+    fitted.save(tmp_path / "monitor")
+    for each in (anypca.load(tmp_path / "monitor"), fitted.calibrate(x)):
+        assert each.score(new).alarm.mean() == pytest.approx(0.05, abs=0.015)
+    rate = fitted.score(hide(new, 0.3)).alarm.mean()
+    assert rate == pytest.approx(0.05 if missing == "estimate" else 1, abs=0.02)
+
+
+def test_every_backend_scores_alike(lib, monitor):
+    new = hide(plant(40, seed=3), 0.2)
+    scores = monitor.to(lib(new)).score(lib(new), missing="estimate")
+    expected = monitor.score(new, missing="estimate")
+    for name in ("t2", "spe", "incomplete"):
+        assert lib.owns(getattr(scores, name))
+        assert_allclose(to_numpy(getattr(scores, name)), getattr(expected, name), rtol=2e-3)
+
+
+def test_tensors_cross_validate_as_arrays_do(torch_lib):
+    lib, x = torch_lib, hide(plant(30, d=4), 0.1)
+    errors = stats.cross_validate(lib(x), 2, n_folds=2).errors
+    assert lib.owns(errors)
+    assert_allclose(to_numpy(errors), stats.cross_validate(x, 2, n_folds=2).errors, rtol=1e-3)
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_the_errors_are_those_of_hiding_each_cell_in_turn(share):
+    x, squares = hide(plant(20, d=5), share), []
+    for held_out in (np.arange(20) % 2 == i for i in (0, 1)):
+        model = anypca.fit(x[~held_out], 2, missing="estimate", tol=1e-2)
+        for is_hidden in np.eye(5, dtype=bool):
+            guesses = model.impute(np.where(is_hidden, np.nan, x[held_out]))
+            squares.append((guesses - x[held_out])[:, is_hidden] ** 2)
+    errors = stats.cross_validate(x, 2, n_folds=2).errors
+    assert errors[2] == pytest.approx(np.nanmean(squares) ** 0.5, rel=1e-6)
+
+
+def test_cross_validation_finds_the_number_of_factors(rng):
+    x = rng.normal(size=(300, 4)) @ rng.normal(size=(4, 20)) + rng.normal(size=(300, 20))
+    for rows in (x, scipy.sparse.csr_array(x), pandas.DataFrame(hide(x, 0.2))):
+        assert stats.cross_validate(rows).n_components == 4
+    assert stats.cross_validate(rng.normal(size=(300, 8))).n_components == 0
+    assert stats.cross_validate(plant(300, d=40, k=18)).n_components == 18
+    with pytest.raises(ValueError, match="at least 2 features"):
+        stats.cross_validate(x[:, :1])
+
+
+def test_tennessee_eastman(reference):
+    x = np.loadtxt(reference / "tep" / "d00.dat").T
+    assert 9 <= stats.cross_validate(x, standardize=True).n_components <= 15
+    for share, most in {0.1: 1.01 * 0.865, 0.4: 0.97 * 0.974}.items():
+        gappy = hide(x, share)
+        filled = anypca.fit(gappy, 11, standardize=True, missing="estimate").impute(gappy)
+        assert np.mean(((filled - x) / x.std(axis=0))[np.isnan(gappy)] ** 2) <= most**2
+
+
+def test_statistics_of_rows_are_those_of_the_imputed_rows():
+    model = anypca.fit(x := hide(plant(50), 0.1), 3, missing="estimate")
+    for statistic in (stats.hotelling_t2, stats.row_cos2, stats.row_contributions):
+        assert_allclose(statistic(model, x), statistic(model, model.impute(x)))
+    assert (stats.communalities(model) <= 1).all()
+
+
+@pytest.mark.parametrize(
+    "statistic",
+    [
+        stats.eigenvalue_intervals,
+        stats.eigenvalue_standard_errors,
+        stats.component_standard_errors,
+        stats.minka_rule,
+        stats.parallel_analysis,
+    ],
+)
+def test_theory_for_complete_rows_says_why_it_does_not_apply(statistic):
+    model = anypca.fit(hide(plant(50, d=4), 0.1), missing="estimate")
+    with pytest.raises(ValueError, match="holds for complete rows"):
+        statistic(model)
