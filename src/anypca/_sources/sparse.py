@@ -1,8 +1,9 @@
 """A sparse matrix, read in blocks that stay sparse wherever that is faster."""
 
 import itertools
+import operator
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from anypca._sources.moments import Moments
 from anypca._sources.passes import PassLog
 from anypca._sources.source import Combine, Step, Sums, add
 from anypca._sources.sparse_block import SparseBlock, shift_full_columns
+from anypca._sources.split_block import Split, SplitBlock
 
 # A sparse product adds its terms one by one. In float32, longer sums would miss the contract.
 _LONGEST_SUM = 4096
@@ -52,7 +54,19 @@ class SparseRows(LocalRows):
         # A card is fast at dense products, and cuSPARSE fails on a product of two sparse matrices
         # from about 10⁹ terms, at times in silence.
         self._has_sparse_gram = engine.on_host and _GRAM_SLOWDOWN * density**2 < 1
-        self.gram_cost = _GRAM_SLOWDOWN * density**2 if self._has_sparse_gram else 1.0
+        self._density = density
+
+    @cached_property
+    def gram_cost(self) -> float:  # type: ignore[override]
+        if self._has_sparse_gram:
+            return _GRAM_SLOWDOWN * self._density**2
+        if not self.engine.on_host or self.weights is not None:
+            return 1.0
+        split = Split.cheapest(self._matrix.rows(self._dense_spans()[0]))
+        return 1.0 if split is None else split.cost
+
+    def _dense_spans(self) -> list[slice]:
+        return spans(self.column_length, self._block_length(self.n_features, True, 1))
 
     def product_dtype(self) -> DType:
         return self.dtype if not self.engine.on_host or self._suits_float32() else self.engine.wide
@@ -91,12 +105,13 @@ class SparseRows(LocalRows):
             return step(self._read_rows(span, preparation))
 
         def on_dense(span: slice) -> Sums:
+            if self.engine.on_host and self.weights is None and preparation.mean_weight is None:
+                return step(self._read_dense(span, preparation))
             (block,) = self._read_rows(span, preparation).dense(self.column_length)
             return step(block)
 
         if square and not self._has_sparse_gram:
-            length = self._block_length(self.n_features, square, 1)
-            return self.fold_blocks(on_dense, spans(self.column_length, length), combine)
+            return self.fold_blocks(on_dense, self._dense_spans(), combine)
         if not square and self._sum_dtype(preparation) != self.engine.wide:
             return self.fold_blocks(on_sparse, spans(self.column_length, _LONGEST_SUM), combine)
         return self.fold_blocks(on_sparse, self._row_spans(square), combine)
@@ -123,6 +138,19 @@ class SparseRows(LocalRows):
     def _read_rows(self, span: slice, preparation: Preparation) -> Block:
         weights = self._weights[:, span]
         return self._prepare(self._matrix.rows(span), weights, preparation, self._is_full)
+
+    def _read_dense(self, span: slice, preparation: Preparation) -> Block:
+        """Rows without weights. Once they are dense, no column needs a shift of its own."""
+        engine, exact, stored = self.engine, self._exact(preparation), self._matrix.rows(span)
+        values = engine.sparse.densify(engine.sparse.matrix(stored))
+        if preparation.shift is not None and values.dtype == exact:
+            values = engine.subtract_row(values, preparation.shift, overwrite=True)
+        elif preparation.shift is not None:
+            values = engine.shifted(values, preparation.shift, exact)
+        values = engine.cast(values, preparation.dtype)
+        if preparation.unit is not None:
+            return Block(engine, values / preparation.unit)
+        return SplitBlock(engine, values, stored, preparation.shift)
 
     def column_spans(self, square: bool) -> list[slice]:
         if square:
@@ -155,14 +183,18 @@ class SparseRows(LocalRows):
     @cached_property
     def _is_full(self) -> Array:
         """Which columns have entries in rows that hold more than half of the weight."""
-        return self._weighted_means(self.engine.ones(self._matrix.data.shape))[0] > 1 / 2
+        return self._weighted_means(lambda rows, _: self.engine.ones(rows.data.shape))[0] > 1 / 2
 
     def guess_shift(self, dtype: DType) -> Row:
         engine = self.engine
-        data = engine.cast(self._matrix.data, engine.wide)
-        if self.weights is not None:
-            data = engine.xp.where(self._has_weight(), data, 0.0)
-        return engine.cast(self._weighted_means(data), dtype)
+
+        def entries(rows: Csr, weights: Row) -> Array:
+            data = engine.cast(rows.data, engine.wide)
+            if self.weights is None:
+                return data
+            return engine.xp.where(engine.sparse.per_entry(rows, weights[0]) > 0, data, 0.0)
+
+        return engine.cast(self._weighted_means(entries), dtype)
 
     def find_non_finite(self) -> str | None:
         xp, (data, indices, indptr, _) = self.engine.xp, self._matrix
@@ -177,10 +209,17 @@ class SparseRows(LocalRows):
         """For each entry."""
         return self.engine.sparse.per_entry(self._matrix, self._weights[0]) > 0
 
-    def _weighted_means(self, data: Array) -> Row:
-        """Of the columns, if the matrix had these entries."""
-        shares = self._weights / self.engine.xp.sum(self._weights)
-        return shares @ self.engine.sparse.matrix(self._matrix._replace(data=data))
+    def _weighted_means(self, entries: Callable[[Csr, Row], Array]) -> Row:
+        """Of the columns, if some rows with their weights had these `entries`."""
+        engine = self.engine
+        shares = self._weights / engine.xp.sum(self._weights)
+
+        def of_span(span: slice) -> Row:
+            rows = self._matrix.rows(span)
+            data = entries(rows, self._weights[:, span])
+            return shares[:, span] @ engine.sparse.matrix(rows._replace(data=data))
+
+        return reduce(operator.add, engine.workers.map(of_span, self._row_spans()))
 
 
 class _KeptBlocks(SparseRows):
