@@ -222,3 +222,9 @@ def test_wide_components_are_made_orthogonal():
     model, x, _ = fit_on_card(rows, 6, sums="sequential")
     assert is_optimistic(model)
     assert_contract(model, x)
+
+
+def test_a_share_that_takes_many_components_of_wide_data_is_not_lifted_in_float64():
+    model, x, _ = fit_on_card(awkward("noise", 80, 4000), 0.99)
+    assert not is_optimistic(model)
+    assert_contract(model, x)

@@ -13,7 +13,7 @@ from anypca._accuracy.request import Request, top_of
 from anypca._accuracy.rounding import leading_diagonal, spread
 from anypca._backend import Column
 from anypca._linalg import HOST, Engine
-from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs, first_false
+from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs, LiftedCounts, first_false
 from anypca._linalg.transfer import to_host
 
 # The error between two different directions, relative to its bound. Only that of a direction with
@@ -36,7 +36,7 @@ class GramRule:
     def is_null(self, values: Column) -> Column:
         return values <= self.request.contract.null_level(top_of(self.engine, values))
 
-    def assess_lifted(self, left: Eigenpairs, squares: Column) -> tuple[int, int, int, int]:
+    def assess_lifted(self, left: Eigenpairs, squares: Column) -> LiftedCounts:
         engine, contract = self.engine, self.request.contract
         spreads = spread(engine, left.vectors, leading_diagonal(engine, left))
         values, spreads, squares = to_host(engine, left.values, spreads, squares)
@@ -56,7 +56,7 @@ class GramRule:
         residuals = contract.orthogonality * values
         is_dominant = residuals > contract.residual_bound(0.0, top)
         is_unaffected = residuals[..., :1, :] <= contract.residual_bound(values, top)
-        return (
+        return LiftedCounts(
             first_false(HOST, live),
             first_false(HOST, is_orthonormal),
             int(np.max(np.count_nonzero(is_dominant, axis=-2))),

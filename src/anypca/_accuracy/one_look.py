@@ -1,4 +1,4 @@
-"""The errors of the optimistic route, from what one look brings to the host.
+"""The errors of the optimistic route, from what a look at its result brings to the host.
 
 docs/error-model.md derives them. Every array here is on the host.
 """
@@ -27,7 +27,7 @@ class Rounding(NamedTuple):
     level: float
     diagonal: Row
     subtracted: Row
-    of_subtracted: Scalar  # sums that truncate shrink sᵀs as a whole, all in one direction
+    of_subtracted: Scalar  # level·‖s‖², by which sums that truncate may bias the direction of s
 
     @classmethod
     def of(cls, level: float, diagonal: Row, subtracted: Row) -> "Rounding":
@@ -35,7 +35,7 @@ class Rounding(NamedTuple):
 
 
 def largest(scalars: Scalar | float) -> float:
-    """Of a value for each PCA. A reduction takes longer than a tiny fit's products do."""
+    """The maximum over a batch. For a single PCA, `item` is much faster than a reduction."""
     return (
         scalars
         if isinstance(scalars, float)
@@ -84,7 +84,7 @@ def excess_of_matrix(contract: Contract, pairs: Eigenpairs, k: int, rounding: Ro
     """For the first `k` pairs of a matrix, which come with their errors as pairs of that matrix."""
     level, diagonal, subtracted, of_subtracted = rounding
     top = pairs.values[..., :1, :]
-    if pairs.error is None:  # they are exact
+    if pairs.error is None:  # they come from `eigh`, and have no error of an iteration
         # No direction has more rounding than `most`, and often even the last value allows that.
         most = level + EIGH_ROUNDING + largest(of_subtracted / top)
         last = smallest(pairs.values[..., k - 1 : k, :] / top)
@@ -93,6 +93,7 @@ def excess_of_matrix(contract: Contract, pairs: Eigenpairs, k: int, rounding: Ro
             return most / bound
     values, vectors = pairs.values[..., :k, :], pairs.vectors[..., :k, :]
     errors, residuals = (0.0 if each is None else each[..., :k, :] for each in pairs[2:])
+    # `own` is the rounding of each value. `hidden` is how far an omitted one may exceed it.
     along = abs(vectors @ subtracted.mT)
     own = level * np.maximum(values + along**2, spread(HOST, vectors, diagonal))
     reach = np.concat([values, pairs.values[..., k:, :] + of_subtracted], axis=-2)
@@ -123,10 +124,12 @@ def errors_against_rows(
     """For Ritz pairs from products with the rows, whose span leaves variances up to `ceiling`."""
     # A pair after the first `k` only matters as far as it may rise to meet them.
     gaps = np.maximum(values, values[..., k - 1 : k, :]) - ceiling
+    # A true value lies at most `rise` above its Ritz value: r²/gap, or without a gap about r.
     first_order = residuals + np.maximum(-gaps, 0)
     second_order = np.divide(residuals**2, gaps, where=gaps > 0, out=np.full(gaps.shape, np.inf))
     rise = np.minimum(first_order, second_order)
     overtaken = (values + rise)[..., k - 1 :, :].max(axis=-2, keepdims=True) - values
+    # The products with the rows have rounding too, most of all where the scores cancel.
     cancelled = (
         CANCELLATION_ROUNDING
         * eps

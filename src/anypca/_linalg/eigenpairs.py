@@ -73,6 +73,15 @@ class Verdict(NamedTuple):
     needs_wider_block: bool = False  # a value may be repeated more often than a block can find it
 
 
+class LiftedCounts(NamedTuple):
+    """What a rule makes of components that were lifted. Each count starts at the first of them."""
+
+    live: int  # are not null
+    orthonormal: int  # need not be orthogonalised again
+    dominant: int  # are so large that a tiny part of them, left in a later one, spoils its residual
+    unaffected: int  # are too large to be spoilt so
+
+
 def all_eigenpairs(engine: Engine, matrix: Square) -> Eigenpairs:
     values, vectors = engine.decompose.eigh(matrix)
     rounding = engine.xp.zeros_like(values) + EIGH_ROUNDING * values[..., :1, :]

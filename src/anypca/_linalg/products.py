@@ -1,4 +1,4 @@
-"""Products as large as the data. All keep the accuracy of their dtype, also under TF32."""
+"""Products as large as the data. All keep the digits of their dtype, also under TF32."""
 
 import math
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from anypca._linalg.cuda import TENSOR_CORE_ROUNDING
 # A product adds up at most this many rows one after another. Equal terms all round the same way,
 # and then put up to `_RUN_ROUNDING` times ε into the sum.
 _RUN_LENGTH, _RUN_ROUNDING = 512, 100
+_SPARE_RESULTS = 3  # within the four float64 matrices that a fit may use beyond its input's size
 
 
 class Products:
@@ -16,7 +17,7 @@ class Products:
         self._library, self._xp = library, library.xp
 
     def dot(self, a: Array, b: Array) -> Array:
-        """a·b, as one of several workers does it."""
+        """a·b, on the calling thread alone."""
         return self._library.matmul(a, b)
 
     def matmul(self, a: Array, b: Array) -> Array:
@@ -44,9 +45,12 @@ class Products:
         xp, rows, (left, right) = self._xp, a.shape[-2], (a.shape[-1], b.shape[-1])
         if rows <= run:
             return inner(a, b)
-        # The float32 results that exist at once take no more room than one operand would in half
-        # precision, and two more results.
-        whole, step = rows - rows % run, run * (rows // max(2 * min(left, right), 1) + 2)
+        # The results that exist at once are held to half the memory of a float32 operand, and to
+        # `_SPARE_RESULTS` more.
+        whole, step = (
+            rows - rows % run,
+            run * (rows // max(2 * min(left, right), 1) + _SPARE_RESULTS),
+        )
 
         def sum_of_runs(span: slice) -> Array:
             runs = (

@@ -21,7 +21,7 @@ class RitzPairs(NamedTuple):
 
 
 class LostRank(ArithmeticError):
-    """The block has become dependent, as the matrix has too few eigenvalues of any size."""
+    """The basis has become dependent, as the numerical rank of the matrix is below its length."""
 
 
 def rayleigh_ritz(engine: Engine, basis: Rows, products: Rows, count: int) -> RitzPairs:

@@ -1,8 +1,9 @@
-"""Gram products of float32 accuracy on CUDA tensor cores.
+"""Gram products of nearly float32 accuracy on CUDA tensor cores.
 
 A float32 value is the sum of a high and a low bfloat16 part, up to 2⁻¹⁷ of itself. With x = h + l,
-xᵀx = hᵀh + hᵀl + lᵀh + lᵀl. The last term is below the rounding, and the two middle ones are
-transposes of each other, so two half-precision products do. Half input needs just one.
+xᵀx = hᵀh + hᵀl + lᵀh + lᵀl. Dropping the last term costs at most 2⁻¹⁶, which
+`TENSOR_CORE_ROUNDING` includes. The two middle ones are transposes of each other, so two
+half-precision products do. Half input needs just one.
 """
 
 from collections.abc import Callable

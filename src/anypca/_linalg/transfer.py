@@ -9,7 +9,7 @@ from anypca._linalg.engine import Engine
 
 
 def to_host(engine: Engine, *arrays: Array) -> list[HostArray]:
-    """Arrays of the engine, as float64 on the host. Treat them as read-only."""
+    """Arrays of the engine, as float64 on the host. Those that are there already are not copied."""
     if engine.on_host:
         return [np.asarray(array, np.float64) for array in arrays]
     xp = engine.xp
@@ -17,7 +17,7 @@ def to_host(engine: Engine, *arrays: Array) -> list[HostArray]:
         arrays = tuple(engine.cast(array, engine.wide) for array in arrays)
     flat = [xp.reshape(array, (-1,)) for array in arrays]
     packed = xp.concat(flat) if len(flat) > 1 else flat[0]
-    return _unpacked(np, np.asarray(engine.to_numpy(packed), np.float64), arrays)
+    return _unpacked(np, np.require(engine.to_numpy(packed), np.float64, "W"), arrays)
 
 
 def to_device(engine: Engine, *arrays: HostArray, dtype: DType = None) -> list[Array]:

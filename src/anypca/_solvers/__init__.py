@@ -1,1 +1,1 @@
-"""One algorithm a file. Each takes an operator, and a rule that says when its answer will do."""
+"""One algorithm a file. Each is given its matrix, and is told when its answer will do."""

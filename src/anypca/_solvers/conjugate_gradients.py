@@ -31,4 +31,4 @@ def solve(
         solution, residual = solution + step * direction, residual - step * product
         square, before = inner(residual, residual), square
         direction = residual + xp.where(is_done, 0.0, square / before) * direction
-    return None
+    return solution if xp.all(square <= goal) else None

@@ -15,16 +15,16 @@ from anypca._solvers.operators import Data
 
 class Rule(refinement.Rule, Protocol):
     def assess_covariance(
-        self, matrix: Square, squares: Row, spectrum: Eigenpairs
+        self, matrix: Square, diagonal: Row, spectrum: Eigenpairs
     ) -> tuple[Eigenpairs, int]:
         """The wanted pairs with their errors, and how many of them, from the first, will do."""
 
 
 def solve(data: Data, rule: Rule, decompose: Callable[[Square], Eigenpairs]) -> Eigenpairs:
     """`decompose` gives at least the wanted eigenpairs of a matrix."""
-    matrix, squares = data.covariance()
+    matrix, diagonal = data.covariance()
     spectrum = decompose(matrix)
-    pairs, accurate = rule.assess_covariance(matrix, squares, spectrum)
+    pairs, accurate = rule.assess_covariance(matrix, diagonal, spectrum)
     if accurate == pairs.length:
         return pairs
     if spectrum.length < data.size:

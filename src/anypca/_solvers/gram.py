@@ -12,7 +12,7 @@ import numpy as np
 
 from anypca._backend import Column, Rows
 from anypca._linalg import Engine
-from anypca._linalg.eigenpairs import Eigenpairs
+from anypca._linalg.eigenpairs import Eigenpairs, LiftedCounts
 from anypca._linalg.orthonormal import orthonormalize_in_order, random_rows, without_traces
 
 
@@ -21,19 +21,15 @@ class Snapshots(Protocol):
     def engine(self) -> Engine: ...
 
     def lift(self, vectors: Rows) -> Rows:
-        """U·X."""
+        """U·X, for rows U with an entry for each sample."""
 
 
 class Rule(Protocol):
     def is_null(self, values: Column) -> Column:
         """Which eigenvalues are too small to have a direction."""
 
-    def assess_lifted(self, left: Eigenpairs, squares: Column) -> tuple[int, int, int, int]:
-        """From the components' squared lengths, four counts that each start at the first.
-
-        They are of those that are not null, that are orthonormal as they are, that are so large
-        that a trace of them matters, and that are so large that it does not matter in them.
-        """
+    def assess_lifted(self, left: Eigenpairs, squared_lengths: Column) -> LiftedCounts:
+        """Which components need mending. Their lengths would be 1 but for rounding."""
 
 
 def solve(data: Snapshots, left: Eigenpairs, rule: Rule, rng: np.random.Generator) -> Eigenpairs:
@@ -42,8 +38,8 @@ def solve(data: Snapshots, left: Eigenpairs, rule: Rule, rng: np.random.Generato
     null = rule.is_null(left.values)
     vectors = data.lift(left.vectors / xp.sqrt(xp.where(null, xp.inf, left.values)))
 
-    squares = engine.products.column_squares(vectors.mT).mT
-    live, orthonormal, dominant, unaffected = rule.assess_lifted(left, squares)
+    squared_lengths = engine.products.column_squares(vectors.mT).mT
+    live, orthonormal, dominant, unaffected = rule.assess_lifted(left, squared_lengths)
     if live < left.length:  # null components were lifted to zeros, and any direction will do
         vectors = xpx.at(vectors)[..., live:, :].add(
             _random_where(engine, null[..., live:, :], vectors[..., live:, :], rng)
@@ -52,7 +48,7 @@ def solve(data: Snapshots, left: Eigenpairs, rule: Rule, rng: np.random.Generato
         first, rest = vectors[..., :orthonormal, :], vectors[..., orthonormal:, :]
         rest = orthonormalize_in_order(engine, rest, first)
         vectors = xpx.at(vectors)[..., orthonormal:, :].set(rest)
-    if unaffected < left.length and dominant:
+    if unaffected < left.length and dominant:  # take the dominant ones out of the small ones
         vectors = without_traces(engine, vectors, start=unaffected, count=dominant)
     return left._replace(vectors=vectors)
 

@@ -21,7 +21,10 @@ class Rule(refinement.Rule, Protocol):
         """The stopping rule for the stage that follows these pairs."""
 
     def count_resolved(self, found: Eigenpairs, quotients: HostArray) -> int:
-        """How many of all pairs so far can be locked. `quotients` are those of the last stage."""
+        """How many of all pairs so far can be locked.
+
+        `quotients` give the scale of the last stage's rounding, as `lanczos.py` explains.
+        """
 
 
 def solve(
@@ -44,9 +47,9 @@ def solve(
 def _best_in_span(data: Data, rule: Rule, found: Eigenpairs) -> Eigenpairs:
     """The Ritz pairs of the vectors that were `found`, with their measured residuals."""
     matmul, nothing = data.engine.products.matmul, found.values[..., :0, :]
-    matrix, squares, products = refinement.project(data, found.vectors, known=nothing)
+    matrix, diagonal, products = refinement.project(data, found.vectors, known=nothing)
     values, rotation = graded_eigh(data.engine, matrix, rule.resolution)
     vectors = matmul(rotation, found.vectors)
     residuals = data.engine.products.row_norms(matmul(rotation, products) - values * vectors)
-    pairs = Eigenpairs(values, vectors, rule.refined_error(values, rotation, squares), residuals)
+    pairs = Eigenpairs(values, vectors, rule.refined_error(values, rotation, diagonal), residuals)
     return pairs.leading(rule.wanted(values))

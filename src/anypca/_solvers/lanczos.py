@@ -4,6 +4,9 @@ It grows an orthonormal basis Q of the rows of B, B·C, B·C², …, for a rando
 of the small matrix H = Q·C·Qᵀ give the Ritz pairs, which approach the leading eigenpairs of C. Each
 new block is orthogonalised against all of Q. When Q gets long, only the best Ritz vectors are kept.
 
+The quotient of a Ritz vector is the weighted mean of q·C·qᵀ over the rows q that it is made of. It
+sets the scale of that pair's rounding.
+
 B may also hold guesses of the eigenvectors. Its random rows are then probes for what those lack.
 """
 
@@ -33,7 +36,7 @@ class Pace(Protocol):
     """How to spend the work. It decides how long a run takes, and never what it finds."""
 
     def start(self, count: int, narrower: int | None = None) -> tuple[int, int]:
-        """A block's width, above any that was `narrower`, and the first stride."""
+        """A block's width, greater than `narrower`, and the vectors to add before the first check."""
 
     def start_from(self, guesses: int, count: int) -> tuple[int, int, int]:
         """How many of the guesses to use, the width of a block with them, and the first stride."""
@@ -42,7 +45,10 @@ class Pace(Protocol):
         """The most vectors that the basis may have."""
 
     def stride(self, ritz: Ritz, verdict: Verdict, length: int) -> int:
-        """The vectors to add to a basis of this `length` before the next check. It may give up."""
+        """The vectors to add to a basis of this `length` before the next check.
+
+        It raises if the iteration has become slower than another solver would be.
+        """
 
 
 def solve(
@@ -72,6 +78,7 @@ def solve(
             return space.eigenpairs(ritz, verdict.errors), ritz.quotients[..., :k, :]
         else:
             if len(space) + width > pace.longest(k, width):
+                # Keep the wanted vectors and half of the others, less room for one block.
                 space.restart(ritz, k, keep=(len(space) + k) // 2 - width)
             stride = pace.stride(ritz, verdict, len(space))
 
@@ -103,7 +110,8 @@ class KrylovSpace:
             self._overlaps = engine.zeros((*batch, 0, self._pending.shape[-2]))
             start = engine.xp.concat([guesses, self._pending], axis=-2)
         self._remainder = project_out(engine, start, locked)
-        self._lengths = engine.ones((*batch, self._width, 1))  # of R, before its last projection
+        # The norms of R before it was reorthogonalised show how much of it has cancelled.
+        self._lengths = engine.ones((*batch, self._width, 1))
         self._quotients = engine.zeros((*batch, 0, 1))  # these two are as in `Ritz`
         self._edges = engine.zeros((0,))
 
@@ -125,7 +133,7 @@ class KrylovSpace:
         if self._overlaps is not None:
             self._follow_probes(block)
         product = self._operator.multiply(block)
-        # In exact arithmetic the product would lie along the last two blocks, and along R.
+        # In exact arithmetic the product would overlap only this block and the one before.
         recent = basis[..., max(start - self._width, self._locked) :, :]
         along_recent = matmul(product, recent.mT)
         product -= matmul(along_recent, recent)
@@ -152,7 +160,8 @@ class KrylovSpace:
         self._projected = xp.concat([above, below], axis=-2)
         quotients = abs(xp.linalg.diagonal(corner))[..., None]
         self._quotients = xp.concat([self._quotients, quotients], axis=-2)
-        # Steps with a diagonal α and a remainder β explore the spectrum from α − 2β to α + 2β.
+        # The spectrum that is still unresolved ends near α + 2β, where α is a diagonal entry of H
+        # and β the norm of its remainder. The pace tells from this whether the spectrum is flat.
         edge = xp.mean(quotients + 2 * self._engine.products.row_norms(self._remainder))
         self._edges = xp.concat([self._edges, edge[None]])
 

@@ -26,7 +26,7 @@ class Data(Operator, Protocol):
     """A matrix X, as the operator C = XᵀX. Each method reads all of X once."""
 
     def covariance(self) -> tuple[Square, Row]:
-        """C itself, and the squared lengths of the columns that were multiplied to form it."""
+        """C itself, and the diagonal that sets the scale of its rounding."""
 
     def restrict(self, vectors: Rows) -> tuple[Rows, Square]:
         """V·C, and V·C·Vᵀ as the Gram matrix of X·Vᵀ, which keeps small variances accurate."""

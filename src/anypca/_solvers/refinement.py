@@ -12,7 +12,7 @@ from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.graded import graded_eigh
 from anypca._solvers.operators import Data
 
-# Each round starts from less correlated scores, and rounds less. Few data need a second one.
+# Each round starts from less correlated scores, and so has less error. Few data need a second one.
 _MOST_ROUNDS = 3
 
 
@@ -24,7 +24,7 @@ class Rule(Protocol):
     def wanted(self, values: Column) -> int:
         """How many of these leading eigenvalues are wanted."""
 
-    def refined_error(self, values: Column, rotation: Rows, squares: Row) -> Column:
+    def refined_error(self, values: Column, rotation: Rows, diagonal: Row) -> Column:
         """How far the rounding in H moves each of its eigenvalues."""
 
     def count_accurate(self, pairs: Eigenpairs) -> int:
@@ -33,7 +33,7 @@ class Rule(Protocol):
 
 class Projection(NamedTuple):
     matrix: Square  # H
-    squares: Row  # its diagonal, or 0 where that was known and did not have to be multiplied
+    diagonal: Row  # of H, or 0 where that was known and did not have to be multiplied
     products: Rows  # V·C, for the rows that were multiplied
 
 
@@ -44,8 +44,8 @@ def project(data: Data, basis: Rows, known: Column) -> Projection:
     coupling = engine.products.matmul(products, basis[..., :count, :].mT)
     above = xp.concat([known * engine.eye(count), coupling.mT], axis=-1)
     below = xp.concat([coupling, small], axis=-1)
-    squares = xp.concat([0 * known.mT, abs(xp.linalg.diagonal(small))[..., None, :]], axis=-1)
-    return Projection(xp.concat([above, below], axis=-2), squares, products)
+    diagonal = xp.concat([0 * known.mT, abs(xp.linalg.diagonal(small))[..., None, :]], axis=-1)
+    return Projection(xp.concat([above, below], axis=-2), diagonal, products)
 
 
 def refine(data: Data, rule: Rule, spectrum: Eigenpairs, settled: Eigenpairs) -> Eigenpairs:
@@ -53,14 +53,14 @@ def refine(data: Data, rule: Rule, spectrum: Eigenpairs, settled: Eigenpairs) ->
     engine, matmul, count = data.engine, data.engine.products.matmul, settled.length
     values, basis = spectrum.values, spectrum.vectors
     for _ in range(_MOST_ROUNDS):
-        matrix, squares, _ = project(data, basis, values[..., :count, :])
+        matrix, diagonal, _ = project(data, basis, values[..., :count, :])
         values, rotation = graded_eigh(engine, matrix, rule.resolution)
         basis = matmul(rotation, basis)
 
         k = rule.wanted(values)
         new = slice(count, max(k, count))
         new_values, new_rows = values[..., new, :], rotation[..., new, :]
-        errors = rule.refined_error(new_values, new_rows, squares)
+        errors = rule.refined_error(new_values, new_rows, diagonal)
         residuals = engine.products.row_norms(matmul(new_rows, matrix) - new_values * new_rows)
         errors = engine.xp.concat([settled.error, errors], axis=-2)
         residuals = engine.xp.concat([settled.residual, residuals], axis=-2)

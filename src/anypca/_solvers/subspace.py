@@ -2,8 +2,8 @@
 
 Rutishauser (1970); in this form, Zhou, Saad, Tiago and Chelikowsky (2006). A block of vectors is
 multiplied by a polynomial of the matrix that is small on the unwanted eigenvalues and grows fast
-above them, and is then made orthonormal again. No step depends on a result, so a device can run
-many without waiting. The eigenpairs are then the best ones in the span of the block.
+above them, and is then made orthonormal again. After some rounds of that, the Rayleigh–Ritz
+procedure gives the best eigenpairs in the span of the block.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ class Filter(NamedTuple):
     """`rounds` times, the Chebyshev polynomial of this `degree` for the interval [0, `edge`]."""
 
     edge: Scalar
-    degree: int
+    degree: int  # at least 2
     rounds: int
 
 
@@ -36,7 +36,8 @@ def solve(
 ) -> RitzPairs:
     """`count` pairs from a block of this `width`. It stops when `next_filter` gives None."""
     product = engine.products.matmul
-    # Plain powers of the matrix sort the block enough for its last row to show where it ends.
+    # After three power steps, the Rayleigh quotient of the block's last row is an estimate of the
+    # largest unwanted eigenvalue.
     basis = engine.normal((*matrix.shape[:-2], width, matrix.shape[-1]), rng)
     basis = cholesky_qr(engine, product(basis, matrix))
     basis = cholesky_qr(engine, product(product(basis, matrix), matrix))
@@ -50,12 +51,13 @@ def solve(
 
 
 def filtered(engine: Engine, matrix: Square, basis: Rows, polynomial: Filter) -> Rows:
-    """With M = 4·matrix/edge − 2·I, the polynomials pⱼ = 2·Tⱼ are 2, M, and pⱼ₋₁·M − pⱼ₋₂."""
+    """With M = 4·matrix/edge − 2·I: p₀ = 2·I, p₁ = M and pⱼ = pⱼ₋₁·M − pⱼ₋₂, so pⱼ = 2·Tⱼ(M/2)."""
     products, mapped = engine.products, matrix / (polynomial.edge / 4)
     mapped -= 2 * engine.eye(matrix.shape[-1])
     for _ in range(polynomial.rounds):
-        before, factor, latest = basis, 2, products.matmul(basis, mapped)
-        for _ in range(polynomial.degree - 1):
-            before, factor, latest = latest, 1, products.dot_less(latest, mapped, before, factor)
+        before = products.matmul(basis, mapped)
+        latest = products.dot_less(before, mapped, basis, 2)
+        for _ in range(polynomial.degree - 2):
+            before, latest = latest, products.dot_less(latest, mapped, before, 1)
         basis = cholesky_qr(engine, latest)
     return basis

@@ -1,8 +1,8 @@
 """Principal components as the right singular vectors of X.
 
 Tall data are first reduced to the triangle R of X = Q·R, which has the same ones (Chan, 1982).
-Many equal rows or columns round the same way in a decomposition's long sums. Where that may have
-spoilt a wanted component, the data are multiplied again to refine the result.
+With many equal rows or columns, the rounding errors of a decomposition add up and do not cancel.
+Where that may have spoilt a wanted component, the data are multiplied again to refine the result.
 """
 
 from typing import Protocol
@@ -20,13 +20,13 @@ class Reducible(Data, Protocol):
 
 
 class Rule(refinement.Rule, Protocol):
-    def assess_svd(self, deviations: Column, vectors: Rows) -> Eigenpairs:
+    def assess_svd(self, singular_values: Column, vectors: Rows) -> Eigenpairs:
         """All pairs with their errors."""
 
 
 def solve(data: Reducible, rule: Rule) -> Eigenpairs:
-    deviations, vectors = data.engine.decompose.svd(data.triangle())
-    spectrum = rule.assess_svd(deviations, vectors)
+    singular_values, vectors = data.engine.decompose.svd(data.triangle())
+    spectrum = rule.assess_svd(singular_values, vectors)
     pairs = spectrum.leading(rule.wanted(spectrum.values))
     if rule.count_accurate(pairs) == pairs.length:
         return _orthonormalized(data, pairs)
@@ -34,5 +34,6 @@ def solve(data: Reducible, rule: Rule) -> Eigenpairs:
 
 
 def _orthonormalized(data: Data, pairs: Eigenpairs) -> Eigenpairs:
+    """The same errors also leave the singular vectors slightly skew."""
     gram = data.engine.products.long_inner(pairs.vectors.mT, pairs.vectors.mT)
     return pairs._replace(vectors=cholesky_qr(data.engine, pairs.vectors, gram))

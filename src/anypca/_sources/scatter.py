@@ -1,7 +1,8 @@
-"""The smaller of XᵀX and X·Xᵀ for centred rows X, from passes that never wait for the device.
+"""The smaller of XᵀX and X·Xᵀ for centred rows X, with no wait for the device during a pass.
 
 The rows are only shifted to near their mean, and what is left of that comes off afterwards. One
-transfer at the end brings each column's mean and variance to the host, which checks them.
+transfer then brings each column's mean and variance to the host, which checks them, and asks for a
+second pass if the shift was poor.
 """
 
 from functools import partial
@@ -20,13 +21,13 @@ from anypca._sources.weights import WeightKind
 
 # The squares behind such variances have neither overflowed nor lost digits in float32.
 _LEAST_VARIANCE, _LARGEST_VARIANCE = 1e-20, 1e20
-# Single columns of half-precision values may lie so much farther from the origin, in squares.
-# Their rounding to that precision has blurred their variance about as much as a product then does.
+# For half-precision input, one column's mean²/variance may be this many times the limit, if the
+# total is within it. Storing the values has blurred that variance about as much as a product does.
 _HALF_LENIENCE = 8
 
 
 class Scatter(NamedTuple):
-    """The matrix has the sum of the weights as its divisor. All rows here are on the host."""
+    """The matrix has the sum of the weights as its divisor. Every `Row` here is on the host."""
 
     matrix: Square
     engine: Engine  # that holds the matrix
@@ -48,7 +49,7 @@ class Measurement(NamedTuple):
     center: bool
     standardize: bool
     weight_kind: WeightKind | None
-    on_host: bool  # whether the matrix should go to the host at once
+    moves_to_host: bool  # whether the matrix goes to the host as soon as it is formed
 
     @property
     def is_wide(self) -> bool:
@@ -89,10 +90,10 @@ class Measurement(NamedTuple):
         source, engine = self.source, self.source.engine
         step = partial(block_sums, cross=True, squares=self.standardize)
         totals, facts = source.reduce(step, preparation, square=True), self._facts(preparation)
-        if self.on_host and not engine.on_host:
+        if self.moves_to_host and not engine.on_host:
             fetched = to_host(engine, *totals, *facts)
             engine, totals, facts = HOST, tuple(fetched[: len(totals)]), fetched[len(totals) :]
-        offset, matrix = totals[0] * (self.center / source.n_rows), totals[-1]
+        offset, matrix = self._offset(totals[0]), totals[-1]
         matrix /= source.n_rows
         squares = totals[1] / source.n_rows if self.standardize else _diagonal(engine, matrix)
         matrix -= offset.mT * offset
@@ -128,28 +129,32 @@ class Measurement(NamedTuple):
         (matrix,) = fold(engine, map(gram, source.passes.watch(spans)), add)
         matrix /= source.n_rows
         diagonal = _diagonal(engine, matrix)
-        if self.center:  # centring X is projecting the roots of the weights out of its columns
+        if self.center:  # that turns X·Xᵀ into P·X·Xᵀ·P, where P removes the vector √weights
             roots = source.read_columns(slice(0, 1), preparation._replace(keeps_half=False)).roots
             matrix = _project_out(engine, matrix, engine.cast(roots, engine.wide))
         rows = diagonal, xp.concat(sums, axis=-1), xp.concat(squares, axis=-1)
-        if self.on_host:
+        if self.moves_to_host:
             matrix, *fetched = to_host(engine, matrix, *rows, *self._facts(preparation))
             engine = HOST
         else:
             fetched = to_host(engine, *rows, *self._facts(preparation))
         diagonal, column_sums, column_squares, *facts = fetched
-        offset = column_sums * (self.center / source.n_rows)
+        offset = self._offset(column_sums)
         variance = column_squares / source.n_rows - offset * offset
         rounding = self._level(preparation, source.column_length), diagonal, 0 * diagonal
         shift, n_samples = self._unpack(facts, offset)
         return Scatter(matrix, engine, preparation, *rounding, shift, offset, variance, n_samples)
+
+    def _offset(self, sums: Row) -> Row:
+        """What is left of the mean to subtract, which is nothing if the fit does not centre."""
+        return sums * (1 / self.source.n_rows if self.center else 0.0)
 
     def _level(self, preparation: Preparation, size: int) -> float:
         dtype = self.source.stored_dtype if preparation.keeps_half else self.dtype
         return self.source.engine.products.gram_rounding(dtype, size)
 
     def _facts(self, preparation: Preparation) -> list[Array]:
-        """What else the host has to learn from the device."""
+        """The shift if there is one, and then the number of samples if there are weights."""
         shift, weights = preparation.shift, self.source.weights
         facts = [] if shift is None else [shift]
         return facts if weights is None else [*facts, weights.totals.n_samples(self.weight_kind)]

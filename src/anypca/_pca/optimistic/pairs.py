@@ -22,9 +22,12 @@ from anypca._solvers.subspace import Filter
 # Pairs beyond the wanted ones. They show the gap below those, and widen a check against the rows.
 _SPARE = 12
 _LEAST_OVERSAMPLING = 16  # further vectors in a block, which cost little and speed it up
+# k further vectors converge well. From about here, a quarter of k more is enough, and keeps the
+# host's `eigh` of the block short.
+_AMPLE_OVERSAMPLING = 24
 # Filters before the first look. They settle float32's digits where variances fall as 1/i or faster.
 _FIRST_ROUNDS = 3
-_FIRST_PRODUCTS = 5 + 2 * _FIRST_ROUNDS
+_FIRST_PRODUCTS = 4 + 2 * _FIRST_ROUNDS  # with three power steps and one for Rayleigh–Ritz
 # Whatever their size, on a CPU or on a card, Cholesky QR takes about this long, and a product with
 # its recurrence this long.
 _ROUND_SECONDS, _PRODUCT_SECONDS = 6e-5, 1.5e-5
@@ -42,9 +45,7 @@ class _TooSlow(Exception):
 
 def block_width(engine: Engine, size: int, k: int, batch: int) -> int:
     """For an iteration, or 0 if `eigh` is predicted to be faster."""
-    # Twice as many vectors converge well. Fewer spare ones do for a large k, and keep the host's
-    # `eigh` of the block short.
-    width = k + max(_LEAST_OVERSAMPLING, min(k, 32 + k // 4))
+    width = k + max(_LEAST_OVERSAMPLING, min(k, _AMPLE_OVERSAMPLING + k // 4))
     if 2 * width > size:
         return 0
     seconds = _seconds(engine, size, width, batch, _FIRST_ROUNDS + 2, _FIRST_PRODUCTS)
@@ -106,7 +107,8 @@ def _iterate(
 def _strength(ratios: HostArray, factor: float) -> tuple[int, int]:
     """The degree and rounds that grow by `factor` the values with these `ratios` to the edge.
 
-    Above its interval, the Chebyshev polynomial of degree p is cosh(p·arccosh x).
+    Above its interval, the Chebyshev polynomial of degree p is cosh(p·arccosh x). That is about
+    half of exp(p·arccosh x), which is where the factors of 2 come from.
     """
     rates = np.arccosh(2 * ratios - 1)
     slowest, fastest = float(rates.min()), float(rates.max())

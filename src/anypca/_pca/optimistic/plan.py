@@ -24,6 +24,8 @@ _MATRICES = 4  # of float64 that exist at once
 _LARGEST_COPY = 2**30  # bytes of prepared rows that exist at once, if the input is no smaller
 # Wide data's components are made orthonormal in float64, which is cheap only if they are few.
 _ROWS_FOR_EACH_COMPONENT = 4
+_SINGLE_BYTES = 4
+_LIFTING_BYTES = 24  # for each entry of a component, which exists twice in float32 and in float64
 
 
 def plan(source: DenseRows, options: Options, k: int, contract: Contract) -> Measurement | None:
@@ -31,24 +33,32 @@ def plan(source: DenseRows, options: Options, k: int, contract: Contract) -> Mea
     size, batch = min(n, d), math.prod(source.batch_shape)
     if options.solver != "auto" or source.read_cost > 1:
         return None
-    if options.standardize and not options.center:  # that takes two kinds of variance
+    if (
+        options.standardize and not options.center
+    ):  # that needs moments both about the mean and about 0
         return None
-    if not options.is_share and (
-        k > source.n_rows - options.center or (n < d and _ROWS_FOR_EACH_COMPONENT * k > n)
-    ):
+    if not options.is_share and (k > source.n_rows - options.center or not can_lift(source, k)):
         return None
     values, dtype = batch * n * d, source.dtype
     if engine.on_host and (values <= _FEW_VALUES or n < d):
         dtype = engine.wide
     if not _pays(source, dtype, values, size, None if options.is_share else k, contract):
         return None
-    if not has_room(
-        engine, _MATRICES * costs.matrix_bytes(size, batch) + min(4 * values, _LARGEST_COPY)
-    ):
+    copies = min(_SINGLE_BYTES * values, _LARGEST_COPY)
+    if not has_room(engine, _MATRICES * costs.matrix_bytes(size, batch) + copies):
         return None
-    on_host = engine.wide == engine.xp.float32 or (size <= _SMALL_SIZE and batch == 1)
+    moves_to_host = engine.wide == engine.xp.float32 or (size <= _SMALL_SIZE and batch == 1)
     center, standardize = bool(options.center), bool(options.standardize)
-    return Measurement(source, dtype, center, standardize, options.weight_kind, on_host)
+    return Measurement(source, dtype, center, standardize, options.weight_kind, moves_to_host)
+
+
+def can_lift(source: DenseRows, k: int) -> bool:
+    """Whether `k` components are few enough to be lifted. Only wide data need that."""
+    n, d = source.column_length, source.n_features
+    if n >= d:
+        return True
+    needed = _LIFTING_BYTES * math.prod(source.batch_shape) * k * d
+    return _ROWS_FOR_EACH_COMPONENT * k <= n and has_room(source.engine, needed)
 
 
 def _pays(

@@ -1,9 +1,10 @@
 """The optimistic route: one matrix, its leading eigenpairs, and one look at the result.
 
-It is a straight line with few steps, which suits a device that is slow to start each step, and a
-matrix so small that planning would cost more than the fit. It makes no attempt to cope with null
-components, extreme units or NaN. Wherever it cannot show that the contract holds it gives None, and
-the careful route takes over.
+A look is a transfer to the host, which tests the result. An ordinary spectrum needs one, and a flat
+one a second. The route is a straight line with few steps, which suits a device that is slow to
+start each step, and a matrix so small that planning would cost more than the fit. It makes no
+attempt to cope with null components, extreme units or NaN. Wherever it cannot show that the
+contract holds it gives None, and the careful route takes over.
 """
 
 from contextlib import suppress
@@ -24,7 +25,7 @@ from anypca._linalg.ritz import LostRank
 from anypca._models.model import Diagnostics, PCAModel
 from anypca._pca.finish import Summary, build_model, signs
 from anypca._pca.optimistic.pairs import quick_pairs
-from anypca._pca.optimistic.plan import plan
+from anypca._pca.optimistic.plan import can_lift, plan
 from anypca._pca.optimistic.thin_pass import check_against_rows, lift
 from anypca._pca.options import Options
 from anypca._sources.dense import DenseRows
@@ -35,7 +36,7 @@ _REASON = "it was predicted to be the fastest, and one look showed that the cont
 # What is left of a column's mean may blur its variance by this many times the contract's bound on
 # a deviation. On tensor cores that allows a mean of about four deviations.
 _MEAN_TOLERANCE = 15
-# The discarded variance is a difference, which has to exceed the rounding of its terms this often.
+# The discarded variance is a difference, which has to exceed the rounding of its terms by this factor.
 _CANCELLATION = 20
 
 
@@ -62,6 +63,8 @@ def _solve(
     if (found := quick_pairs(scatter.engine, scatter.matrix, options, k, total, contract)) is None:
         return None
     pairs, k = found
+    if options.is_share and not can_lift(source, k):
+        return None
     rounding = Rounding.of(scatter.level, scatter.diagonal, scatter.subtracted)
     error = excess_of_matrix(contract, pairs, k, rounding)
     discarded = _discarded(pairs.values, k, total, rounding, source.n_features)
@@ -101,11 +104,9 @@ def _solve(
     return build_model(source, options, components, summary, diagnostics)
 
 
-def _discarded(
-    values: Column, k: int, total: Scalar, rounding: Rounding, width: int
-) -> Scalar | None:
+def _discarded(values: Column, k: int, total: Scalar, rounding: Rounding, d: int) -> Scalar | None:
     """The variance outside the first `k` components, or None if too little of it is known."""
-    if k == width:
+    if k == d:
         return 0 * total
     rest = total - values[..., :k, :].sum(axis=-2, keepdims=True)
     blur = (rounding.level + EIGH_ROUNDING) * total + rounding.of_subtracted

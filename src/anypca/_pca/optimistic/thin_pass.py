@@ -30,11 +30,12 @@ def check_against_rows(
     """One thin pass, for the best pairs in the span of these, and for the discarded variance.
 
     Rounding in the matrix then only tilts that span, which changes a variance in the second order.
+    `unit` is what standardising divides each column by.
     """
     source, engine, dtype = measurement.source, measurement.source.engine, measurement.dtype
     rounding = Rounding.of(scatter.level, scatter.diagonal, scatter.subtracted)
     basis, ceiling = pairs.vectors, 0.0
-    if pairs.length < source.n_features:
+    if pairs.length < source.n_features:  # the last pair only bounds what lies outside the others
         basis, ceiling = basis[..., :-1, :], ceiling_outside(pairs, rounding)
     # The pass sees rounded directions and a rounded mean, so the host works with just those.
     directions = (basis / unit).astype(np.float32)
@@ -42,14 +43,14 @@ def check_against_rows(
     shift = mean.astype(np.float32)
     basis, offset = directions * unit, (mean - shift) / unit
     on_device = engine.from_numpy(directions, dtype)
-    back = engine.from_numpy(basis, dtype) if discarded is None else None
-    scale = (
-        engine.from_numpy(unit, dtype) if discarded is None and measurement.standardize else None
-    )
+    needs_discarded = discarded is None
+    if needs_discarded:
+        back = engine.from_numpy(basis, dtype)
+        scale = engine.from_numpy(unit, dtype) if measurement.standardize else None
 
     def products(block: Block) -> Sums:
         scores = block.project(on_device)
-        if back is None:
+        if not needs_discarded:
             return (block.combine(scores),)
         residuals = engine.products.dot(scores.mT, back)
         residuals -= block.values if scale is None else block.values / scale
@@ -59,6 +60,7 @@ def check_against_rows(
         shift=engine.from_numpy(shift, dtype), keeps_half=False
     )
     sums = to_host(engine, *source.reduce(products, preparation, square=True))
+    # Take off the part of the mean that the rounded shift has left in the rows.
     along = basis @ offset.mT
     product = sums[0] / source.n_rows / unit - along * offset
     values, vectors, residuals = rayleigh_ritz(HOST, basis, product, basis.shape[-2])
