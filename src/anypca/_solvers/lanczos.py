@@ -36,7 +36,7 @@ class Pace(Protocol):
     """How to spend the work. It decides how long a run takes, and never what it finds."""
 
     def start(self, count: int, narrower: int | None = None) -> tuple[int, int]:
-        """A block's width, greater than `narrower`, and the vectors to add before the first check."""
+        """A block's width, greater than `narrower`, and the vectors to add before any check."""
 
     def start_from(self, guesses: int, count: int) -> tuple[int, int, int]:
         """How many of the guesses to use, the width of a block with them, and the first stride."""

@@ -36,7 +36,7 @@ _REASON = "it was predicted to be the fastest, and one look showed that the cont
 # What is left of a column's mean may blur its variance by this many times the contract's bound on
 # a deviation. On tensor cores that allows a mean of about four deviations.
 _MEAN_TOLERANCE = 15
-# The discarded variance is a difference, which has to exceed the rounding of its terms by this factor.
+# The discarded variance is a difference, which has to exceed its rounding by this factor.
 _CANCELLATION = 20
 
 
