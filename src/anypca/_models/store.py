@@ -68,6 +68,13 @@ class Record:
         """What `load` returns for this record."""
         return self if like is None else self.to(like)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For skops, which saves an object's state and does not ask `__reduce_ex__`."""
+        return self._state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__init__(**state)  # type: ignore[misc]
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         allow_in_torch_load()  # torch may have been imported after anypca
         state = {name: for_pickle(value, protocol) for name, value in self._state().items()}

@@ -133,13 +133,21 @@ class Accumulator:
     def _summary(self) -> Summary:
         return self._advance(Stream.settled).summary()
 
-    def __reduce_ex__(
-        self, protocol: SupportsIndex
-    ) -> tuple[Callable[..., "Accumulator"], tuple[Any, ...]]:
+    def __getstate__(self) -> tuple["_SavedAccumulator", Array]:
         summary = self._summary()
         # An engine cannot be pickled, but an array of it can.
         like = summary.signature and summary.signature.engine.library.zeros((0,))
-        return _resume, (_SavedAccumulator.of(self, summary), for_pickle(like, protocol))
+        return _SavedAccumulator.of(self, summary), like
+
+    def __setstate__(self, state: tuple["_SavedAccumulator", Array]) -> None:
+        """For skops, which does not ask `__reduce_ex__`."""
+        vars(self).update(vars(_resume(*state)))
+
+    def __reduce_ex__(
+        self, protocol: SupportsIndex
+    ) -> tuple[Callable[..., "Accumulator"], tuple[Any, ...]]:
+        saved, like = self.__getstate__()
+        return _resume, (saved, for_pickle(like, protocol))
 
     def __repr__(self) -> str:
         signature = self._stream.signature

@@ -20,6 +20,7 @@ from anypca._inputs.views import is_file
 from anypca._models.store import Record
 from anypca._sources.opening import open_local
 from anypca._sources.paged import pages_of_dask
+from anypca.sklearn._onnx import convert_linear, give_shape
 
 R = TypeVar("R", bound=Record)
 
@@ -50,6 +51,14 @@ class Estimator(TransformerMixin, BaseEstimator):
     def _named(self, model: R) -> R:
         """`model` with the column names of the fit, which its tables and plots show."""
         return replace(model, feature_names=self._labels) if self._labels else model
+
+    def onnx_shape_calculator(self) -> Callable[..., None]:
+        """For skl2onnx."""
+        return give_shape
+
+    def onnx_converter(self) -> Callable[..., None]:
+        """For skl2onnx."""
+        return convert_linear
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

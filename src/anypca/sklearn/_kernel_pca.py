@@ -1,12 +1,14 @@
 """`sklearn.decomposition.KernelPCA`, on `anypca.fit_kernel`."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import decomposition
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.preprocessing import KernelCenterer
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,11 +18,13 @@ from anypca._kernel.features import similarity
 from anypca._kernel.fit import fit_kernel
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.matrix import double_centre
+from anypca._kernel.model import KernelModel
 from anypca._linalg import HOST, engine_for, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._models.mapping import in_strips
 from anypca._sources.opening import open_rows
 from anypca.sklearn._base import Estimator, arpack_tol, as_matrix, as_used, require_finite, seed_of
+from anypca.sklearn._onnx import convert_kernel
 
 _THEIRS = decomposition.KernelPCA._parameter_constraints
 _ROUNDING_ASYMMETRY = 100  # in ε: what the rounding of a symmetric matrix and its products explains
@@ -70,11 +74,8 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
         else:
             model = self._named(fit_kernel(X, kernel=self.kernel, **self._shape(), **options))
         self.model_ = model = model.truncate(model.rank) if self.remove_zero_eig else model
-        xp = library_of(model.scores).xp
-        self.eigenvalues_ = model.eigenvalues
-        self.eigenvectors_ = (
-            model.scores / xp.where(model.eigenvalues > 0, model.eigenvalues, 1) ** 0.5
-        )
+        self.eigenvalues_, self.eigenvectors_ = _eigenpairs(model)
+        vars(self).pop("_centerer", None)
         self.X_fit_ = X if model.rows is None else model.rows
         if self._uses_pairwise():
             self.X_fit_ = _on_host(X).copy()
@@ -92,9 +93,32 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
         check_is_fitted(self)
         X = self._rows(X)
         require_finite(X)
+        if self._was_edited():
+            return self._scores_by_attributes(X)
         if self._uses_pairwise():
             X = convert(self._pairwise(X, self.X_fit_), library_of(X))
         return as_used(self.model_, X, eigenvalues=self.model_.eigenvalues).transform(X)
+
+    def _was_edited(self) -> bool:
+        """Whether users have assigned to the eigenpairs or written into them, as to flip a sign."""
+        pairs = zip((self.eigenvalues_, self.eigenvectors_), _eigenpairs(self.model_), strict=True)
+        return not all(_is_same(now, fitted) for now, fitted in pairs)
+
+    def _scores_by_attributes(self, X: Array) -> Array:
+        """scikit-learn's formula. It holds for any eigenpairs, but forms the kernel matrix."""
+        values, vectors = _on_host(self.eigenvalues_), _on_host(self.eigenvectors_)
+        weights = vectors / np.sqrt(np.where(values > 0, values, np.inf))
+        scores = self._centerer.transform(self._pairwise(X, self.X_fit_)) @ weights
+        return convert(scores.astype(_on_host(self.model_.eigenvalues).dtype), library_of(X))
+
+    @cached_property
+    def _centerer(self) -> KernelCenterer:
+        """As scikit-learn's class has it. Only edited eigenpairs and skl2onnx need it."""
+        return KernelCenterer().set_output(transform="default").fit(self._pairwise(self.X_fit_))
+
+    def onnx_converter(self) -> Callable[..., None]:
+        """For skl2onnx."""
+        return convert_kernel
 
     def inverse_transform(self, X: Any) -> Array:
         """Rows for the scores `X`, by kernel ridge regression with an intercept."""
@@ -106,8 +130,10 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
         if X.shape[1] != known.shape[1]:
             raise ValueError(f"X has {X.shape[1]} scores, but the fit had {known.shape[1]}.")
         dtype = engine.float_for(convert(known[:1, :], engine.library).dtype)
+        precise, intercept, exported = self._regression
+        dual = precise if _is_same(self.dual_coef_, exported) else self.dual_coef_
         with engine.working():
-            dual, intercept = (engine.convert(a, engine.wide) for a in self._regression)
+            dual, intercept = (engine.convert(a, engine.wide) for a in (dual, intercept))
             against = similarity(self._kernel(), engine, engine.convert(known), engine.wide)
             scores = engine.convert(X, engine.wide)
             rows = in_strips(
@@ -130,9 +156,11 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
             among += self.alpha * engine.eye(n) + xp.linalg.trace(among) / n**2
             dual = xp.linalg.solve(among, rows - mean)
             dual -= xp.mean(dual, axis=0)
-            self._regression = dual, mean - means @ dual
-            self.dual_coef_ = engine.export(engine.cast(dual, source.dtype))
-        self.X_transformed_fit_ = self.model_.scores
+            self.dual_coef_ = engine.export(engine.copy(dual, source.dtype))
+            exported = engine.export(engine.cast(dual, source.dtype))  # shows if that is edited
+            self._regression = dual, mean - means @ dual, exported
+        scores = self.model_.scores
+        self.X_transformed_fit_ = library_of(scores).copy(scores, scores.dtype)
 
     def _uses_pairwise(self) -> bool:
         return self.model_.kernel.function == "precomputed" and self.kernel != "precomputed"
@@ -152,6 +180,19 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
         parameters = (self.kernel_params or {}) if callable(self.kernel) else self._shape()
         kernel = partial(pairwise_kernels, metric=self.kernel, filter_params=True, **parameters)
         return kernel(*[_on_host(x).astype(np.float64) for x in pair], n_jobs=self.n_jobs)
+
+
+def _eigenpairs(model: KernelModel) -> tuple[Array, Array]:
+    """As new arrays, in scikit-learn's form."""
+    library, values = library_of(model.scores), model.eigenvalues
+    vectors = model.scores / library.xp.where(values > 0, values, 1) ** 0.5
+    return library.copy(values, values.dtype), vectors
+
+
+def _is_same(given: Array, fitted: Array) -> bool:
+    library = library_of(fitted)
+    is_alike = library.matches(library_of(given)) and given.shape == fitted.shape
+    return is_alike and bool(library.xp.all(given == fitted))
 
 
 def _require_room_for_inverse(X: Array) -> None:

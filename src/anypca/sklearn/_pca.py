@@ -3,7 +3,7 @@
 import numbers
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import decomposition
@@ -35,6 +35,10 @@ class PCA(LinearEstimator, decomposition.PCA):
     Attributes:
         model_: The fitted `anypca.PCAModel`, for `anypca.stats` and `anypca.plot`.
     """
+
+    # scikit-learn's class takes no weights, so a pipeline that routes some to a later step must not
+    # fail here, nor change this fit, unless `set_fit_request` asks for them.
+    __metadata_request__fit: ClassVar = {"sample_weight": False, "weight_kind": False}
 
     def fit(
         self,
