@@ -19,6 +19,7 @@ from anypca._models.choice import (
     take_rows,
 )
 from anypca._models.derive import derive
+from anypca._models.display import model_html
 from anypca._models.gaps import GapMapper, Gaps, Missing, MissingInRows
 from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.projection import Projection
@@ -380,6 +381,9 @@ class PCAModel(Record, kind="pca"):
                 raise ValueError(
                     f"{name} is too small for float32. Rescale the data, and fit again."
                 )
+
+    def _repr_html_(self) -> str:
+        return model_html(self)
 
     def __repr__(self) -> str:
         batch = self.batch_shape

@@ -99,7 +99,7 @@ def _draw_bars(ax: Axes, shares: HostArray, style: Style) -> Any:
         return ax.stairs(shares, np.arange(len(shares) + 1) + 0.5, fill=True, **style)
     bars = ax.bar(numbers, shares, width, **style)
     # A text that is wider than its bar starts at it, or it would cover the taller one before.
-    is_wide = letters_across(ax) < len("100.0%") * len(shares)
+    is_wide = letters_across(ax) < len("9.9%") * len(shares)
     texts = [
         ax.annotate(
             f"{share:.1%}",
