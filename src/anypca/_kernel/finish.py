@@ -3,6 +3,7 @@
 from anypca._backend import Array
 from anypca._kernel.model import KernelModel
 from anypca._kernel.solution import Solution
+from anypca._kernel.standardised import StandardisedRows
 from anypca._kernel.unit import check_range
 from anypca._pca.finish import signs
 from anypca._sources.local import LocalRows
@@ -29,6 +30,9 @@ def finish(source: LocalRows, solution: Solution, k: int | None) -> KernelModel:
 
     kept = solution.rows, solution.origin, solution.waves
     rows, origin, waves = (None if array is None else engine.export(array) for array in kept)
+    mean = scale = None
+    if isinstance(source, StandardisedRows):
+        mean, scale = engine.export(source.mean[0, :]), engine.export(source.scale[0, :])
     total = engine.zeros((), source.dtype) + solution.trace / (source.n_rows - 1)
     return KernelModel(
         eigenvalues=padded(engine.from_numpy(solution.eigenvalues, source.dtype)),
@@ -42,6 +46,8 @@ def finish(source: LocalRows, solution: Solution, k: int | None) -> KernelModel:
         origin=origin,
         waves=waves,
         widened=solution.widened,
+        mean=mean,
+        scale=scale,
         n_samples=source.n_rows,
         n_features=source.n_features,
         feature_names=source.feature_names,

@@ -8,12 +8,13 @@ from anypca._accuracy.contract import AccuracyWarning, Contract
 from anypca._accuracy.request import Request
 from anypca._backend import eager
 from anypca._backend.caller import warn_caller
-from anypca._inputs.arguments import real_number, whole_number
+from anypca._inputs.arguments import check_flag, real_number, whole_number
 from anypca._inputs.door import FeatureAxis, unpack
 from anypca._kernel import exact, fourier, linear, nystrom
 from anypca._kernel.finish import finish
 from anypca._kernel.kernel import Kernel, KernelFunction, KernelName
 from anypca._kernel.model import KernelModel, calling
+from anypca._kernel.standardised import StandardisedRows
 from anypca._pca.options import Options
 from anypca._sources.local import LocalRows
 from anypca._sources.opening import open_unbatched
@@ -28,6 +29,7 @@ def fit_kernel(
     gamma: float | None = None,
     degree: float = 3,
     coef0: float = 1,
+    standardize: bool = False,
     landmarks: Any = None,
     fourier_features: int | None = None,
     feature_axis: FeatureAxis = None,
@@ -50,6 +52,8 @@ def fit_kernel(
         gamma: γ. The default follows the units of the data, and is 1/d for standardised columns.
         degree: Of the polynomial kernel.
         coef0: Of the polynomial and sigmoid kernels.
+        standardize: Apply the kernel to z-scores, as `fit` forms them. Columns in different units
+            need that. All rows that go in or come out stay in the units of the data.
         landmarks: Use Nyström's approximation, with this many random rows or with these rows.
         fourier_features: Approximate an RBF or a Laplacian kernel by this many random features.
         feature_axis: As for `fit`.
@@ -68,6 +72,10 @@ def fit_kernel(
     chosen = Kernel(kernel, gamma, degree, coef0)
     if n_components is not None:
         whole_number(n_components, "n_components", least=1)
+    if check_flag(standardize, "standardize") and chosen.function == "precomputed":
+        raise ValueError(
+            "standardize needs the rows. Standardise them before the kernel is formed."
+        )
     options = Options(n_components, tol=tol, seed=seed)
     if not (memory is None or (isinstance(memory, float) and memory == math.inf)):
         real_number(memory, "memory, in bytes,")
@@ -77,6 +85,7 @@ def fit_kernel(
     engine, eps = source.engine, source.engine.eps(source.dtype)
     request = Request(most, Contract.of(eps, options.tol, eps), int(seed))
     with engine.working(), calling(chosen):
+        source = StandardisedRows.of(source) if standardize else source
         if chosen.function == "precomputed":
             solution = exact.of_matrix(source, opened.values, request, memory)
         elif chosen.function in ("linear", "cosine"):

@@ -47,6 +47,8 @@ class KernelModel(Record, kind="kernel_pca"):
         origin: What an explicit map subtracts from a row or from its direction, or None.
         waves: The frequencies and phases of Fourier features, or None.
         widened: Whether features are computed in float64, whatever the model's dtype.
+        mean: With `standardize`, what is subtracted from each column, and else None.
+        scale: What each is then divided by. `rows` and `origin` have been through both steps.
         n_samples: The number of fitted rows.
         n_features: The number of their columns.
         feature_names: The column names of a data frame, or None.
@@ -66,6 +68,8 @@ class KernelModel(Record, kind="kernel_pca"):
     origin: Array
     waves: Array
     widened: bool
+    mean: Array = None
+    scale: Array = None
     n_samples: int
     n_features: int
     feature_names: tuple[Any, ...] | None
@@ -75,6 +79,10 @@ class KernelModel(Record, kind="kernel_pca"):
     @property
     def n_components(self) -> int:
         return self.eigenvalues.shape[0]
+
+    @property
+    def standardize(self) -> bool:
+        return self.scale is not None
 
     @property
     def component_names(self) -> tuple[str, ...]:
@@ -102,10 +110,14 @@ class KernelModel(Record, kind="kernel_pca"):
 
     def _scores_of(self, x: Array) -> Array:
         widths = self.n_features, self.n_components
+        first = (
+            Standardisation(self.mean[None, :], self.scale[None, :]) if self.standardize else None
+        )
         if self.kernel.function == "linear":
-            centring = Standardisation(self.origin[None, :])
-            return self._mapper.map(RowFunction(self._along_axes, *widths, "features", centring), x)
-        function = RowFunction(partial(self._prepare, self._to_scores), *widths, costly=True)
+            first = first or Standardisation(self.origin[None, :])
+            return self._mapper.map(RowFunction(self._along_axes, *widths, "features", first), x)
+        prepare = partial(self._prepare, self._to_scores)
+        function = RowFunction(prepare, *widths, "features", first, costly=True)
         with calling(self.kernel):
             return self._mapper.map(function, x)
 
@@ -171,6 +183,8 @@ class KernelModel(Record, kind="kernel_pca"):
 
     def _along_axes(self, engine: Engine) -> BlockFunction:
         axes, offset = engine.borrow(self.coefficients), engine.borrow(self.offset)
+        if self.standardize:  # z-scores are near the origin, so it can come off after the product
+            offset = offset + engine.products.dot(engine.borrow(self.origin)[None, :], axes.mT)
         return lambda block: block.times(axes) - offset
 
     def _to_scores(self, engine: Engine) -> FeatureMap:
@@ -197,6 +211,13 @@ class KernelModel(Record, kind="kernel_pca"):
         return lambda rows: in_strips(engine, project, rows, weights.shape[0])
 
     def _to_rows(self, engine: Engine) -> FeatureMap:
+        to_kernel_inputs = self._to_kernel_inputs(engine)
+        if not self.standardize:
+            return to_kernel_inputs
+        mean, scale = engine.borrow(self.mean), engine.borrow(self.scale)
+        return lambda scores: to_kernel_inputs(scores) * scale + mean
+
+    def _to_kernel_inputs(self, engine: Engine) -> FeatureMap:
         if self.kernel.function != "linear":
             return self._preimage.function(engine)
         axes, origin, offset = map(engine.borrow, (self.coefficients, self.origin, self.offset))
@@ -221,6 +242,8 @@ class KernelModel(Record, kind="kernel_pca"):
         if self.waves is not None:
             parts.append(f"{self.coefficients.shape[1]} Fourier features")
         parts.append(f"{shares.sum():.1%} of the variance")
+        if self.standardize:
+            parts.append("standardised")
         if self.rank < self.n_components:
             parts.append(f"rank {self.rank}")
         return f"KernelModel({', '.join(parts)}, {shares.dtype} {self._library})"

@@ -17,10 +17,12 @@ from anypca._kernel.checks import open_landmarks
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.matrix import double_centre
 from anypca._kernel.solution import Solution, count_leading
+from anypca._kernel.standardised import StandardisedRows
 from anypca._kernel.survey import survey
 from anypca._kernel.unit import Unit, usable_range
 from anypca._linalg.transfer import to_host
 from anypca._models.mapping import in_strips
+from anypca._models.standardisation import Standardisation
 from anypca._sources.copies import all_rows, sample_rows
 from anypca._sources.local import LocalRows
 
@@ -80,6 +82,9 @@ def _landmarks(source: LocalRows, wanted: Any, seed: int) -> Rows:
     feature_pca.require_room(source, m, m, "landmarks")
     if given is None:
         return sample_rows(source, m, np.random.default_rng(seed))
+    if isinstance(source, StandardisedRows):
+        z_scores = Standardisation(source.mean, source.scale)
+        return z_scores.of_rows(engine, engine.convert(all_rows(given)), source.dtype)
     return engine.convert(all_rows(given), source.dtype)
 
 

@@ -72,6 +72,8 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("origin"),
         Field("waves"),
         Field("widened"),
+        Field("mean", since=2, default=None),
+        Field("scale", since=2, default=None),
         Field("n_samples"),
         Field("n_features"),
         Field("feature_names"),

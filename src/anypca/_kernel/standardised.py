@@ -1,0 +1,65 @@
+"""The z-scores of a source's rows, as a source. They are computed as they are read."""
+
+from collections.abc import Callable
+
+from anypca._backend import Array, DType, Row, Rows
+from anypca._models.mapping import map_dense
+from anypca._sources.block import Block, Preparation
+from anypca._sources.centred import Centred
+from anypca._sources.local import FEWEST_ROWS, LocalRows
+from anypca._sources.source import Combine, Source, Step, Sums, add, fold
+
+
+class StandardisedRows(LocalRows):
+    """`mean` and `scale` have the model's dtype, so new rows get the very same z-scores."""
+
+    def __init__(self, source: LocalRows, mean: Row, scale: Row) -> None:
+        Source.__init__(self, source.signature, source.passes)
+        self.labels, self.weights, self.column_length = source.labels, None, source.column_length
+        self.read_cost = source.read_cost
+        self._source, self.mean, self.scale = source, mean, scale
+        self._to_z_scores = Preparation(source.dtype, mean, scale)
+
+    @classmethod
+    def of(cls, source: LocalRows) -> "StandardisedRows":
+        """With the means and scales that `fit` would use. It reads the rows once."""
+        engine, xp = source.engine, source.engine.xp
+        data = Centred.measure(source, engine.wide, cross=False, standardize=True)
+        mean, scale = (engine.cast(row, source.dtype) for row in (data.moments.mean, data.scale))
+        if not xp.all((scale >= xp.finfo(source.dtype).smallest_normal) & (scale < xp.inf)):
+            raise ValueError(
+                "A column's deviation lies outside the range of its dtype. Rescale it."
+            )
+        return cls(source, mean, scale)
+
+    def guess_shift(self, dtype: DType) -> None:
+        return None
+
+    def find_non_finite(self) -> str | None:
+        return self._source.find_non_finite()
+
+    def reduce(
+        self, step: Step, preparation: Preparation, combine: Combine = add, *, square: bool = False
+    ) -> Sums:
+        def of_block(block: Block) -> Sums:
+            results = (step(self._prepared(part.values, preparation)) for part in block.dense())
+            return fold(self.engine, results, combine)
+
+        return self._source.reduce(of_block, self._to_z_scores, combine, square=square)
+
+    def map(
+        self, step: Callable[[Block], Array], preparation: Preparation, least: int = FEWEST_ROWS
+    ) -> Array:
+        def of_block(block: Block) -> Array:
+            return map_dense(lambda rows: step(self._prepared(rows, preparation)), block)
+
+        return self._source.map(of_block, self._to_z_scores, least)
+
+    def read_columns(self, span: slice, preparation: Preparation) -> Block:
+        columns = map_dense(lambda rows: rows, self._source.read_columns(span, self._to_z_scores))
+        return self._prepared(columns, preparation.columns(span))
+
+    def _prepared(self, z_scores: Rows, preparation: Preparation) -> Block:
+        rows = self.engine.cast(z_scores, preparation.dtype)
+        rows = rows if preparation.shift is None else rows - preparation.shift
+        return Block(self.engine, rows if preparation.unit is None else rows / preparation.unit)
