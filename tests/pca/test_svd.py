@@ -42,6 +42,15 @@ def test_signs_are_those_of_a_fit_and_sparse_input_agrees(shape):
     assert_allclose(dense.U, sparse.U, atol=1e-9)
 
 
+def test_values_whose_squares_leave_the_range(lib):
+    rows = with_spectrum(12, 20, "harmonic")
+    x = lib([rows * 1e-30, rows, rows * 1e30], np.float32)
+    together = [to_numpy(array) for array in anypca.svd(x, 4)]
+    for i in range(3):
+        assert_svd([array[i] for array in together], x[i, ...])
+        assert_svd(anypca.svd(x[i, ...], 4), x[i, ...])
+
+
 def test_a_single_row_and_whole_numbers():
     u, s, vh = anypca.svd([[3, -4]], 1)
     assert_array_equal(u, [[-1]])

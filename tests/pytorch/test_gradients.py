@@ -220,6 +220,8 @@ AT_A_TIE = {
     "a covariance": lambda x, fit: zca(
         anypca.from_covariance(x.T.cov(), differentiable=True)
     ).transform(x),
+    "the span": lambda x, fit: fit(x, 3).remove(x),
+    "the effective rank": lambda x, fit: anypca.stats.effective_rank(fit(x)),
     "distances of white scores": lambda x, fit: fit(x, 3, whiten=True).transform(x).square().sum(1),
 }
 

@@ -4,10 +4,11 @@ It turns the gradients of the model's arrays into one of the covariance matrix. 
 row is then an affine function of that row, which takes one pass.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from anypca._backend import Array, Row, Rows, Square
+from anypca._backend import Array, Row, Rows, Scalar, Square
 from anypca._inputs.layout import Layout
 from anypca._linalg import Engine
 from anypca._models.model import PCAModel
@@ -17,6 +18,8 @@ from anypca._sources.dense import DenseRows
 
 # The gradients of a model's arrays by their names. One that the loss does not use is left out.
 Gradients: TypeAlias = Mapping[str, Array]
+
+_FEW_VALUES = 2**17  # which are prepared once for all steps, and not shared among workers
 
 
 class _OfCovariance(NamedTuple):
@@ -104,6 +107,45 @@ def to_matrix(
     return [engine.export(twice / 2 / scale / scale.mT), *(of_mean for _ in mean)]
 
 
+class _Rows:
+    """A fit's rows as its covariance holds them: centred, scaled, and times the root of a weight.
+
+    The covariance is `share` times their Gram matrix, and the weights add up to `inflation`.
+    """
+
+    def __init__(self, engine: Engine, model: PCAModel, x: Rows, weights: Row = None) -> None:
+        dtype, n = engine.float_for(model.components.dtype), x.shape[-2]
+        self.share: float = 1 / (n - model.correction) if weights is None else 1.0
+        self.inflation: Scalar = n * self.share
+        if weights is not None:
+            self.inflation = engine.cast(engine.xp.sum(weights, axis=-1, keepdims=True), dtype)
+            weights = engine.export(engine.copy(weights[..., 0, :], engine.wide))
+        self.source = DenseRows(x, Layout(x.ndim - 2), weights)
+        mean, self.scale = (engine.borrow(each)[..., None, :] for each in (model.mean, model.scale))
+        self._preparation = Preparation(
+            dtype, mean if model.center else None, self.scale if model.standardize else None
+        )
+        self._whole = None
+        if math.prod(x.shape) <= _FEW_VALUES:
+            self._whole = self.source.read_columns(slice(None), self._preparation)
+
+    def map(self, step: Callable[[Block], Rows]) -> Array:
+        if self._whole is None:
+            return self.source.map(step, self._preparation)
+        return self.source.engine.export(step(self._whole))
+
+    def solve_outside(self, kept: Kept, targets: Rows) -> Rows:
+        """The components come off the rows and not off their Gram matrix, which would cancel."""
+
+        def residuals(block: Block) -> Rows:
+            rest = kept.engine.products.dot(block.times(kept.vectors), kept.vectors)
+            rest -= block.values
+            rest *= self.share**0.5
+            return rest
+
+        return kept.solve_with_rows(kept.engine.borrow(self.map(residuals)), targets)
+
+
 def to_rows(
     model: PCAModel, engine: Engine, gradients: Gradients, x: Rows, *shares: Row
 ) -> list[Array]:
@@ -111,69 +153,44 @@ def to_rows(
 
     The first divisor is that of the mean, and the second that of the covariance.
     """
-    xp, dot, n = engine.xp, engine.products.dot, x.shape[-2]
-    layout, dtype = Layout(x.ndim - 2), engine.float_for(model.components.dtype)
-    if shares:
-        plain, corrected = (engine.borrow(each) for each in shares)
-        source = DenseRows(x, layout, engine.export(engine.copy(corrected[..., 0, :], engine.wide)))
-        inflation = engine.cast(xp.sum(corrected, axis=-1, keepdims=True), dtype)
-        share = 1.0  # of a row in the covariance, beyond the weight that its block has applied
-    else:
-        source, inflation, share = (
-            DenseRows(x, layout),
-            n / (n - model.correction),
-            1 / (n - model.correction),
-        )
-    mean, scale = (engine.borrow(array)[..., None, :] for array in (model.mean, model.scale))
-    preparation = Preparation(
-        dtype, mean if model.center else None, scale if model.standardize else None
-    )
-
-    def solve_outside(kept: Kept, rows: Rows) -> Rows:
-        def residuals(block: Block) -> Rows:
-            rest = dot(block.times(kept.vectors), kept.vectors)
-            rest -= block.values
-            rest *= share**0.5
-            return rest
-
-        return kept.solve_with_rows(engine.borrow(source.map(residuals, preparation)), rows)
-
+    rows = _Rows(engine, model, x, engine.borrow(shares[1]) if shares else None)
     offset = is_varying = None
     if model.standardize and not model.center:  # the scale is still measured about the mean
-        moments = source.moments(dtype, cross=False, each_column=True)
-        offset, is_varying = engine.cast(moments.mean, dtype) / scale, moments.deviation > 0
-    of_covariance, of_scale = _of_covariance(engine, model, gradients, solve_outside, is_varying)
-    constant: Row = None if offset is None else -of_scale * offset
-    of_mean = gradients["mean"][..., None, :] * scale if "mean" in gradients else None
+        moments = rows.source.moments(rows.scale.dtype, cross=False, each_column=True)
+        offset = engine.cast(moments.mean, rows.scale.dtype) / rows.scale
+        is_varying = moments.deviation > 0
+    twice, of_scale = _of_covariance(engine, model, gradients, rows.solve_outside, is_varying)
+    twice = _OfCovariance(twice.vectors, twice.factor * rows.share, twice.diagonal * rows.share)
+    multiply = twice.multiplier(engine, x.shape[-2])
+    of_mean: Row = gradients["mean"][..., None, :] * rows.scale if "mean" in gradients else None
+    constant: Row = None
     if of_mean is not None:
-        constant = of_mean / inflation
-    shared = of_covariance._replace(
-        factor=of_covariance.factor * share, diagonal=of_covariance.diagonal * share
-    )
-    multiply = shared.multiplier(engine, n)
+        constant = of_mean * (rows.share / rows.inflation)
+    elif offset is not None:
+        constant = of_scale * offset * -rows.share
 
     def of_rows(block: Block) -> Rows:
         result = multiply(block.values)
         if constant is not None:
-            result += block.roots.mT * (constant * share) if shares else constant * share
+            result += block.roots.mT * constant if shares else constant
         if shares:
             result *= block.roots.mT
         if model.standardize:
-            result /= scale
+            result /= rows.scale
         return result
 
-    results = [source.map(of_rows, preparation) if x.requires_grad else None]
-    if not (shares and shares[0].requires_grad):
-        return [*results, *(None for _ in shares)]
-
     def of_shares(block: Block) -> Rows:
-        rows = block.values
-        of_corrected = xp.vecdot(rows, multiply(rows))[..., None] / 2
+        xp, dot, values = engine.xp, engine.products.dot, block.values
+        of_second = xp.vecdot(values, multiply(values))[..., None] / 2
         if offset is not None:
-            of_corrected += dot(rows - offset / 2, constant.mT)
-        of_plain = xp.zeros_like(of_corrected) if of_mean is None else dot(rows, of_mean.mT)
-        return xp.concat([of_plain, of_corrected], axis=-1)
+            of_second += dot(values - offset / 2, constant.mT)
+        of_first = xp.zeros_like(of_second) if of_mean is None else dot(values, of_mean.mT)
+        return xp.concat([of_first, of_second], axis=-1)
 
+    of_x = rows.map(of_rows) if x.requires_grad else None
+    if not (shares and shares[0].requires_grad):
+        return [of_x, *(None for _ in shares)]
     # With a mask for weights, blocks hold the rows themselves, and zeros for any padding.
-    both = DenseRows(x, layout, engine.export(plain[..., 0, :] > 0)).map(of_shares, preparation).mT
-    return [*results, both[..., :1, :], both[..., 1:, :]]
+    mask = engine.cast(engine.borrow(shares[0]) > 0, engine.wide)
+    both = _Rows(engine, model, x, mask).map(of_shares).mT
+    return [of_x, both[..., :1, :], both[..., 1:, :]]

@@ -46,7 +46,7 @@ SVD_READS, SVD_COVARIANCES, SVD_DECOMPOSITIONS = 40, 40, 4
 
 _WIDTHS = (8, 16, 32, 48, 64, 128)  # of blocks. BLAS is slow on narrower ones
 _CHECKS = 2.5  # all of an iteration's checks, in decompositions of its largest projected matrix
-_BLOCK_WORK = 8  # orthonormalising and storing a block costs as much as projecting out this many
+_BLOCK_WORK = 6  # orthonormalising and storing a block costs as much as projecting out this many
 _MATRIX_READS = 40  # adding up, scaling and copying an entry of a matrix, in reads of a float32
 _COMPONENT_READS = 10  # likewise, measuring, signing and copying an entry of a lifted component
 _FLATTER_RISK = 1.12  # an iteration has to win by this much, as the spectrum may be flatter
@@ -129,6 +129,10 @@ class Iteration(NamedTuple):
         orthogonalising = entries * (6 * width * rates.wide_flop + 8 * rates.read)
         step = self.product(width) + orthogonalising + rates.step
         return math.ceil(length / width) * step + _CHECKS * self.batch * eigh(rates, length)
+
+    def check_is_dearer(self, length: float, width: int) -> bool:
+        """Whether decomposing the matrix of a basis takes longer than adding a block to it."""
+        return self.batch * eigh(self.rates, length) > self.product(width) + self.rates.step
 
     def best(self, k: int) -> tuple[float, int]:
         """The least seconds, and their width. Narrow blocks take fewer vectors, and more passes."""

@@ -22,6 +22,14 @@ _TIE = 1 - 1e-5  # an entry that is at least this share of the largest ties with
 _CANCELLED = 2000
 
 
+class OutOfRange(ValueError):
+    """The model's dtype cannot hold the variances. `deviation` is each PCA's largest."""
+
+    def __init__(self, message: str, deviation: Scalar = None) -> None:
+        super().__init__(message)
+        self.deviation = deviation
+
+
 class Summary(NamedTuple):
     """All of a model but its components: rows and scalars on the host, in the model's units."""
 
@@ -146,10 +154,11 @@ def check_range(
         "small": (is_live & (summary.variances < least)).any(axis=(-2, -1)),
     }.items():
         if is_lost.any():
-            raise ValueError(
+            raise OutOfRange(
                 f"The variances{in_member(is_lost)} are too {size} for float{limits.bits}: the "
                 f"largest deviation is {norm[is_lost].max():.3g}. Rescale the data, or pass "
-                "standardize=True."
+                "standardize=True.",
+                norm,
             )
     if summary.scale.min() < least:
         column = int(np.argmin(summary.scale) % source.n_features)

@@ -10,15 +10,17 @@ _WIDENING = 4  # a block that was too narrow grows so much, to start again seldo
 _EARLY_CHECK = 5  # steps after which a flat spectrum shows, while giving up still saves much
 _SHORTEST_RESTART = 256  # a shorter basis costs so little that restarting it only loses
 _VECTORS_PER_PAIR = 1.6  # a missing pair takes at least one more vector, and mostly about two
+# Where a check costs more than a step, it is better to assume what a slowly falling spectrum takes.
+_VECTORS_PER_SLOW_PAIR = 3.2
 _CHECK_INTERVAL = 1 / 16  # of the basis: checking more often would cost more than it can save
 _OVERRUN = 1.5  # of its budget, at which a run gives up however little seems to be left
 # Random rows beside guesses: at least so many, and so many for each pair and for each digit of the
-# residual. So wide a block needs half the passes of one without guesses, and about as much time.
+# residual. So wide a block needs half the passes of one without guesses.
 _FEWEST_PROBES, _PROBES_PER_PAIR, _PROBES_PER_DIGIT = 32, 0.5, 9
 _HOPELESS = 50  # times as many vectors as would span the whole space
 # A spectrum is flat if the second half of the steps has lowered the edge of its unresolved part by
 # less than the first factor, and the last wanted value is within the second factor of that edge.
-_FLAT_EDGE_DROP, _FLAT_EDGE_DISTANCE = 1.15, 1.05
+_FLAT_EDGE_DROP, _FLAT_EDGE_DISTANCE = 1.08, 1.05
 
 
 class GaveUp(Exception):
@@ -59,9 +61,10 @@ class Pace:
 
     def stride(self, ritz: Ritz, verdict: Verdict, length: int) -> int:
         self._check_budget(ritz, verdict)
-        stride = max(
-            _VECTORS_PER_PAIR * verdict.missing - ritz.width, _CHECK_INTERVAL * ritz.length
-        )
+        stride = _VECTORS_PER_PAIR * verdict.missing - ritz.width
+        if self.iteration.check_is_dearer(ritz.length + stride, ritz.width):
+            stride = _VECTORS_PER_SLOW_PAIR * verdict.missing
+        stride = max(stride, _CHECK_INTERVAL * ritz.length)
         if verdict.is_a_guess:  # a guess from a short basis can be far too high
             stride = min(stride, ritz.length)
         return int(max(min(stride, self._room(verdict.wanted, ritz.width) - length), 1))

@@ -1,10 +1,11 @@
 """The truncated SVD: an uncentred fit gives S and one factor, and one more pass gives the other."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from anypca._backend import Array, eager, is_dask, is_sparse, library_of
+from anypca._backend import Array, HostArray, eager, is_dask, is_sparse, library_of
 from anypca._inputs.arguments import whole_number
 from anypca._inputs.checks import as_array
 from anypca._inputs.door import values_of
@@ -13,7 +14,7 @@ from anypca._inputs.views import is_file
 from anypca._linalg.memory import require_memory
 from anypca._linalg.orthonormal import cholesky_qr, orthonormalize_in_order, random_rows
 from anypca._models.model import PCAModel
-from anypca._pca.finish import signs
+from anypca._pca.finish import OutOfRange, signs
 from anypca._pca.fit import fit
 from anypca._sources.block import Preparation
 from anypca._sources.local import LocalRows
@@ -60,6 +61,26 @@ def svd(
         (array([[ 0.333, -0.667,  0.667]]), array([15.]), array([[0.6, 0.8]]))
     """
     x = _as_matrices(x, k)
+    try:
+        return _decompose(x, k, tol, seed, differentiable)
+    except OutOfRange as error:  # of the squares of the singular values
+        if is_file(x):
+            raise
+        factor = _exact_inverse(error.deviation, x)
+    u, s, vh = _decompose(x * factor, k, tol, seed, differentiable)
+    return SVD(u, s / (factor if x.ndim == 2 else factor[..., 0]), vh)
+
+
+def _exact_inverse(sizes: HostArray, x: Array) -> Array:
+    """For each matrix of `x`, the power of two that brings its size nearest to 1."""
+    library = library_of(x)
+    dtype = library.float_for(x.dtype)
+    most = -math.log2(library.xp.finfo(dtype).smallest_normal)
+    powers = 2 ** np.clip(-np.round(np.log2(sizes)), -most, most)
+    return powers.item() if x.ndim == 2 else library.from_numpy(powers, dtype)
+
+
+def _decompose(x: Array, k: int, tol: float | None, seed: int, differentiable: bool) -> SVD:
     layout = Layout(x.ndim - 2)
     # From the shorter side, the fit needs no pass of its own to turn vectors into components.
     is_turned = x.shape[-2] < x.shape[-1] and not (is_sparse(x) or is_file(x))
@@ -85,7 +106,7 @@ def svd(
     with library.making_model():
         values, right = model.singular_values, model.components
     left = _left_vectors(source, model, values, seed)
-    if library.tracks_gradient(values) and differentiable:
+    if differentiable and library.tracks_gradient(values):
         left = _with_gradient(left, model, tall)
     if not is_turned:
         return SVD(left, values, right)
@@ -113,11 +134,9 @@ def _as_matrices(x: Any, k: int) -> Array:
 
 def _require_room(source: LocalRows, k: int) -> None:
     shape = (*source.batch_shape, source.n_rows, k)
-    needed = (
-        _FACTOR_COPIES * np.prod(shape, dtype=float) * source.engine.xp.finfo(source.dtype).bits
-    )
+    needed = _FACTOR_COPIES * math.prod(shape) * source.engine.xp.finfo(source.dtype).bits / 8
     task = f"A factor of {' × '.join(map(str, shape))} values"
-    require_memory(source.engine, needed / 8, task, "Lower k.")
+    require_memory(source.engine, needed, task, "Lower k.")
 
 
 def _left_vectors(source: LocalRows, model: PCAModel, values: Array, seed: int) -> Array:
