@@ -42,6 +42,7 @@ nav:
       - accuracy.md
       - solvers.md
       - The error model: error-model.md
+      - containers.md
       - sources.md
       - data-frames.md
       - files.md
@@ -64,6 +65,8 @@ nav:
   - Examples:
       - examples/iris.md
       - examples/process.md
+      - examples/eof.md
+      - examples/single-cell.md
       - examples/dinov2.md
       - examples/embeddings.md
       - examples/distilgpt2.md

@@ -20,9 +20,6 @@ with pytest.MonkeyPatch.context() as patch:
     patch.setitem(sys.modules, "cupy", None)
     import anndata
 
-# AnnData sets an option that the newest pandas has deprecated.
-ALLOW_ANNDATA_WARNING = pytest.mark.filterwarnings("ignore:The 'future.infer_string' option")
-
 
 def names(x):
     return [f"c{i}" for i in range(x.shape[1])]

@@ -35,6 +35,8 @@ def needs_torch_if_it_imports_it(text):
 )
 def test_page(name, text, tmp_path, monkeypatch):
     needs_torch_if_it_imports_it(text)
+    if "import anndata" in text:
+        importlib.import_module("containers")  # which keeps the imitation of CuPy from it
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
     namespace = {}

@@ -8,9 +8,7 @@ from numpy.testing import assert_allclose
 
 import anypca
 from anypca._inputs.containers import anndata as adapter
-from containers import ALLOW_ANNDATA_WARNING, backed, cells
-
-pytestmark = ALLOW_ANNDATA_WARNING
+from containers import backed, cells
 
 X = np.random.default_rng(0).poisson(0.5 + np.arange(6) / 4, (50, 6)).astype(float)
 WANTED = anypca.fit(X, 2)

@@ -15,9 +15,7 @@ from anypca._inputs.containers import anndata as anndata_adapter
 from anypca._linalg import HOST
 from anypca._pca import buffer
 from anypca.sklearn import PCA, FastICA, IncrementalPCA, KernelPCA, TruncatedSVD
-from containers import ALLOW_ANNDATA_WARNING, CONTAINERS, LAZY
-
-pytestmark = ALLOW_ANNDATA_WARNING
+from containers import CONTAINERS, LAZY
 
 
 def mostly_zeros(n, d, share):
@@ -60,6 +58,7 @@ ENTRY_POINTS = {
     "transform": lambda x: there_and_back(anypca.fit(x, 2), x),
     "reconstruction_error": lambda x: anypca.fit(x, 2).reconstruction_error(x),
     "remove": lambda x: anypca.fit(x, 2).remove(x, [0]),
+    "impute": lambda x: anypca.fit(x, 2).impute(x),
     "Accumulator": lambda x: anypca.Accumulator().update(x).update(x, WEIGHTS).fit(2).components,
     "fit_batches": lambda x: anypca.fit_batches([x, x], 2, select=lambda x: x).components,
     "fit_kernel": lambda x: anypca.fit_kernel(x, 2).transform(x),

@@ -57,6 +57,16 @@ def test_components_are_maps():
     assert maps.sel(component="PC2", lat=-30, lon=90) == pytest.approx(WANTED.components[1, 7])
 
 
+def test_land_stays_blank():
+    is_sea = (FIELD.lat != 0) | (FIELD.lon != 90)
+    for field in (FIELD.where(is_sea), FIELD.where(is_sea).chunk(time=7)):
+        model = anypca.fit(field, 2, feature_axis=MAP, missing="drop")
+        maps = anypca.stats.components(model).values.reshape(2, 9)
+        assert np.isnan(maps[:, 4]).all()
+        assert_allclose(np.delete(maps, 4, 1), anypca.fit(np.delete(FLAT, 4, 1), 2).components)
+        assert (model.project(field).notnull() == is_sea).all()
+
+
 def test_a_mask_is_matched_by_dimension_and_label():
     mask = FIELD.isel(time=0, drop=True) > 0
     wanted = anypca.fit(FLAT.T[mask.values.ravel()], 2).components

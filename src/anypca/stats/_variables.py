@@ -21,8 +21,9 @@ def components(model: PCAModel) -> Array:
         height  0.8000
     """
     check_model(model, "components")
-    if (maps := as_maps(model, model.components)) is not None:
-        return maps.copy()
+    # A feature that had no value, such as a place on land, has NaN as its mean and on a map.
+    if (maps := as_maps(model, model.components + 0 * model.mean[..., None, :])) is not None:
+        return maps
     return by_feature(model, model._library.copy(model.components.mT, model.components.dtype))
 
 
