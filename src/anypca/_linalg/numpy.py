@@ -36,10 +36,11 @@ class NumpyEngine(Engine):
 
     def borrow(self, x: Array) -> Array:
         x = self.library.to_numpy(x)
-        # BLAS reads only arrays that run forwards and have a unit stride.
+        # BLAS reads only arrays that run forwards, have a unit stride, and are aligned, which a
+        # tensor in the middle of a file's buffer may not be.
         if x.ndim > 1 and (x.itemsize not in x.strides[-2:] or min(x.strides[-2:]) <= 0):
             return x.copy()
-        return x
+        return x if x.flags.aligned else x.copy("K")
 
     def at_least(self, x: Array, floor: float) -> Array:
         return np.maximum(x, floor)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, DType, Row
+from anypca._backend import Array, DType, Row, Rows
 from anypca._inputs.checks import first_true
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
@@ -86,7 +86,7 @@ class DenseRows(LocalRows):
     ) -> Sums:
         most = self._longest_block(self.column_length, preparation) if square else sys.maxsize
         boxes = self._boxes(square, most=most)
-        return self.fold_blocks(lambda box: step(self._read(box, preparation)), boxes, combine)
+        return self.fold_blocks(lambda box: step(self._read_kept(box, preparation)), boxes, combine)
 
     def map(
         self, step: Callable[[Block], Array], preparation: Preparation, least: int = FEWEST_ROWS
@@ -207,14 +207,31 @@ class DenseRows(LocalRows):
         weights = self.engine.cast(self.weights.values[(..., *box)], dtype or self.engine.wide)
         return self.engine.xp.reshape(weights, (*self.batch_shape, 1, rows))
 
-    def _read(self, box: Box, preparation: Preparation, columns: slice = _ALL) -> Block:
-        engine, xp, values = self.engine, self.engine.xp, self._values(box, columns)
+    def _read_kept(self, box: Box, preparation: Preparation) -> Block:
+        """For sums over rows. The host leaves masked rows out, which would make a device wait."""
+        is_masked = self.weights is not None and self.weights.totals.is_mask
+        if (
+            is_masked
+            and self.engine.on_host
+            and not self.batch_shape
+            and preparation.mean_weight is None
+        ):
+            (mask,) = self._weights_in(box, np.bool)
+            if mask.any():
+                return Block(self.engine, self._prepared(self._values(box)[mask], preparation))
+        return self._read(box, preparation)
+
+    def _prepared(self, values: Rows, preparation: Preparation) -> Rows:
+        """All of the preparation but the weights."""
         if preparation.shift is not None:
-            values = engine.shifted(values, preparation.shift, self._exact(preparation))
+            values = self.engine.shifted(values, preparation.shift, self._exact(preparation))
         if not preparation.keeps_half:
-            values = engine.cast(values, preparation.dtype)
-        if preparation.unit is not None:
-            values = values / preparation.unit
+            values = self.engine.cast(values, preparation.dtype)
+        return values if preparation.unit is None else values / preparation.unit
+
+    def _read(self, box: Box, preparation: Preparation, columns: slice = _ALL) -> Block:
+        engine, xp = self.engine, self.engine.xp
+        values = self._prepared(self._values(box, columns), preparation)
         if preparation.mean_weight is None and self.weights is None:
             return Block(engine, values)
         # Rows without weight may hold NaN, so multiplying them by 0 would not do.
@@ -222,6 +239,8 @@ class DenseRows(LocalRows):
             mask = self._weights_in(box, xp.bool)
             return Block(engine, xp.where(mask.mT, values, 0.0), mask)
         roots = self._roots(self._weights_in(box), preparation)
+        if self.n_rows == self.column_length and not self.batch_shape:  # every row has weight
+            return Block(engine, values * roots.mT, roots)
         values = xp.where(roots.mT > 0, values, 0.0)
         values *= roots.mT
         return Block(engine, values, roots)
