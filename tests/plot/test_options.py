@@ -107,6 +107,8 @@ def test_t2_of_chosen_components(ax):
         (FRAME, "r4", {"r4": 4}),
         (FRAME, {"r4": "$mine$"}, {"$mine$": 4}),
         (FRAME, (FRAME[0] > 7.8)[::-1], {"r131": 131}),
+        (FRAME, pd.Series({"r4": "mine", "r5": None}), {"mine": 4}),
+        (FRAME, (FRAME[0] > 7.8).astype("boolean").mask(FRAME[0] < 5), {"r131": 131}),
         (FRAME[:2], True, {"r0": 0, "r1": 1}),
         (pd.DataFrame(X)[::-1], [149], {"149": 149}),
     ],
@@ -143,7 +145,7 @@ def test_keywords_reach_matplotlib():
     assert drawn(plot.contributions, MONITOR, X, fc="red").patches[0].get_facecolor() == red
     assert drawn(plot.correlation_circle, MODEL, color="red").patches[1].get_edgecolor() == red
     assert drawn(plot.loadings, MODEL, cmap="PuOr").images[0].get_cmap().name == "PuOr"
-    assert drawn(plot.scores, MODEL, X, X[:, 0], cmap="gray").lines[0].get_color()[2] < 0.1
+    assert drawn(plot.scores, MODEL, X, c=X[:, 0], cmap="gray").lines[0].get_color()[2] < 0.1
 
 
 def test_rotated_loadings(ax):
@@ -193,6 +195,7 @@ def test_shortened_names_stay_distinct():
         (lambda: plot.scores(MODEL, X, annotate=["r3"]), "positions below 150"),
         (lambda: plot.scores(MODEL, X, annotate=[True, False]), "mask of 2"),
         (lambda: plot.scores(MODEL, X, components=range(3), annotate=[1]), "two dimensions"),
+        (lambda: plot.scores(MODEL, X, s=X[:, 0]), "one size"),
         (lambda: plot.biplot(MODEL, X, scaling="angles"), "one of"),
         (lambda: plot.t2_chart(MONITOR, X, level=0.9), "its own limit"),
         (lambda: plot.t2_chart(MONITOR, MONITOR.score(X), components=0), "rows themselves"),

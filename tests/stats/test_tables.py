@@ -37,7 +37,7 @@ def test_names_label_and_index_the_arrays(iris_frame):
         (lambda a: np.transpose(abs(a.T)), None),
         (lambda a: 100 * -(a**2) + a, None),
         (lambda a: a > 0.5, None),
-        (lambda a: a[::-1], None),
+        (lambda a: a[::-1].copy(), None),
         (lambda a: a["PC2"], None),
         (lambda a: a[["PC2", "PC1"]].T, None),
         (lambda a: a[abs(a["PC1"]) > 0.5], None),
@@ -75,6 +75,24 @@ def test_frames_take_labelled_results(iris_frame):
     for report in (stats.summary(model), stats.monitor(iris_frame, 2).score(iris_frame)):
         pd.testing.assert_frame_equal(pd.DataFrame(report), report.to_pandas())
     assert stats.summary(model)["share"]["PC2"] == model.explained_variance_ratio[1]
+
+
+def test_reports_are_tables_too(iris_frame):
+    rotated = stats.varimax(anypca.fit(iris_frame, 2))
+    assert abs(rotated).to_pandas().equals(rotated.loadings.to_pandas().abs())
+    assert rotated.T.to_pandas().equals(rotated.loadings.to_pandas().T)
+
+
+def test_rows_that_the_fit_dropped_stay_out(iris_frame):
+    x, groups, weights = iris_frame.copy(), np.arange(150) // 50, 1.5 + np.arange(150) % 3
+    x.iloc[0, 1] = np.nan
+    mine, wanted = anypca.fit(x, 2, missing="drop"), anypca.fit(x[1:], 2)
+    assert_allclose(
+        stats.supplementary_categories(mine, x, groups, weights=weights).v_test,
+        stats.supplementary_categories(wanted, x[1:], groups[1:], weights=weights[1:]).v_test,
+    )
+    assert_allclose(stats.supplementary_variables(mine, x, x), stats.loadings(wanted))
+    assert_allclose(stats.path_analysis(mine, x).total, stats.loadings(wanted)["PC1"])
 
 
 def test_components_are_a_copy(lib, iris):

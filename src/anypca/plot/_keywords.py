@@ -3,6 +3,7 @@
 import math
 from typing import Any, TypeAlias
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
@@ -28,6 +29,8 @@ def restyled(kind: type[Artist], ours: Style, theirs: Style) -> Style:
 
 def restyled_markers(ours: Style, theirs: Style) -> Style:
     theirs = {_FROM_SCATTER.get(name, name): value for name, value in theirs.items()}
+    if np.ndim(theirs.get("s")) > 0:
+        raise TypeError("s is one size for all points. For a size each, use ax.scatter.")
     if "s" in theirs:
         theirs["markersize"] = math.sqrt(theirs.pop("s"))  # `s` is an area
     theirs = normalize_kwargs(theirs, Line2D)

@@ -20,6 +20,9 @@ def row_names(index: Any, rows: Any) -> list[str]:
 def named_rows(annotate: Any, index: Any, n_rows: int, also: Any = ()) -> dict[int, str]:
     """The text for each row that `annotate` chooses, and then for the positions in `also`."""
     texts = {}
+    if hasattr(annotate, "to_dict") and annotate.ndim == 1:  # a pandas series
+        is_mask = annotate.dtype.kind == "b"
+        annotate = annotate.fillna(False).astype(bool) if is_mask else annotate.dropna().to_dict()
     if isinstance(annotate, Mapping):
         for key, text in annotate.items():
             texts |= dict.fromkeys(_find([key], index, n_rows).tolist(), str(text))
@@ -36,7 +39,7 @@ def _chosen(annotate: Any, index: Any, n_rows: int) -> HostArray:
     if isinstance(annotate, str) or np.ndim(annotate) == 0:
         return _find([annotate], index, n_rows)
     keys = library_of(annotate).to_numpy(annotate).ravel() if is_array(annotate) else annotate
-    if np.asarray(keys).dtype != bool and str(getattr(keys, "dtype", "")) != "boolean":
+    if np.asarray(keys).dtype != bool:
         return _find(list(keys), index, n_rows)
     mask = np.asarray(in_order_of(index, keys, "annotate"), dtype=bool)
     if mask.size != n_rows:

@@ -44,6 +44,7 @@ Scaling = Literal["distance", "correlation", "symmetric"]
 
 # Arrows are multiplied, and scores divided, by their component's deviation to this power.
 _POWERS: dict[Scaling, float] = {"distance": 0, "correlation": 1, "symmetric": 0.5}
+_RGBA = 4  # up to so many numbers are one colour
 _MOST_QUANTILES = 2000  # more points could not be told apart
 _ARROW_REACH = 0.98  # the longest arrow reaches as far as this share of the rows
 
@@ -72,7 +73,7 @@ def scores(
         top: In two dimensions, so many of the outermost rows are named, by pandas index or by
             position.
         annotate: In two dimensions, further rows to name: a list of labels in a pandas index, or
-            else of positions; a mask; a dict from such rows to texts; or True for all.
+            else of positions; a mask; a dict or a series of texts; or True for all.
         ax: The axes to draw on. By default, those of a new figure.
         **style: Keywords of the points: those of `Axes.plot`, and `Axes.scatter`'s `s`,
             `edgecolors` and, for a colour scale, `cmap`.
@@ -111,6 +112,9 @@ def _draw_rows(
 ) -> Any:
     if level is not None:
         check_level(level)
+    if groups is None and np.ndim(style.get("c")) == 1 and len(style["c"]) == len(points) > _RGBA:
+        style = dict(style)
+        groups = style.pop("c")  # as `Axes.scatter` takes it
     three_d = len(positions) == 3
     canvas = axes(ax, three_d)
     draw_points(canvas, points, aligned(groups, x, "groups", model.feature_names), level, style)

@@ -13,9 +13,9 @@ from anypca._models.display import Cells, cells_of, html_table, listed, text_lin
 class LabelledArray(np.ndarray[Any, Any]):
     """A NumPy vector or matrix that prints with its labels and can be indexed by those of text.
 
-    Models with feature names give these. The labels stay through indexing, `T`, `round` and
-    whatever works value by value, such as `abs` and `** 2`. Other results have none. A single name
-    is looked for among the rows, and then among the columns.
+    Models with feature names give these. The labels stay through indexing, `T`, `copy`, `round`
+    and whatever works value by value, such as `abs` and `** 2`. Other results have none. A single
+    name is looked for among the rows, and then among the columns.
 
     Attributes:
         labels: The labels along each axis.
@@ -61,6 +61,20 @@ class LabelledArray(np.ndarray[Any, Any]):
     def round(self, decimals: int = 0, out: Any = None) -> Any:  # type: ignore[override]
         """The rounded values, with the same labels."""
         return with_labels(np.asarray(self).round(decimals, out), *self.labels)
+
+    def copy(self, order: Any = "C") -> Any:
+        """A copy, with the same labels."""
+        return with_labels(np.asarray(self).copy(order), *self.labels)
+
+    def sort(self, *arguments: Any, **options: Any) -> None:
+        """Sort in place, after which the labels would be wrong, so they go."""
+        super().sort(*arguments, **options)
+        self.labels = ()
+
+    def partition(self, *arguments: Any, **options: Any) -> None:
+        """As `sort`."""
+        super().partition(*arguments, **options)
+        self.labels = ()
 
     def to_pandas(self) -> Any:
         """A pandas frame, or a series for a vector."""

@@ -71,7 +71,8 @@ def path_analysis(
     Args:
         model: A fitted model.
         x: The rows that give the variables' correlations. A model with all of its components
-            knows those of its own rows, and needs none.
+            knows those of its own rows, and needs none. If the model was fitted with `missing`,
+            incomplete rows are left out.
         component: The component, counted from 0.
         weights: For the rows of `x`, as for `anypca.fit`.
         weight_kind: As for `anypca.fit`. Correlations are the same for both kinds.
@@ -118,6 +119,7 @@ def _whole_fit(model: PCAModel, x: Any, weights: Any, weight_kind: WeightKind | 
         weights=weights,
         weight_kind=weight_kind,
         correction=0,
+        missing="raise" if model.missing == "raise" else "drop",
         feature_axis=model.feature_axis,
     )
     if whole.n_features != model.n_features:

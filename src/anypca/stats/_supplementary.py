@@ -158,6 +158,11 @@ def _scores(
         weights = as_array(aligned(weights, x, "weights", model.feature_names), "weights")
         weights = library_of(weights).xp.reshape(weights, (-1,))
     weights = RowWeights.read(weights, weight_kind, x, (scores.shape[0],))
+    if model.missing == "drop":  # the rows that its fit left out take no part here either
+        is_complete = np.isfinite(on_host(xp.sum(scores, axis=1)))
+        weights = RowWeights.read(
+            weights.values * is_complete, weights.kind, None, is_complete.shape
+        )
     weights = engine.from_numpy(weights.values)[:, None]
     scores = xp.where(model._live() & (weights > 0), scores, 0.0)
     if xp.any(bad := ~xp.isfinite(scores)):

@@ -29,6 +29,14 @@ class Report:
         """A column, a row or a value of the printed table, as in a `LabelledArray`."""
         return self._table()[key]
 
+    @property
+    def T(self) -> LabelledArray:
+        """The printed table, transposed."""
+        return self._table().T
+
+    def __abs__(self) -> Any:
+        return abs(self._table())
+
     def __iter__(self) -> Iterator[Any]:
         """The rows as named series, from which `pandas.DataFrame(report)` takes the labels."""
         return (row for _, row in self.to_pandas().iterrows())
