@@ -29,7 +29,7 @@ def restyled(kind: type[Artist], ours: Style, theirs: Style) -> Style:
 
 def restyled_markers(ours: Style, theirs: Style) -> Style:
     theirs = {_FROM_SCATTER.get(name, name): value for name, value in theirs.items()}
-    if np.ndim(theirs.get("s")) > 0:
+    if np.ndim(theirs.get("s", 0)) > 0:
         raise TypeError("s is one size for all points. For a size each, use ax.scatter.")
     if "s" in theirs:
         theirs["markersize"] = math.sqrt(theirs.pop("s"))  # `s` is an area

@@ -63,7 +63,8 @@ class Labels(Artist):
     def _ring(self, points: Array) -> None:
         """Shows which of many points a name belongs to."""
         if len(points):
-            self._ax.scatter(*points.T, s=28, facecolors="none", edgecolors=INK, lw=0.6, zorder=4)
+            x, y = points.T
+            self._ax.scatter(x, y, s=28, facecolors="none", edgecolors=INK, lw=0.6, zorder=4)
 
     def _annotate(self, points: Array, names: Sequence[Any], font: dict[str, Any]) -> None:
         ax, self._points = self._ax, np.concatenate([self._points, points])

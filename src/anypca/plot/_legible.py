@@ -21,8 +21,8 @@ _SMALL_AXES = (170, 100)  # in points: narrower or lower axes get smaller text
 
 def size_of(ax: Axes) -> tuple[float, float]:
     """The width and the height in points. A layout may yet change them a little."""
-    width, height = ax.bbox.size * 72 / ax.figure.dpi
-    return width, height
+    points = 72 / ax.figure.dpi
+    return ax.bbox.width * points, ax.bbox.height * points
 
 
 def is_small(ax: Axes) -> bool:

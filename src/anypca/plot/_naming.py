@@ -19,7 +19,7 @@ def row_names(index: Any, rows: Any) -> list[str]:
 
 def named_rows(annotate: Any, index: Any, n_rows: int, also: Any = ()) -> dict[int, str]:
     """The text for each row that `annotate` chooses, and then for the positions in `also`."""
-    texts = {}
+    texts: dict[int, str] = {}
     if hasattr(annotate, "to_dict") and annotate.ndim == 1:  # a pandas series
         is_mask = annotate.dtype.kind == "b"
         annotate = annotate.fillna(False).astype(bool) if is_mask else annotate.dropna().to_dict()

@@ -112,7 +112,11 @@ def _draw_rows(
 ) -> Any:
     if level is not None:
         check_level(level)
-    if groups is None and np.ndim(style.get("c")) == 1 and len(style["c"]) == len(points) > _RGBA:
+    if (
+        groups is None
+        and np.ndim(style.get("c", "")) == 1
+        and len(style["c"]) == len(points) > _RGBA
+    ):
         style = dict(style)
         groups = style.pop("c")  # as `Axes.scatter` takes it
     three_d = len(positions) == 3

@@ -64,7 +64,7 @@ def scree(
     if cumulative:
         entries += _draw_cumulative(canvas, shares, share, line)
     if len(chance):
-        entries.append(("Chance", *canvas.plot(numbers, chance, "--", color=_CHANCE, **line)))
+        entries.append(("Chance", canvas.plot(numbers, chance, "--", color=_CHANCE, **line)[0]))
     canvas.set(xlabel="Component", ylabel="Share of the variance", xlim=(0.4, len(shares) + 0.6))
     canvas.set_ylim(0, _HEADROOM * max(*shares, *chance, 0) or 1)
     canvas.xaxis.set_major_locator(
@@ -141,7 +141,7 @@ def _draw_cumulative(
     return entries
 
 
-def _percent(share: float, position: int | None = None) -> str:
+def _percent(share: float, position: float = 0) -> str:
     return f"{100 * share:g}%"
 
 

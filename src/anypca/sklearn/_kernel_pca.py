@@ -75,7 +75,7 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
             model = self._named(fit_kernel(X, kernel=self.kernel, **self._shape(), **options))
         self.model_ = model = model.truncate(model.rank) if self.remove_zero_eig else model
         self.eigenvalues_, self.eigenvectors_ = _eigenpairs(model)
-        vars(self).pop("_centerer", None)
+        self.__dict__.pop("_centerer", None)
         self.X_fit_ = X if model.rows is None else model.rows
         if self._uses_pairwise():
             self.X_fit_ = _on_host(X).copy()

@@ -50,13 +50,13 @@ class LabelledArray(np.ndarray[Any, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return with_labels, (np.asarray(self), *self.labels)
 
-    def transpose(self, *axes: Any) -> Any:  # type: ignore[override]
+    def transpose(self, *axes: Any) -> Any:
         """The transpose, with its labels."""
         order = np.empty(range(self.ndim)).transpose(*axes).shape  # axis i has the length i
         labels = (self.labels[i] for i in order if self.labels)
         return with_labels(np.asarray(self).transpose(order), *labels)
 
-    T = property(transpose)  # type: ignore[assignment]
+    T = property(transpose)
 
     def round(self, decimals: int = 0, out: Any = None) -> Any:  # type: ignore[override]
         """The rounded values, with the same labels."""
