@@ -50,7 +50,7 @@ def sparse(n, d):
 
 
 def backward(x, k):
-    fit(x.requires_grad_(), k, differentiable=True).explained_variance.sum().backward()
+    fit(x.requires_grad_(), k, differentiable=True).components.sum().backward()
 
 
 def stream(x, k):
@@ -103,6 +103,8 @@ JOBS = {
     "fit, batch of long matrices": job(fit, dense, 500, 4000, 16, batch_dims=1),
     "fit, differentiable": job(backward, tensor, 600_000, 64),
     "fit, differentiable and wide": job(backward, tensor, 100, 200_000),
+    "svd": job(anypca.svd, dense, 600_000, 64, k=32),
+    "svd, sparse": job(anypca.svd, sparse, 2_000_000, 1000, k=30),
     "fit, sparse": job(fit, sparse, 200_000, 100_000),
     "fit, sparse and many components": job(fit, sparse, 200_000, 100_000, k=500),
     "fit, sparse and very wide": job(fit, sparse, 1000, 10_000_000),

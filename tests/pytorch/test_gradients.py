@@ -197,7 +197,7 @@ def test_zca_where_variances_tie_or_nearly_tie(torch_lib, k, power, eps, dtype):
         (model.transform(x) * torch_lib(probe, dtype)).sum().backward()
         expected = slopes_of_zca(rows.astype(float), k, power, eps, probe)
         error = np.linalg.norm(x.grad.cpu().numpy() - expected) / np.linalg.norm(expected)
-        assert error < (3e-4 if dtype == np.float32 else 1e-8), gap
+        assert error < (1e-5 if dtype == np.float32 else 1e-8), gap
 
 
 def zca(model):

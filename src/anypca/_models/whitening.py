@@ -38,12 +38,16 @@ def tie_mixing(
 ) -> Square:
     """Zeros N, such that whitening along (I + N)·V has the right derivative where variances tie.
 
-    Between two near variances, the `coupling` changes the function f of the covariance matrix by
-    their divided difference of f. The geometric mean of both slopes is that, to the second order.
+    The `coupling` between two variances changes the function f of the covariance matrix by their
+    divided difference of f. For a power p of a and b, that is the geometric mean of both slopes
+    times sinh(p·t) / (p·sinh t), with t = log √(a/b). In this form nothing cancels near a tie.
     """
-    inverse_roots, _ = whitening_factors(xp, variances, live, (1 + power) / 2, eps)  # √(f′/−power)
+    roots, _ = whitening_factors(xp, variances, live, (1 + power) / 2, eps)  # of the slopes over −p
     _, colouring = whitening_factors(xp, variances, live, power, eps)
-    return (-power * inverse_roots * colouring)[..., None] * coupling * inverse_roots[..., None, :]
+    logarithms = xp.log(xp.where(roots > 0, variances + eps, 1.0))[..., None] / 2
+    t = logarithms - logarithms.mT
+    ratios = xp.where(t == 0, power, xp.sinh(power * t) / xp.sinh(xp.where(t == 0, 1.0, t)))
+    return (-roots * colouring)[..., None] * (coupling * ratios) * roots[..., None, :]
 
 
 def check_range(library: Library, variances: Array, live: Array, power: float, eps: float) -> None:

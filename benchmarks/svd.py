@@ -1,0 +1,88 @@
+"""Race `anypca.svd` against the settings of `svd_lowrank` and `svds` that meet the contract.
+
+python benchmarks/svd.py [WORD ...]     only the races whose titles hold one of the words
+"""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse.linalg
+import torch
+
+import anypca
+import inputs
+from measure import Entrant, race, report
+
+from contract import svd_excess  # isort: skip
+
+K, MOST_ITERATIONS = 64, 30
+SVDS_TOL = 0.01  # SciPy squares it. It is looser than the default, and still meets the contract
+Judge = Callable[[Any], float]
+GPT2_WEIGHTS = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
+
+
+def gpt2_weight(name: str) -> np.ndarray:
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    with safe_open(hf_hub_download("distilbert/distilgpt2", "model.safetensors"), "np") as file:
+        return file.get_tensor(f"transformer.{name}.weight")
+
+
+def weights() -> Iterator[tuple[str, Callable[[], np.ndarray]]]:
+    yield "a weight whose squared singular values fall as 1/i", partial(inputs.harmonic, 4096, 4096)
+    for name in (f"h.3.{part}" for part in GPT2_WEIGHTS):
+        yield f"distilgpt2's {name}", partial(gpt2_weight, name)
+
+
+def judge_for(x: np.ndarray) -> Judge:
+    wide = x.astype(float)
+    squares = np.linalg.eigvalsh(wide.T @ wide if x.shape[0] > x.shape[1] else wide @ wide.T)
+    return lambda answer: max(svd_excess(answer, wide, abs(squares[::-1]) ** 0.5).values())
+
+
+def lowrank(x: torch.Tensor, q: int, niter: int) -> tuple[Any, ...]:
+    torch.manual_seed(0)
+    u, s, v = torch.svd_lowrank(x, q, niter)
+    return u[:, :K], s[:K], v[:, :K].mT
+
+
+def svds(x: np.ndarray, solver: str) -> tuple[Any, ...]:
+    u, s, vh = scipy.sparse.linalg.svds(x, K, tol=SVDS_TOL, solver=solver, rng=0)
+    return u[:, ::-1], s[::-1], vh[::-1]
+
+
+def fewest_iterations(excess: Callable[[int], float]) -> int:
+    """That meet the contract. The error falls geometrically, so few trials are needed."""
+    first, second = math.log(excess(4)), math.log(excess(8))
+    niter = min(max(int(4 + 4 * first / max(first - second, 0.1)), 1), MOST_ITERATIONS)
+    while niter > 1 and excess(niter - 1) <= 1:
+        niter -= 1
+    while niter < MOST_ITERATIONS and excess(niter) > 1:
+        niter += 1
+    return niter
+
+
+def field(x: np.ndarray, judge: Judge) -> dict[str, Entrant]:
+    """For each width of `svd_lowrank` the fewest iterations that meet the contract, and each `svds`."""
+    tensor = torch.from_numpy(x)
+    entrants: dict[str, Entrant] = {"anypca": partial(anypca.svd, tensor, K)}
+    for q in (2 * K, 3 * K, 4 * K):
+        niter = fewest_iterations(lambda niter, q=q: judge(lowrank(tensor, q, niter)))
+        entrants[f"svd_lowrank, q={q}, niter={niter}"] = partial(lowrank, tensor, q, niter)
+    for solver in ("arpack", "propack"):
+        entrants[f"svds, {solver}"] = partial(svds, x, solver)
+    return entrants
+
+
+if __name__ == "__main__":
+    for title, make in weights():
+        if len(sys.argv) == 1 or any(word in title for word in sys.argv[1:]):
+            x = make()
+            judge = judge_for(x)
+            results = race(field(x, judge), judge, patience=1.5)
+            report(f"{x.shape[0]} × {x.shape[1]} float32, k = {K}: {title}", results)
