@@ -7,7 +7,7 @@ import pytest
 import scipy.optimize
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_digits, load_wine
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from threadpoolctl import threadpool_limits
 
 import anypca
@@ -184,6 +184,29 @@ def test_rows_in_a_subspace_are_completed_exactly():
         assert_allclose(model.impute(gappy), x, atol=1e-5)
 
 
+def test_a_copied_column_gives_a_null_component_and_fills_its_twin():
+    x = table(100, 5)[:, [0, 1, 2, 3, 4, 0]]
+    model = estimate(gappy := hide(x, 0.1), None)
+    has_twin = ~np.isnan(gappy[:, 5])
+    assert model.rank == 5
+    assert_allclose(model.impute(gappy)[has_twin, 0], x[has_twin, 0], atol=1e-5)
+
+
+def test_a_dominant_column_hides_no_small_component():
+    moderate, extreme = (estimate(X * [factor, 1, 1, 1, 1, 1], 3) for factor in (1e3, 1e5))
+    assert_allclose(extreme.explained_variance[1:], moderate.explained_variance[1:], rtol=1e-3)
+    moderate, extreme = (
+        anypca.fit(table() * units, 2).impute(X * units) / units
+        for units in ([1e4, 1, 1, 1, 1, 1], [1e10, 1, 1, 1, 1, 1])
+    )
+    assert_allclose(extreme, moderate, atol=1e-3)
+
+
+def test_dominant_columns_lead_to_no_poor_local_maximum():
+    x = load_breast_cancer().data
+    assert estimate(hide(x, 0.4), 5).noise_variance < 1.5 * anypca.fit(x, 5).noise_variance
+
+
 def test_a_share_keeps_the_fewest_components_that_reach_it():
     x = hide(load_wine().data, 0.1)
     model = estimate(x, 0.7, standardize=True)
@@ -256,6 +279,12 @@ def test_it_says_when_it_has_not_converged(monkeypatch):
         assert "not converged" in estimate(X).diagnostics.reason
 
 
+def test_it_says_when_the_values_are_too_few_for_the_components():
+    x = [[1, 2], [2, np.nan], [3, 7], [np.nan, 1]]  # a line passes through any two complete rows
+    with pytest.warns(anypca.AccuracyWarning, match="would fit any values exactly"):
+        estimate(x, 1)
+
+
 @pytest.mark.parametrize(
     ("x", "options", "message"),
     [
@@ -264,7 +293,8 @@ def test_it_says_when_it_has_not_converged(monkeypatch):
         (X * np.nan, {}, "every cell is missing"),
         (np.c_[X, np.full(60, np.inf)], {}, "Column 6 holds infinity"),
         (hide(table(), 0.7), {"missing": "drop"}, "leaves 0 complete rows"),
-        (X[:3], {}, "fit 3 rows exactly"),
+        (X * [1, 1e9, 1, 1, 1, 1], {}, "Column 1 varies .* standardize=True"),
+        (np.r_[X[:3], X * np.nan], {}, "fit 3 rows exactly"),
         (X[None], {"batch_dims": 1}, "single PCA"),
         (X, {"differentiable": True}, "differentiable"),
         (scipy.sparse.csr_array(X), {}, "sparse"),

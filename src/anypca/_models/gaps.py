@@ -20,7 +20,7 @@ Missing: TypeAlias = Literal["raise", "drop", "estimate"]  # what a fit does wit
 MissingInRows: TypeAlias = Literal["estimate", "propagate"]  # what a fitted model does with them
 Measure: TypeAlias = Callable[["Normal", Rows], Rows]  # of a strip of rows, gaps and all
 
-# Without any noise, a row with too few cells has no single estimate. So the noise is at least this
+# Without any noise, a row with too few cells has no single estimate. So the noise is then this
 # power of ε times the least variance, which about balances the bias and the rounding.
 _LEAST_NOISE_POWER = 2 / 3
 
@@ -63,18 +63,18 @@ class Normal(NamedTuple):
         varying = xp.count_nonzero(gaps.feature_variance > 0, axis=-1, keepdims=True)
         others = engine.cast(varying - xp.count_nonzero(is_live, axis=-2, keepdims=True), top.dtype)
         least = engine.eps(engine.wide) ** _LEAST_NOISE_POWER * last
-        noise = xp.maximum(gaps.discarded / unit / engine.at_least(others, 1.0), least)
+        noise = gaps.discarded / unit / engine.at_least(others, 1.0)
         # With no direction left over, the last component can stand for the noise.
-        noise = xp.where(others > 0, noise, last)
+        noise = xp.where(others > 0, xp.where(noise > 0, noise, least), last)
         loadings = gaps.components * xp.sqrt(engine.at_least(variances - noise, 0.0))
         return cls(engine, gaps, loadings, noise, unit)
 
     def systems(self, observed: Rows) -> Factored:
         """W·diag(observed)·Wᵀ + σ²I for each row."""
-        engine, loadings = self.engine, self.loadings
-        rounding = MATRIX_RESOLUTION * engine.eps(engine.wide) * self.gaps.variances / self.unit
-        ridge = engine.xp.maximum(self.noise, rounding) * engine.eye(loadings.shape[-2])
-        return Factored.of(engine, masked_grams(engine, loadings, observed) + ridge[..., None])
+        engine, grams = self.engine, masked_grams(self.engine, self.loadings, observed)
+        rounding = MATRIX_RESOLUTION * engine.eps(engine.wide) * grams  # keeps them definite
+        ridge = engine.xp.maximum(self.noise[..., None], rounding)
+        return Factored.of(engine, grams + ridge * engine.eye(grams.shape[-2])[..., None])
 
     def imputed(self, rows: Rows) -> Rows:
         engine, xp = self.engine, self.engine.xp

@@ -12,12 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import Array, HostArray, Row, Rows
 from anypca._linalg import Engine
 from anypca._linalg.masked import Factored, masked_grams, masked_sums, split_gaps
 
 _HISTORY = 12  # steps to extrapolate from. Older ones describe a region that has been left
 _INDEPENDENT = 1e-10  # steps count as dependent below this singular value, relative to the largest
+# In units of σ. A direction of W at 0 is a saddle point, and leaving it would show as no change.
+_SHORTEST_LOADINGS = 1e-2
 
 
 class Parameters(NamedTuple):
@@ -56,11 +59,17 @@ class Problem(NamedTuple):
         """Rows that lie exactly in a subspace would drive σ² to 0, so it has this floor."""
         return self.resolution * self.squares.sum() / self.counts.sum()
 
+    def is_exact(self, parameters: Parameters) -> bool:
+        """Whether the noise is at its floor, but for rounding."""
+        return parameters.noise <= 2 * self.least_noise
+
 
 class Estimate(NamedTuple):
     parameters: Parameters
     sums: Sums  # under these parameters
     change: float  # that one more step would make, as a share of the deviations
+    converged: bool
+    deviance: float
 
 
 def expectations(engine: Engine, parameters: Parameters, rows: Rows, weights: Row) -> Sums:
@@ -105,6 +114,20 @@ def maximise(problem: Problem, sums: Sums) -> Parameters:
     return Parameters(coefficients, max(float(noise), problem.least_noise))
 
 
+def _tidied(parameters: Parameters, start: Parameters) -> Parameters:
+    """With no direction of W near 0, and each row turned orthogonal to the earlier ones of `start`.
+
+    A rotation of z changes no likelihood. This one keeps the large components out of the rows of
+    the small ones, whose changes they would hide.
+    """
+    mean, loadings = parameters.coefficients[:1], parameters.coefficients[1:]
+    _, lengths, axes = np.linalg.svd(loadings, full_matrices=False)
+    loadings = np.maximum(lengths, _SHORTEST_LOADINGS * parameters.noise**0.5)[:, None] * axes
+    rotation, triangle = np.linalg.qr(loadings @ start.coefficients[1:].T)
+    rotation *= np.copysign(1, np.diagonal(triangle))
+    return parameters._replace(coefficients=np.concat([mean, rotation.T @ loadings]))
+
+
 def deviance(problem: Problem, parameters: Parameters, sums: Sums) -> tuple[float, float]:
     """−2 log likelihood up to a constant, and its rounding error."""
     scaled_squares = problem.squares.sum() / parameters.noise
@@ -116,6 +139,7 @@ def solve(problem: Problem, start: Parameters, tol: float, most_steps: int) -> E
     """Iterate until a step changes no parameter by more than `tol`, or for `most_steps`."""
     parameters = fallback = start
     history: list[tuple[Parameters, Parameters]] = []
+    changes: list[float] = []
     lowest = np.inf
     for _ in range(most_steps):
         sums = problem.expect(parameters)
@@ -123,17 +147,27 @@ def solve(problem: Problem, start: Parameters, tol: float, most_steps: int) -> E
         if parameters is not fallback and not value <= lowest + rounding:
             parameters, history = fallback, history[-1:]  # a plain step never lowers the likelihood
             continue
-        lowest, fallback = value, maximise(problem, sums)
+        lowest, fallback = value, _tidied(maximise(problem, sums), start)
         history = [*history[-_HISTORY:], (parameters, fallback)]
         following = _extrapolated(history, problem.least_noise) if history[1:] else fallback
         change = max(
             _change(parameters, each, problem.least_noise) for each in (fallback, following)
         )
-        estimate = Estimate(parameters, sums, change)
-        if change <= tol:
+        changes.append(change)
+        converged = change <= tol or _is_rounding(changes, problem.least_noise / parameters.noise)
+        estimate = Estimate(parameters, sums, change, converged, value)
+        if converged:
             break
         parameters = following
     return estimate
+
+
+def _is_rounding(changes: list[float], rounding: float) -> bool:
+    """Whether the changes have stopped falling, at a size that rounding in the E-step explains."""
+    earlier, recent = changes[:-_HISTORY], changes[-_HISTORY:]
+    return changes[-1] <= rounding / MATRIX_RESOLUTION and min(recent) >= min(
+        earlier, default=np.inf
+    )
 
 
 def expected_squares(problem: Problem, estimate: Estimate) -> HostArray:

@@ -1,128 +1,38 @@
-"""The fit that uses every value: from the rows to the iteration's problem, and on to a model."""
+"""The fit that uses every value: the iteration, the checks of its result, and the model."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial, reduce
+from operator import attrgetter
 
 import numpy as np
 
-from anypca._accuracy.contract import MATRIX_RESOLUTION, AccuracyWarning, Contract
+from anypca._accuracy.contract import AccuracyWarning, Contract
 from anypca._accuracy.share import count_for_share
-from anypca._backend import Array, HostArray
+from anypca._backend import HostArray
 from anypca._backend.caller import warn_caller
 from anypca._linalg import HOST
-from anypca._linalg.masked import strips
 from anypca._linalg.memory import require_memory
-from anypca._linalg.transfer import to_device, to_host
 from anypca._models.model import ESTIMATING_SOLVER, Diagnostics, PCAModel
-from anypca._pca.careful import fit_carefully
 from anypca._pca.finish import Summary, build_model, check_range, signs
-from anypca._pca.missing.survey import Spread, Survey, unweighted
-from anypca._pca.options import Options
+from anypca._pca.missing.incomplete import Incomplete
+from anypca._pca.missing.survey import column_label
 from anypca._solvers import em
-from anypca._sources.block import Block, Preparation
-from anypca._sources.filled import FilledRows
-from anypca._sources.local import LocalRows
-from anypca._sources.source import Sums, add
 
 # The change in the parameters, as a share of their deviations, at which the iteration stops. Either
 # is far below what the missing cells leave uncertain.
 _DOUBLE_TOLERANCE, _SINGLE_TOLERANCE = 1e-6, 1e-4
 _MOST_STEPS = 1000  # a fit that the cells determine well takes a few dozen
-_START_TOLERANCE = 0.1  # of the start's residuals, which the first steps remove anyway
-_LEAST_START_SIGNAL = 0.1  # of a component's variance. A row of zeros in W would stay so
+_ROUGH_TOLERANCE = 1e-2  # of an estimate that only serves as a start
+_DOMINANT = 10  # times the median variance of the columns, beyond which more starts are tried
+_RESOLVED = 10  # times the floor of the noise, from which on a variance has three right digits
 _COPIES_OF_SUMS = 12  # the totals, the workers' parts, and the systems that are solved from them
-
-
-class Incomplete:
-    """Rows with missing cells, as the iteration reads them: centred, scaled, and of size about 1.
-
-    A column that is constant or has no value says nothing of the others, and would only lower the
-    estimate of the noise. So the iteration sees the `varying` ones alone.
-    """
-
-    def __init__(self, source: LocalRows, survey: Survey, options: Options) -> None:
-        self.source, self.survey, self.options = source, survey, options
-        self.spread = spread = Spread.of(source, survey)
-        counts = _sample_counts(source, spread, options)
-        self.n_samples, correction = float(counts[-1]), float(options.correction)
-        if not self.n_samples > correction:
-            raise ValueError(
-                f"The rows that have a value amount to {self.n_samples:g} samples. That leaves "
-                f"nothing to divide by after correction={correction:g}. Add rows."
-            )
-        self.inflation = self.n_samples / (self.n_samples - correction)
-        inflations = np.where(counts > correction, counts / (counts - correction), 1)[:-1]
-        is_scaled = (spread.deviation > 0) & bool(options.standardize)
-        self.scale = np.where(is_scaled, spread.deviation * inflations**0.5, 1)
-        self.shift = spread.mean * bool(options.center)
-        sizes = np.hypot(spread.deviation, spread.mean - self.shift) / self.scale
-        self.varying, self.norm = np.flatnonzero(sizes), float(sizes.max())
-        self._sizes = sizes[self.varying] / self.norm
-
-    def filled(self) -> FilledRows:
-        return FilledRows(self.source, *to_device(self.source.engine, self.spread.mean[None]))
-
-    def problem(self) -> em.Problem:
-        engine, counts = self.source.engine, self.spread.weight[self.varying]
-        shift, unit = to_device(engine, self.shift[None], self.scale[None] * self.norm)
-        preparation = Preparation(engine.wide, shift, unit, self.source.mean_weight)
-        is_all = len(self.varying) == self.source.n_features
-        columns = None if is_all else engine.indices(self.varying)
-
-        def expect(parameters: em.Parameters) -> em.Sums:
-            (coefficients,) = to_device(engine, parameters.coefficients)
-            step = partial(self._sums, parameters._replace(coefficients=coefficients), columns)
-            return em.Sums(*to_host(engine, *self.source.reduce(step, preparation)))
-
-        resolution = MATRIX_RESOLUTION * engine.eps(engine.wide)
-        return em.Problem(
-            expect, counts, counts * self._sizes**2, bool(self.options.center), resolution
-        )
-
-    def _sums(self, parameters: em.Parameters, columns: Array, block: Block) -> Sums:
-        engine, (rows, weights) = block.engine, unweighted(block, self.source.weights is not None)
-        rows = rows if columns is None else engine.xp.take(rows, columns, axis=-1)
-        parts: Iterator[Sums] = (
-            em.expectations(engine, parameters, rows[span, :], weights[:, span])
-            for span in strips(engine, rows, parameters.coefficients.shape[0])
-        )
-        return reduce(partial(add, engine), parts)
-
-    def start(self, k: int) -> em.Parameters:
-        """From the PCA of the rows with each column's mean in its gaps."""
-        options = replace(self.options, n_components=k, whiten=False, correction=0)
-        model = fit_carefully(self.filled(), replace(options, tol=_START_TOLERANCE))
-        components, variances, total = (
-            np.asarray(model._library.to_numpy(array), np.float64)
-            for array in (model.components, model.explained_variance, model.total_variance)
-        )
-        # Filling shrinks all variances, so their sum is brought back to that of the values.
-        squares, d = self._sizes @ self._sizes, len(self.varying)
-        variances = variances / total * squares
-        noise = max(squares - variances.sum(), 0) / max(d - k, 1)
-        noise = max(noise, self.source.engine.eps(self.source.dtype) ** 0.5 * squares / d)
-        signal = np.maximum(variances - noise, _LEAST_START_SIGNAL * np.maximum(variances, noise))
-        loadings = components[:, self.varying] * signal[:, None] ** 0.5
-        return em.Parameters(np.concat([np.zeros((1, d)), loadings]), float(noise))
-
-
-def _sample_counts(source: LocalRows, spread: Spread, options: Options) -> HostArray:
-    """How many samples the weights amount to in each column, and last in the rows with a value."""
-    if source.mean_weight is None:
-        return spread.weight
-    whole = source.weight_totals().whole
-    if not (whole if options.weight_kind is None else options.weight_kind == "counts"):
-        return spread.weight**2 / np.where(spread.weight > 0, spread.squared_weight, 1)
-    counts = spread.weight * to_host(source.engine, source.mean_weight)[0].item()
-    return np.round(counts) if whole else counts
 
 
 def estimate(data: Incomplete) -> PCAModel:
     """The most likely model. For a share, it is fitted with more and more components."""
     options = data.options
-    most = options.most_components(data.source, data.source.n_rows)
+    most = options.most_components(data.source, data.spread.n_rows)
     if not options.is_share:
         return _estimate(data, most)
     k = 1
@@ -151,25 +61,60 @@ def _estimate(data: Incomplete, k: int) -> PCAModel:
     is_double = _eps(data) <= np.finfo(np.float64).eps
     tol = data.options.tol or (_DOUBLE_TOLERANCE if is_double else _SINGLE_TOLERANCE)
     problem = data.problem()
-    found = em.solve(problem, data.start(factors), tol, _MOST_STEPS)
+    estimates = (em.solve(problem, start, tol, _MOST_STEPS) for start in _starts(data, factors))
+    found = min(estimates, key=attrgetter("deviance"))
+    _check_resolution(data, problem, found)
     share_missing = 1 - problem.counts.mean() / data.spread.weight[-1]
     reason = (
         f"{share_missing:.1%} of the cells are missing, so the accuracy contract does not apply"
     )
-    if not found.change <= tol:
-        reason += ". It has not converged"
+    if doubt := _doubt(data, problem, found):
+        reason += f". {doubt}"
         warn_caller(
-            f"The estimate has not converged: after {_MOST_STEPS} steps it still changes by "
-            f"{found.change:.2g} of a deviation. The values may not determine {k} components. Ask "
-            "for fewer, as stats.cross_validate chooses them, or pass a larger tol.",
+            f"{doubt}. The values may not determine {k} components. Ask for fewer, as "
+            "stats.cross_validate chooses them.",
             AccuracyWarning,
         )
     diagnostics = Diagnostics(ESTIMATING_SOLVER, reason, source.passes.count, math.inf)
     return _model(data, problem, found, k, diagnostics)
 
 
+def _starts(data: Incomplete, factors: int) -> Iterator[em.Parameters]:
+    """Where a few columns dominate, the likelihood has local maxima that give each a component.
+
+    Their filled cells lead the plain start to those, and the standardised rows lead away from them.
+    """
+    yield data.start(factors)
+    variances = data.sizes**2
+    if variances.max() <= _DOMINANT * np.median(variances) or factors >= len(variances) - 1:
+        return
+    standardised = Incomplete(data.source, data.survey, replace(data.options, standardize=True))
+    units = (standardised.scale * standardised.norm / data.scale / data.norm)[data.varying]
+    start = standardised.start(factors)
+    rough = em.solve(standardised.problem(), start, _ROUGH_TOLERANCE, _MOST_STEPS).parameters
+    for coefficients, noise in (start, rough):
+        lengths, axes = HOST.decompose.svd(coefficients[1:] * units)
+        coefficients = np.concat([coefficients[:1] * units, lengths * axes])
+        yield em.Parameters(coefficients, noise * float(np.mean(units**2)))
+
+
+def _doubt(data: Incomplete, problem: em.Problem, found: em.Estimate) -> str | None:
+    """Why the estimate may be no maximum of the likelihood."""
+    if not found.converged:
+        return (
+            f"The estimate has not converged: after {_MOST_STEPS} steps it still changes by "
+            f"{found.change:.2g} of a deviation"
+        )
+    if problem.is_exact(found.parameters):
+        size, d = found.parameters.coefficients.shape
+        # A subspace has so many parameters, and each cell beyond a row's factors fixes one.
+        if data.spare_cells(size - 1) <= size * (d - size + 1):
+            return "The estimate has not converged to a maximum, as it would fit any values exactly"
+    return None
+
+
 def _check_size(data: Incomplete, k: int, factors: int) -> None:
-    n, d = data.source.n_rows, len(data.varying)
+    n, d = data.spread.n_rows, len(data.varying)
     remedy = "Ask for fewer components. stats.cross_validate chooses their number."
     if factors >= n - bool(data.options.center) and d > 1:
         raise ValueError(
@@ -180,6 +125,21 @@ def _check_size(data: Incomplete, k: int, factors: int) -> None:
         require_memory(engine, _COPIES_OF_SUMS * 8 * (factors + 1) ** 2 * d, task, remedy)
 
 
+def _check_resolution(data: Incomplete, problem: em.Problem, found: em.Estimate) -> None:
+    """Noise that is lost in rounding means an exact fit only if no column is lost in it as well."""
+    variances, resolved = problem.squares / problem.counts, _RESOLVED * problem.least_noise
+    if found.parameters.noise < resolved and variances.min() < resolved:
+        small, large = (
+            column_label(data.source, data.varying[find(variances)])
+            for find in (np.argmin, np.argmax)
+        )
+        raise ValueError(
+            f"Column {large!r} varies {(variances.max() / variances.min()) ** 0.5:.1e} times as "
+            f"much as column {small!r}, which is too far apart to estimate missing cells with one "
+            "level of noise. Pass standardize=True, or give the columns similar units."
+        )
+
+
 def _model(
     data: Incomplete, problem: em.Problem, found: em.Estimate, k: int, diagnostics: Diagnostics
 ) -> PCAModel:
@@ -187,7 +147,7 @@ def _model(
     engine, d = source.engine, len(varying)
     variances, components = _principal_axes(coefficients[1:], noise, k, varying, source.n_features)
     contract = Contract.of(_eps(data), matrix_eps=engine.eps(engine.wide))
-    if noise <= 2 * problem.least_noise:  # the floor is no variance of the data
+    if problem.is_exact(found.parameters):  # the floor is no variance of the data
         variances, noise = np.maximum(variances - noise, 0), 0.0
     is_live = variances > contract.null_level(variances[0])
     variances = np.where(is_live, variances, 0)

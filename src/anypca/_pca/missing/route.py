@@ -11,8 +11,9 @@ from anypca._backend import Array, HostArray, Row, Rows
 from anypca._linalg.transfer import to_device
 from anypca._models.gaps import Missing
 from anypca._models.model import PCAModel
-from anypca._pca.missing.estimate import Incomplete, estimate
-from anypca._pca.missing.survey import Survey
+from anypca._pca.missing.estimate import estimate
+from anypca._pca.missing.incomplete import Incomplete
+from anypca._pca.missing.survey import Survey, column_label
 from anypca._pca.options import Options
 from anypca._sources.block import Block, Preparation
 from anypca._sources.filled import FilledRows
@@ -82,9 +83,8 @@ def _check_rows_left(complete: LocalRows, survey: Survey, options: Options) -> N
     wanted = 1 if options.is_share else options.n_components or 1
     if complete.n_rows <= options.correction or complete.n_rows < wanted:
         column = int(np.argmin(np.where(survey.is_empty, np.inf, survey.cells)))
-        name = complete.feature_names[column] if complete.feature_names else column
         raise ValueError(
             f'missing="drop" leaves {complete.n_rows} complete rows, which is too few. Pass '
             'missing="estimate" to use every value, or leave out the columns with the most gaps: '
-            f"{name!r} has a value in {survey.cells[column]:.0f} rows."
+            f"column {column_label(complete, column)!r} has {survey.cells[column]:.0f} values."
         )

@@ -1,7 +1,7 @@
 """Which cells have a value, and the mean and the deviation of each column's."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 
@@ -33,9 +33,8 @@ class Survey(NamedTuple):
         sums = source.reduce(partial(_extents, source.weights is not None), preparation, _joined)
         low, high, cells, weight, total = (row[0] for row in to_host(engine, *sums))
         if (is_wild := (cells > 0) & ~np.isfinite(total)).any():
-            column = int(np.argmax(is_wild))
             raise ValueError(
-                f"Column {source.feature_names[column] if source.feature_names else column!r} "
+                f"Column {column_label(source, np.argmax(is_wild))!r} "
                 "holds infinity, or values whose sum overflows. Only NaN, nulls and masked values "
                 "count as missing: replace infinity with NaN, or rescale the column."
             )
@@ -53,6 +52,7 @@ class Spread(NamedTuple):
     deviation: HostArray  # with the sum of the weights as its divisor
     weight: HostArray  # Σw for each column, and last for the rows. The mean weight counts as 1
     squared_weight: HostArray  # Σw², likewise
+    n_rows: int  # that have weight and a value
 
     @classmethod
     def of(cls, source: LocalRows, survey: Survey) -> "Spread":
@@ -65,11 +65,17 @@ class Spread(NamedTuple):
         shift, unit = to_device(engine, middle[None], np.where(varies, span, 1)[None])
         preparation = Preparation(engine.wide, shift, unit, source.mean_weight)
         sums = source.reduce(partial(_moments, source.weights is not None), preparation)
-        first, second, weight, squared_weight = (row[0] for row in to_host(engine, *sums))
+        first, second, weight, squared_weight, cells = (row[0] for row in to_host(engine, *sums))
         offset = np.where(varies, first / weight[:-1], 0)
         variance = np.maximum(second / weight[:-1] - offset**2, 0)
         mean = middle + offset * np.where(varies, span, 0)
-        return cls(mean, np.where(varies, variance**0.5 * span, 0), weight, squared_weight)
+        return cls(
+            mean, np.where(varies, variance**0.5 * span, 0), weight, squared_weight, int(cells[-1])
+        )
+
+
+def column_label(source: LocalRows, position: SupportsInt) -> Any:
+    return source.feature_names[int(position)] if source.feature_names else int(position)
 
 
 def unweighted(block: Block, has_weights: bool) -> tuple[Rows, Row]:
@@ -110,11 +116,12 @@ def _moments(has_weights: bool, block: Block) -> Sums:
     engine, (rows, weights) = block.engine, unweighted(block, has_weights)
     xp, inner, (values, observed) = engine.xp, engine.products.inner, split_gaps(engine, rows)
     has_any = xp.max(observed, axis=-1, keepdims=True)
-    powers = xp.concat([weights, weights * weights]).mT
+    powers = xp.concat([weights, weights * weights, xp.ones_like(weights)]).mT
     counts = xp.concat([inner(powers, observed), inner(powers, has_any)], axis=-1)
     return (
         inner(weights.mT, values),
         inner(weights.mT, values * values),
         counts[:1, :],
-        counts[1:, :],
+        counts[1:2, :],
+        counts[2:, :],
     )

@@ -1,0 +1,74 @@
+"""Missing cells: speed beside statsmodels, and the error of the imputed values.
+
+    python benchmarks/missing.py [speed] [accuracy]
+
+Tennessee Eastman is included if ANYPCA_REFERENCE names a folder that holds tep/d00.dat.
+"""
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_digits, load_wine
+from statsmodels.multivariate.pca import PCA
+
+import anypca
+from measure import duration, race
+
+
+def hide(x: np.ndarray, share: float) -> np.ndarray:
+    return np.where(np.random.default_rng(0).random(x.shape) < share, np.nan, x)
+
+
+def ours(gappy: np.ndarray, k: int) -> np.ndarray:
+    return anypca.fit(gappy, k, standardize=True, missing="estimate").impute(gappy)
+
+
+def theirs(gappy: np.ndarray, k: int, method: str = "svd") -> np.ndarray:
+    return PCA(gappy, k, missing="fill-em", method=method).projection
+
+
+def error(x: np.ndarray, gappy: np.ndarray, filled: np.ndarray) -> float:
+    """The root mean square error of the hidden cells, in deviations of their columns."""
+    return float(np.sqrt(np.mean(((filled - x) / x.std(axis=0))[np.isnan(gappy)] ** 2)))
+
+
+def speed() -> None:
+    rng = np.random.default_rng(1)
+    signal = rng.normal(size=(20_000, 10)) @ rng.normal(size=(10, 200))
+    gappy = hide(signal + rng.normal(size=signal.shape), 0.2)
+    results = race(
+        {
+            "anypca": partial(anypca.fit, gappy, 10, standardize=True, missing="estimate"),
+            "anypca, with impute": partial(ours, gappy, 10),
+            "statsmodels fill-em": partial(theirs, gappy, 10),
+            'statsmodels fill-em, method="eig"': partial(theirs, gappy, 10, "eig"),
+        }
+    )
+    print("20,000 × 200, 20% missing, k = 10")
+    for result in results:
+        ratio = result.seconds / results[0].seconds
+        print(f"  {result.name:36}{duration(result.seconds):>9}{ratio:>7.1f}×", end="")
+        print(f"{result.megabytes:>7.0f} MB")
+
+
+def accuracy() -> None:
+    digits = load_digits().data
+    tables = {"Wine": (load_wine().data, 3), "Digits": (digits[:, digits.std(axis=0) > 2], 15)}
+    if folder := os.environ.get("ANYPCA_REFERENCE"):
+        tables["Tennessee Eastman"] = np.loadtxt(Path(folder, "tep", "d00.dat")).T, 11
+    print(f"{'Error with 10% / 40% hidden':30}{'anypca':>15}{'statsmodels':>17}")
+    for name, (x, k) in tables.items():
+        gappy = [hide(x, share) for share in (0.1, 0.4)]
+        cells = (
+            " / ".join(f"{error(x, each, fill(each, k)):.3f}" for each in gappy)
+            for fill in (ours, theirs)
+        )
+        print(f"  {f'{name}, k = {k}':30}{'    '.join(cells)}", flush=True)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["speed", "accuracy"]:
+        {"speed": speed, "accuracy": accuracy}[part]()
