@@ -68,7 +68,7 @@ def fewest_iterations(excess: Callable[[int], float]) -> int:
 
 
 def field(x: np.ndarray, judge: Judge) -> dict[str, Entrant]:
-    """For each width of `svd_lowrank` the fewest iterations that meet the contract, and each `svds`."""
+    """`svds`, and each width of `svd_lowrank` with the fewest iterations that meet the contract."""
     tensor = torch.from_numpy(x)
     entrants: dict[str, Entrant] = {"anypca": partial(anypca.svd, tensor, K)}
     for q in (2 * K, 3 * K, 4 * K):

@@ -1,4 +1,4 @@
-"""What PCA and IncrementalPCA share: a `PCAModel`, and the Gaussian that it stands for."""
+"""What linear estimators share: a `PCAModel`, and for a PCA the Gaussian that it stands for."""
 
 import math
 from dataclasses import replace
@@ -16,7 +16,26 @@ from anypca.sklearn._base import Estimator, as_matrix, as_used, finite_result
 _BYTES_PER_ENTRY = 3 * 8  # of a d × d result: a product, a multiple of the identity, and their sum
 
 
-class LinearEstimator(Estimator):
+class ProjectingEstimator(Estimator):
+    """One whose scores are those of a `PCAModel`."""
+
+    def _model_for(self, x: Array) -> PCAModel:
+        raise NotImplementedError
+
+    def transform(self, X: Any) -> Array:
+        """The scores of the rows of `X`, in its library and on its device."""
+        check_is_fitted(self)
+        X = self._rows(X)
+        return finite_result(self._model_for(X).transform, X)
+
+    def inverse_transform(self, X: Any) -> Array:
+        """The rows that have the scores `X`. It undoes any whitening too."""
+        check_is_fitted(self)
+        X = as_matrix(X, self)
+        return finite_result(self._model_for(X).inverse_transform, X)
+
+
+class LinearEstimator(ProjectingEstimator):
     def _adopt(self, model: PCAModel) -> None:
         self.model_ = self._named(model)
         self.components_ = model.components
@@ -58,18 +77,6 @@ class LinearEstimator(Estimator):
             correction=1.0,
             feature_axis=-1,
         )
-
-    def transform(self, X: Any) -> Array:
-        """The scores of the rows of `X`, in its library and on its device."""
-        check_is_fitted(self)
-        X = self._rows(X)
-        return finite_result(self._model_for(X).transform, X)
-
-    def inverse_transform(self, X: Any) -> Array:
-        """The rows that have the scores `X`. It undoes the whitening too."""
-        check_is_fitted(self)
-        X = as_matrix(X, self)
-        return finite_result(self._model_for(X).inverse_transform, X)
 
     def get_covariance(self) -> Array:
         """The covariance of probabilistic PCA. Its trace is the data's total variance."""

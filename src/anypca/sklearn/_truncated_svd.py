@@ -3,16 +3,16 @@
 from typing import Any, Self
 
 from sklearn import decomposition
-from sklearn.utils.validation import check_is_fitted
 
 from anypca._backend import Array
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
 from anypca._sources.opening import open_rows
-from anypca.sklearn._base import Estimator, arpack_tol, as_matrix, as_used, finite_result, seed_of
+from anypca.sklearn._base import arpack_tol, as_used, seed_of
+from anypca.sklearn._linear import ProjectingEstimator
 
 
-class TruncatedSVD(Estimator, decomposition.TruncatedSVD):
+class TruncatedSVD(ProjectingEstimator, decomposition.TruncatedSVD):
     """The truncated SVD, with scikit-learn's parameters, attributes and methods.
 
     Each `algorithm` meets the accuracy contract, on dense and sparse input, and `"arpack"` asks for
@@ -44,18 +44,6 @@ class TruncatedSVD(Estimator, decomposition.TruncatedSVD):
         self.components_, self.singular_values_ = model.components, model.singular_values
         self.explained_variance_, self.explained_variance_ratio_ = _variances(scores, X)
         return scores
-
-    def transform(self, X: Any) -> Array:
-        """The scores of the rows of `X`, in its library and on its device."""
-        check_is_fitted(self)
-        X = self._rows(X)
-        return finite_result(self._model_for(X).transform, X)
-
-    def inverse_transform(self, X: Any) -> Array:
-        """The rows that have the scores `X`."""
-        check_is_fitted(self)
-        X = as_matrix(X, self)
-        return finite_result(self._model_for(X).inverse_transform, X)
 
     def _model_for(self, x: Array) -> PCAModel:
         return as_used(self.model_, x, components=self.components_)
