@@ -12,7 +12,7 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import anndata
 import h5py
@@ -23,12 +23,14 @@ import anypca
 
 GENES, PROGRAMS, K = 2000, 30, 50
 CELLS_AT_A_TIME = 10_000
+# The mean and the deviation of the genes' log rates. Both leave 14% of the counts above 0.
+LOG_RATES = {"uneven": (-2.43, 1.1), "even": (-2.03, 0.0)}
 
 
-def log_counts(n_cells: int) -> Any:
+def log_counts(n_cells: int, genes: str = "uneven") -> Any:
     """Poisson counts whose rates follow a few programs of genes, as log(1 + count)."""
     rng = np.random.default_rng(0)
-    base = rng.normal(-2.55, 1.1, GENES).astype(np.float32)
+    base = rng.normal(*LOG_RATES[genes], GENES).astype(np.float32)
     programs = rng.standard_normal((PROGRAMS, GENES), np.float32)
     programs *= 0.3 / np.arange(1, PROGRAMS + 1, dtype=np.float32)[:, None] ** 0.5
     parts = []
@@ -39,28 +41,35 @@ def log_counts(n_cells: int) -> Any:
     return scipy.sparse.vstack(parts, "csr")
 
 
-def timed(call: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.perf_counter()
+class Timing(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    result: Any
+
+
+def timed(call: Callable[[], Any]) -> Timing:
+    start, used = time.perf_counter(), time.process_time()
     result = call()
-    return time.perf_counter() - start, result
+    return Timing(time.perf_counter() - start, time.process_time() - used, result)
 
 
-def compare() -> None:
+def compare(genes: str) -> None:
+    """With scanpy's default solver, which is its fastest on such data."""
     import scanpy
 
-    data = anndata.AnnData(log_counts(100_000))
-    print(f"{data.shape}, {data.X.nnz / np.prod(data.shape):.1%} full, scanpy's solvers in turn")
+    data = anndata.AnnData(log_counts(100_000, genes))
     runs = [timed(lambda: (m := anypca.fit(data, K), m.transform(data))) for _ in range(2)]
-    ours, (model, scores) = min(runs, key=lambda run: run[0])
-    print(f"anypca           {ours:6.2f} s")
-    for solver in (None, "covariance_eigh"):
-        theirs, _ = timed(lambda solver=solver: scanpy.pp.pca(data, K, svd_solver=solver))
-        variances = abs(model.explained_variance / data.uns["pca"]["variance"] - 1).max()
-        first = abs(abs(scores) - abs(data.obsm["X_pca"]))[:, :PROGRAMS].max() / scores.max()
-        print(
-            f"{solver or 'default':16} {theirs:6.2f} s  {theirs / ours:4.1f}×  variances agree to "
-            f"{variances:.0e}, and the first {PROGRAMS} scores to {first:.0e}"
-        )
+    ours, theirs = min(runs, key=lambda run: run.seconds), timed(lambda: scanpy.pp.pca(data, K))
+    model, scores = ours.result
+    variances = abs(model.explained_variance / data.uns["pca"]["variance"] - 1).max()
+    first = abs(scores - data.obsm["X_pca"])[:, :PROGRAMS].max() / scores.max()
+    print(f"{genes} genes, {data.X.nnz / np.prod(data.shape):.1%} full")
+    for name, run in {"anypca": ours, "scanpy": theirs}.items():
+        print(f"  {name} {run.seconds:6.2f} s, and {run.processor_seconds:.2f} s of processor time")
+    print(
+        f"  {theirs.seconds / ours.seconds:.1f}× as fast. Variances agree to {variances:.0e}, and "
+        f"the first {PROGRAMS} scores to {first:.0e}"
+    )
 
 
 def fit_backed() -> None:
@@ -71,7 +80,7 @@ def fit_backed() -> None:
         for _ in range(1_000_000 // part.shape[0] - 1):
             matrix.append(part)
         tracemalloc.start()
-        seconds, model = timed(lambda: anypca.fit(matrix, K))
+        seconds, _, model = timed(lambda: anypca.fit(matrix, K))
         peak = tracemalloc.get_traced_memory()[1]
         print(
             f"{matrix.shape}: {seconds:.0f} s, {peak / 1e6:.0f} MB at the peak\n{model.diagnostics}"
@@ -81,4 +90,8 @@ def fit_backed() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--backed", action="store_true")
-    fit_backed() if parser.parse_args().backed else compare()
+    if parser.parse_args().backed:
+        fit_backed()
+    else:
+        for genes in LOG_RATES:
+            compare(genes)

@@ -111,6 +111,12 @@ def test_an_estimator_matches_labels_that_are_not_text():
     assert_allclose(PCA().fit(frame).transform(frame.iloc[:, ::-1]), MODEL.transform(X))
 
 
+def test_an_estimator_matches_weights_by_index():
+    weights = pd.Series(np.arange(30))
+    for given in (weights[::-1], weights.set_axis(range(100, 130))):
+        assert_allclose(PCA().fit(FRAME, sample_weight=given).mean_, np.average(X, 0, weights))
+
+
 @pytest.mark.parametrize("name", [None, "id"])
 def test_the_index_in_an_arrow_table_is_no_feature(name):
     table = pa.Table.from_pandas(FRAME.set_axis(pd.Index(np.arange(30) ** 2, name=name)))

@@ -62,6 +62,8 @@ def test_a_jagged_or_distributed_tensor_gets_a_remedy():
             call(jagged)
         with pytest.raises(TypeError, match=r"DTensor.*full_tensor"):
             call(torch.Tensor._make_subclass(DTensor, x))
+    with pytest.raises(TypeError, match="several libraries"):
+        anypca.fit([x[0], X[1]])
     assert_allclose(anypca.fit(torch.cat(jagged.unbind()), 2).components, WANTED)
 
 

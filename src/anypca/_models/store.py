@@ -183,7 +183,9 @@ def _move(array: Array, name: str, like: Array, device: Any, dtype: DType) -> Ar
 
 
 def _on_device(library: Library, device: Any) -> Library:
-    if isinstance(device, str):  # JAX has no names for devices, but does for their platforms
+    if library.name == "numpy":  # which takes the name of another library's device
+        device = str(device)
+    elif isinstance(device, str):  # JAX has no names for devices, but does for their platforms
         known = library.xp.__array_namespace_info__().devices() if library.name == "jax" else ()
         device = next((each for each in known if getattr(each, "platform", "") == device), device)
     return library_of(compat.to_device(library.zeros((0,), library.xp.float32), device))

@@ -7,7 +7,6 @@ import numpy as np
 
 from anypca._backend import Array, HostArray, eager, is_dask, is_sparse, library_of
 from anypca._inputs.arguments import whole_number
-from anypca._inputs.checks import as_array
 from anypca._inputs.door import values_of
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
@@ -117,13 +116,13 @@ def _decompose(x: Array, k: int, tol: float | None, seed: int, differentiable: b
 
 
 def _as_matrices(x: Any, k: int) -> Array:
+    x = values_of(x)
     if is_dask(x):
         raise TypeError(
             "svd needs an array in memory or in a file, as U has a row for each of its rows. For "
             "Dask, model = anypca.fit(x, k, center=False) gives Vh as its components and S as its "
             "singular_values, and model.transform(x) is U * S."
         )
-    x = as_array(values_of(x, None))
     shape = tuple(x.shape)
     if len(shape) < 2:
         raise ValueError(f"svd needs a matrix or a batch of matrices, but got the shape {shape}.")

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from anypca._backend import is_dask, is_sparse
-from anypca._inputs.containers.arrays import to_array
+from anypca._inputs.containers.arrays import is_plain, to_array
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.containers.refusals import refuse_if_traced
 from anypca._inputs.door import unpack
@@ -24,7 +26,10 @@ def open_local(
     passes: PassLog | None = None,
 ) -> LocalRows:
     """Open values that have no labels."""
+    if type(x) is np.ndarray and is_plain(x):  # a tiny fit would notice the tests below
+        return DenseRows(x, layout, weights, labels, passes)
     x = to_array(x)
+    refuse_if_traced(x)
     x = pages_of_dask(x, layout) if is_dask(x) else x
     if isinstance(x, Pages):
         return PagedRows(x, open_local, layout, weights, labels, passes)
@@ -48,7 +53,6 @@ def open_rows(
 ) -> LocalRows:
     """Open any container. The names in `labels` pick and order its features, if it labels them."""
     opened = unpack(x, labels.names, feature_axis, batch_dims)
-    refuse_if_traced(opened.values, weights)
     layout = Layout.of(tuple(opened.values.shape), opened.feature_axis, batch_dims)
     if opened.names is not None:
         labels = labels._replace(names=opened.names)

@@ -1,6 +1,7 @@
 """`sklearn.decomposition.PCA`, on `anypca.fit`."""
 
 import numbers
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -11,6 +12,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from anypca._backend import NUMPY, Array, convert, library_of
+from anypca._inputs.door import aligned
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
 from anypca._sources.weights import WeightKind
@@ -81,6 +83,9 @@ class PCA(LinearEstimator, decomposition.PCA):
 
     def _fit_rows(self, X: Any, sample_weight: Any, weight_kind: WeightKind | None) -> Array:
         self._validate_params()
+        # scikit-learn goes by position, so an index that cannot be matched is no error here.
+        with suppress(ValueError):
+            sample_weight = aligned(sample_weight, X, "sample_weight")
         X = self._rows(X, reset=True, least=2)
         (n, d), weights = X.shape, _checked_weights(sample_weight, X.shape[0])
         n_distinct = n if weights is None else int(np.count_nonzero(weights))

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_torch_array
 
 from anypca._backend import NUMPY, Array, DType, HostArray, is_dask, is_sparse, library_of
 from anypca._inputs.arguments import whole_number
@@ -14,6 +13,7 @@ from anypca._inputs.names import Dimension, Grid
 from anypca._inputs.views import Converted, View, flattened, is_file, with_known_shape
 
 _LAST_REAL_TYPE = np.dtype(np.longdouble).num  # NumPy numbers its booleans, integers, floats first
+_PLAIN_TENSORS = (("torch", "Tensor"), ("torch.nn.parameter", "Parameter"))
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 
 
@@ -21,7 +21,7 @@ def is_plain(x: Any) -> bool:
     """A quick test for an array that needs no conversion. It may miss some."""
     if type(x) is np.ndarray:
         return x.dtype.num <= _LAST_REAL_TYPE
-    if not (is_torch_array(x) and type(x).__name__ in ("Tensor", "Parameter")):
+    if (type(x).__module__, type(x).__name__) not in _PLAIN_TENSORS:
         return False
     return not (x.is_nested or x.is_quantized or _is_tiny_float(x.dtype))
 
@@ -133,6 +133,8 @@ def _from_sequence(x: Sequence[Any], name: str) -> Array:
     if library_of(first) is NUMPY and not is_dask(first):
         return _from_numpy(_parsed(np.ma.asarray, x, name), name)  # which keeps its rows' masks
     items = [to_array(item, name) for item in x]
+    if len({library_of(item).name for item in items}) > 1:
+        raise refusal(x, name, "Its items are of several libraries. Convert them to one.")
     if len(shapes := {tuple(item.shape) for item in items}) > 1:
         remedy = f"Its items have the shapes {sorted(shapes)}. Concatenate them, if they hold rows."
         raise refusal(x, name, remedy)

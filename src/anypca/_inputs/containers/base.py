@@ -39,7 +39,7 @@ class Unpacked:
 
     def aligned(self, other: Any, name: str) -> Any:
         """`other`, which has a value for each row, in the order of these rows."""
-        return in_order_of(self.row_labels, other, name)
+        return None if other is None else in_order_of(self.row_labels, other, name)
 
     def with_components(self, values: Array, names: Sequence[Any]) -> Any:
         """A container with these rows, that holds other columns."""

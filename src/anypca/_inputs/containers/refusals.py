@@ -31,9 +31,9 @@ def refuse_if_unreadable(x: Any, name: str) -> None:
             raise refusal(x, name, f"It is quantized: pass {name}.dequantize().")
 
 
-def refuse_if_traced(*arrays: Any) -> None:
+def refuse_if_traced(x: Any) -> None:
     """A fit reads values to choose its route, and a tracer has none."""
-    if any(is_instance(x, "jax.core", "Tracer") for x in arrays):
+    if is_instance(x, "jax.core", "Tracer"):
         raise TypeError(
             "A fit cannot run on a JAX tracer, under jax.jit, vmap or grad. Fit outside, where "
             "batch_dims gives many PCAs at once. The model's transform works inside."
