@@ -45,6 +45,7 @@ nav:
       - containers.md
       - sources.md
       - data-frames.md
+      - missing.md
       - files.md
       - speed.md
   - Machine learning:

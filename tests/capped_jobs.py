@@ -37,6 +37,12 @@ def dense(*shape, dtype="float32"):
     return x
 
 
+def gappy(*shape):
+    x = dense(*shape)
+    x[::3, ::5] = np.nan
+    return x
+
+
 def repeated(n, d):
     """`n` equal rows that take no memory. Only their number matters to a map over rows."""
     return np.broadcast_to(dense(1, d), (n, d))
@@ -108,6 +114,12 @@ JOBS = {
     "fit, sparse": job(fit, sparse, 200_000, 100_000),
     "fit, sparse and many components": job(fit, sparse, 200_000, 100_000, k=500),
     "fit, sparse and very wide": job(fit, sparse, 1000, 10_000_000),
+    "fit, missing cells": job(fit, gappy, 600_000, 64, missing="estimate", tol=0.5),
+    "fit, missing cells and many components": job(fit, gappy, 600, 500, k=200, missing="estimate"),
+    "fit, missing cells of wide rows": job(
+        fit, gappy, 200, 100_000, k=1, missing="estimate", tol=0.5
+    ),
+    "impute": lambda: partial(model().impute, np.broadcast_to(gappy(1, 400), (400_000, 400))),
     "fit_batches, one pass": job(stream, dense, 200, 20_000),
     "fit_batches, many passes": job(fit_batches, lambda: np.split(dense(200, 20_000), 4)),
     "fit_batches, all components": job(stream, dense, 200, 2000, k=None),

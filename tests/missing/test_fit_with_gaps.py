@@ -49,6 +49,14 @@ def conditional_means(x, mean, matrix):
     return filled
 
 
+def deviance(x, mean, matrix):
+    """−2 log likelihood of the observed cells, up to a constant."""
+    has = ~np.isnan(x)
+    matrices = np.where(has[:, :, None] & has[:, None, :], matrix, np.eye(len(mean)))
+    rows = np.where(has, x - mean, 0)[..., None]
+    return np.linalg.slogdet(matrices)[1].sum() + np.vdot(rows, np.linalg.solve(matrices, rows))
+
+
 def assert_same(a, b, tol=1e-5):
     for name in ARRAYS:
         assert_allclose(*(to_numpy(getattr(m, name)) for m in (a, b)), tol, tol, err_msg=name)
@@ -58,21 +66,13 @@ def assert_same(a, b, tol=1e-5):
 @pytest.mark.parametrize(("k", "center"), [(2, True), (2, False), (4, True)])
 def test_a_general_optimiser_finds_the_same_optimum(k, center):
     x, factors = hide(table(40, 4), 0.15), min(k, 3)
-    has = ~np.isnan(x)
 
     def unpack(p):
         w = p[5:].reshape(factors, 4)
         return p[:4] * center, w.T @ w + np.exp(p[4]) * np.eye(4)
 
-    def deviance(p):
-        mean, matrix = unpack(p)
-        matrices = np.where(has[:, :, None] & has[:, None, :], matrix, np.eye(4))
-        rows = np.where(has, x - mean, 0)[..., None]
-        squares = np.vdot(rows, np.linalg.solve(matrices, rows))
-        return np.linalg.slogdet(matrices)[1].sum() + squares
-
     start = np.random.default_rng(0).normal(size=5 + 4 * factors)
-    mean, matrix = unpack(scipy.optimize.minimize(deviance, start).x)
+    mean, matrix = unpack(scipy.optimize.minimize(lambda p: deviance(x, *unpack(p)), start).x)
     model = estimate(x, k, center=center, correction=0)
     assert_allclose(model.mean, mean, atol=1e-3)
     assert_allclose(covariance(model), matrix, atol=1e-3)
@@ -204,7 +204,11 @@ def test_a_dominant_column_hides_no_small_component():
 
 def test_dominant_columns_lead_to_no_poor_local_maximum():
     x = load_breast_cancer().data
-    assert estimate(hide(x, 0.4), 5).noise_variance < 1.5 * anypca.fit(x, 5).noise_variance
+    gappy = hide(x, 0.4)
+    found, known = estimate(gappy, 5), anypca.fit(x, 5)
+    assert deviance(gappy, found.mean, covariance(found)) < deviance(
+        gappy, known.mean, covariance(known)
+    )
 
 
 def test_a_share_keeps_the_fewest_components_that_reach_it():

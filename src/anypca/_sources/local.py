@@ -32,7 +32,8 @@ _POWERS_OF_EPS = 2.5
 
 _REMEDY_FOR_NAN = (
     'anypca.fit takes missing and masked values with missing="estimate", which uses all the others,'
-    ' or missing="drop", which leaves out empty columns and then incomplete rows.'
+    ' or missing="drop", which leaves out empty columns and then incomplete rows. Elsewhere,'
+    " remove or impute them first."
 )
 _REMEDY_FOR_INFINITY = "Replace infinite values, or give their rows a weight of 0."
 
