@@ -90,6 +90,13 @@ def test_a_direct_solver_ignores_it(solver):
     assert_array_equal(warm.components, cold.components)
 
 
+def test_a_wide_first_block_is_not_mistaken_for_slow_progress():
+    rows = np.random.default_rng(0).standard_normal((2020, 2000), np.float32)
+    rows /= np.arange(1, 2001) ** 0.5
+    warm = anypca.fit(rows[20:], 50, start=anypca.fit(rows[:-20], 50))
+    assert warm.diagnostics.solver == "krylov"
+
+
 def test_with_an_empty_column_and_incomplete_rows():
     x = with_spectrum(200, 150, "harmonic")
     x[:, 7] = x[3, 9] = np.nan

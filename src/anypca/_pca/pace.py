@@ -84,6 +84,8 @@ class Pace:
             return
         fit = FLAT if _is_flat(ritz, verdict.wanted) else FALLING
         vectors, steps = fit.vectors_and_steps(verdict.wanted, iteration.residual)
+        if ritz.probes is not None and fit is FALLING:  # that fit is for a start without guesses
+            vectors, steps = multiplied, 1
         expected = max(vectors + steps * width, multiplied + _VECTORS_PER_PAIR * verdict.missing)
         spent, total = iteration.seconds(multiplied, width), iteration.seconds(expected, width)
         if spent > _OVERRUN * self.budget or total - spent > self.budget:
