@@ -112,17 +112,18 @@ BOUNDED = {
     "Accumulator": lambda x: anypca.Accumulator().update(x).fit(2),
     "PCA": lambda x: PCA(2).fit_transform(x),
     "fit_ica": lambda x: anypca.fit_ica(x, 1, tol=0.5),
+    "fit_kernel": lambda x: anypca.fit_kernel(x, 1, landmarks=5),
 }
 
 
 @pytest.mark.parametrize("kind", LAZY)
-def test_nothing_lazy_or_sparse_is_filled_in(kind, tmp_path, monkeypatch):
+def test_nothing_lazy_or_sparse_is_filled_in(kind, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(buffer, "_MOST_ROWS", 2**9)
     monkeypatch.setattr(type(HOST), "block_size", 2**14)
     monkeypatch.setattr(anndata_adapter, "_PAGE_ENTRIES", 2**11)
-    x = LAZY[kind](LARGE, tmp_path)
+    small, x = (LAZY[kind](rows, tmp_path_factory.mktemp("lazy")) for rows in (X, LARGE))
     for entry, call in BOUNDED.items():
-        call(X)  # which imports what it needs
+        call(small)  # which imports what it needs
         tracemalloc.start()
         call(x)
         _, peak = tracemalloc.get_traced_memory()
