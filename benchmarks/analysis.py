@@ -92,21 +92,34 @@ def alarms() -> None:
 
 
 def outliers() -> None:
-    print("\nDetection of a fault of 6 deviations, with 2% of the fitted rows so far out")
-    sizes = (0, 6, 10, 20, 1e6)
-    print(f"  {'':44}{''.join(f'{size:>8g}' for size in sizes)}")
+    print("\nDetection of a fault, with 2% of the fitted rows so many deviations out")
+    sizes = (0, 6, 10, 15, 20, 1e6)
+    print(f"  {'':56}{''.join(f'{size:>8g}' for size in sizes)}")
     rng = np.random.default_rng(0)
-    for n, d, k in ((100, 10, 3), (500, 10, 3), (5000, 64, 8)):
-        samples, new = [rows(rng, n, d) for _ in range(30)], rows(rng, 2000, d)
-        new[:, 1] += 6 / np.sqrt(2)
+
+    def draw(n: int, d: int, heavy: bool) -> Any:
+        """Student t(5) rows get the variances of the normal ones."""
+        return rows(rng, n, d) / (np.sqrt(rng.chisquare(5, (n, 1)) / 3) if heavy else 1)
+
+    for n, d, k, heavy, fault in (
+        (50, 10, 3, False, 6),
+        (100, 10, 3, False, 6),
+        (500, 10, 3, False, 6),
+        (5000, 64, 8, False, 6),
+        (100, 10, 3, True, 10),
+        (500, 10, 3, True, 10),
+        (5000, 64, 8, True, 12),
+    ):
+        samples, new = [draw(n, d, heavy) for _ in range(30)], draw(2000, d, heavy)
+        new[:, 1] += fault / np.sqrt(2)
         for robust in (True, False):
             rates = np.zeros(len(sizes))
             for x, (i, size) in itertools.product(samples, enumerate(sizes)):
                 dirty = x.copy()
                 dirty[: n // 50, 0] += size
                 rates[i] += stats.monitor(dirty, k, robust=robust).score(new).alarm.mean()
-            title = f"{n} × {d}, k = {k}, robust={robust}"
-            print(f"  {title:44}{''.join(f'{rate / len(samples):>8.0%}' for rate in rates)}")
+            title = f"{n} × {d}, k = {k}, {'t(5)' if heavy else 'normal'}, fault {fault}, {robust=}"
+            print(f"  {title:56}{''.join(f'{rate / len(samples):>8.0%}' for rate in rates)}")
 
 
 if __name__ == "__main__":

@@ -98,6 +98,14 @@ def test_heavy_tails_are_not_taken_for_outliers(rng, shape):
     assert np.mean(lost) / 200 < 0.001
 
 
+def test_bad_values_show_among_rows_with_heavy_tails(rng):
+    x = rng.normal(size=(2000, 30)) / np.sqrt(rng.chisquare(5, (2000, 1)) / 3)  # of variance 1
+    x[np.arange(40), rng.integers(30, size=40)] += 10
+    set_aside = np.array(stats.monitor(x, 3, limits=(1, 1)).set_aside)
+    assert np.sum(set_aside < 40) >= 34
+    assert np.sum(set_aside >= 40) <= 2
+
+
 def test_variables_that_are_seldom_other_than_0_make_no_outliers(rng):
     x = rng.permutation(load_digits().data)[:900]
     assert stats.monitor(x, 15, standardize=True).set_aside == ()

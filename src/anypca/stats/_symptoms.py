@@ -1,4 +1,4 @@
-"""Three positive numbers for each row, of which a gross outlier makes at least one large."""
+"""Four positive numbers for each row, of which a gross outlier makes at least one large."""
 
 import math
 from functools import partial
@@ -17,12 +17,15 @@ from anypca.stats._host import on_device, on_host, spectrum
 
 # For each symptom, the least ratio of an outlier to the largest ordinary value. Bounded or discrete
 # data have so short a tail that any step beyond it would stand out. A sum varies less than a term.
-LEAST_RATIOS = (2.0, 1.2, 2.0)
+LEAST_RATIOS = (2.0, 1.2, 2.0, 2.0)
 # A residual is measured against no less than this share of the mean residual variance. One that is
 # far smaller hardly moves the SPE, and its variance is lost in the rounding of a difference.
 _LEAST_RESIDUAL_VARIANCE = 0.1
 # So much of the largest term stays in the rest, which is mere rounding if there is only one term.
 _PART_OF_LARGEST = 0.1
+# The other terms are padded by this share of their usual sum, or a row in which they all happen to
+# be small would stand out.
+_PADDING = 0.75
 _SHORT_ROW = 32  # values, up to which NumPy finds maxima faster along a transposed copy
 
 
@@ -30,10 +33,14 @@ def measure_symptoms(model: PCAModel, x: Any) -> HostArray:
     """A matrix with a line for each row of `x`, and a column for each symptom.
 
     A row's terms are its squared scores and residuals, each in units of its variance. The symptoms
-    are the largest term, the sum of the rest, and the square of the largest variable. The last
-    shows outliers that have drawn the components towards themselves. The rest leaves out the
-    largest term because a heavy tail of single variables shows in a long sum only at the very end,
-    where it would pass for outliers.
+    are:
+
+    1. The largest term.
+    2. The sum of the rest. It leaves out the largest term because a heavy tail of single variables
+       shows in a long sum only at the very end, where it would pass for outliers.
+    3. The square of the largest variable, for outliers that have drawn the components to them.
+    4. The largest term over the others. Where heavy tails make whole rows large, as those of a
+       multivariate t distribution do, this ratio keeps a short tail, and one bad value shows.
     """
     if model.rank == 0:  # there is nothing to measure a row against, so none stands out
         return np.ones((math.prod(x.shape) // model.n_features, len(LEAST_RATIOS)))
@@ -63,7 +70,8 @@ def _symptoms(factors: Row, engine: Engine, projection: Projection, rows: Rows) 
     largest = xp.maximum(_row_maxima(engine, scores), _row_maxima(engine, residuals))
     total = row_sums(engine, scores) + row_sums(engine, residuals)
     rest = total - (1 - _PART_OF_LARGEST) * largest
-    return xp.concat([largest, rest, _row_maxima(engine, rows * rows)], axis=-1)
+    others = xp.abs(total - largest) + _PADDING * rows.shape[-1]  # rounding may give a sign
+    return xp.concat([largest, rest, _row_maxima(engine, rows * rows), largest / others], axis=-1)
 
 
 def _row_maxima(engine: Engine, values: Rows) -> Rows:
