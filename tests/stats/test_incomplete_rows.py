@@ -105,6 +105,8 @@ def test_cross_validation_finds_the_number_of_factors(rng):
         assert stats.cross_validate(rows).n_components == 4
     assert stats.cross_validate(rng.normal(size=(300, 8))).n_components == 0
     assert stats.cross_validate(plant(300, d=40, k=18)).n_components == 18
+    assert stats.cross_validate(hide(x[:, :2] @ rng.normal(size=(2, 9)), 0.3)).n_components == 2
+    assert stats.cross_validate(hide(x[:20, :4], 0.4)).n_components < 3
     with pytest.raises(ValueError, match="at least 2 features"):
         stats.cross_validate(x[:, :1])
 

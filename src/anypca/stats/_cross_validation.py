@@ -5,6 +5,7 @@ of its row, so neither the model nor the scores have seen it (Bro et al., 2008).
 that error is the cell's residual divided by 1 minus its leverage.
 """
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from anypca._accuracy.contract import AccuracyWarning
 from anypca._backend import Array, HostArray, Row, Rows, is_sparse
 from anypca._inputs.arguments import whole_number
 from anypca._linalg.masked import split_gaps
 from anypca._models.gaps import Normal
 from anypca._models.model import PCAModel
-from anypca.stats._checks import has_estimates
+from anypca.stats._checks import has_estimates, is_complete
 from anypca.stats._folds import deal, fewest_rows_left
 from anypca.stats._host import nonzero_variances, on_device
 from anypca.stats._incomplete import measure_rows
@@ -84,7 +86,7 @@ def cross_validate(
             "cross_validate needs at least 2 features that vary, and 3 rows outside each fold, but "
             f"has {d} and {n}."
         )
-    by_fold = zip(*(_errors_in(rows, fold, most) for fold in folds), strict=True)
+    by_fold = zip(*(_errors_in(rows, fold, most) for fold in folds), strict=False)
     errors: list[HostArray] = []
     for shares in by_fold:
         sums, counts = np.transpose(shares)
@@ -100,9 +102,9 @@ def cross_validate(
 
 def _errors_in(rows: Refitter, fold: HostArray, most: int) -> Iterator[HostArray]:
     """The weighted sum of the fold's squared errors and of its cells, for 0, 1, 2, … components."""
-    weights, is_complete = rows.weights.values[fold], not has_estimates(rows.model)
+    weights, has_gaps = rows.weights.values[fold], has_estimates(rows.model)
     for k, model in enumerate(_models_without(rows, fold, most), start=1):
-        measure = partial(_squared_errors, rows.model.scale[None, :], is_complete)
+        measure = partial(_squared_errors, rows.model.scale[None, :], has_gaps)
         sums = weights @ rows.measure_some(
             model, partial(measure_rows, measure=measure, width=3), fold
         )
@@ -110,12 +112,18 @@ def _errors_in(rows: Refitter, fold: HostArray, most: int) -> Iterator[HostArray
         if k == 1:
             yield np.array([of_mean, cells])
         yield np.array([of_model, cells])
+        if is_complete(model):  # further components would be null
+            return
 
 
 def _models_without(rows: Refitter, fold: HostArray, most: int) -> Iterator[PCAModel]:
     weights = rows.weights.without(fold)
     if has_estimates(rows.model):  # the best model is then no part of a larger one
-        yield from (rows.fit(weights, k, tol=_TOLERANCE) for k in range(1, most + 1))
+        for k in range(1, most + 1):
+            # A model that the values do not determine shows that in its error.
+            with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
+                model = rows.fit(weights, k, tol=_TOLERANCE)
+            yield model
         return
     model = rows.fit(weights, min(_FIRST_FIT, most))
     for k in range(1, most + 1):
@@ -124,12 +132,12 @@ def _models_without(rows: Refitter, fold: HostArray, most: int) -> Iterator[PCAM
         yield model.truncate(k)
 
 
-def _squared_errors(unit: Row, is_complete: bool, normal: Normal, rows: Rows) -> Rows:
+def _squared_errors(unit: Row, has_gaps: bool, normal: Normal, rows: Rows) -> Rows:
     """Each row's sum of them under the model and under its mean alone, and its number of cells."""
     engine, loadings, (mean, scale, *_) = normal.engine, normal.loadings, normal.gaps
     xp, dot = engine.xp, engine.products.dot
     centred, observed = split_gaps(engine, (engine.cast(rows, engine.wide) - mean) / scale)
-    systems = normal.systems(engine.ones(mean.shape) if is_complete else observed)
+    systems = normal.systems(observed if has_gaps else engine.ones(mean.shape))
     residuals = observed * (centred - dot(systems.solve(dot(loadings, centred.mT)).mT, loadings))
     factors = systems.inverse_factors
     leverage = sum(dot(factors[i, ...].mT, loadings) ** 2 for i in range(loadings.shape[0]))
