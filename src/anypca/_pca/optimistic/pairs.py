@@ -22,9 +22,9 @@ from anypca._solvers.subspace import Filter
 # Pairs beyond the wanted ones. They show the gap below those, and widen a check against the rows.
 _SPARE = 12
 _LEAST_OVERSAMPLING = 16  # further vectors in a block, which cost little and speed it up
-# k further vectors converge well. From about here, a quarter of k more is enough, and keeps the
-# host's `eigh` of the block short.
-_AMPLE_OVERSAMPLING = 24
+# k further vectors converge well. From this many on, three quarters of k still do so before the
+# first look, and keep the host's `eigh` of the block shorter.
+_AMPLE_OVERSAMPLING = 32
 # Filters before the first look. They settle float32's digits where variances fall as 1/i or faster.
 _FIRST_ROUNDS = 3
 _FIRST_PRODUCTS = 4 + 2 * _FIRST_ROUNDS  # with three power steps and one for Rayleigh–Ritz
@@ -45,7 +45,7 @@ class _TooSlow(Exception):
 
 def block_width(engine: Engine, size: int, k: int, batch: int) -> int:
     """For an iteration, or 0 if `eigh` is predicted to be faster."""
-    width = k + max(_LEAST_OVERSAMPLING, min(k, _AMPLE_OVERSAMPLING + k // 4))
+    width = k + max(_LEAST_OVERSAMPLING, min(k, _AMPLE_OVERSAMPLING), 3 * k // 4)
     if 2 * width > size:
         return 0
     seconds = _seconds(engine, size, width, batch, _FIRST_ROUNDS + 2, _FIRST_PRODUCTS)
