@@ -51,3 +51,13 @@ def test_decaying_weights_on_a_column_that_has_become_constant(lib, still):
     model = anypca.fit(lib(x), standardize=True, weights=weights)
     assert_allclose(to_numpy(model.scale), deviations, rtol=1e-4)
     assert_allclose(to_numpy(model.explained_variance), expected, rtol=1e-4)
+
+
+def test_weights_that_amount_to_one_row_are_refused():
+    weights = np.r_[0.5, np.full(511, 1e-18)]
+    for fit in (
+        lambda: anypca.fit(ROWS, weights=weights),
+        anypca.Accumulator().update(ROWS, weights).fit,
+    ):
+        with pytest.raises(ValueError, match="amount to 1 samples"):
+            fit()

@@ -10,7 +10,7 @@ from anypca._linalg import Engine
 from anypca._sources.block import Block, Preparation
 from anypca._sources.moments import Moments
 from anypca._sources.source import Source, Sums, add, fold
-from anypca._sources.weights import WeightKind
+from anypca._sources.weights import WeightKind, leaves_a_divisor
 
 
 class PreparedRows(NamedTuple):
@@ -64,7 +64,7 @@ class Centred:
                 f"There are no rows to fit{in_member(~(counts > 0))}: the data are empty or all "
                 "weights are 0."
             )
-        if not least > self.correction:
+        if not leaves_a_divisor(least, self.correction):
             raise ValueError(
                 f"The rows and their weights amount to {least:g} samples"
                 f"{in_member(counts == least)}. That leaves nothing to divide by after "

@@ -11,6 +11,14 @@ from anypca._linalg.transfer import to_host
 
 WeightKind: TypeAlias = Literal["counts", "relative"]
 
+# Where one row has nearly all of the weight, n_samples − correction cancels. Below this share of
+# n_samples, its rounding would show in every variance.
+_LEAST_DIVISOR = 1e-7
+
+
+def leaves_a_divisor(n_samples: float, correction: float) -> bool:
+    return n_samples - correction > _LEAST_DIVISOR * n_samples
+
 
 class WeightTotals(NamedTuple):
     """All that a fit needs to know of weights, once they have been applied."""

@@ -18,6 +18,7 @@ from anypca._sources.block import Block, Preparation
 from anypca._sources.filled import FilledRows
 from anypca._sources.local import LocalRows
 from anypca._sources.source import Sums, add
+from anypca._sources.weights import leaves_a_divisor
 
 _START_TOLERANCE = 0.1  # of the start's residuals, which the first steps remove anyway
 _LEAST_START_SIGNAL = 0.1  # of a component's variance. A row of zeros in W would stay so
@@ -35,7 +36,7 @@ class Incomplete:
         self.spread = spread = Spread.of(source, survey)
         counts = _sample_counts(source, spread, options)
         self.n_samples, correction = float(counts[-1]), float(options.correction)
-        if not self.n_samples > correction:
+        if not leaves_a_divisor(self.n_samples, correction):
             raise ValueError(
                 f"The rows that have a value amount to {self.n_samples:g} samples. That leaves "
                 f"nothing to divide by after correction={correction:g}. Add rows."

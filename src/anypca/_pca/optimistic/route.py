@@ -30,6 +30,7 @@ from anypca._pca.optimistic.thin_pass import check_against_rows, lift
 from anypca._pca.options import Options
 from anypca._sources.dense import DenseRows
 from anypca._sources.scatter import Measurement, Scatter
+from anypca._sources.weights import leaves_a_divisor
 
 _REASON = "it was predicted to be the fastest, and one look showed that the contract holds"
 
@@ -48,7 +49,9 @@ def fit_optimistically(source: DenseRows, options: Options) -> PCAModel | None:
         return None
     with engine.working(), suppress(LostRank, np.linalg.LinAlgError):
         scatter = measurement.scatter(_MEAN_TOLERANCE * contract.deviation)
-        if scatter is not None and smallest(scatter.n_samples) > options.correction:
+        if scatter is not None and leaves_a_divisor(
+            smallest(scatter.n_samples), options.correction
+        ):
             return _solve(measurement, scatter, options, k, contract)
     return None
 
