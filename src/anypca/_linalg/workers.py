@@ -41,6 +41,10 @@ class Workers:
         """The block in which the workers live. Outside one, `map` holds all its results at once."""
         return nullcontext()
 
+    def count(self) -> int:
+        """How many tasks may run at once."""
+        return 1
+
     def group(self, blocks: Sequence[T]) -> Sequence[Sequence[T]]:
         """Consecutive blocks, in groups that each make a task for `map`."""
         return [[block] for block in blocks]

@@ -8,13 +8,16 @@ import numpy as np
 from anypca._backend import HostArray, Row, Rows, is_sparse
 from anypca._linalg import Engine
 from anypca._linalg.masked import split_gaps
+from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_device, to_host
 from anypca._sources.block import Block, Preparation
-from anypca._sources.local import LocalRows
+from anypca._sources.local import FEWEST_ROWS, LocalRows
 from anypca._sources.source import Sums, add
 
 # In ε: a block's values come multiplied by a weight's root, and dividing by it again leaves this.
 _WEIGHTING_ROUNDING = 2
+# In float64: the block itself, its values and its mask, and what a step makes of those.
+_COPIES_OF_A_BLOCK = 6
 
 
 class Survey(NamedTuple):
@@ -29,6 +32,7 @@ class Survey(NamedTuple):
     def of(cls, source: LocalRows) -> "Survey":
         """One pass. It refuses infinity."""
         engine = source.engine
+        _require_room_for_blocks(source)
         preparation = Preparation(engine.wide, mean_weight=source.mean_weight)
         sums = source.reduce(partial(_extents, source.weights is not None), preparation, _joined)
         low, high, cells, weight, total = (row[0] for row in to_host(engine, *sums))
@@ -72,6 +76,14 @@ class Spread(NamedTuple):
         return cls(
             mean, np.where(varies, variance**0.5 * span, 0), weight, squared_weight, int(cells[-1])
         )
+
+
+def _require_room_for_blocks(source: LocalRows) -> None:
+    """A block has some rows however long they are, and each worker holds one."""
+    engine, n, d = source.engine, source.column_length or source.n_rows, source.n_features
+    values = min(n * d, max(engine.block_size, FEWEST_ROWS * d) * engine.workers.count())
+    task = f"Looking for missing cells in rows of {d:,} features"
+    require_memory(engine, _COPIES_OF_A_BLOCK * 8 * values, task, "Fit fewer columns.")
 
 
 def column_label(source: LocalRows, position: SupportsInt) -> Any:
