@@ -85,7 +85,8 @@ class Weights(NamedTuple):
             is_mask = bool((known_counts == n_rows).all())
             totals = WeightTotals(n_rows, counts, counts, True, is_mask)
             return cls(broadcast > 0 if facts else broadcast, totals)
-        concentration = engine.products.row_norms(flat / _or_one(xp, total)) ** 2
+        # A product would wake the threads of BLAS, which then spin beside the fit's own workers.
+        concentration = xp.sum((flat / _or_one(xp, total)) ** 2, axis=-1, keepdims=True)
         effective = xp.where(total > 0, 1 / _or_one(xp, concentration), 0.0)
         return cls(broadcast, WeightTotals(n_rows, total, effective, whole))
 

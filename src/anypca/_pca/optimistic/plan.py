@@ -20,6 +20,9 @@ _QUICK_EIGH_SIZE = 128
 # A product that takes no longer than this many steps of Lanczos is cheaper than any iteration on
 # the rows. On the host the careful route is as fast from there on, and wastes no product.
 _CHEAP_STEPS = 5
+# The careful route's fixed costs on the host, in steps. They only matter beside a product as short.
+_OVERHEAD_STEPS = 2
+_LANCZOS_SIZE = 100  # times k: from this size on, the host is faster to iterate on the rows
 _MATRICES = 4  # of float64 that exist at once
 _LARGEST_COPY = 2**30  # bytes of prepared rows that exist at once, if the input is no smaller
 # Wide data's components are made orthonormal in float64, which is cheap only if they are few.
@@ -68,8 +71,11 @@ def _pays(
     flop = rates.wide_flop if dtype == engine.wide else rates.flop
     seconds = values * (size * flop * engine.products.gram_effort(size, dtype) + rates.read)
     if engine.on_host:
-        gains = size <= _QUICK_EIGH_SIZE or (k is not None and block_width(engine, size, k, 1) > 0)
-        return gains and seconds <= _CHEAP_STEPS * rates.step
+        if size <= _QUICK_EIGH_SIZE:
+            return seconds <= _OVERHEAD_STEPS * rates.step
+        if k is None or size < source.n_features or size > _LANCZOS_SIZE * k:
+            return False
+        return seconds <= _CHEAP_STEPS * rates.step and block_width(engine, size, k, 1) > 0
     if seconds <= _CHEAP_STEPS * rates.step:
         return True
     workload, count = costs.Workload(source, dtype, contract.residual), k or size
