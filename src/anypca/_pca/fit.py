@@ -26,6 +26,10 @@ from anypca._sources.passes import PassLog
 from anypca._sources.source import Source
 from anypca._sources.weights import WeightKind
 
+# A gradient divides the error of a component by the gaps between variances. So a float32 fit that
+# is to be differentiated iterates to a tenth of the usual residual.
+_TOL_FOR_GRADIENTS = 1e-4
+
 
 @eager
 def fit(
@@ -115,10 +119,11 @@ def fit(
         source = open_rows(opened, weights, batch_dims=batch_dims, passes=passes)
     if differentiable and (is_sparse(x) or not source.engine.library.differentiates):
         raise TypeError(f"differentiable=True needs a dense torch tensor, but got a {type(x)}.")
-    model = fit_source(source, options)
-    if differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights)):
-        return attach_gradients(model, x, weights, options.weight_kind)
-    return model
+    if not (differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights))):
+        return fit_source(source, options)
+    if tol is None and source.signature.single:
+        options = replace(options, tol=_TOL_FOR_GRADIENTS)
+    return attach_gradients(fit_source(source, options), x, weights, options.weight_kind)
 
 
 def fit_source(source: Source, options: Options) -> PCAModel:
