@@ -42,3 +42,11 @@ def test_other_ways_to_hold_them(hold):
     for model in (anypca.fit(x), anypca.Accumulator().update(x).fit()):
         assert_allclose(model.explained_variance, VARIANCES)
         assert_allclose(np.asarray(model.transform(x)).var(axis=0, ddof=1), VARIANCES)
+
+
+def test_ica_and_a_model_that_estimates_gaps():
+    near = np.random.default_rng(0).integers(100, size=(2000, 2)) @ np.array([[2, 1], [1, 3]])
+    far = near + np.array([2**60, 0])
+    for fit in (anypca.fit_ica, lambda x: anypca.fit(x, 2, missing="estimate")):
+        ours, expected = (fit(x).transform(x) for x in (far, near))
+        assert_allclose(ours - ours.mean(axis=0), expected, atol=1e-2)

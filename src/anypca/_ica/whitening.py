@@ -61,7 +61,10 @@ def whiten(source: LocalRows, k: int | None, seed: int) -> Whitened:
     whitening, colouring = axes / scale / deviations, axes * scale * deviations
 
     # Values far from 0 are stored coarsely, and that noise is no source either.
-    noise = engine.eps(source.dtype) * engine.products.row_norms(axes * (mean / scale))
+    eps = engine.eps(source.dtype)
+    if (stored := getattr(source, "stored_dtype", None)) is not None:  # integers are exact
+        eps = min(eps, engine.library.rounding_of(stored))
+    noise = eps * engine.products.row_norms(axes * (mean / scale))
     deviations, noise, peaks = to_host(engine, deviations, noise, xp.max(abs(whitening), axis=1))
     live = np.flatnonzero((deviations > noise)[: pca.rank])
     _check_rank(len(live), k)

@@ -117,6 +117,11 @@ class GapMapper(RowMapper):
         self._gaps, self._estimates = gaps, estimates
 
     def map(self, function: RowFunction, x: Any) -> Array:
+        # Integers have no gaps, and long ones would lose digits in the floats that hold gaps.
+        library, xp = self.library, self.library.xp
+        is_whole = library.holds(x) and library.rounding_of(x.dtype) == 0
+        if is_whole and not xp.any(xp.isnan(self._gaps.mean)):
+            return self._plain.map(function, x)
         prepare = partial(_prepare_around_gaps, function, self._gaps, self._estimates)
         costly = function.costly or (self._estimates and function.inputs == "features")
         around = function._replace(prepare=prepare, standardisation=None, costly=costly)

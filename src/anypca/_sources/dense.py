@@ -44,10 +44,6 @@ class DenseRows(LocalRows):
             self.read_cost = _FILE_READ_COST
 
     @property
-    def stored_dtype(self) -> DType:
-        return self._x.dtype
-
-    @property
     def can_stay_half(self) -> bool:
         """Whether the engine can multiply the values as they are stored."""
         return self.mean_weight is None and self.engine.products.reads_half(self._x.dtype)

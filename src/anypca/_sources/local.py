@@ -59,6 +59,7 @@ class LocalRows(Source):
         self, x: Any, layout: Layout, weights: Any, labels: Labels, passes: PassLog | None
     ) -> None:
         engine = engine_of(x)
+        self.stored_dtype: DType = x.dtype
         single = engine.float_for(x.dtype) == engine.xp.float32
         batch, self._samples, width = layout.split(tuple(x.shape))
         self.column_length, self.labels = math.prod(self._samples), labels
