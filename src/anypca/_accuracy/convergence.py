@@ -25,7 +25,7 @@ _FIRST_GUESS = 32
 # is trusted with this share of them.
 _BLOCK_REACH = 3 / 4
 # Ritz values give a gap only roughly, so it has to be this many residuals wide to be believed.
-CLEAR_GAP = 10
+_CLEAR_GAP = 10
 # Ritz values may be copies of one eigenvalue if they are within this many of their uncertainties.
 _COPY_DISTANCE = 4
 # In ε·√(spread·quotient): the rounding of a product whose scores cancel, as those of a small
@@ -147,7 +147,7 @@ def _value_errors(ritz: Ritz, k: int, size: int) -> HostArray:
     values, residuals = ritz.values[..., :k, :], ritz.residuals[..., :k, :]
     beyond = np.minimum(np.arange(k) + _reach(ritz.width), ritz.length - 1)
     gaps = values - ritz.values[..., beyond, :]
-    is_clear = gaps > CLEAR_GAP * residuals
+    is_clear = gaps > _CLEAR_GAP * residuals
     return residuals * np.where(is_clear, residuals / np.where(is_clear, gaps, 1), size**0.5)
 
 

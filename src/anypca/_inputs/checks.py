@@ -46,15 +46,6 @@ def refuse_bad_weights(engine: Engine, weights: Array) -> None:
         )
 
 
-def check_weights(
-    weights: Any, engine: Engine, batch: tuple[int, ...], samples: tuple[int, ...]
-) -> Array:
-    """The weights on `engine`, in its widest float and of shape (*batch, *samples)."""
-    weights = engine.cast(read_weights(weights, engine, batch, samples), engine.wide)
-    refuse_bad_weights(engine, weights)
-    return engine.xp.broadcast_to(weights, (*batch, *samples))
-
-
 def weight_shape(
     shape: tuple[int, ...], batch: tuple[int, ...], samples: tuple[int, ...]
 ) -> tuple[int, ...]:

@@ -56,7 +56,7 @@ class NumpyProducts(Products):
     def inner(self, a: Rows, b: Rows) -> Array:
         return self.dot(a.mT, b)  # blocks are short, and BLAS adds in shorter runs
 
-    def gram(self, x: Rows, stored: DType = None) -> Square:
+    def gram(self, x: Rows) -> Square:
         size = x.shape[-1]
         is_large = size >= _NARROWEST_SHARED_GRAM and x.size * size > _SHARED_GRAM
         if is_large and self._workers.count() > 1:

@@ -98,14 +98,14 @@ class Measurement(NamedTuple):
         squares = totals[1] / source.n_rows if self.standardize else _diagonal(engine, matrix)
         matrix -= offset.mT * offset
         if self.standardize:
-            unit = _unit(engine, squares - offset * offset)
+            unit = column_units(engine, squares - offset * offset)
             matrix /= unit
             matrix /= unit.mT
         offset, squares, *facts = to_host(engine, offset, squares, *facts)
         variance = squares - offset * offset
         diagonal, subtracted = squares, offset
         if self.standardize:
-            unit = _unit(HOST, variance)
+            unit = column_units(HOST, variance)
             diagonal, subtracted = squares / unit**2, offset / unit
         rounding = self._level(preparation, source.n_features), diagonal, subtracted
         shift, n_samples = self._unpack(facts, offset)
@@ -122,7 +122,7 @@ class Measurement(NamedTuple):
             if not self.standardize:
                 return (engine.products.gram(block.values.mT),)
             offset = engine.cast(sums[-1], engine.wide) / source.n_rows
-            unit = _unit(engine, squares[-1] / source.n_rows - offset * offset)
+            unit = column_units(engine, squares[-1] / source.n_rows - offset * offset)
             return (engine.products.gram((block.values / engine.cast(unit, self.dtype)).mT),)
 
         spans = source.column_spans(True, preparation)
@@ -196,7 +196,8 @@ def _peaks(block: Block) -> Sums:
     return (block.peaks(),)
 
 
-def _unit(engine: Engine, variance: Row) -> Row:
+def column_units(engine: Engine, variance: Row) -> Row:
+    """What standardising divides each column by. A constant one keeps 1."""
     return engine.xp.sqrt(engine.xp.where(variance > 0, variance, 1.0))
 
 

@@ -29,7 +29,7 @@ from anypca._pca.optimistic.plan import can_lift, plan
 from anypca._pca.optimistic.thin_pass import check_against_rows, lift
 from anypca._pca.options import Options
 from anypca._sources.dense import DenseRows
-from anypca._sources.scatter import Measurement, Scatter
+from anypca._sources.scatter import Measurement, Scatter, column_units
 from anypca._sources.weights import leaves_a_divisor
 
 _REASON = "it was predicted to be the fastest, and one look showed that the contract holds"
@@ -60,7 +60,7 @@ def _solve(
     measurement: Measurement, scatter: Scatter, options: Options, k: int, contract: Contract
 ) -> PCAModel | None:
     source, variance = measurement.source, scatter.variance
-    unit = np.sqrt(np.where(variance > 0, variance, 1.0)) if options.standardize else 1.0
+    unit = column_units(HOST, variance) if options.standardize else 1.0
     features = variance / unit**2 if options.standardize else variance
     total = features.sum(axis=-1, keepdims=True)
     if (found := quick_pairs(scatter.engine, scatter.matrix, options, k, total, contract)) is None:
@@ -74,7 +74,9 @@ def _solve(
     if not (error <= 1 and discarded is not None):
         if measurement.is_wide or measurement.dtype == source.engine.wide:
             return None
-        pairs, discarded = check_against_rows(measurement, scatter, pairs, k, unit, discarded)
+        pairs, discarded = check_against_rows(
+            measurement, scatter, rounding, pairs, k, unit, discarded
+        )
         error = excess(contract, pairs.values, pairs.error, pairs.residual)
         discarded = np.where(
             discarded > contract.negligible(pairs.values[..., :1, :]), discarded, 0.0

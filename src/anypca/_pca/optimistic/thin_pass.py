@@ -22,6 +22,7 @@ from anypca._sources.source import Sums
 def check_against_rows(
     measurement: Measurement,
     scatter: Scatter,
+    rounding: Rounding,
     pairs: Eigenpairs,
     k: int,
     unit: Row,
@@ -33,7 +34,6 @@ def check_against_rows(
     `unit` is what standardising divides each column by.
     """
     source, engine, dtype = measurement.source, measurement.source.engine, measurement.dtype
-    rounding = Rounding.of(scatter.level, scatter.diagonal, scatter.subtracted)
     basis, ceiling = pairs.vectors, 0.0
     if pairs.length < source.n_features:  # the last pair only bounds what lies outside the others
         basis, ceiling = basis[..., :-1, :], ceiling_outside(pairs, rounding)
