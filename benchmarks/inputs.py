@@ -24,6 +24,13 @@ def harmonic(n: int, d: int, dtype: str = "float32", seed: int = 0) -> np.ndarra
     return gaussian(n, d, np.arange(1, d + 1) ** -0.5, dtype, seed)
 
 
+def off_centre(n: int, d: int, dtype: str = "float32") -> np.ndarray:
+    """`harmonic` rows whose means are half of their column's deviation, as real data have some."""
+    x = harmonic(n, d, dtype)
+    x += x[:1000].std(axis=0) / 2
+    return x
+
+
 def word_counts(n: int, d: int, entries: int) -> scipy.sparse.csr_array:
     """A sparse matrix whose columns fill as words do, by a Zipf–Mandelbrot law."""
     rng = np.random.default_rng(0)

@@ -45,7 +45,7 @@ class Race(NamedTuple):
 
 @lru_cache(maxsize=1)
 def judged(n: int, d: int, dtype: str = "float32") -> tuple[np.ndarray, Judge]:
-    x = inputs.harmonic(n, d, dtype)
+    x = inputs.off_centre(n, d, dtype)
     return x, Judge(x)
 
 
