@@ -37,6 +37,11 @@ class Decompositions:
             xp.take_along_axis(vectors.mT, rows, axis=-2),
         )
 
+    def leading_eigh(self, matrix: Square, count: int) -> tuple[Column, Rows]:
+        """The first `count` pairs of `eigh`, which some libraries find faster than all."""
+        values, vectors = self.eigh(matrix)
+        return values[..., :count, :], vectors[..., :count, :]
+
     def svd(self, matrix: Rows) -> tuple[Column, Rows]:
         """Singular values in descending order, and their right singular vectors."""
         if self._needs_host:

@@ -1,12 +1,14 @@
 """NumPy's decompositions. Workers share a batch, and LAPACK's own threads one large matrix."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from anypca._backend import NUMPY, Array, Column, Rows, Square
+from anypca._linalg import tridiagonal
 from anypca._linalg.decompositions import Decompositions
 from anypca._linalg.threads import lent_to_blas
 from anypca._linalg.workers import ThreadWorkers
@@ -37,6 +39,13 @@ class NumpyDecompositions(Decompositions):
     def eigh(self, matrix: Square) -> tuple[Column, Rows]:
         values, vectors = self._decompose(np.linalg.eigh, matrix)
         return values[..., ::-1, None], np.ascontiguousarray(vectors.mT[..., ::-1, :])
+
+    def leading_eigh(self, matrix: Square, count: int) -> tuple[Column, Rows]:
+        if matrix.ndim == 2 and tridiagonal.pays(len(matrix), count):
+            with suppress(np.linalg.LinAlgError):
+                values, vectors = self._decompose(partial(tridiagonal.eigh, count=count), matrix)
+                return values, vectors
+        return super().leading_eigh(matrix, count)
 
     def svd(self, matrix: Rows) -> tuple[Column, Rows]:
         _, values, vectors = self._decompose(partial(np.linalg.svd, full_matrices=False), matrix)
