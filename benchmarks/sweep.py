@@ -1,147 +1,206 @@
-"""Time `fit` and `transform` on cases drawn at random, to find the slowest corner.
+"""Race every public name against its fastest peer on random inputs, and list the worst first.
 
-python benchmarks/sweep.py [FIRST_SEED LAST_SEED] [--values MOST]
+python benchmarks/sweep.py [WORD ...] [--seeds 0 1 2] [--sizes small] [--interfaces pandas dask]
 
-Each case is raced against each of our own solvers and against scikit-learn's default, and is
-called through one of the ways that users have.
+Words pick the names or the families of `entries/`. A ratio is the peer's cost over ours, so it is
+below 1 where we lose. Each case runs on a plain array, and through some of the other interfaces.
 """
 
 import argparse
+import inspect
 import math
+import sys
+import time
+import tracemalloc
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from sklearn.decomposition import PCA
-from sklearn.preprocessing import StandardScaler
 
 import anypca
-import inputs
-import peers
-from anypca._pca.costs import Workload
-from anypca._pca.methods import SOLVERS
-from anypca._pca.plan import make_plan
-from anypca._sources.opening import open_rows
-from measure import Judge, duration, race
+import anypca.plot
+import anypca.sklearn
+import anypca.torch
+from cases import INTERFACES, Call, Case, Entry, draw
+from entries import FAMILIES
+from measure import Entrant, duration
 
-SPECTRA: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "harmonic": lambda i: i**-0.5,
-    "flat": np.ones_like,
-    "steep": lambda i: i**-1.5,
-    "spiked": lambda i: np.where(i <= 5, 10.0, 1.0),
-    "deficient": lambda i: np.where(i <= len(i) // 3, i**-0.5, 0),
+MOST_VALUES = {"small": 2e4, "large": 1e7}
+
+# These describe an object to other code or pick from a printed table, and do no work on data.
+_NOT_RACED = (
+    *("extra_repr", "_extra_state", "onnx_converter", "onnx_shape_calculator"),
+    *("Diagnostics.", "LabelledArray.", "Report."),
+)
+_TIMING_SECONDS = 0.02  # a quick call is repeated for so long, and its best time counts
+_GLANCE = 0.005  # seconds, over which other threads are watched
+_NOTICEABLE = 1e-3  # seconds
+_LISTED = 25
+
+
+def unraced_names() -> list[str]:
+    public = set()
+    for module in (anypca, anypca.stats, anypca.plot, anypca.sklearn, anypca.torch):
+        for name in module.__all__:
+            path, value = f"{module.__name__}.{name}", getattr(module, name)
+            if inspect.isfunction(value):
+                public.add(path)
+            elif inspect.isclass(value):
+                public |= {f"{path}.{method}" for method in _methods(value)}
+    raced = {entry.name.split(",")[0] for entries in FAMILIES.values() for entry in entries}
+    return sorted({name.removeprefix("anypca.") for name in public} - raced)
+
+
+def _methods(kind: type) -> Iterator[str]:
+    for name, method in inspect.getmembers(kind, inspect.isroutine):
+        is_ours = str(getattr(method, "__module__", "")).startswith("anypca")
+        if is_ours and (name == "__getitem__" or not name.startswith("_")):
+            titles = f"{kind.__name__}.{name}", method.__qualname__
+            if not any(word in title for word in _NOT_RACED for title in titles):
+                yield name
+
+
+def wait_for_idle_threads() -> None:
+    """BLAS threads spin for a while after a product, which would slow the next entrant."""
+    while True:
+        start = time.process_time()
+        time.sleep(_GLANCE)
+        if time.process_time() - start < _GLANCE / 2:
+            return
+
+
+def seconds(clock: Callable[[], float], run: Entrant) -> float:
+    best, end = math.inf, clock() + _TIMING_SECONDS
+    while (start := clock()) < end:
+        run()
+        best = min(best, clock() - start)
+    return best
+
+
+def peak_bytes(run: Entrant) -> float:
+    """Of Python and NumPy. torch's own memory is not seen."""
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+COSTS = {
+    "time": partial(seconds, time.perf_counter),
+    "cpu": partial(seconds, time.process_time),
+    "memory": peak_bytes,
 }
-INTERFACES: dict[str, Callable[[np.ndarray], Any]] = {
-    "numpy": np.asarray,
-    "fortran": np.asfortranarray,
-    "torch": torch.from_numpy,
-    "pandas": pd.DataFrame,
-    "sklearn": np.asarray,
-}
-_MOST_WORK = 2000  # the smaller side of a matrix, times its share of the most values
 
 
-@dataclass
-class Case:
-    x: np.ndarray
-    k: int | float | None
-    interface: str
-    options: dict[str, Any]
-    label: str
+def finished(call: Call, case: Case) -> Any:
+    answer = call(case)
+    for part in answer if isinstance(answer, tuple) else [answer]:
+        if hasattr(type(part), "compute"):  # Dask's results are lazy
+            part.compute()
+    return answer
 
 
-def draw(seed: int, most_values: float) -> Case:
-    rng = np.random.default_rng(seed)
-
-    def between(low: float, high: float) -> int:
-        return round(math.exp(rng.uniform(math.log(low), math.log(high))))
-
-    values = between(most_values / 30, most_values) if rng.random() < 0.85 else between(100, 1e6)
-    short = between(10, max(min(math.sqrt(values), _MOST_WORK * (most_values / values) ** 0.5), 10))
-    n, d = (values // short, short) if rng.random() < 0.7 else (short, values // short)
-    n, d = max(n, 10), max(d, 10)
-    k = [between(1, min(n, d))] * 4 + [None, float(rng.choice([0.5, 0.9, 0.99]))]
-    k, spectrum = k[rng.integers(len(k))], rng.choice(list(SPECTRA))
-    dtype, interface = rng.choice(["float32", "float64"]), rng.choice(list(INTERFACES))
-    x = inputs.gaussian(n, d, SPECTRA[spectrum](np.arange(1.0, d + 1)), dtype, seed)
-    x += (offset := rng.choice([0, 0, 100]))
-    options = {name: True for name in ("standardize", "whiten") if rng.random() < 0.2}
-    if rng.random() < 0.15:
-        options["weights"] = rng.integers(1, 4, n)
-    label = f"{n}×{d} k={k} {dtype} {spectrum} +{offset} {interface} {' '.join(options)}"
-    return Case(x, k, interface, options, label)
+def enter(call: Call, case: Case, cost: Callable[[Entrant], float]) -> tuple[float, Any]:
+    """The cost and the answer. A first run makes whatever the case caches."""
+    wait_for_idle_threads()
+    answer = finished(call, case)
+    return (math.inf if answer is NotImplemented else cost(partial(finished, call, case))), answer
 
 
-def run(case: Case) -> dict[str, float]:
-    x, k, options = INTERFACES[case.interface](case.x), case.k, case.options
-    plain = not {"standardize", "weights"} & set(options)
+def race(entry: Entry, case: Case, cost: Callable[[Entrant], float]) -> dict[str, Any]:
+    """Judging is dear, so only peers that beat us are judged. If none is right, it gives NaN."""
+    ours = enter(entry.ours, case, cost)[0]
+    field = {name: enter(peer, case, cost) for name, peer in entry.peers.items()}
+    for name, (theirs, answer) in sorted(field.items(), key=lambda item: item[1][0]):
+        if theirs < math.inf and (theirs >= ours or entry.is_right(case, answer)):
+            return {"ours": ours, "peer": name, "theirs": theirs, "ratio": theirs / ours}
+    return {"ours": ours, "peer": "none is right", "theirs": math.nan, "ratio": math.nan}
 
-    def ours(solver: str) -> Any:
-        if case.interface == "sklearn" and plain and solver == "auto":
-            from anypca import sklearn
 
-            return sklearn.PCA(k, **options).fit(x).model_
-        return anypca.fit(x, k, solver=solver, **options)
+def races(entry: Entry, size: str, seed: int, options: Any) -> Iterator[dict[str, Any]]:
+    """A case depends on its name, size and seed alone, so a narrowed run meets it again."""
+    for number in range(entry.cases):
+        rng = np.random.default_rng([seed, number, zlib.crc32(f"{entry.name} {size}".encode())])
+        drawn, (first, *others) = draw(rng, options.values[size], entry.limits), entry.interfaces
+        if options.interfaces:
+            others = [name for name in others if {name, "all"} & set(options.interfaces)]
+        elif size == "large":  # all of them would take an hour
+            others = rng.permutation(others)[: len(others) // 4 + 1].tolist()
+        plain = math.nan
+        for interface in (first, *others):
+            result = race(entry, Case(drawn, interface), COSTS[options.cost])
+            plain = result["ours"] if interface == first else plain
+            case = {"name": entry.name, "seed": seed, "case": drawn.label, "interface": interface}
+            yield result | case | {"size": size, "over plain": result["ours"] / plain}
 
-    def theirs() -> PCA:
-        rows = np.asarray(x) if case.interface == "torch" else x
-        rows = StandardScaler().fit_transform(rows) if "standardize" in options else rows
-        return PCA(k, whiten="whiten" in options).fit(rows)
 
-    # Solvers that the cost model puts far behind would take most of the sweep's time.
-    model, source = ours("auto"), open_rows(case.x)
-    residual = 1e-3 if case.x.dtype == np.float32 else 1e-6
-    workload = Workload(source, source.dtype, residual)
-    predicted = {
-        solver: make_plan(workload, solver, model.n_components, None).candidates[0].seconds
-        for solver in SOLVERS[1:]
-    }
-    rivals = [name for name, cost in predicted.items() if cost < 5 * min(predicted.values())]
-    entrants = {solver: partial(ours, solver) for solver in ("auto", *rivals)}
-    auto, *named, default = race(entrants | {"sklearn": theirs}, rounds=2, patience=0.6)
-    best, estimator = min(named, key=lambda result: result.seconds), theirs()
-    accurate = (
-        default.seconds > auto.seconds
-        or not plain
-        or Judge(case.x)(peers.of_estimator(estimator)) <= 1
-    )
-    rows = np.asarray(x) if case.interface == "torch" or "standardize" in options else x
-    projections = {"ours": lambda: model.transform(x), "theirs": lambda: estimator.transform(rows)}
-    own, other = race(projections, rounds=2)
-    figures = {
-        "seconds": auto.seconds,
-        "over best": auto.seconds / best.seconds,
-        "sklearn": default.seconds / auto.seconds if accurate else math.inf,
-        "transform": other.seconds / own.seconds,
-    }
-    print(
-        f"{case.label:72}{duration(auto.seconds):>8} {model.diagnostics.solver:10} "
-        f"{model.diagnostics.passes:2} passes  {figures['over best']:.2f} of {best.name:10}  "
-        f"sklearn {figures['sklearn']:5.2f}×  transform {figures['transform']:.2f}×",
-        flush=True,
-    )
-    return figures
+def show(title: str, table: pd.DataFrame, options: Any) -> None:
+    unit = (lambda size: f"{size / 1e6:.3g} MB") if options.cost == "memory" else duration
+    columns = ["ratio", "over plain", "ours", "theirs", "peer", "name", "interface", "case", "seed"]
+    formats = {"ours": unit, "theirs": unit}
+    text = table[columns].to_string(index=False, formatters=formats, float_format="{:.2f}".format)
+    print(f"\n{title}\n{text if len(table) else 'None'}")
+
+
+def report(table: pd.DataFrame, options: Any) -> None:
+    table, once = table.sort_values("ratio"), ["name", "size"]
+    if options.all:
+        show("All races", table, options)
+    else:
+        show("The worst race of each name", table.drop_duplicates(once).head(_LISTED), options)
+        losing = table[table["ours"] - table["theirs"] > _NOTICEABLE].drop_duplicates(once)
+        if options.cost != "memory":
+            show("The same, where over a millisecond is lost", losing.head(_LISTED), options)
+        dearer = table[(table["over plain"] > 1.5) & (table["ours"] > _NOTICEABLE)]
+        dearest = dearer.sort_values("over plain", ascending=False)
+        show("Interfaces that cost most over a plain array", dearest.head(_LISTED), options)
+    figures = {"races": "count", "median": "median", "worst": "min"}
+    summary = table.groupby(["family", "size"])["ratio"].agg(**figures).unstack()
+    columns = [(figure, size) for size in options.sizes for figure in figures]
+    summary = summary.reindex([name for name in FAMILIES if name in summary.index], columns=columns)
+    print(f"\nThe peer's cost over ours\n{summary.swaplevel(axis=1).round(2)}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("seeds", nargs="*", type=int, default=[0, 60])
-    parser.add_argument("--values", type=float, default=3e7, help="the most values in a matrix")
-    arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", module="sklearn")
-    table = pd.DataFrame([run(draw(seed, arguments.values)) for seed in range(*arguments.seeds)])
-    slow = table[table["seconds"] > 0.05]
-    print(
-        f"\n{len(slow)} of {len(table)} fits took over 50 ms. Of those, auto was within 1.3× of "
-        f"our best solver in {(slow['over best'] <= 1.3).sum()}, and at worst "
-        f"{slow['over best'].max():.2f}×."
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    print(slow[["sklearn", "transform"]].quantile([0, 0.1, 0.5], interpolation="lower").round(2))
+    parser.add_argument("words", nargs="*", default=[""])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--sizes", nargs="+", choices=MOST_VALUES, default=list(MOST_VALUES))
+    parser.add_argument("--interfaces", nargs="+", choices=[*INTERFACES, "all"])
+    parser.add_argument("--values", type=float, help="the most values in a large matrix")
+    parser.add_argument("--cost", choices=COSTS, default="time")
+    parser.add_argument("--all", action="store_true", help="list every race")
+    options = parser.parse_args()
+    options.values = MOST_VALUES | {"large": options.values or MOST_VALUES["large"]}
+    if names := unraced_names():
+        sys.exit(f"These public names need an entry in benchmarks/entries: {', '.join(names)}.")
+
+    warnings.simplefilter("ignore")
+    results, failures = [], []
+    for family, entries in FAMILIES.items():
+        for entry in entries:
+            if not any(word in entry.name or word == family for word in options.words):
+                continue
+            start = time.perf_counter()
+            for size, seed in ((size, seed) for size in options.sizes for seed in options.seeds):
+                try:
+                    results += [
+                        row | {"family": family} for row in races(entry, size, seed, options)
+                    ]
+                except Exception as error:  # one broken entry should not cost the whole run
+                    failures.append(f"{entry.name}, {size}, seed {seed}: {error!r}")
+            print(f"{entry.name} took {time.perf_counter() - start:.1f} s", file=sys.stderr)
+    if results:
+        report(pd.DataFrame(results), options)
+    if failures or not results:
+        sys.exit("\n".join(failures) or f"No name or family matches {options.words}.")
 
 
 if __name__ == "__main__":

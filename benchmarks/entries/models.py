@@ -1,0 +1,259 @@
+"""The methods of fitted models."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+import anypca
+import anypca.torch
+from cases import ALL, DENSE, IN_MEMORY, TENSORS, Case, Entry, Limits, as_numpy, by_hand
+from entries import fits
+from entries.fits import ica_estimator, ica_model, kernel_estimator, kernel_model, sources
+
+SCALED = Limits(options=("standardize", "whiten"))
+
+
+def centred(c: Case) -> Any:
+    rows = c.native - c.model.mean
+    return rows / c.model.scale if c.model.standardize else rows
+
+
+def scores(c: Case) -> Any:
+    scores = centred(c) @ c.model.components.T
+    return scores / c.model.explained_variance**0.5 if c.model.whiten else scores
+
+
+def rows_of(c: Case, scores: Any) -> Any:
+    scores = scores * c.model.explained_variance**0.5 if c.model.whiten else scores
+    rows = scores @ c.model.components
+    return (rows * c.model.scale if c.model.standardize else rows) + c.model.mean
+
+
+def residuals(c: Case) -> Any:
+    rows = centred(c)
+    return rows - rows @ c.model.components.T @ c.model.components
+
+
+def held_scores(c: Case) -> Any:
+    return c.hold(as_numpy(c.scores))
+
+
+ROWS = [
+    by_hand("PCAModel.transform", lambda c: c.model.transform(c.x), scores, ALL, SCALED, cases=2),
+    by_hand(
+        "PCAModel.inverse_transform",
+        lambda c: c.model.inverse_transform(c.once(held_scores)),
+        lambda c: rows_of(c, c.scores),
+        ("array", "fortran", "strided", "unaligned", *TENSORS),
+        SCALED,
+    ),
+    by_hand(
+        "PCAModel.project",
+        lambda c: c.model.project(c.x),
+        lambda c: rows_of(c, scores(c)),
+        ALL,
+        SCALED,
+    ),
+    by_hand(
+        "PCAModel.remove",
+        lambda c: c.model.remove(c.x),
+        lambda c: c.native - scores(c) @ c.model.components,
+        ALL,
+    ),
+    by_hand(
+        "PCAModel.reconstruction_error",
+        lambda c: c.model.reconstruction_error(c.x),
+        lambda c: (residuals(c) ** 2).sum(1),
+        ALL,
+        SCALED,
+    ),
+]
+
+
+def arrays(model: Any) -> dict[str, Any]:
+    """What a user who had no model would keep."""
+    model = getattr(model, "model", model)
+    return {name: a for name, a in vars(model).items() if isinstance(a, np.ndarray | torch.Tensor)}
+
+
+def batch_model(c: Case) -> anypca.PCAModel:
+    return anypca.fit(fits.members(c), c.k, batch_dims=1)
+
+
+def aligned(c: Case) -> Any:
+    ours = theirs = c.model.components
+    return ours * (1 - 2 * ((ours * theirs).sum(1) < 0))[:, None]
+
+
+MODELS_ALONE = [
+    by_hand(
+        "PCAModel.truncate",
+        lambda c: c.model.truncate(1),
+        lambda c: (c.model.components[:1] + 0, c.model.explained_variance[1:].sum()),
+    ),
+    by_hand(
+        "PCAModel.whitened",
+        lambda c: c.model.whitened(),
+        lambda c: c.model.components / c.model.explained_variance[:, None] ** 0.5,
+    ),
+    by_hand(
+        "PCAModel.affine",
+        lambda c: c.model.affine(),
+        lambda c: (weight := c.model.components / c.model.scale, -weight @ c.model.mean),
+    ),
+    by_hand("PCAModel.align_to", lambda c: c.model.align_to(c.model), aligned),
+    by_hand(
+        "PCAModel.__getitem__",
+        lambda c: c.once(batch_model)[0],
+        lambda c: [a[0] + 0 for a in arrays(c.once(batch_model)).values()],
+        ("array", "tensor"),
+        Limits(features=256),
+    ),
+]
+
+
+def moving_and_saving(name: str, make: Any, limits: Limits) -> list[Entry]:
+    like = torch.zeros(1, dtype=torch.float64)
+    return [
+        by_hand(
+            f"{name}.to",
+            lambda c: c.once(make).to(like, dtype=like.dtype),
+            lambda c: [torch.tensor(a, dtype=like.dtype) for a in arrays(c.once(make)).values()],
+            ("array",),
+            limits,
+        ),
+        by_hand(
+            f"{name}.save",
+            lambda c: c.once(make).save(c.path),
+            lambda c: np.savez(c.path, **arrays(c.once(make))),
+            limits=limits,
+        ),
+    ]
+
+
+def saved(c: Case) -> Any:
+    c.model.save(c.path)
+    np.savez(c.path, **arrays(c.model))
+    return c.path
+
+
+FILES = [
+    *moving_and_saving("PCAModel", lambda c: c.model, Limits()),
+    *moving_and_saving("KernelModel", kernel_model, fits.KERNEL),
+    *moving_and_saving("ICAModel", ica_model, fits.ICA),
+    *moving_and_saving("stats.Monitor", lambda c: c.monitor, Limits()),
+    by_hand(
+        "load",
+        lambda c: anypca.load(c.once(saved)),
+        lambda c: dict(np.load(c.once(saved).with_suffix(".npz"))),
+    ),
+]
+
+
+def kernel_scores(c: Case) -> np.ndarray:
+    return c.once(kernel_model).transform(c.native)[:100]
+
+
+def ica_scores(c: Case) -> Any:
+    return c.once(ica_model).transform(c.native)
+
+
+_invertible = partial(kernel_estimator, fit_inverse_transform=True, eigen_solver="arpack")
+NONLINEAR = [
+    Entry(
+        "KernelModel.transform",
+        lambda c: c.once(kernel_model).transform(c.x),
+        {"scikit-learn": lambda c: c.once(_invertible).transform(c.array)},
+        IN_MEMORY,
+        fits.KERNEL,
+    ),
+    Entry(
+        "KernelModel.inverse_transform",
+        lambda c: c.once(kernel_model).inverse_transform(c.once(kernel_scores)),
+        {
+            "scikit-learn": lambda c: c.once(_invertible).inverse_transform(
+                as_numpy(c.once(kernel_scores))
+            )
+        },
+        ("array", "tensor"),
+        fits.KERNEL,
+    ),
+    by_hand(
+        "KernelModel.truncate",
+        lambda c: c.once(kernel_model).truncate(1),
+        lambda c: [a[..., :1] + 0 for a in arrays(c.once(kernel_model)).values() if a.ndim],
+        limits=fits.KERNEL,
+    ),
+    Entry(
+        "ICAModel.transform",
+        lambda c: c.once(ica_model).transform(c.once(sources)),
+        {"scikit-learn": lambda c: c.once(ica_estimator).transform(as_numpy(c.once(sources)))},
+        DENSE,
+        fits.ICA,
+    ),
+    Entry(
+        "ICAModel.inverse_transform",
+        lambda c: c.once(ica_model).inverse_transform(c.once(ica_scores)),
+        {
+            "scikit-learn": lambda c: c.once(ica_estimator).inverse_transform(
+                as_numpy(c.once(ica_scores))
+            )
+        },
+        ("array", "tensor"),
+        fits.ICA,
+    ),
+]
+
+
+def imputed(c: Case) -> np.ndarray:
+    """The mean of probabilistic PCA given the other cells, with a k × k system for each row."""
+    model, rows = c.model, as_numpy(c.gappy)
+    mean, noise = as_numpy(model.mean), float(model.noise_variance)
+    loadings = as_numpy(model.components).T * np.sqrt(
+        abs(as_numpy(model.explained_variance) - noise)
+    )
+    seen = ~np.isnan(rows)
+    products = (loadings[:, :, None] * loadings[:, None, :]).reshape(c.d, -1)
+    systems = (seen @ products).reshape(c.n, c.k, c.k) + noise * np.eye(c.k)
+    latent = np.linalg.solve(systems, (np.where(seen, rows - mean, 0) @ loadings)[..., None])
+    return np.where(seen, rows, latent[..., 0] @ loadings.T + mean)
+
+
+_GAPPY = fits.GAPPY._replace(values=2e6, components=20)
+MISSING = [
+    by_hand("PCAModel.impute", lambda c: c.model.impute(c.gappy), imputed, DENSE, _GAPPY),
+    by_hand(
+        'PCAModel.transform, missing="estimate"',
+        lambda c: c.model.transform(c.gappy, missing="estimate"),
+        lambda c: (imputed(c) - as_numpy(c.model.mean)) @ as_numpy(c.model.components).T,
+        limits=_GAPPY,
+    ),
+]
+
+
+def module(c: Case) -> torch.nn.Module:
+    return anypca.torch.PCAModule.from_model(c.model)
+
+
+def linear(c: Case) -> torch.nn.Module:
+    layer = torch.nn.Linear(c.d, c.k, dtype=c.x.dtype)
+    layer.load_state_dict(
+        {"weight": c.model.components, "bias": -c.model.components @ c.model.mean}
+    )
+    return layer
+
+
+TORCH = [
+    by_hand("torch.PCAModule.forward", lambda c: c.once(module)(c.x), scores, TENSORS, SCALED),
+    by_hand(
+        "torch.PCAModule.inverse_transform",
+        lambda c: c.once(module).inverse_transform(c.scores),
+        lambda c: rows_of(c, c.scores),
+        ("tensor",),
+        SCALED,
+    ),
+    by_hand("torch.PCAModule.from_model", module, linear, ("tensor",)),
+    by_hand("torch.to_linear", lambda c: anypca.torch.to_linear(c.model), linear, ("tensor",)),
+]
