@@ -50,6 +50,7 @@ nav:
       - speed.md
   - Machine learning:
       - ml.md
+      - migrating.md
       - networks.md
       - serving.md
       - svd.md
