@@ -139,6 +139,8 @@ def test_to_another_dtype_or_device():
         model.to([1.0])
     with pytest.raises(TypeError, match="must be a float"):
         model.to(dtype=int)
+    with pytest.raises(ValueError, match=r"NumPy arrays cannot move to cuda:0.*model\.to\(x\)"):
+        model.to("cuda:0")
     with pytest.raises(ValueError, match="too large for float32"):
         anypca.fit(ROWS * 1e30).to(dtype="float32")
 

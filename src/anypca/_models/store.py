@@ -37,9 +37,9 @@ class Record:
     def to(self, like: Array = None, *, device: Any = None, dtype: DType = None) -> Self:
         """A copy in the library, on the device and in the precision of the array `like`.
 
-        `device` and `dtype` override those of `like`, or stand in its place. Results are float32
-        or float64, so half precision gives float32, and an array of integers leaves the precision
-        as it is.
+        `device` and `dtype` override those of `like`. You can also pass just a device or a dtype,
+        which keeps the library. Results are float32 or float64, so half precision gives float32,
+        and an array of integers leaves the precision as it is.
         """
         if _is_float_type(like):
             like, dtype = None, like
@@ -86,7 +86,8 @@ def load(path: FilePath, like: Array = None) -> Any:
 
     Args:
         path: The file.
-        like: An array whose library, device and precision the result takes. NumPy by default.
+        like: An array, such as a batch of your data. The result takes its library, device and
+            precision. By default it holds NumPy arrays.
 
     Raises:
         ValueError: The file is damaged, is not one of anypca's, or has a newer format.
@@ -185,6 +186,11 @@ def _move(array: Array, name: str, like: Array, device: Any, dtype: DType) -> Ar
 def _on_device(library: Library, device: Any) -> Library:
     if library.name == "numpy":  # which takes the name of another library's device
         device = str(device)
+        if device != "cpu":
+            raise ValueError(
+                f"NumPy arrays cannot move to {device}. To change the library too, pass an array x "
+                "that is on that device: model.to(x), or anypca.load(path, like=x)."
+            )
     elif isinstance(device, str):  # JAX has no names for devices, but does for their platforms
         known = library.xp.__array_namespace_info__().devices() if library.name == "jax" else ()
         device = next((each for each in known if getattr(each, "platform", "") == device), device)
