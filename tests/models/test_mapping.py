@@ -83,6 +83,23 @@ def test_columns_at_both_ends_of_the_range(lib, copies, center):
     assert_allclose((restored - mean) / scale, kept, atol=2e-4)  # 1e-41 has only four digits
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-10)])
+@pytest.mark.parametrize("distance", [1, 30, 1e3, 1e5, 1e7])
+@pytest.mark.parametrize("smallest", [1, 1e-3])
+def test_a_mean_along_a_component_costs_its_scores_no_digits(dtype, tolerance, distance, smallest):
+    n, d = 1100, 64
+    noise = np.random.default_rng(0).standard_normal((n, d))
+    noise[:, d // 2 :] *= smallest
+    axes = np.kron(np.eye(2), np.full(d // 2, (d // 2) ** -0.5)).astype(dtype)
+    x = (noise + distance * noise.std(axis=0) / d**0.5).astype(dtype)
+    model = anypca.fit(x, 2)
+    expected = (x.astype(np.longdouble) - model.mean) @ axes.T.astype(np.longdouble)
+    variances = expected.var(axis=0).astype(dtype)
+    model = dataclasses.replace(model, components=axes, explained_variance=variances)
+    errors = abs(model.transform(x) - expected).max(axis=0)
+    assert (errors < tolerance * np.sqrt(variances)).all()
+
+
 @pytest.mark.parametrize("unit", [1e-18, 1e18])
 def test_whitening_in_extreme_units(lib, unit):
     expected = anypca.fit(ROWS, 2, whiten=True).transform(ROWS)

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from anypca._backend import Array, DType, Library, Rows, is_dask, is_sparse, library_of
+from anypca._backend import NUMPY, Array, DType, Library, Rows, is_dask, is_sparse, library_of
 from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
@@ -28,8 +28,11 @@ from anypca._sources.opening import open_local
 # From a block to a row of results for each of its rows.
 BlockFunction: TypeAlias = Callable[[Block], Rows]
 
-_FEW_VALUES = 2**17  # for which looking for a faster way takes longer than it can save
+_FEW_VALUES = 2**16  # for which looking for a faster way takes longer than it can save
 _BLOCKS_THAT_REPAY_WORKERS = 2
+_THIN_RESULT = (
+    32  # values for each row, up to which reading the rows takes most of a product's time
+)
 _MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
 _MOST_WORKERS = os.cpu_count() or 1
 _TEMPORARIES = 4  # arrays as large as a strip, which should all stay in the cache
@@ -58,6 +61,21 @@ class RowFunction(NamedTuple):
     costly: bool = False
     keeps_dtype: bool = False
 
+    def deferring(self, engine: Engine) -> "RowFunction":
+        """The same function, with as much of its standardisation as can be left to its products."""
+        if self.standardisation is None or not engine.on_host:  # a device would make the host wait
+            return self
+        first, deferred = self.standardisation.split(engine)
+        prepare = partial(_prepare_deferring, self.prepare, deferred)
+        return self._replace(prepare=prepare, standardisation=first)
+
+
+def _prepare_deferring(
+    prepare: Callable[[Engine], BlockFunction], deferred: Standardisation, engine: Engine
+) -> BlockFunction:
+    of_block, steps = prepare(engine), on_engine(engine, deferred)
+    return lambda block: of_block(steps.of_block(block))
+
 
 class RowMapper:
     """Maps functions over rows for a model that has the matrix, or batch of matrices, `like`.
@@ -85,15 +103,8 @@ class RowMapper:
             self._check_library(library_of(x))
             in_memory = not (is_file(x) or is_sparse(x))
         self._check_rows(function, x)
-        if in_memory:
-            width = max(function.n_inputs, function.n_outputs)
-            values = math.prod(x.shape) // max(function.n_inputs, 1) * width
-            few = values < _FEW_VALUES and not function.costly
-            if few or library.tracks_gradient(x) or library.tracks_gradient(self._like):
-                return self.map_at_once(function, x)
-            engine = engine_for(library)
-            if values <= _BLOCKS_THAT_REPAY_WORKERS * engine.block_size and not function.costly:
-                return self.map_at_once(function, x, may_defer=engine.on_host)
+        if in_memory and (result := self._map_without_workers(function, x)) is not None:
+            return result
         if is_vector := x.ndim == self.layout.batch_dims + 1:
             source = open_local(x[..., None, :], Layout(self.layout.batch_dims))
         else:
@@ -103,19 +114,36 @@ class RowMapper:
         result = self._like_input(result, dtype) if function.keeps_dtype else result
         return result[..., 0, :] if is_vector else result
 
-    def map_at_once(self, function: RowFunction, x: Array, may_defer: bool = False) -> Array:
-        """`map` for a dense array of the right shape, with no branch on its size.
+    def _map_without_workers(self, function: RowFunction, x: Array) -> Array | None:
+        """None if the rows are better mapped in blocks."""
+        library, n_inputs, n_outputs = self.library, function.n_inputs, function.n_outputs
+        n_rows = math.prod(x.shape) // (n_inputs or 1)
+        values = n_rows * (n_inputs if n_inputs > n_outputs else n_outputs)
+        if values < _FEW_VALUES and not function.costly:
+            return self.map_at_once(function, x)
+        if library.tracks_gradient(x) or library.tracks_gradient(self._like):
+            return self.map_at_once(function, x)
+        engine = engine_for(library)
+        if function.costly or values > _BLOCKS_THAT_REPAY_WORKERS * engine.block_size:
+            return None
+        if n_rows <= n_outputs:  # a pass over the rows costs less than one over the model
+            return self.map_at_once(function, x)
+        function = function.deferring(engine)
+        first = function.standardisation
+        if library is NUMPY and first and first.mean is not None and n_outputs <= _THIN_RESULT:
+            # NumPy shifts the rows on one core. BLAS's other threads would take longer to fetch
+            # them from that core's cache than it takes to multiply them there.
+            with engine.workers.at_hand():
+                return self.map_at_once(function, x)
+        return self.map_at_once(function, x)
 
-        `may_defer` lets it read the model's values, to see what can be left until after a product.
-        """
+    def map_at_once(self, function: RowFunction, x: Array) -> Array:
+        """`map` for a dense array of the right shape, with no branch on its size."""
         engine, layout, dtype = self._native, self.layout, self._like.dtype
         with self.library.full_precision():
             rows = layout.flatten(engine.xp, x)
             if (first := function.standardisation) is None:
                 block = Block(engine, as_floats(engine, rows, dtype))
-            elif may_defer:
-                first, deferred = first.split(engine)
-                block = deferred.of_block(Block(engine, first.of_rows(engine, rows, dtype)))
             else:
                 block = Block(engine, first.of_rows(engine, rows, dtype))
             result = function.prepare(engine)(block)
@@ -123,7 +151,7 @@ class RowMapper:
                 result = layout.unflatten(engine.xp, result, layout.split(tuple(x.shape))[1])
             if function.keeps_dtype:
                 return self._like_input(result, self._result_dtype(function, x))
-            return engine.cast(result, dtype)
+            return result if result.dtype == dtype else engine.cast(result, dtype)
 
     def _result_dtype(self, function: RowFunction, x: Any) -> DType:
         keeps = function.keeps_dtype and self.library.rounding_of(x.dtype) > 0
@@ -151,7 +179,8 @@ class RowMapper:
             )
 
     def _check_rows(self, function: RowFunction, x: Array) -> None:
-        self.library.float_for(x.dtype)  # refuses what is not a real number
+        if x.dtype is not self._like.dtype:
+            self.library.float_for(x.dtype)  # refuses what is not a real number
         shape, batch, inputs = tuple(x.shape), self._batch, function.inputs
         if len(shape) <= len(batch) or shape[: len(batch)] != batch:
             raise ValueError(
@@ -178,18 +207,14 @@ def _map_in_blocks(function: RowFunction, source: LocalRows, dtype: DType) -> Ar
     engine = source.engine
     _require_room(function, source, dtype)
     with engine.library.full_precision(), np.errstate(all="ignore"):
-        preparation, deferred = Preparation(source.dtype), Standardisation()
+        function, preparation = function.deferring(engine), Preparation(source.dtype)
         if function.standardisation is not None:
             first = on_engine(engine, function.standardisation)
-            if engine.on_host:  # a device would have to be waited for
-                first, deferred = first.split(engine)
             preparation = Preparation(dtype, first.mean, first.scale)
         of_block = function.prepare(engine)
         # Each block reads the model's whole matrix, which a block of very few rows would not repay.
         least = min(2 * min(function.n_inputs, function.n_outputs), _MOST_ROWS_FORCED)
-        return source.map(
-            lambda block: engine.cast(of_block(deferred.of_block(block)), dtype), preparation, least
-        )
+        return source.map(lambda block: engine.cast(of_block(block), dtype), preparation, least)
 
 
 def _require_room(function: RowFunction, source: LocalRows, dtype: DType) -> None:

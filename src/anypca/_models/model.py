@@ -130,8 +130,10 @@ class PCAModel(Record, kind="pca"):
         mean, variance = self.mean[..., None, :], self.feature_variance[..., None, :]
         if self.missing != "raise":  # the mapper passes over the features that have no mean
             mean = self._library.xp.where(self._library.xp.isnan(mean), 0.0, mean)
-        zca = self.whiten == "zca"
-        return Projection(mean, scale, self.components, variance, whitening, colouring, zca, mixing)
+        zca, least = self.whiten == "zca", self.explained_variance[..., None, -1:]
+        return Projection(
+            mean, scale, self.components, variance, whitening, colouring, zca, mixing, least
+        )
 
     def _gaps(self) -> Gaps:
         with self._library.making_model():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from anypca._backend import Array, Row, Rows, Square
+from anypca._backend import Array, Row, Rows, Scalar, Square
 from anypca._linalg import Engine
 from anypca._linalg.memory import require_memory
 from anypca._models.mapping import BlockFunction, RowFunction, map_dense
@@ -29,6 +29,7 @@ class Projection(NamedTuple):
     colouring: Row = None  # the factor that undoes it
     zca: bool = False  # whether the scores are then turned back to the axes of the features
     mixing: Square = None  # as `tie_mixing` gives it, for a differentiable fit
+    least_variance: Scalar = None  # along the components, if it is known
 
     @property
     def n_scores(self) -> int:
@@ -43,7 +44,7 @@ class Projection(NamedTuple):
 
     def of_features(self, step: ProjectionStep, n_outputs: int) -> RowFunction:
         """`step` gets centred and scaled rows, and reads them by `block.times` or `map_dense`."""
-        standardisation = Standardisation(self.mean, self.scale, self.variance)
+        standardisation = Standardisation(self.mean, self.scale, self.variance, self.least_variance)
         n_features = self.components.shape[-1]
         prepare = partial(_prepare, step, self)
         return RowFunction(prepare, n_features, n_outputs, "features", standardisation)

@@ -3,12 +3,22 @@
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
-from anypca._backend import DType, Row, Rows
+import numpy as np
+
+from anypca._backend import DType, HostArray, Row, Rows, Scalar
 from anypca._linalg import Engine
 from anypca._sources.block import Block
-from anypca._sources.moments import is_near_origin
 
 Arrays = TypeVar("Arrays", bound=tuple[Rows, ...])
+
+# A mean that stays in the rows multiplies the rounding of a score by at most its distance from the
+# origin, with each feature counted in its own deviations (by the Cauchy–Schwarz inequality). That
+# worst case needs a component along the mean, and up to this distance it is still only a small part
+# of the error that the contract allows a deviation.
+_FARTHEST_MEAN = 32
+# The contract leaves float64 ten thousand times as many ε of a score's own deviation as it leaves
+# float32. The mean may use a tenth of that.
+_ROOM_IN_FLOAT64 = 1000
 
 
 def on_engine(engine: Engine, arrays: Arrays) -> Arrays:
@@ -36,40 +46,55 @@ class Standardisation(NamedTuple):
     mean: Row = None
     scale: Row = None
     variance: Row = None  # of the features after scaling, if it is known
+    least_variance: Scalar = None  # among the scores, likewise
 
     def of_rows(self, engine: Engine, rows: Rows, dtype: DType) -> Rows:
         """In `dtype`. Wider rows are rounded only at the end, so a large mean costs no digits."""
         if self.mean is None:
             rows = as_floats(engine, rows, dtype)
             return engine.cast(rows if self.scale is None else rows / self.scale, dtype)
-        rows = engine.shifted(rows, self.mean, _exact(engine, rows, dtype))
+        exact = _exact(engine, rows, dtype)
+        rows = engine.shifted(rows, self.mean, exact)
         if self.scale is not None:
             rows /= self.scale
-        return engine.cast(rows, dtype)
+        return rows if exact is dtype else engine.cast(rows, dtype)
 
     def of_block(self, block: Block) -> Block:
         """The block with these steps folded into its products, which saves a pass over it."""
         return block if self.mean is None and self.scale is None else _Deferring(block, self)
 
-    def split(self, engine: Engine) -> tuple["Standardisation", "Standardisation"]:
+    def split(self, host: Engine) -> tuple["Standardisation", "Standardisation"]:
         """The steps that have to be done to the rows, and those that `of_block` does as well."""
-        mean, scale, variance = self
-        if scale is not None and not _is_moderate(engine, scale):
+        mean, scale, variance, least = on_engine(host, self)
+        if scale is not None and not _is_moderate(scale):
             return self, Standardisation()
-        if variance is not None:
-            deviation = variance**0.5 if scale is None else variance**0.5 * scale
-            if is_near_origin(engine, mean, deviation, slack=2):
-                return Standardisation(), self
-        return Standardisation(mean), Standardisation(scale=scale)
+        if variance is not None and _is_near(mean, scale, variance, least):
+            return Standardisation(), self
+        return Standardisation(self.mean), Standardisation(scale=self.scale)
 
 
-def _is_moderate(engine: Engine, scale: Row) -> bool:
+def _is_near(
+    mean: HostArray, scale: HostArray | None, variance: HostArray, least: HostArray | None
+) -> bool:
+    """Whether `mean` is within `_FARTHEST_MEAN` of the origin, in every member of a batch."""
+    with np.errstate(all="ignore"):
+        units = np.sqrt(variance)
+        if least is not None and least.size:  # rounding far below every score is harmless too
+            room = _ROOM_IN_FLOAT64 if mean.dtype == np.float64 else 1
+            units = np.maximum(units, room * np.sqrt(least))
+        if scale is not None:
+            units *= scale
+        distances = mean / (units + np.finfo(units.dtype).smallest_subnormal)
+        return bool((np.vecdot(distances, distances) <= _FARTHEST_MEAN**2).all())
+
+
+def _is_moderate(scale: HostArray) -> bool:
     """Whether `scale` uses at most half of the range of its dtype.
 
     The other half is left to the vectors, which then neither overflow nor vanish when divided.
     """
-    limit = float(engine.xp.finfo(scale.dtype).max) ** 0.5
-    return bool(engine.xp.all((scale > 1 / limit) & (scale < limit)))
+    limit = float(np.finfo(scale.dtype).max) ** 0.5
+    return bool(((scale > 1 / limit) & (scale < limit)).all())
 
 
 class _Deferring(Block):
@@ -80,7 +105,7 @@ class _Deferring(Block):
         self._block, self._standardisation = block, standardisation
 
     def times(self, vectors: Rows) -> Rows:
-        engine, (mean, scale, _) = self.engine, self._standardisation
+        engine, (mean, scale, *_) = self.engine, self._standardisation
         vectors = vectors if scale is None else vectors / scale
         products = self._block.times(vectors)
         if mean is None:

@@ -62,7 +62,7 @@ class LinearEstimator(ProjectingEstimator):
         ones = library.ones((d,), self.components_.dtype)
         return PCAModel(
             components=self.components_,
-            explained_variance=self.explained_variance_ if self.whiten else ones[:k],
+            explained_variance=self.explained_variance_ if self.whiten else 0 * ones[:k],
             mean=self.mean_,
             scale=ones,
             feature_variance=0 * ones,
