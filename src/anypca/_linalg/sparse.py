@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from anypca._backend import Array, Csr, Library
 from anypca._backend.csr import csr_of_scipy_like
 
@@ -19,7 +21,9 @@ class SparseKernels:
     def matrix(self, csr: Csr) -> Any:
         import scipy.sparse  # slow to import, and loaded already if the data are sparse
 
-        return scipy.sparse.csr_array(csr[:3], csr.shape)
+        # SciPy copies an array that it can see to be a small part of another, also to transpose it.
+        parts = tuple(np.asarray(memoryview(part)) for part in csr[:3])
+        return scipy.sparse.csr_array(parts, csr.shape)
 
     def per_entry(self, csr: Csr, row_values: Array) -> Array:
         """For each entry, the value of its row."""

@@ -16,7 +16,7 @@ from anypca._linalg import threads
 T = TypeVar("T")
 R = TypeVar("R")
 
-_CORES = os.cpu_count() or 1
+CORES = os.cpu_count() or 1
 _LONGEST_GROUP = 16  # a group's results are added in float32, so a long one would lose digits
 
 
@@ -78,7 +78,7 @@ class ThreadWorkers(Workers):
         # on the thread limit, and so neither does the rounding.
         groups, start = [], 0
         while start < len(blocks):
-            half_of_a_share = (len(blocks) - start) // (2 * _CORES)
+            half_of_a_share = (len(blocks) - start) // (2 * CORES)
             length = min(max(half_of_a_share, 1), _LONGEST_GROUP)
             groups.append(blocks[start : start + length])
             start += length

@@ -56,7 +56,7 @@ def fit_carefully(source: Source, options: Options) -> PCAModel:
 
 def _product_dtype(source: Source, contract: Contract) -> DType:
     """The narrowest float whose rounding leaves an iteration its margin of the residual's bound."""
-    dtype = source.product_dtype()
+    dtype = source.dtype
     rounding = source.engine.products.gram_rounding(dtype, source.n_features)
     return dtype if rounding <= (1 - ITERATION_MARGIN) * contract.residual else source.engine.wide
 

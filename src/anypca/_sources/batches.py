@@ -51,7 +51,7 @@ class Batches(Partitioned):
             own = part.signature
             signature = own if signature is None else signature.joined(own, part.labels.part)
             with part.engine.working():
-                latest = part.moments(part.product_dtype(), cross=False, each_column=True)
+                latest = part.moments(part.dtype, cross=False, each_column=True)
                 moments = latest if moments is None else merge(part.engine, moments, latest)
                 visit(part)
         if signature is None or moments is None:

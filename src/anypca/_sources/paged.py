@@ -37,18 +37,11 @@ class PagedRows(Partitioned, LocalRows):
         blank = library.xp.broadcast_to(library.zeros((), pages.dtype), pages.shape)
         LocalRows.__init__(self, blank, layout, weights, labels, passes)
         self._pages, self._open_page, self._layout = pages, open_page, layout
-        self._product_dtype = self.dtype
         if is_sparse(pages.like):  # the first page stands for all in how full they are
             first = next(self._opened())
             self.product_cost, self.gram_cost = first.product_cost, first.gram_cost
-            self.read_cost, self._product_dtype = (
-                _READ_COST * first.read_cost,
-                first.product_dtype(),
-            )
+            self.read_cost = _READ_COST * first.read_cost
         self.column_length = None  # type: ignore[assignment]
-
-    def product_dtype(self) -> DType:
-        return self._product_dtype
 
     def _opened(self) -> Iterator[LocalRows]:
         before = (slice(None),) * self._layout.batch_dims

@@ -53,10 +53,6 @@ class Source(ABC):
         self.feature_axis, self.feature_names = signature.feature_axis, signature.names
         self.n_rows = signature.n_rows
 
-    def product_dtype(self) -> DType:
-        """The narrowest dtype in which products are accurate enough for the model's."""
-        return self.dtype
-
     def for_many_passes(
         self, preparation: Preparation, offset: Row
     ) -> tuple["Source", Preparation, Row]:

@@ -1,6 +1,7 @@
 """A sparse matrix, read in blocks that stay sparse wherever that is faster."""
 
 import itertools
+import math
 import operator
 from collections.abc import Callable
 from functools import cached_property, reduce
@@ -11,17 +12,14 @@ import numpy as np
 from anypca._backend import Array, Csr, DType, Row
 from anypca._inputs.checks import first_true
 from anypca._inputs.layout import Layout
-from anypca._linalg.workers import spans
+from anypca._linalg.workers import CORES, spans
 from anypca._sources.block import Block, Preparation
 from anypca._sources.local import UNLABELLED, Labels, LocalRows
 from anypca._sources.moments import Moments
 from anypca._sources.passes import PassLog
 from anypca._sources.source import Combine, Step, Sums, add
-from anypca._sources.sparse_block import SparseBlock, shift_full_columns
+from anypca._sources.sparse_block import LONGEST_SUM, SparseBlock, TwoWayBlock, shift_full_columns
 from anypca._sources.split_block import Split, SplitBlock
-
-# A sparse product adds its terms one by one. In float32, longer sums would miss the contract.
-_LONGEST_SUM = 4096
 
 # The time of an operation in SciPy's sparse products, against one in a dense product. To fit these
 # again, time `x @ dense` and `x.T @ x` for a sparse `x` and for `x.toarray()`.
@@ -30,8 +28,9 @@ _SLOWDOWN, _GRAM_SLOWDOWN = 10, 500
 # Each block's result has a value for each feature, so a block repays it only with many entries.
 _ENTRIES_PER_FEATURE = 32
 # Smaller blocks, down to these entries and this share of the usual size, are a fair price for the
-# speed of float32.
-_FEWEST_ENTRIES_PER_FEATURE, _SMALLEST_BLOCK = 8, 1 / 16
+# use of every core, and for the speed of float32.
+_FEWEST_ENTRIES_PER_FEATURE, _SMALLEST_BLOCK = 4, 1 / 16
+_USUAL_SUM = 0.9  # of the longest, which leaves room for blocks that are fuller than the average
 _COLUMN_BLOCKS = 4  # each scans all entries to find its own, so there are just enough to share
 
 
@@ -68,18 +67,6 @@ class SparseRows(LocalRows):
     def _dense_spans(self) -> list[slice]:
         return spans(self.column_length, self._block_length(self.n_features, True, 1))
 
-    def product_dtype(self) -> DType:
-        return self.dtype if not self.engine.on_host or self._suits_float32() else self.engine.wide
-
-    def _suits_float32(self) -> bool:
-        """Whether all sums are short, or can be made so by cutting the rows into blocks."""
-        engine, (n, d), indptr = self.engine, self._matrix.shape, self._matrix.indptr
-        if n == 0 or engine.xp.max(indptr[1:] - indptr[:-1]) > _LONGEST_SUM:
-            return False
-        entries_in_block = self._matrix.data.shape[0] / n * _LONGEST_SUM
-        fewest = max(_FEWEST_ENTRIES_PER_FEATURE * d, engine.block_size * _SMALLEST_BLOCK)
-        return n <= _LONGEST_SUM or (d <= n and entries_in_block >= fewest)
-
     def _sum_dtype(self, preparation: Preparation) -> DType:
         """A device needs long blocks, and so wide sums. Its dense products can still be narrow."""
         return preparation.dtype if self.engine.on_host else self.engine.wide
@@ -102,7 +89,7 @@ class SparseRows(LocalRows):
         self, step: Step, preparation: Preparation, combine: Combine = add, *, square: bool = False
     ) -> Sums:
         def on_sparse(span: slice) -> Sums:
-            return step(self._read_rows(span, preparation))
+            return step(self._read_for_sums(span, preparation))
 
         def on_dense(span: slice) -> Sums:
             if self.engine.on_host and self.weights is None and preparation.mean_weight is None:
@@ -112,9 +99,10 @@ class SparseRows(LocalRows):
 
         if square and not self._has_sparse_gram:
             return self.fold_blocks(on_dense, self._dense_spans(), combine)
-        if not square and self._sum_dtype(preparation) != self.engine.wide:
-            return self.fold_blocks(on_sparse, spans(self.column_length, _LONGEST_SUM), combine)
-        return self.fold_blocks(on_sparse, self._row_spans(square), combine)
+        is_narrow = not square and self._sum_dtype(preparation) != self.engine.wide
+        return self.fold_blocks(
+            on_sparse, self._short_spans if is_narrow else self._row_spans(square), combine
+        )
 
     def map(
         self, step: Callable[[Block], Array], preparation: Preparation, least: int = 64
@@ -124,18 +112,41 @@ class SparseRows(LocalRows):
 
         return self.engine.export(self.engine.workers.assemble(part, self._row_spans(), axis=-2))
 
+    @property
+    def _fewest_entries(self) -> float:
+        """In a block."""
+        return max(
+            _FEWEST_ENTRIES_PER_FEATURE * self.n_features, self.engine.block_size * _SMALLEST_BLOCK
+        )
+
+    @cached_property
+    def _short_spans(self) -> list[slice]:
+        """Spans in which a column's entries are few enough for float32, if those are worth it."""
+        usual, fullness = self._row_spans(), float(self._fullness.max(initial=0))
+        if not fullness > 0:
+            return usual
+        rows = LONGEST_SUM if self._is_full.any() else int(_USUAL_SUM * LONGEST_SUM / fullness)
+        short = spans(self.column_length, rows)
+        is_worth_it = len(usual) <= len(short) <= len(self._matrix.data) / self._fewest_entries
+        return short if is_worth_it else usual
+
     def _row_spans(self, square: bool = False) -> list[slice]:
         """Spans with about equal numbers of entries, and enough of them to repay a result."""
-        width, rows = self.n_features, self.column_length
+        width, rows, total = self.n_features, self.column_length, self._matrix.data.shape[0]
         entries = max(self.engine.block_size, width * (width if square else _ENTRIES_PER_FEATURE))
-        targets = [span.stop for span in spans(self._matrix.data.shape[0], entries)[:-1]]
+        if self.engine.on_host and not square:
+            entries = min(entries, math.ceil(max(total / CORES, 2 * self._fewest_entries)))
+        targets = [span.stop for span in spans(total, entries)[:-1]]
         if not targets:
             return [slice(0, rows)]
         cuts = np.searchsorted(self.engine.to_numpy(self._matrix.indptr), targets)
         edges = sorted({0, *cuts.tolist(), rows})
         return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
-    def _read_rows(self, span: slice, preparation: Preparation) -> Block:
+    def _read_for_sums(self, span: slice, preparation: Preparation) -> SparseBlock:
+        return self._read_rows(span, preparation).with_safe_sums()
+
+    def _read_rows(self, span: slice, preparation: Preparation) -> SparseBlock:
         weights = self._weights[:, span]
         return self._prepare(self._matrix.rows(span), weights, preparation, self._is_full)
 
@@ -157,12 +168,18 @@ class SparseRows(LocalRows):
             return super().column_spans(square)
         return spans(self.n_features, -(-self.n_features // _COLUMN_BLOCKS))
 
-    def read_columns(self, span: slice, preparation: Preparation) -> Block:
-        xp, (data, indices, indptr, _) = self.engine.xp, self._matrix
-        kept = (indices >= span.start) & (indices < span.stop)
-        before = xp.cumulative_sum(kept, dtype=indptr.dtype, include_initial=True)
-        matrix = Csr(data[kept], indices[kept] - span.start, before[indptr], span.stop - span.start)
-        return self._prepare(matrix, self._weights, preparation.columns(span), self._is_full[span])
+    def read_columns(self, span: slice, preparation: Preparation) -> SparseBlock:
+        engine, (data, indices, indptr, _) = self.engine, self._matrix
+        (kept,) = engine.xp.nonzero((indices >= span.start) & (indices < span.stop))
+        before = engine.xp.searchsorted(kept, engine.cast(indptr, kept.dtype))
+        matrix = Csr(
+            data[kept],
+            indices[kept] - span.start,
+            engine.cast(before, indptr.dtype),
+            span.stop - span.start,
+        )
+        block = self._prepare(matrix, self._weights, preparation.columns(span), self._is_full[span])
+        return block.with_safe_sums()
 
     def _prepare(
         self, matrix: Csr, weights: Row, preparation: Preparation, is_full: Array
@@ -181,12 +198,18 @@ class SparseRows(LocalRows):
         return SparseBlock(engine, matrix._replace(data=data), roots, shift)
 
     @cached_property
-    def _is_full(self) -> Array:
-        """Which columns have entries in rows that hold more than half of the weight."""
-        return self._weighted_means(lambda rows, _: self.engine.ones(rows.data.shape))[0] > 1 / 2
+    def _fullness(self) -> Array:
+        """For each column, the share of the weight that is in rows where it has an entry."""
+        return self._weighted_means(lambda rows, _: self.engine.ones(rows.data.shape))[0]
 
-    def guess_shift(self, dtype: DType) -> Row:
+    @cached_property
+    def _is_full(self) -> Array:
+        return self._fullness > 1 / 2
+
+    def guess_shift(self, dtype: DType) -> Row | None:
         engine = self.engine
+        if engine.on_host and not self._is_full.any():
+            return None
 
         def entries(rows: Csr, weights: Row) -> Array:
             data = engine.cast(rows.data, engine.wide)
@@ -228,20 +251,24 @@ class _KeptBlocks(SparseRows):
     def __init__(self, rows: SparseRows, preparation: Preparation) -> None:
         vars(self).update(vars(rows))
         self._preparation = preparation
-        self._blocks: dict[tuple[str, int, int], Block] = {}
+        self._blocks: dict[tuple[str, int, int], SparseBlock] = {}
 
-    def _read_rows(self, span: slice, preparation: Preparation) -> Block:
-        return self._once(super()._read_rows, span, preparation)
+    def _read_for_sums(self, span: slice, preparation: Preparation) -> SparseBlock:
+        return self._once(super()._read_for_sums, span, preparation)
 
-    def read_columns(self, span: slice, preparation: Preparation) -> Block:
+    def read_columns(self, span: slice, preparation: Preparation) -> SparseBlock:
         return self._once(super().read_columns, span, preparation)
 
     def _once(
-        self, read: Callable[[slice, Preparation], Block], span: slice, preparation: Preparation
-    ) -> Block:
+        self,
+        read: Callable[[slice, Preparation], SparseBlock],
+        span: slice,
+        preparation: Preparation,
+    ) -> SparseBlock:
         if preparation is not self._preparation:
             return read(span, preparation)
         key = read.__name__, span.start, span.stop
         if key not in self._blocks:
-            self._blocks[key] = read(span, preparation)
+            block = read(span, preparation)
+            self._blocks[key] = TwoWayBlock(block) if self.engine.on_host else block
         return self._blocks[key]

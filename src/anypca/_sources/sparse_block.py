@@ -7,11 +7,16 @@ in a column that is more than half full, so those are shifted explicitly, and th
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from anypca._backend import Array, Csr, DType, Row, Rows, Square
 from anypca._linalg import Engine
 from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
 from anypca._sources.block import Block
+
+# A sparse product adds its terms one by one. In float32, longer sums would miss the contract.
+LONGEST_SUM = 4096
 
 _FEWEST_DENSE_ROWS = 16  # fewer would spend their time in Python
 _DENSE_COPIES = 3  # the rows, their shift, and what their reader makes of them
@@ -28,10 +33,25 @@ class SparseBlock(Block):
         self._matrix, self._dtype = matrix, roots.dtype
         self._root_column = self._widen(roots).mT
         self._shift = None if shift is None else self._widen(shift)
+        self._for_times = self.values
+
+    def with_safe_sums(self) -> "SparseBlock":
+        """The same rows, which are multiplied in the widest float if any sum is long."""
+        engine, matrix = self.engine, self._matrix
+        if matrix.data.dtype == engine.wide or not self._has_long_sums():
+            return self
+        return SparseBlock(engine, _in_dtype(engine, matrix, engine.wide), self.roots, self._shift)
+
+    def _has_long_sums(self) -> bool:
+        """On the host only. A device has its sums in the widest float anyway."""
+        (rows, width), (_, indices, indptr, _) = self._matrix.shape, self._matrix
+        if width > LONGEST_SUM and np.diff(indptr).max(initial=0) > LONGEST_SUM:
+            return True
+        return rows > LONGEST_SUM and np.bincount(indices).max(initial=0) > LONGEST_SUM
 
     def times(self, vectors: Rows) -> Array:
         columns = self._widen(vectors).mT
-        product = self.values @ columns
+        product = self._for_times @ columns
         if self._shift is not None:
             product = product - self._root_column * (self._shift @ columns)
         return self.engine.cast(product, self._dtype)
@@ -41,10 +61,13 @@ class SparseBlock(Block):
 
     def combine(self, coefficients: Rows) -> Rows:
         coefficients = self._widen(coefficients)
-        product = coefficients @ self.values
+        product = self._combine_stored(coefficients)
         if self._shift is None:
             return product
         return product - (coefficients @ self._root_column) * self._shift
+
+    def _combine_stored(self, coefficients: Rows) -> Rows:
+        return coefficients @ self.values
 
     def gram(self) -> Square:
         """On the host only: `SparseRows` gives dense blocks wherever those are better."""
@@ -90,6 +113,21 @@ class SparseBlock(Block):
         """The h for which shifting the rows by s changes their Gram matrix by −(hᵀs + sᵀh)."""
         roots = self._root_column.mT
         return roots @ self.values - (roots @ roots.mT) / 2 * self._shift
+
+
+class TwoWayBlock(SparseBlock):
+    """A block on the host that also holds its entries by column, to be multiplied many times.
+
+    Each product then adds consecutive entries to different rows of its result. SciPy takes twice as
+    long to add them to the same row, as each addition has to wait for the one before.
+    """
+
+    def __init__(self, block: SparseBlock) -> None:
+        vars(self).update(vars(block))
+        self._for_times, self._transposed = self.values.tocsc(), self.values.T
+
+    def _combine_stored(self, coefficients: Rows) -> Rows:
+        return (self._transposed @ coefficients.T).T
 
 
 def shift_full_columns(
