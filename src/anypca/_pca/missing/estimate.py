@@ -88,7 +88,7 @@ def _starts(data: Incomplete, factors: int) -> Iterator[em.Parameters]:
     variances = data.sizes**2
     if variances.max() <= _DOMINANT * np.median(variances) or factors >= len(variances) - 1:
         return
-    standardised = Incomplete(data.source, data.survey, replace(data.options, standardize=True))
+    standardised = Incomplete(data.source, data.spread, replace(data.options, standardize=True))
     units = (standardised.scale * standardised.norm / data.scale / data.norm)[data.varying]
     start = standardised.start(factors)
     rough = em.solve(standardised.problem(), start, _ROUGH_TOLERANCE, _MOST_STEPS).parameters

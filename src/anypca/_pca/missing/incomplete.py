@@ -11,7 +11,7 @@ from anypca._backend import Array, HostArray
 from anypca._linalg.masked import split_gaps, strips
 from anypca._linalg.transfer import to_device, to_host
 from anypca._pca.careful import fit_carefully
-from anypca._pca.missing.survey import Spread, Survey, unweighted
+from anypca._pca.missing.survey import Spread, unweighted
 from anypca._pca.options import Options
 from anypca._solvers import em
 from anypca._sources.block import Block, Preparation
@@ -31,9 +31,8 @@ class Incomplete:
     estimate of the noise. So the iteration sees the `varying` ones alone.
     """
 
-    def __init__(self, source: LocalRows, survey: Survey, options: Options) -> None:
-        self.source, self.survey, self.options = source, survey, options
-        self.spread = spread = Spread.of(source, survey)
+    def __init__(self, source: LocalRows, spread: Spread, options: Options) -> None:
+        self.source, self.spread, self.options = source, spread, options
         counts = _sample_counts(source, spread, options)
         self.n_samples, correction = float(counts[-1]), float(options.correction)
         if not leaves_a_divisor(self.n_samples, correction):

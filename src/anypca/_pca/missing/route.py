@@ -13,7 +13,7 @@ from anypca._models.gaps import Missing
 from anypca._models.model import PCAModel
 from anypca._pca.missing.estimate import estimate
 from anypca._pca.missing.incomplete import Incomplete
-from anypca._pca.missing.survey import Survey, column_label
+from anypca._pca.missing.survey import Spread, Survey, column_label
 from anypca._pca.options import Options
 from anypca._sources.block import Block, Preparation
 from anypca._sources.filled import FilledRows
@@ -40,16 +40,14 @@ def fit_with_gaps(
             raise ValueError("There is nothing to fit: every cell is missing.")
         has_gaps = (survey.cells[~survey.is_empty] < source.n_rows).any()
         if has_gaps and missing == "estimate":
-            data = Incomplete(source, survey, options)
-            if len(data.varying):
-                return _marked(estimate(data), missing, survey.is_empty)
-        elif has_gaps:
+            data = Incomplete(source, Spread.of(source, survey), options)
+            model = estimate(data) if len(data.varying) else fit_complete(data.filled(), options)
+            return _marked(model, missing, survey.is_empty)
+        if has_gaps:
             source = open_with(_weights_of_complete_rows(source, survey))
             _check_rows_left(source, survey, options)
-    if survey.is_empty.any() or (has_gaps and missing == "estimate"):
-        constant = np.where(survey.is_empty, 0, survey.low)
-        fill = np.where(survey.low < survey.high, survey.mean, constant)
-        source = FilledRows(source, *to_device(engine, fill[None]))
+    if survey.is_empty.any():
+        source = FilledRows(source, engine.zeros((1, source.n_features)))
     return _marked(fit_complete(source, options), missing, survey.is_empty)
 
 
@@ -76,7 +74,7 @@ def _weights_of_complete_rows(source: LocalRows, survey: Survey) -> Array:
 
 def _is_complete(is_empty: Row, block: Block) -> Rows:
     xp = block.engine.xp
-    return xp.all(~xp.isnan(block.values) | is_empty, axis=-1, keepdims=True)
+    return xp.all((block.values == block.values) | is_empty, axis=-1, keepdims=True)
 
 
 def _check_rows_left(complete: LocalRows, survey: Survey, options: Options) -> None:

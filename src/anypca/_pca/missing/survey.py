@@ -21,28 +21,20 @@ _COPIES_OF_A_BLOCK = 6
 
 
 class Survey(NamedTuple):
-    """Vectors over the columns. Rows without weight take no part."""
+    """How many cells of each column have a value. Rows without weight take no part."""
 
-    cells: HostArray  # how many have a value
-    low: HostArray  # the least of them, or infinity if there is none
-    high: HostArray
-    mean: HostArray  # near enough to measure deviations from. 0 if there is no value
+    cells: HostArray
 
     @classmethod
     def of(cls, source: LocalRows) -> "Survey":
         """One pass. It refuses infinity."""
-        engine = source.engine
         _require_room_for_blocks(source)
-        preparation = Preparation(engine.wide, mean_weight=source.mean_weight)
-        sums = source.reduce(partial(_extents, source.weights is not None), preparation, _joined)
-        low, high, cells, weight, total = (row[0] for row in to_host(engine, *sums))
-        if (is_wild := (cells > 0) & ~np.isfinite(total)).any():
-            raise ValueError(
-                f"Column {column_label(source, np.argmax(is_wild))!r} "
-                "holds infinity, or values whose sum overflows. Only NaN, nulls and masked values "
-                "count as missing: replace infinity with NaN, or rescale the column."
-            )
-        return cls(cells, low, high, total / np.where(cells > 0, weight, 1))
+        # A large float32 value could overflow once it is multiplied by its weight.
+        dtype = source.dtype if source.mean_weight is None else source.engine.wide
+        sums = source.reduce(_gaps, Preparation(dtype, mean_weight=source.mean_weight))
+        gaps, infinities = (row[0] for row in to_host(source.engine, *sums))
+        _refuse_infinity(source, infinities > 0)
+        return cls(source.n_rows - gaps)
 
     @property
     def is_empty(self) -> HostArray:
@@ -60,15 +52,19 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, source: LocalRows, survey: Survey) -> "Spread":
-        """One pass, in units in which no square overflows or vanishes."""
-        engine, span = source.engine, survey.high - survey.low
-        size = np.where(survey.is_empty, 0, np.maximum(abs(survey.low), abs(survey.high)))
-        rounding = _WEIGHTING_ROUNDING * engine.eps(engine.wide) if source.weights else 0
-        varies = span > rounding * size
-        middle = np.where(varies | survey.is_empty, survey.mean, survey.low / 2 + survey.high / 2)
+        """Two passes. The first finds units in which no square overflows or vanishes."""
+        engine, has_weights = source.engine, source.weights is not None
+        preparation = Preparation(engine.wide, mean_weight=source.mean_weight)
+        sums = source.reduce(partial(_extents, has_weights), preparation, _joined)
+        low, high, weight, total = (row[0] for row in to_host(engine, *sums))
+        _refuse_infinity(source, ~np.isfinite(total))
+        span, size = high - low, np.where(survey.is_empty, 0, np.maximum(abs(low), abs(high)))
+        rounding = _WEIGHTING_ROUNDING * engine.eps(engine.wide) if has_weights else 0
+        varies, rough_mean = span > rounding * size, total / np.where(survey.is_empty, 1, weight)
+        middle = np.where(varies | survey.is_empty, rough_mean, low / 2 + high / 2)
         shift, unit = to_device(engine, middle[None], np.where(varies, span, 1)[None])
         preparation = Preparation(engine.wide, shift, unit, source.mean_weight)
-        sums = source.reduce(partial(_moments, source.weights is not None), preparation)
+        sums = source.reduce(partial(_moments, has_weights), preparation)
         first, second, weight, squared_weight, cells = (row[0] for row in to_host(engine, *sums))
         offset = np.where(varies, first / weight[:-1], 0)
         variance = np.maximum(second / weight[:-1] - offset**2, 0)
@@ -86,6 +82,15 @@ def _require_room_for_blocks(source: LocalRows) -> None:
     require_memory(engine, _COPIES_OF_A_BLOCK * 8 * values, task, "Fit fewer columns.")
 
 
+def _refuse_infinity(source: LocalRows, is_wild: HostArray) -> None:
+    if is_wild.any():
+        raise ValueError(
+            f"Column {column_label(source, np.argmax(is_wild))!r} holds infinity, or values whose "
+            "sum overflows. Only NaN, nulls and masked values count as missing: replace infinity "
+            "with NaN, or rescale the column."
+        )
+
+
 def column_label(source: LocalRows, position: SupportsInt) -> Any:
     return source.feature_names[int(position)] if source.feature_names else int(position)
 
@@ -99,16 +104,25 @@ def unweighted(block: Block, has_weights: bool) -> tuple[Rows, Row]:
     return block.values / xp.where(roots > 0, roots, xp.nan).mT, roots * roots
 
 
-def _extents(has_weights: bool, block: Block) -> Sums:
-    if is_sparse(block.values):
+def _gaps(block: Block) -> Sums:
+    """How many cells of each column are NaN, and whether any is infinite."""
+    engine, xp, values = block.engine, block.engine.xp, block.values
+    if is_sparse(values):
         raise TypeError(
             "The cells that a sparse matrix leaves out are zeros, so a fit cannot drop or estimate "
             "missing ones. Pass a dense array with NaN in them, or leave out the argument missing."
         )
+    if engine.on_host and np.isfinite(block.sums()).all():  # far quicker than looking at each cell
+        return engine.zeros((1, values.shape[-1])), engine.zeros((1, values.shape[-1]))
+    gaps = xp.count_nonzero(xp.isnan(values), axis=0, keepdims=True)
+    infinities = xp.any(xp.isinf(values), axis=0, keepdims=True)
+    return engine.cast(gaps, engine.wide), engine.cast(infinities, engine.wide)
+
+
+def _extents(has_weights: bool, block: Block) -> Sums:
     engine, (rows, weights) = block.engine, unweighted(block, has_weights)
     inner, (values, observed) = engine.products.inner, split_gaps(engine, rows)
-    cells = inner(engine.ones(weights.shape).mT, observed)
-    return *_extremes(engine, rows), cells, inner(weights.mT, observed), inner(weights.mT, values)
+    return *_extremes(engine, rows), inner(weights.mT, observed), inner(weights.mT, values)
 
 
 def _extremes(engine: Engine, rows: Rows) -> tuple[Row, Row]:
