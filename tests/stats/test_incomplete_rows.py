@@ -141,3 +141,28 @@ def test_theory_for_complete_rows_says_why_it_does_not_apply(statistic):
     model = anypca.fit(hide(plant(50, d=4), 0.1), missing="estimate")
     with pytest.raises(ValueError, match="holds for complete rows"):
         statistic(model)
+
+
+@pytest.mark.parametrize("unit", [1e-120, 1e120])
+def test_cross_validation_does_not_depend_on_the_unit(unit):
+    x = plant(100)
+    expected, found = stats.cross_validate(x), stats.cross_validate(x * unit)
+    assert found.n_components == expected.n_components > 0
+    assert_allclose(found.errors / unit, expected.errors)
+
+
+@pytest.mark.parametrize("first_unit", [1, 1e4])
+def test_complete_rows_have_the_errors_of_hiding_each_cell_for_every_count(torch_lib, first_unit):
+    """There are more counts than the first fit of a fold has components."""
+    x, squares = plant(50, d=20, k=18), np.zeros(19)
+    x[:, 0] = first_unit * x[:, 0] + 50
+    for held_out in (np.arange(50) % 2 == i for i in (0, 1)):
+        mean, (variances, axes) = x[~held_out].mean(axis=0), np.linalg.eigh(np.cov(x[~held_out].T))
+        for k in range(19):
+            spectrum = np.r_[np.full(20 - k, variances[: 20 - k].mean()), variances[20 - k :]]
+            precision = axes / spectrum @ axes.T
+            squares[k] += np.sum(((x[held_out] - mean) @ precision / np.diag(precision)) ** 2)
+    errors = to_numpy(stats.cross_validate(torch_lib(x), 18, n_folds=2).errors)
+    assert len(errors) == 19 or first_unit > 1
+    expected = np.sqrt(squares / x.size)[: len(errors)]
+    assert_allclose(errors, expected, rtol=torch_lib.tolerance(1e-6, 1e-2))

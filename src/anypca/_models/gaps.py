@@ -22,7 +22,7 @@ Measure: TypeAlias = Callable[["Normal", Rows], Rows]  # of a strip of rows, gap
 
 # Without any noise, a row with too few cells has no single estimate. So the noise is then this
 # power of ε times the least variance, which about balances the bias and the rounding.
-_LEAST_NOISE_POWER = 2 / 3
+LEAST_NOISE_POWER = 2 / 3
 
 
 class Gaps(NamedTuple):
@@ -62,7 +62,7 @@ class Normal(NamedTuple):
         last = xp.min(xp.where(is_live, variances, 1.0), axis=-2, keepdims=True)
         varying = xp.count_nonzero(gaps.feature_variance > 0, axis=-1, keepdims=True)
         others = engine.cast(varying - xp.count_nonzero(is_live, axis=-2, keepdims=True), top.dtype)
-        least = engine.eps(engine.wide) ** _LEAST_NOISE_POWER * last
+        least = engine.eps(engine.wide) ** LEAST_NOISE_POWER * last
         noise = gaps.discarded / unit / engine.at_least(others, 1.0)
         # With no direction left over, the last component can stand for the noise.
         noise = xp.where(others > 0, xp.where(noise > 0, noise, least), last)

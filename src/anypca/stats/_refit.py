@@ -17,6 +17,8 @@ from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
+from anypca._sources.local import LocalRows
+from anypca._sources.opening import open_rows
 from anypca.stats._incomplete import unusable_rows
 from anypca.stats._weights import RowWeights
 
@@ -56,7 +58,8 @@ class Refitter:
         )
         given, kind = options.get("weights"), options.get("weight_kind")
         self.weights = RowWeights.read(given, kind, opened, self.shape)
-        if self.model.missing != "raise":
+        has_all_rows = given is None and self.model.n_samples == n_rows
+        if self.model.missing != "raise" and not has_all_rows:
             self.weights = self.weights.without(unusable_rows(self.model, self.x))
 
     def fit(self, weights: RowWeights, n_components: Any, **changed_options: Any) -> PCAModel:
@@ -87,6 +90,10 @@ class Refitter:
             index = library.xp.asarray(positions[span], device=library.device)
             parts.append(measure(model, library.xp.take(self.x, index, axis=axis)))
         return np.concat(parts)
+
+    def source(self, weights: HostArray) -> LocalRows:
+        """The rows with these weights, for sums over them."""
+        return open_rows(self._rows, weights.reshape(self.shape))
 
     def mask(self, flags: HostArray) -> Array:
         """A flag for each row, on the rows' device and in the shape of their samples."""
