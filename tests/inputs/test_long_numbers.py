@@ -1,5 +1,7 @@
 """Values with more digits than float64 has keep them, as their mean comes off first."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import anypca
+from anypca import PCAModel, stats
 from backends import to_numpy
 
 STEPS = np.c_[np.arange(100), np.arange(100) ** 2 % 7]
@@ -24,8 +27,10 @@ def test_int64(lib, start, solver):
     assert_allclose(to_numpy(model.transform(x)).var(axis=0, ddof=1), VARIANCES)
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="longdouble is float64 here")
-@pytest.mark.parametrize(
+needs_longdouble = pytest.mark.skipif(
+    np.finfo(np.longdouble).nmant < 63, reason="longdouble is float64 here"
+)
+every_holder = pytest.mark.parametrize(
     "hold",
     [
         lambda x: x.astype(np.uint64) + np.uint64(2**63),
@@ -37,11 +42,38 @@ def test_int64(lib, start, solver):
     ],
     ids=["uint64", "longdouble", "list", "pandas", "nullable", "polars"],
 )
+
+
+@needs_longdouble
+@every_holder
 def test_other_ways_to_hold_them(hold):
     x = hold(STEPS + 2**60)
     for model in (anypca.fit(x), anypca.Accumulator().update(x).fit()):
         assert_allclose(model.explained_variance, VARIANCES)
         assert_allclose(np.asarray(model.transform(x)).var(axis=0, ddof=1), VARIANCES)
+
+
+@needs_longdouble
+@every_holder
+@pytest.mark.parametrize("missing", ["drop", "estimate"])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_model_that_takes_gaps(hold, missing, standardize):
+    x = hold(STEPS + 2**60)
+    plain = anypca.fit(x, 1, standardize=standardize)
+    model = replace(plain, missing=missing)
+    for function in (PCAModel.transform, PCAModel.reconstruction_error, stats.hotelling_t2):
+        assert_allclose(np.asarray(function(model, x)), np.asarray(function(plain, x)))
+
+
+@needs_longdouble
+def test_a_gap_beside_long_integers():
+    near = pd.DataFrame(STEPS @ np.array([[1, 1], [0, 9]])).astype("Int64")
+    near.iloc[5, 1] = None
+    model = anypca.fit(near, 1, missing="estimate")
+    model = replace(model, mean=np.array([0, model.mean[1]]))
+    start = np.array([2**60, 0])
+    far = replace(model, mean=model.mean + start)
+    assert_allclose(far.transform(near + start), model.transform(near))
 
 
 def test_ica_and_a_model_that_estimates_gaps():

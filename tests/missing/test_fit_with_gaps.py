@@ -240,7 +240,8 @@ def test_a_saved_model_still_estimates_by_default(tmp_path):
     model = estimate(x := np.c_[X, np.full(60, np.nan)])
     model.save(tmp_path / "model")
     loaded = anypca.load(tmp_path / "model")
-    assert_array_equal(loaded.transform(x), model.transform(model.impute(x)))
+    assert_array_equal(loaded.transform(x), model.transform(x, missing="estimate"))
+    assert np.isfinite(loaded.transform(x)).all()
     assert "contract does not apply" in loaded.diagnostics.reason
     assert not loaded.diagnostics.error_estimate <= 1
     lost = np.isnan(loaded.transform(x, missing="propagate")).any(axis=1)

@@ -117,15 +117,13 @@ class GapMapper(RowMapper):
         self._gaps, self._estimates = gaps, estimates
 
     def map(self, function: RowFunction, x: Any) -> Array:
-        # Integers have no gaps, and long ones would lose digits in the floats that hold gaps.
-        library, xp = self.library, self.library.xp
-        is_whole = library.holds(x) and library.rounding_of(x.dtype) == 0
-        if is_whole and not xp.any(xp.isnan(self._gaps.mean)):
-            return self._plain.map(function, x)
-        prepare = partial(_prepare_around_gaps, function, self._gaps, self._estimates)
+        gaps, first = self._gaps, function.standardisation
+        if first is not None:  # which comes before the gaps are filled, or long numbers would round
+            scale = gaps.scale if first.scale is None else self.library.xp.ones_like(gaps.scale)
+            gaps = gaps._replace(mean=0 * gaps.mean, scale=scale)
+        prepare = partial(_prepare_around_gaps, function, gaps, self._estimates)
         costly = function.costly or (self._estimates and function.inputs == "features")
-        around = function._replace(prepare=prepare, standardisation=None, costly=costly)
-        return self._plain.map(around, x)
+        return self._plain.map(function._replace(prepare=prepare, costly=costly), x)
 
 
 def _prepare_around_gaps(
@@ -135,13 +133,10 @@ def _prepare_around_gaps(
     is_empty, takes_rows = xp.isnan(own.mean), function.inputs == "features"
     gives_rows = function.keeps_dtype or not takes_rows
     normal = Normal.of(engine, gaps) if estimates and takes_rows else None
-    first = function.standardisation and on_engine(engine, function.standardisation)
 
     def of_rows(rows: Rows) -> Rows:
         if takes_rows:
             rows = xp.where(is_empty, 0.0, rows if normal is None else normal.imputed(rows))
-        if first is not None:
-            rows = first.of_rows(engine, rows, own.components.dtype)
         result = of_block(Block(engine, rows))
         return xp.where(is_empty, xp.nan, result) if gives_rows else result
 
