@@ -38,7 +38,7 @@ class Diagnostics(Record, kind="diagnostics"):
     Attributes:
         solver: The solver that gave the result.
         reason: Why it was chosen.
-        passes: How often the data were read.
+        passes: How many times the data were read.
         error_estimate: The largest estimated error, as a multiple of what the accuracy contract
             allows. Up to 1, the contract holds. It is infinite if missing cells were estimated.
     """
@@ -63,8 +63,10 @@ class PCAModel(Record, kind="pca"):
         scale: What each feature is then divided by: ones unless `standardize` is true.
         feature_variance: The variance of each feature after centring and scaling.
         noise_variance: The mean variance of the d − k directions that were discarded.
-        n_samples: The number of rows, or the sum of their weights. None if it is not known.
-        rank: How many of the components are not null.
+        n_samples: The number of rows, or None if it is not known. With weights that count rows it
+            is their sum, and with relative weights it is (Σw)²/Σw².
+        rank: How many of the components are not null. A null component has a variance that is too
+            small to be told from rounding error.
         feature_names: The column names of a data frame, or None.
         diagnostics: What the fit did, and why.
         center: As passed to the fit, as are `standardize`, `whiten`, `correction` and `missing`.
@@ -162,7 +164,7 @@ class PCAModel(Record, kind="pca"):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        """The leading axes that index separate PCAs. `model[i]` gives some of them."""
+        """The leading axes that index separate PCAs. `model[i]` selects among them."""
         return tuple(self.components.shape[:-2])
 
     @property
@@ -191,7 +193,7 @@ class PCAModel(Record, kind="pca"):
 
     @property
     def singular_values(self) -> Array:
-        """Those of the weighted, centred and scaled data. None if `n_samples` is not known."""
+        """The singular values of the weighted, centred and scaled data, if `n_samples` is known."""
         if self.n_samples is None:
             return None
         xp, live = self._library.xp, self.explained_variance > 0
@@ -230,7 +232,7 @@ class PCAModel(Record, kind="pca"):
         return like_rows(self, partial(mapper.map, self._gaps().to_imputed_rows()), x)
 
     def inverse_transform(self, scores: Any) -> Any:
-        """The rows that have these scores, in the units of the data."""
+        """Undo `transform`: the rows that have these scores, in the units of the data."""
         through = like_rows if self.whiten == "zca" else from_scores
         return through(self, partial(self._mapper.map, self._projection.to_rows()), scores)
 
@@ -246,9 +248,10 @@ class PCAModel(Record, kind="pca"):
         """The mean, plus the part of `x - mean` along some components, in the dtype of `x`.
 
         Args:
-            x: As for `transform`. The result has its shape. Whole numbers give the model's dtype.
-            components: A position counted from 0, a list of them, a slice or a mask. By default
-                all. Whitening plays no part.
+            x: As for `transform`. The result has the same shape. If `x` has an integer dtype, the
+                result has the model's.
+            components: An index counted from 0, a list of indices, a slice or a boolean mask. By
+                default all components. Whitening has no effect here.
         """
         return self._edit(x, components, keep=True)
 
@@ -268,26 +271,28 @@ class PCAModel(Record, kind="pca"):
         """New arrays `weight` and `bias`, for which `transform(x)` is `x @ weight.T + bias`.
 
         That form subtracts the mean after the product, and so loses a digit for each factor of ten
-        by which the mean exceeds the deviations. `transform` does not.
+        by which the mean exceeds the standard deviations. `transform` does not.
         """
         with self._library.making_model(), self._library.full_precision():
             return self._projection.affine(engine_for(self._library, native=True))
 
     def __getitem__(self, index: Any) -> Self:
-        """The members of a batch that a NumPy index of `batch_shape` picks."""
+        """Select among the PCAs of a fit with `batch_dims`, as NumPy indexes `batch_shape`."""
         with self._library.making_model():
             changes = fields_of_members(self._library, self._state(), self.batch_shape, index)
         return replace(self, **changes)
 
     def whitened(self, power: float = 0.5, eps: float = 0.0, zca: bool = False) -> Self:
-        """The model whose scores are divided by (λ + eps)**power, in place of any whitening so far.
+        """A model that divides each score by (λ + eps)**power, where λ is its component's variance.
+
+        This replaces any whitening that the model has, and needs no new fit.
 
         Args:
             power: 0.5 gives scores of variance 1, and 0 leaves them as they are.
             eps: Added to each variance, so that components far below it are not blown up. Without
                 it, a null component gets the score 0.
-            zca: Turn the scores back to the axes of the features, which gives the white rows that
-                are closest to the centred and scaled ones.
+            zca: Rotate the whitened scores back to the axes of the features. The output is then as
+                close to the centred and scaled input as white data can be.
         """
         eps = float(eps) if is_array(eps) and eps.ndim == 0 else eps  # type: ignore[attr-defined]
         power, eps = real_number(power, "power"), real_number(eps, "eps")
@@ -297,7 +302,10 @@ class PCAModel(Record, kind="pca"):
             return derive(self, whiten=whiten, whiten_power=power, whiten_eps=eps)
 
     def truncate(self, k: int | float) -> "PCAModel":
-        """The model with only its first `k` components, or the fewest that explain that share."""
+        """A model with only the first `k` components.
+
+        A `k` between 0 and 1 keeps the fewest that explain that fraction of the variance.
+        """
         k = count_to_keep(k, self.explained_variance_ratio)
         if not 1 <= k <= self.n_components:
             raise ValueError(f"k must be from 1 to the model's {self.n_components}, but is {k}.")
@@ -318,7 +326,10 @@ class PCAModel(Record, kind="pca"):
             )
 
     def align_to(self, other: "PCAModel") -> "PCAModel":
-        """The model with each component's sign chosen to agree with the same one of `other`."""
+        """A model in which each component has the sign that agrees with its match in `other`.
+
+        Components are matched by their position, and are not reordered.
+        """
         library, xp = self._library, self._library.xp
         theirs = other.components
         if (*theirs.shape[:-2], theirs.shape[-1]) != (*self.mean.shape,):
@@ -350,9 +361,10 @@ class PCAModel(Record, kind="pca"):
     def to(self, like: Array = None, *, device: Any = None, dtype: DType = None) -> Self:
         """A copy in the library, on the device and in the precision of the array `like`.
 
-        `device` and `dtype` override those of `like`. Models are float32 or float64, so half
-        precision gives float32, and an array of integers leaves the precision as it is. A
-        component that float32 cannot resolve becomes null.
+        `device` and `dtype` override those of `like`. You can also pass just a device or a dtype,
+        which keeps the library. Models are float32 or float64, so half precision gives float32, and
+        an array of integers leaves the precision as it is. In a float32 copy, a component that is
+        too small for float32 to resolve becomes null.
 
         Raises:
             ValueError: A scale or a variance lies outside the range of float32.

@@ -38,8 +38,8 @@ class Accumulator:
         batch_dims: As for `fit`: this many leading axes of each batch index separate PCAs.
         exact: If false, float32 and half-precision batches are multiplied at float32's accuracy.
             That is faster, but resolves variances only to about 1e-5 of the largest.
-        decay: Each update first multiplies the weights of all earlier rows by this, so that the
-            fit follows data that drift. The weights are then relative.
+        decay: A factor such as 0.99. Each update first multiplies the weights of all earlier rows
+            by it, so that the fit follows data that drift. The weights are then relative.
 
     Example:
         >>> import anypca
@@ -91,7 +91,10 @@ class Accumulator:
     def update(
         self, batch: Any, weights: Array = None, *, feature_axis: FeatureAxis = None
     ) -> Self:
-        """Add a batch of any size, with a weight or a mask for its rows. A bad one adds nothing."""
+        """Add a batch of any size, with optional weights or a mask for its rows.
+
+        A bad batch, such as one with NaN, raises an error and adds nothing.
+        """
         axis = self.feature_axis if feature_axis is None else feature_axis
         self._advance(
             lambda stream: stream.decayed(self._decay).added(
@@ -102,9 +105,9 @@ class Accumulator:
 
     @eager
     def merge(self, other: "Accumulator") -> Self:
-        """Add all that `other` has gathered, on whichever device. `other` keeps it too.
+        """Add all rows of `other`, which may be on another device, and does not change.
 
-        The rows of both keep the weights that they have by now: nothing decays.
+        No `decay` is applied: the rows of both keep their current weights.
         """
         if not isinstance(other, Accumulator):
             raise TypeError(f"merge takes an Accumulator, but got a {type(other).__name__}.")
@@ -114,14 +117,18 @@ class Accumulator:
 
     @property
     def n_samples(self) -> float:
-        """That of a model of the rows so far: the largest, with a batch."""
+        """The `n_samples` that `fit` would give now. With `batch_dims`, the largest of them."""
         return self._summary().n_samples()
 
     @eager
     def fit(
         self, n_components: int | float | None = None, **options: Unpack[FitOptions]
     ) -> PCAModel:
-        """The PCA of all rows so far, with the arguments of `anypca.fit`. More rows may follow."""
+        """The PCA of all rows so far. You can go on updating afterwards.
+
+        The options are those of `anypca.fit`: `center`, `standardize`, `whiten`, `correction`,
+        `weight_kind`, `tol` and `seed`.
+        """
         settings = Options(n_components, **options)
         return self._summary().fit(settings)
 

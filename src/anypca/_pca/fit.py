@@ -58,12 +58,13 @@ def fit(
     Args:
         x: An array of any library, nested lists, a data frame, a DataArray, an AnnData, a sparse
             matrix, a Dask array, or a memmap, h5py or Zarr array. It is never written to.
-        n_components: A count; a share between 0 and 1, for the fewest components that explain so
-            much of the variance; or None, for as many as there are rows or features.
+        n_components: How many components to find. A number between 0 and 1 asks for the fewest
+            that explain that fraction of the variance. None asks for min(rows, features).
         center: Subtract each feature's mean.
         standardize: Divide each feature by its standard deviation. A constant one keeps scale 1.
-        whiten: Make `transform` give scores of variance 1, and 0 for null components. `"zca"`
-            also turns them back to the axes of the features. See `PCAModel.whitened` for more.
+        whiten: Make `transform` give scores of variance 1, and 0 for components that have no
+            variance. `"zca"` also rotates the scores back to the axes of the features.
+            `PCAModel.whitened` has more forms.
         weights: A weight for each row. Booleans are a mask, and whole numbers count rows. Any
             others are relative: they act as if they added up to their effective number
             (Σw)²/Σw². Rows of weight 0 may hold anything.
@@ -75,14 +76,17 @@ def fit(
         feature_axis: The axis of the features, or a tuple of several. A DataArray's dimensions
             can be named. All other axes are samples.
         feature_names: A label for each feature of an array or a sparse matrix.
-        batch_dims: This many leading axes index separate PCAs.
-        solver: `"auto"` takes the cheapest route that meets the accuracy contract.
-        tol: The residual allowed to each component, relative to its variance, in place of the
-            contract's. A looser one also loosens the bound on standard deviations.
+        batch_dims: This many leading axes index separate PCAs: with 1, each `x[i]` gets its own.
+        solver: `"auto"` takes the one that is predicted to be fastest. All of them meet the
+            accuracy contract.
+        tol: The largest residual of each component, relative to its variance. The accuracy
+            contract's default is 1e-3 in float32 and 1e-6 in float64. A larger one can be faster,
+            and also loosens the bound on standard deviations. 0 asks for working precision.
         seed: Seeds the start of iterations. No global generator is used.
         start: An earlier model of the same features. If the data have moved little since, the
             Krylov solver needs fewer passes from there. The contract holds whatever it is.
-        differentiable: Let gradients flow from the model's arrays to the torch tensor `x`.
+        differentiable: Let gradients flow from the model's arrays to the torch tensors `x` and
+            `weights`. By default the model is detached from them.
         progress: Show a progress bar for each pass over the data.
 
     Example:

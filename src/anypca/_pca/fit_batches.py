@@ -78,9 +78,9 @@ def fit_batches(
     Args:
         batches: A DataLoader, or any other iterable of arrays.
         n_components: As for `fit`.
-        select: Gives the rows of an item. By default that is the item itself, or the first
-            array of a pair such as `(inputs, labels)`.
-        weights: Gives the weights or the mask of an item's rows.
+        select: A function from an item to its rows. The default takes the item itself, or the
+            first array of a pair such as `(inputs, labels)`.
+        weights: A function from an item to the weights or the mask of its rows.
         feature_axis: As for `fit`, for batches of more than two axes.
         feature_names: As for `fit`.
         batch_dims: As for `fit`.

@@ -43,10 +43,11 @@ def svd(
     Args:
         x: An n × d matrix of any library, which may be sparse or in a file. Leading axes are a
             batch of matrices.
-        k: From 1 to min(n, d).
+        k: How many singular values to find, from 1 to min(n, d).
         tol: As for `fit`.
         seed: As for `fit`.
-        differentiable: Let gradients flow from all three results to the torch tensor `x`.
+        differentiable: Let gradients flow from all three results to the torch tensor `x`. By
+            default they are detached from it.
 
     Returns:
         The named tuple `(U, S, Vh)`, in the shapes (…, n, k), (…, k) and (…, k, d). `S` descends,

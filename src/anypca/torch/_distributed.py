@@ -57,13 +57,14 @@ def fit_distributed(
 
     All ranks of the group call this together, with the same options. Rows never leave their rank.
     An error on one rank is raised on all. Under NCCL, a rank uses the card that holds its rows.
-    If it has none there, it uses the current card if that was set, and else that of `LOCAL_RANK`.
+    If it has no rows on a card, it uses the one that `torch.cuda.set_device` chose, or else that of
+    `LOCAL_RANK`.
 
     Args:
         local: This rank's rows, of which there may be none, or its `Accumulator`.
         n_components: As for `fit`.
         group: The process group. By default, all ranks.
-        weights: For this rank's rows.
+        weights: A weight or a mask for this rank's rows.
         feature_axis: As for `fit`.
         batch_dims: As for `fit`.
         **options: As for `fit`.

@@ -15,18 +15,19 @@ from anypca._models.projection import Projection
 class PCAModule(torch.nn.Module):
     """`PCAModel.transform` as a layer with buffers and no parameters.
 
-    A new module gives NaN until a `state_dict` is loaded into it. That holds all of its behaviour:
-    the axes, centring, scaling, whitening and the feature axis.
+    Make one with `from_model`. To restore one from a checkpoint, call the constructor and load the
+    `state_dict`, which holds the components, centring, scaling, whitening and feature axis. Until
+    that is loaded, the module outputs NaN.
 
-    The output is float16 or bfloat16 if the module was cast to that, or if the input is so outside
-    autocast. The buffers and the arithmetic stay float32.
+    The output is float16 or bfloat16 if the module was cast to that dtype, or if the input has it
+    and autocast is off. The buffers and the arithmetic stay float32.
 
     Args:
         n_features: The width of the input.
-        n_components: The number of components, which is the width of the output but for ZCA.
+        n_components: The number of components. It is the width of the output, except with ZCA.
         batch_shape: The leading axes of a model that was fitted with `batch_dims`.
-        zca: Whether it is for a ZCA model. `load_state_dict` finds that out by itself, but loaders
-            that fill the buffers in place do not.
+        zca: Whether the module is for a ZCA model. `load_state_dict` detects that, so it is needed
+            only with a loader that fills the buffers in place.
 
     Example:
         >>> import anypca, anypca.torch, torch

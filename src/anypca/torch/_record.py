@@ -29,24 +29,28 @@ def record(
     feature_axis: int | None = None,
     exact: bool = True,
 ) -> Iterator[Any]:
-    """Feed every output of `module` to an accumulator, which is what the context gives.
+    """A context in which every output of `module` is added to an accumulator.
 
-    Outputs and gradients are left as they are, and the hook is removed on leaving. An output that
-    activation checkpointing computes again is not counted again. Inside the context, code that
-    `torch.compile` has compiled runs eagerly, as it would not call the hook.
+    `with record(layer) as total:` gives that accumulator, and `total.fit(k)` then gives the PCA.
+
+    The network's outputs and gradients do not change, and the hooks are removed on leaving. An
+    output that activation checkpointing computes again is not counted again. Inside the context,
+    code that `torch.compile` has compiled runs eagerly, as it would not call the hooks.
 
     Args:
-        module: The layer to listen to. A dict of layers gives a dict of accumulators with the same
-            keys, and a list one with the keys 0, 1, ….
-        accumulator: One to add to, or a dict of them. By default new ones.
-        inputs: Record what goes into the layer, in place of what comes out. `select` then gets the
-            tuple of its arguments.
-        mask: Called for each output, to give the padding mask or the weights of its rows. For a
-            single token, as in a step of `generate`, the last column of a longer mask counts.
-        select: Gives the rows of an output. By default that is the output itself, or the first
-            tensor of a tuple.
+        module: The layer to record. A dict of layers gives a dict of accumulators with the same
+            keys. A list of layers gives a dict with the keys 0, 1, ….
+        accumulator: An accumulator to add to, or a dict of them with the layers' keys. By default
+            new ones are made.
+        inputs: Record the layer's first argument in place of its output. `select` then gets the
+            tuple of all its arguments.
+        mask: A function with no arguments that returns the current batch's padding mask or
+            weights. It is called each time a layer runs. If the layer sees a single token, as in a
+            step of `generate`, the last column of the mask is used.
+        select: A function from the layer's output to the tensor to record. The default takes the
+            output itself, or the first tensor of a tuple.
         feature_axis: As for `anypca.fit`: -1 for (batch, tokens, dim), and 1 for images.
-        exact: As for `anypca.Accumulator`, for new ones.
+        exact: Passed to each `anypca.Accumulator` that is made here.
 
     Example:
         >>> import anypca.torch, torch
