@@ -305,6 +305,37 @@ def test_rows_that_change_between_passes(change, message):
         anypca.fit_batches(Loader(ROWS, change), 2, solver="krylov")
 
 
+@pytest.mark.parametrize("name", ["missing", "start", "differentiable"])
+def test_arguments_that_only_fit_has(name):
+    for fit in (lambda **options: anypca.fit_batches([ROWS], **options), gather([ROWS]).fit):
+        with pytest.raises(TypeError, match=rf"no argument '{name}'.* anypca\.fit"):
+            fit(**{name: None})
+
+
+@pytest.mark.usefixtures("buffer")
+def test_incomplete_rows_are_left_out_as_the_error_says(lib):
+    rows = ROWS.copy()
+    rows[::7, 3] = np.nan
+    batches = [lib(batch) for batch in np.split(rows, 43)]
+    model = anypca.fit_batches(batches, 3, weights=lambda x: to_numpy(x == x).all(-1))
+    assert_contract(model, lib(np.delete(ROWS, np.s_[::7], axis=0)))
+
+
+@pytest.mark.usefixtures("buffer")
+@pytest.mark.parametrize("decay", [None, 0.9])
+def test_a_buffer_that_is_used_again_keeps_nothing_of_earlier_batches(decay):
+    rng, total = np.random.default_rng(0), anypca.Accumulator(decay=decay)
+    rows, weights = np.round(ROWS * 100), np.zeros(0)
+    for batch in np.split(rows, 86):
+        with pytest.raises(ValueError, match="NaN"):
+            total.update(batch * np.nan, np.full(4, 7.0))
+        own = rng.random(4) if rng.random() < 0.2 else None
+        total.update(batch.astype(rng.choice(["float64", "int32"], p=[0.9, 0.1])), own)
+        weights = np.r_[weights * (decay or 1), np.ones(4) if own is None else own]
+    expected = np.linalg.eigvalsh(np.cov(rows.T, aweights=weights))[::-1]
+    assert_allclose(total.fit().explained_variance, expected, rtol=1e-10)
+
+
 def test_fit_batches_refuses():
     with pytest.raises(ValueError, match="no batches"):
         anypca.fit_batches([], 1)

@@ -18,9 +18,9 @@ from anypca._models.format import SIGNATURE_ITEMS
 from anypca._models.model import PCAModel
 from anypca._models.pickling import for_pickle, loadable
 from anypca._models.store import Record
-from anypca._pca.options import FitOptions, Options
+from anypca._pca.options import FitOptions
 from anypca._pca.stream import Stream
-from anypca._pca.summary import History, Summary
+from anypca._pca.summary import History, Summary, stream_options
 from anypca._sources.moments import Moments
 from anypca._sources.signature import Signature
 from anypca._sources.weights import WeightTotals
@@ -129,7 +129,7 @@ class Accumulator:
         The options are those of `anypca.fit`: `center`, `standardize`, `whiten`, `correction`,
         `weight_kind`, `tol` and `seed`.
         """
-        settings = Options(n_components, **options)
+        settings = stream_options(n_components, options)
         return self._summary().fit(settings)
 
     def save(self, path: FilePath) -> None:

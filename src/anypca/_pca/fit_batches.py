@@ -13,8 +13,9 @@ from anypca._inputs.door import FeatureAxis, is_labelled, unpack
 from anypca._linalg.memory import has_room, require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit_source
-from anypca._pca.options import FitOptions, Options
+from anypca._pca.options import FitOptions
 from anypca._pca.stream import Stream, bytes_for_stream
+from anypca._pca.summary import stream_options
 from anypca._sources.batches import Batches
 from anypca._sources.local import Labels, LocalRows
 from anypca._sources.opening import open_rows
@@ -93,7 +94,7 @@ def fit_batches(
         >>> anypca.fit_batches([[[0, 0], [3, 4]], [[6, 8]]], 1).explained_variance.round(3)
         array([25.])
     """
-    settings, exact = Options(n_components, **options), check_flag(exact, "exact")
+    settings, exact = stream_options(n_components, options), check_flag(exact, "exact")
     if settings.solver in ("gram", "svd"):
         raise ValueError('Batches are fitted with solver="auto", "covariance" or "krylov".')
     passes = PassLog(check_flag(progress, "progress"))

@@ -13,7 +13,7 @@ from anypca._inputs.layout import Layout
 from anypca._linalg import Engine, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
-from anypca._pca.buffer import Buffer, buffer_bytes, share_of_buffer
+from anypca._pca.buffer import DeviceBuffer, HostBuffer, buffer_bytes, capacity
 from anypca._pca.summary import History, Summary, merge_if_any
 from anypca._sources.block import Block, Preparation
 from anypca._sources.dense import DenseRows
@@ -59,7 +59,7 @@ class Stream(NamedTuple):
     moments: Moments | None = None
     history: History = History()
     scatter: RunningScatter = RunningScatter()
-    buffer: Buffer = Buffer()
+    buffer: HostBuffer | DeviceBuffer = HostBuffer()
 
     def added(
         self,
@@ -77,9 +77,7 @@ class Stream(NamedTuple):
         labels = Labels(part=name)
         if engine_of(batch).on_host:
             source = open_rows(opened, weights, None, batch_dims, labels)
-            stream = self._admitting(source)
-            with source.engine.working():
-                return stream._with_host_rows(source)
+            return self._admitting(source)._with_host_rows(source)
 
         def check() -> None:
             _refuse_non_finite(open_rows(opened, weights, None, batch_dims, labels))
@@ -92,7 +90,7 @@ class Stream(NamedTuple):
                 stream = stream._with_sparse_device_rows(source, weights, check)
             else:
                 piece = Piece.read(source.engine, batch, layout, weights)
-                share = share_of_buffer(source, getattr(piece.x, "itemsize", 8))
+                share = source.column_length / capacity(source, getattr(piece.x, "itemsize", 8))
                 stream = stream._with_device_rows(piece, share, check)
         own = source.signature._replace(n_rows=max(stream._n_rows - self._n_rows, 0))
         return stream._replace(signature=self._joined_signature(own, labels))
@@ -110,13 +108,13 @@ class Stream(NamedTuple):
 
     def settled(self) -> "Stream":
         """The same rows, all in `moments`."""
-        if not (self.buffer.pieces or self.scatter.means):
-            return self
+        if not (self.buffer.n_rows or self.scatter.means):
+            return self._replace(buffer=HostBuffer())
         engine = self._engine
         with engine.working():
             stream = self._flushed()
             moments = merge_if_any(engine, stream.moments, stream.scatter.moments(engine))
-        return stream._replace(moments=moments, scatter=RunningScatter())
+        return stream._replace(moments=moments, scatter=RunningScatter(), buffer=HostBuffer())
 
     def summary(self) -> Summary:
         stream = self.settled()
@@ -158,17 +156,22 @@ class Stream(NamedTuple):
         return self._replace(signature=self._joined_signature(source.signature, source.labels))
 
     def _with_host_rows(self, source: LocalRows) -> "Stream":
-        engine = source.engine
+        engine, stream, buffer = source.engine, self, self.buffer
+        assert isinstance(buffer, HostBuffer)
         if not source.n_rows:
             return self
-        share = share_of_buffer(source, _bytes_per_value(source))
-        if share >= _LARGE_BATCH or not isinstance(source, DenseRows):
-            return self._with_moments_of(source, self._arithmetic)
-        copy = Piece.of_source(source).copied(engine)
-        if not np.isfinite(np.sum(copy.x)):
+        most = capacity(source, _bytes_per_value(source))
+        if source.column_length >= _LARGE_BATCH * most or not isinstance(source, DenseRows):
+            with engine.working():
+                return self._with_moments_of(source, self._arithmetic)
+        piece = Piece.of_source(source)
+        if not buffer.takes(piece):
+            stream, buffer = self._flushed(), HostBuffer()
+        longer = buffer.added(engine, piece, source.n_rows, most)
+        if not np.isfinite(longer.since(buffer)).all():
             _refuse_non_finite(source)
-        stream = self._replace(buffer=self.buffer.added(copy, share, source.n_rows))
-        return stream._flushed() if stream.buffer.is_full else stream
+        stream = stream._replace(buffer=longer)
+        return stream._flushed() if longer.length >= most else stream
 
     def _with_sparse_device_rows(self, rows: LocalRows, weights: Any, check: _Check) -> "Stream":
         """Block by block, as a device multiplies dense blocks faster than sparse ones."""
@@ -196,18 +199,21 @@ class Stream(NamedTuple):
         if share >= _LARGE_BATCH:
             return self._with_pieces([piece], check)
         copy = piece.copied(engine)
-        if (buffer := self.buffer.added(copy, share, 0)).is_full:
-            return self._replace(buffer=Buffer())._with_pieces(buffer.joined(engine), check)
+        buffer = self.buffer if isinstance(self.buffer, DeviceBuffer) else DeviceBuffer()
+        if (longer := buffer.added(copy, share, 0)).is_full:
+            return self._replace(buffer=buffer.emptied())._with_pieces(longer.joined(engine), check)
         arrays = [engine.xp.sum(copy.x, dtype=engine.float_for(copy.x.dtype))]
         arrays += [] if copy.weights is None else [copy.weight_column(engine)]
         total, *weights = to_host(engine, *arrays)
         if not (np.isfinite(total) and all((np.isfinite(w) & (w >= 0)).all() for w in weights)):
             check()
         n_rows = totals_on_host(copy, *weights).n_rows
-        return self._replace(buffer=self.buffer.added(copy, share, n_rows)) if n_rows else self
+        return self._replace(buffer=buffer.added(copy, share, n_rows)) if n_rows else self
 
     def _flushed(self) -> "Stream":
-        return self._replace(buffer=Buffer())._with_pieces(self.buffer.joined(self._engine))
+        engine, buffer = self._engine, self.buffer
+        with engine.working():
+            return self._replace(buffer=buffer.emptied())._with_pieces(buffer.joined(engine))
 
     def _with_pieces(self, pieces: list[Piece], check: _Check = lambda: None) -> "Stream":
         stream, engine, arithmetic = self, self._engine, self._arithmetic

@@ -10,12 +10,30 @@ from anypca._linalg import Engine
 from anypca._linalg.transfer import to_host
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit_source
-from anypca._pca.options import Options
+from anypca._pca.options import FitOptions, Options
 from anypca._sources.known import KnownMoments
 from anypca._sources.moments import Moments, merge
 from anypca._sources.signature import Signature
 
 _FLOAT32_EPS = float(np.finfo(np.float32).eps)
+
+# The arguments that only `anypca.fit` has, and what the user of a stream can do instead.
+_IN_PLACE_OF = {
+    "missing": (
+        "To leave out incomplete rows, give them no weight: weights=lambda x: (x == x).all(-1) for "
+        "fit_batches, or update(x, (x == x).all(-1)). To estimate missing cells, pass all rows to "
+        "anypca.fit, which also reads a memmap or a file in blocks."
+    ),
+    "start": "Leave it out, or pass all rows to anypca.fit.",
+    "differentiable": "Gradients need all rows at once: pass them to anypca.fit.",
+}
+
+
+def stream_options(n_components: int | float | None, options: FitOptions) -> Options:
+    for name, remedy in _IN_PLACE_OF.items():
+        if name in options:
+            raise TypeError(f"A fit of batches takes no argument {name!r}. {remedy}")
+    return Options(n_components, **options)
 
 
 class History(NamedTuple):
