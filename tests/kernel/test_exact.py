@@ -225,3 +225,9 @@ def test_few_distinct_rows_bound_the_rank():
 def test_the_same_call_gives_the_same_bits():
     x = cloud(1100).astype(np.float32)
     assert_array_equal(anypca.fit_kernel(x, 3).scores, anypca.fit_kernel(x, 3).scores)
+
+
+@pytest.mark.parametrize("k", [2, 3, 5])
+def test_repeated_eigenvalues_of_a_grid(k):
+    x = np.indices((7, 7, 7)).reshape(3, -1).T / 3
+    assert_allclose(anypca.fit_kernel(x, k, gamma=1).eigenvalues, kernel_pca(x, k, gamma=1)[0])

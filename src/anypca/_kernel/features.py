@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
+
 from anypca._accuracy.contract import Contract
 from anypca._backend import Array, DType, Row, Rows
 from anypca._inputs.checks import as_array
@@ -21,7 +23,9 @@ _ALL = slice(None)
 _PRODUCT_ROUNDING = 2  # in ε: the error of a value that is a function of one product
 _DISTANCE_ROUNDING = 4  # likewise, of one that is a function of a sum of powers of differences
 _CANCELLATION_SHARE = 0.1  # of the contract's bound, which leaves the rest to the solver
+_LEAST_NORM = 1e-12  # of a row whose squares keep their digits, even in float32
 _NEARLY_CONSTANT = 1 / 64  # an exponent t below which exp(−t) has lost six bits of t
+_MOST_SHARING = 256  # columns that count: beyond t = 1/4, exp(−t) − 1 is no longer much smaller
 _MOST_FACTORS = 8  # up to which multiplying is many times as fast as pow
 
 
@@ -42,7 +46,7 @@ def similarity(
 ) -> Similarity:
     """`kernel` against `centres`, in `dtype` or wider.
 
-    `reach` is γ times the largest of `distances_from_mean`. Passing it saves a wait for a device.
+    `reach` is the largest exponent between a centre and their mean. Passing it saves a wait.
     """
     values: Callable[[Rows, slice], Rows]
     if callable(kernel.function):
@@ -52,8 +56,11 @@ def similarity(
         return _of_product(kernel, engine, centres, dtype)
     gamma = kernel.gamma or 0.0
     if reach is None:
-        reach = gamma * float(engine.xp.max(distances_from_mean(kernel, engine, centres)))
-    decay = "expm1" if reach < _NEARLY_CONSTANT else "exp"
+        gaps = _shifted(engine, centres, mean_row(engine, centres))
+        reach = gamma * float(engine.xp.max(distances_of(kernel, engine, gaps)))
+    # The more columns share the exponent, the less of it each component has.
+    sharing = min(centres.shape[1], _MOST_SHARING) ** 0.5
+    decay = "expm1" if reach < _NEARLY_CONSTANT * sharing else "exp"
     if kernel.function == "rbf":
         # Expanding the square cancels terms that are as large as `reach`.
         allowed = _CANCELLATION_SHARE * Contract.of(engine.eps(dtype)).deviation
@@ -66,15 +73,15 @@ def similarity(
     return Similarity(values, dtype, _DISTANCE_ROUNDING * engine.eps(dtype))
 
 
-def distances_from_mean(kernel: Kernel, engine: Engine, centres: Rows) -> Array:
-    """Σ|aᵢ − meanᵢ|^p for each centre a. It is 0 where the kernel measures no distance."""
+def distances_of(kernel: Kernel, engine: Engine, gaps: Rows) -> Array:
+    """Σ|aᵢ|^p for each row a. It is 0 where the kernel measures no distance."""
     if kernel.distance_power is None:
-        return engine.zeros(centres.shape[:1])
-    xp, gaps = engine.xp, _shifted(engine, centres, _mean(engine, centres))
+        return engine.zeros(gaps.shape[:1])
+    xp = engine.xp
     return xp.vecdot(gaps, gaps) if kernel.distance_power == 2 else xp.sum(abs(gaps), axis=1)
 
 
-def _mean(engine: Engine, rows: Rows) -> Row:
+def mean_row(engine: Engine, rows: Rows) -> Row:
     return engine.xp.sum(rows, axis=0, keepdims=True, dtype=engine.wide) / rows.shape[0]
 
 
@@ -103,7 +110,7 @@ def _expanded_rbf(
 ) -> Callable[[Rows, slice], Rows]:
     """−γ‖a − b‖² as one product: (a, −‖a‖²/2, 1)·(b, 1, −‖b‖²/2), for rows scaled by √(2γ)."""
     xp = engine.xp
-    origin = engine.cast(_mean(engine, centres), dtype)
+    origin = engine.cast(mean_row(engine, centres), dtype)
 
     def parts(rows: Rows) -> tuple[Rows, Array, Array]:
         rows = engine.cast(_shifted(engine, rows, origin) * (2 * gamma) ** 0.5, dtype)
@@ -166,6 +173,11 @@ def _call(
 def unit_rows(engine: Engine, rows: Rows) -> Rows:
     """Rows of length 1. A row of zeros stays as it is."""
     xp = engine.xp
+    if engine.on_host:  # which can see that no square overflows or vanishes, and save three passes
+        with np.errstate(all="ignore"):
+            norms = engine.products.row_norms(rows)
+        if np.all((norms > _LEAST_NORM) & (norms < np.inf)):
+            return rows / norms
     peaks = xp.max(abs(rows), axis=1, keepdims=True)  # squares might overflow or vanish
     rows = rows / xp.where(peaks == 0, 1.0, peaks)
     return rows / engine.at_least(engine.products.row_norms(rows), 1.0)

@@ -1,27 +1,34 @@
-"""The centred kernel matrix, of which at most one triangle is stored."""
+"""The kernel matrix: whole if it is small, and else at most one triangle of it."""
 
 from collections.abc import Callable
 from itertools import accumulate
 from math import inf, isqrt
+from typing import TypeAlias
 
 import array_api_extra as xpx
+import numpy as np
+from scipy.linalg import get_blas_funcs
 
-from anypca._backend import Array, DType
+from anypca._backend import Array, DType, HostArray
 from anypca._linalg import Engine
-from anypca._linalg.memory import require_memory
+from anypca._linalg.memory import has_room, require_memory
 from anypca._linalg.workers import spans
 
 _STORED_SHARE = 1 / 2  # of the memory that is left. The iteration and the user need the rest
+_MOST_CACHED_ROWS = 2048  # a larger matrix leaves the cache, and then blocks of vectors are faster
+_MOST_SINGLY = 4  # vectors that are faster one by one, as BLAS copies the matrix for a block
 _UNKNOWN_MEMORY = 2**32  # bytes to store a kernel in, where a device does not say what it has
 
 
 def storage_for(engine: Engine, size: int, dtype: DType, asked: float | None) -> float:
-    """The bytes in which to store a `KernelMatrix`, if the user `asked` for so many."""
+    """The bytes in which to store a `TiledMatrix`, if the user `asked` for so many."""
     triangle = size**2 / 2 * engine.xp.finfo(dtype).bits / 8
     if asked is not None:
         task = f"Storing the kernel of {size:,} rows"
         require_memory(engine, min(asked, triangle), task, "Lower memory, or leave it out.")
         return asked
+    if triangle < _UNKNOWN_MEMORY and has_room(engine, triangle / _STORED_SHARE):
+        return inf
     available = engine.memory()
     return _STORED_SHARE * available if available < inf else _UNKNOWN_MEMORY
 
@@ -33,7 +40,45 @@ def double_centre(engine: Engine, matrix: Array) -> Array:
     return matrix
 
 
-class KernelMatrix:
+def can_be_whole(engine: Engine, size: int, dtype: DType, memory: float = inf) -> bool:
+    """Whether a `WholeMatrix` suits this size, and fits into `memory` bytes."""
+    needed = size**2 * engine.xp.finfo(dtype).bits / 8
+    return engine.on_host and size <= _MOST_CACHED_ROWS and needed <= memory
+
+
+class WholeMatrix:
+    """A symmetric matrix K that stays in the host's cache. Its methods are a `TiledMatrix`'s."""
+
+    stored = 1.0
+
+    def __init__(self, engine: Engine, values: HostArray) -> None:
+        self.engine, self.size, self.dtype = engine, len(values), values.dtype
+        # The transpose is the same matrix, and BLAS wants it column by column.
+        self._values = values if values.flags.f_contiguous else np.asfortranarray(values.T)
+        self._symv = get_blas_funcs("symv", dtype=values.dtype)
+        self.passes = 0
+
+    def diagonal(self) -> Array:
+        return self.engine.copy(self._values.diagonal(), self.engine.wide)
+
+    def times(self, vectors: Array) -> Array:
+        engine, narrow = self.engine, self.engine.cast(vectors, self.dtype)
+        self.passes += 1
+        if len(vectors) <= _MOST_SINGLY:
+            return engine.cast((narrow[:, None, :] @ self._values)[:, 0, :], engine.wide)
+        return engine.cast(engine.products.matmul(narrow, self._values), engine.wide)
+
+    def times_vector(self, vector: HostArray, factor: float) -> HostArray:
+        """factor·v·K, which reads only one triangle."""
+        self.passes += 1
+        return self._symv(factor, self._values, vector).astype(np.float64, copy=False)
+
+    def dense(self) -> Array:
+        self.passes += 1
+        return self.engine.cast(self._values.T, self.engine.wide)
+
+
+class TiledMatrix:
     """A symmetric matrix K, as strips of rows that end at the diagonal.
 
     `entries(rows, columns)` gives a part of it in `dtype`. The strips that fit into `memory` bytes
@@ -95,10 +140,13 @@ class KernelMatrix:
 
     def dense(self) -> Array:
         """All of K, in the widest float."""
-        whole = self.engine.zeros((self.size, self.size))
         self.passes += 1
+        whole = self.engine.zeros((self.size, self.size))
         for i, rows in enumerate(self._spans):
             for j, columns in enumerate(self._spans[: i + 1]):
                 tile = self.engine.cast(self._tile(i, j), self.engine.wide)
                 whole = xpx.at(xpx.at(whole)[columns, rows].set(tile.mT))[rows, columns].set(tile)
         return whole
+
+
+KernelMatrix: TypeAlias = WholeMatrix | TiledMatrix

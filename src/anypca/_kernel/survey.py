@@ -7,14 +7,14 @@ import numpy as np
 from anypca._accuracy.contract import Contract
 from anypca._backend import DType, HostArray, Row, Rows
 from anypca._kernel.checks import check_function
-from anypca._kernel.features import Similarity, distances_from_mean, similarity
+from anypca._kernel.features import Similarity, distances_of, mean_row, similarity
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.mapped import MappedRows
 from anypca._linalg import Engine
 from anypca._linalg.transfer import to_host
-from anypca._sources.block import Preparation
+from anypca._sources.block import Block, Preparation
 from anypca._sources.local import LocalRows
-from anypca._sources.measure import measure
+from anypca._sources.source import Sums
 
 
 class Survey(NamedTuple):
@@ -29,33 +29,48 @@ class Survey(NamedTuple):
         return similarity(self.kernel, self.engine, self.centres, dtype, self.exponents.max())
 
 
-def survey(source: LocalRows, kernel: Kernel, centres: Rows) -> Survey:
-    """On ordinary data it waits for a device once. It raises if a value is not finite."""
-    engine, xp = source.engine, source.engine.xp
-    shift = xp.mean(centres, axis=0, keepdims=True)
-    moments, _ = measure(source, Preparation(source.dtype, shift), cross=False)
-    distances = distances_from_mean(kernel, engine, centres)
-    mean, offset, variance, distances = to_host(
-        engine, moments.mean, moments.offset, moments.variance, distances
+def survey(source: LocalRows, kernel: Kernel, centres: Rows, are_all: bool = False) -> Survey:
+    """On ordinary data it waits for a device once. It raises if a value is not finite.
+
+    `are_all` says that the centres are all rows of the source, which then need not be read again.
+    """
+    engine, xp, n = source.engine, source.engine.xp, source.n_rows
+    shift = engine.cast(mean_row(engine, centres), source.dtype)
+    gaps = centres - shift
+    if are_all:
+        sums, squares = _sums(Block(engine, gaps))
+    else:
+        sums, squares = source.reduce(_sums, Preparation(source.dtype, shift))
+    centroid = engine.cast(shift, engine.wide) + sums / n
+    mean, offset, squares, distances = to_host(
+        engine, centroid, sums / n, squares / n, distances_of(kernel, engine, gaps)
     )
-    deviation, limits = variance**0.5, xp.finfo(source.dtype)
+    variance, limits = np.maximum(squares - offset**2, 0), xp.finfo(source.dtype)
+    deviation = variance**0.5
     # Squares that vanished or overflowed, NaN, and centres far from the mean take more passes.
-    least = max(float(limits.smallest_normal) / float(limits.eps), np.sum(offset**2))
-    if not least < np.sum(variance) < np.inf:
+    least = max(float(limits.smallest_normal) / float(limits.eps), (offset**2).sum())
+    if not least < variance.sum() < np.inf:
         moments = source.moments(engine.wide, cross=False, each_column=False)
-        mean, deviation = to_host(engine, moments.mean, moments.deviation)
+        gaps, centroid = engine.cast(centres, engine.wide) - mean_row(engine, centres), moments.mean
+        mean, deviation, distances = to_host(
+            engine, centroid, moments.deviation, distances_of(kernel, engine, gaps)
+        )
     if kernel.distance_power is not None:
         _refuse_lost_digits(source, mean, deviation)
     kernel = kernel.scaled_to(mean, deviation)
     check_function(engine, kernel, centres)
-    return Survey(engine, kernel, centres, moments.mean, (kernel.gamma or 0.0) * distances)
+    return Survey(engine, kernel, centres, centroid, (kernel.gamma or 0.0) * distances)
+
+
+def _sums(block: Block) -> Sums:
+    return block.sums(), block.squares()
 
 
 def _refuse_lost_digits(source: LocalRows, mean: HostArray, deviation: HostArray) -> None:
     """A model keeps its rows as floats, which may be too short for int64 or longdouble values."""
     engine, eps = source.engine, source.engine.eps(source.engine.wide)
-    allowed = Contract.of(eps).deviation * np.max(deviation)
-    if source.signature.single or eps * np.max(abs(mean)) <= allowed:
+    allowed = Contract.of(eps).deviation * deviation.max()
+    if source.signature.single or eps * abs(mean).max() <= allowed:
         return
     exact = source.moments(engine.wide, cross=False, each_column=False)
     rounded = MappedRows(source, lambda rows: rows, exact.shift).moments(

@@ -46,6 +46,8 @@ class Unit(NamedTuple):
         return cls(engine, dtype, size, (size > least) & (size < most))
 
     def divide(self, values: Array) -> Array:
+        if self.engine.on_host:  # which has checked the size
+            return values / (self.size or 1.0)
         return self.engine.xp.where(self.is_usable, values / self.size, 0.0)
 
     def checked(self, size: Array) -> float:

@@ -1,8 +1,10 @@
 """Dense copies of a source's rows, as arrays of its engine."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from anypca._backend import Array
+from anypca._backend import Array, Rows
 from anypca._linalg.threads import serial
 from anypca._sources.block import Block, Preparation
 from anypca._sources.local import LocalRows
@@ -10,28 +12,32 @@ from anypca._sources.source import Sums
 
 
 def all_rows(source: LocalRows) -> Array:
-    return _gather(source, np.arange(source.n_rows))
+    return _gather(source, lambda rows, _: source.engine.copy(rows, rows.dtype))
 
 
 def sample_rows(source: LocalRows, count: int, rng: np.random.Generator) -> Array:
     """At most `count` rows, drawn without replacement."""
-    return _gather(source, np.sort(rng.choice(source.n_rows, min(count, source.n_rows), False)))
+    engine = source.engine
+    chosen = np.sort(rng.choice(source.n_rows, min(count, source.n_rows), False))
+
+    def pick(rows: Rows, start: int) -> Rows:
+        first, last = np.searchsorted(chosen, [start, start + rows.shape[0]])
+        return engine.xp.take(rows, engine.indices(chosen[first:last] - start), axis=0)
+
+    return _gather(source, pick)
 
 
-def _gather(source: LocalRows, chosen: Array) -> Array:
-    """The rows at these ascending positions. One thread reads the blocks, and counts rows."""
-    engine, xp = source.engine, source.engine.xp
+def _gather(source: LocalRows, pick: Callable[[Rows, int], Rows]) -> Array:
+    """The copies that `pick` makes from rows and their position. One thread reads and counts."""
     taken, start = [], 0
 
     def step(block: Block) -> Sums:
         nonlocal start
         for part in block.dense():
-            stop = start + part.values.shape[0]
-            here = chosen[np.searchsorted(chosen, start) : np.searchsorted(chosen, stop)] - start
-            taken.append(xp.take(part.values, engine.indices(here), axis=0))
-            start = stop
+            taken.append(pick(part.values, start))
+            start += part.values.shape[0]
         return ()
 
     with serial():
         source.reduce(step, Preparation(source.dtype))
-    return xp.concat(taken)
+    return taken[0] if len(taken) == 1 else source.engine.xp.concat(taken)

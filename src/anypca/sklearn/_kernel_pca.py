@@ -134,12 +134,13 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
         dual = precise if _is_same(self.dual_coef_, exported) else self.dual_coef_
         with engine.working():
             dual, intercept = (engine.convert(a, engine.wide) for a in (dual, intercept))
-            against = similarity(self._kernel(), engine, engine.convert(known), engine.wide)
-            scores = engine.convert(X, engine.wide)
-            rows = in_strips(
-                engine, lambda s: against(s) @ dual + intercept, scores, known.shape[0]
-            )
-            return engine.export(engine.cast(rows, dtype))
+            scores, known = engine.convert(X, engine.wide), engine.convert(known, engine.wide)
+            if self.kernel == "linear":  # in this order the kernel is never formed
+                rows = scores @ (known.mT @ dual)
+            else:
+                against = similarity(self._kernel(), engine, known, engine.wide)
+                rows = in_strips(engine, lambda s: against(s) @ dual, scores, known.shape[0])
+            return engine.export(engine.cast(rows + intercept, dtype))
 
     def _fit_inverse(self, X: Array) -> None:
         source = open_rows(X)
