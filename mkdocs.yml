@@ -39,27 +39,27 @@ nav:
   - index.md
   - The core:
       - fitting.md
-      - accuracy.md
-      - solvers.md
-      - The error model: error-model.md
       - containers.md
       - sources.md
-      - data-frames.md
-      - missing.md
       - files.md
+      - accuracy.md
       - speed.md
   - Machine learning:
       - ml.md
-      - migrating.md
       - networks.md
       - serving.md
       - svd.md
       - gpu.md
-      - scikit-learn.md
-  - Analysis:
+  - Analysis of tables:
+      - data-frames.md
+      - missing.md
       - statistics.md
-      - monitoring.md
       - plots.md
+      - monitoring.md
+  - Replacing another library:
+      - scikit-learn.md
+      - migrating.md
+      - replacing.md
   - Beyond PCA:
       - when-pca-fails.md
       - kernel-pca.md
@@ -74,4 +74,6 @@ nav:
       - examples/distilgpt2.md
   - Reference:
       - api.md
+      - solvers.md
+      - The error model: error-model.md
       - architecture.md
