@@ -116,7 +116,7 @@ def checked_names(given: Any, n_features: int | None = None) -> tuple[Any, ...]:
     names = plain_labels(given.to_pylist() if hasattr(given, "to_pylist") else given)
     if n_features not in (None, len(names)):
         raise ValueError(f"There are {n_features} features, but {len(names)} feature_names.")
-    positions_of(names, names, "feature_names")
+    check_unique(names, "feature_names")
     return TitledNames.of(names, given.names) if hasattr(given, "nlevels") else names
 
 
@@ -144,6 +144,11 @@ def positions_of(
         )
     position = {key: i for i, key in enumerate(known)}
     return [position[key] for key in keys]
+
+
+def check_unique(labels: Sequence[Any], holder: str, what: str = "columns") -> None:
+    if len(set(labels)) < len(labels):
+        positions_of(labels, labels, holder, what)
 
 
 def needs_picking(wanted: Sequence[Any], present: tuple[Any, ...]) -> bool:

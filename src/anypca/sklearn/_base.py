@@ -37,7 +37,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         elif self._has_to_pick(opened):
             opened = unpack(X, self._labels)
         rows = as_matrix(opened.values, self, least)
-        described = opened.frame.to_native() if isinstance(opened, Table) and opened.names else rows
+        described = opened.frame if isinstance(opened, Table) and opened.names else rows
         validate_data(self, described, reset=reset, skip_check_array=True)
         return rows
 

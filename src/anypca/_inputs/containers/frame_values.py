@@ -18,15 +18,15 @@ _LONGEST_EXACT = 2.0**53  # float64 holds every integer up to this
 _DENSEST_SPARSE = 0.5  # the share of entries beyond which they and their positions save no memory
 
 
-def numbers_in(frame: nw.DataFrame[Any]) -> Array:
-    native = frame.to_native()
-    values = _pandas_numbers(native) if is_pandas_like_dataframe(native) else _numbers(frame)
+def numbers_in(frame: Any) -> Array:
+    values = _pandas_numbers(frame) if is_pandas_like_dataframe(frame) else _numbers(frame)
     return _with_all_digits(values, frame) if isinstance(values, np.ndarray) else values
 
 
-def vectors_in(frame: nw.DataFrame[Any]) -> HostArray | None:
+def vectors_in(frame: Any) -> HostArray | None:
     """The vectors of a frame's only column as rows, or None if it is not such a frame."""
-    if frame.shape[1] != 1 or not _holds_vectors(column := frame[:, 0]):
+    wrapped = nw.from_native(frame, eager_only=True)
+    if wrapped.shape[1] != 1 or not _holds_vectors(column := wrapped[:, 0]):
         return None
     present = ~column.is_null().to_numpy()
     vectors = column.drop_nulls().to_numpy()
@@ -45,7 +45,7 @@ def _holds_vectors(column: nw.Series[Any]) -> bool:
     return column.dtype in (nw.List, nw.Array)
 
 
-def _with_all_digits(values: Array, frame: nw.DataFrame[Any]) -> Array:
+def _with_all_digits(values: Array, frame: Any) -> Array:
     """`values`, or a longdouble copy if they have rounded long integers, such as nanoseconds.
 
     Only a column that stays far from 0 loses digits that matter, and its first row shows that.
@@ -53,7 +53,7 @@ def _with_all_digits(values: Array, frame: nw.DataFrame[Any]) -> Array:
     if values.dtype != np.float64 or len(values) == 0:
         return values
     for i in np.flatnonzero(abs(values[0]) > _LONGEST_EXACT):
-        column = frame[:, int(i)]
+        column = nw.from_native(frame, eager_only=True)[:, int(i)]
         if column.dtype.is_integer():
             values = values.astype(np.longdouble, copy=False)
             known = ~np.isnan(values[:, i])
@@ -63,7 +63,7 @@ def _with_all_digits(values: Array, frame: nw.DataFrame[Any]) -> Array:
 
 def _pandas_numbers(frame: Any) -> Array:
     # narwhals looks at pandas columns one by one, which takes longer than a small fit.
-    dtypes = set(frame.dtypes)
+    dtypes = set(frame.dtypes.tolist())
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
         return frame.to_numpy(None if all(dtype.kind == "f" for dtype in dtypes) else np.float64)
     if odd := {dtype for dtype in dtypes if dtype.kind not in "biuf"}:
@@ -124,12 +124,13 @@ def _kind_if_no_number(column: Any) -> Any:
     return next((kind.__name__ for kind in others), None)
 
 
-def _numbers(frame: nw.DataFrame[Any]) -> Array:
+def _numbers(native: Any) -> Array:
     # As with pandas, going through the columns one by one would take longer than a wide fit.
-    if is_polars_dataframe(native := frame.to_native()):
-        kinds = set(map(str, set(native.dtypes)))
+    if is_polars_dataframe(native):
+        kinds = {kind.__name__ for kind in set(map(type, native.dtypes))}
         if kinds and kinds <= _PLAIN_POLARS:
             return np.asarray(native.to_numpy(), np.float32 if kinds == {"Float32"} else np.float64)
+    frame = nw.from_native(native, eager_only=True)
     schema = frame.schema
     _refuse(
         {

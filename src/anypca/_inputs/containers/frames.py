@@ -7,8 +7,10 @@ from typing import Any
 
 import narwhals as nw
 from narwhals.dependencies import (
+    get_pandas,
     is_into_dataframe,
     is_into_series,
+    is_pandas_dataframe,
     is_pandas_like_dataframe,
     is_pandas_like_series,
     is_polars_dataframe,
@@ -27,33 +29,43 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # as Arrow and Parquet stor
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Table(Unpacked):
-    """`values` is a vector for a single row."""
+    """`values` is a vector for a single row.
 
-    frame: nw.DataFrame[Any]
+    `frame` is the library's own. narwhals looks at every label of a frame that it wraps, which
+    takes longer than to transform a few rows.
+    """
+
+    frame: Any
 
     @property
     def row_labels(self) -> Any:
-        return row_labels(self.frame.to_native()) if self.values.ndim > 1 else None
+        return row_labels(self.frame) if self.values.ndim > 1 else None
 
     def with_components(self, values: Array, names: Sequence[Any]) -> Any:
-        native = self.frame.to_native()
-        if not is_pandas_like_dataframe(native):
-            labels = [str(name) for name in names]
-            return nw.from_numpy(values, labels, backend=self.frame.implementation).to_native()
-        library = nw.get_native_namespace(self.frame)
+        frame = self.frame
+        library = get_pandas() if is_pandas_dataframe(frame) else nw.get_native_namespace(frame)
+        if not is_pandas_like_dataframe(frame):
+            return nw.from_numpy(values, list(map(str, names)), backend=library).to_native()
         columns = pandas_index(library, names)
         if values.ndim == 1:
-            return library.Series(values, index=columns, name=native.index[0], copy=False)
-        return library.DataFrame(values, index=native.index, columns=columns, copy=False)
+            return library.Series(values, index=columns, name=frame.index[0], copy=False)
+        return library.DataFrame(values, index=frame.index, columns=columns, copy=False)
 
     def with_features(self, values: Array, names: Names) -> Any:
         return self.with_components(values, names or range(values.shape[-1]))
 
 
 def accepts(x: Any) -> bool:
+    if _is_usual_frame(x):
+        return True
     if isinstance(x, list | tuple):
         return len(x) > 0 and is_pandas_like_series(x[0])
     return is_into_dataframe(x) or is_polars_lazyframe(x) or is_into_series(x) or _is_arrow_part(x)
+
+
+def _is_usual_frame(x: Any) -> bool:
+    """The tests for all the rarer kinds would add much to the time of a small table."""
+    return is_pandas_dataframe(x) or is_polars_dataframe(x)
 
 
 def _is_arrow_part(x: Any) -> bool:
@@ -67,10 +79,10 @@ def row_labels(x: Any) -> Any:
 def feature_labels(x: Any) -> tuple[Any, ...]:
     if isinstance(x, list | tuple):
         x = x[0]
-    if is_pandas_like_series(x) or is_pandas_like_dataframe(x):
-        return TitledNames.of(plain_labels(x.axes[-1]), x.axes[-1].names)
     if is_polars_dataframe(x):
         return tuple(x.columns)
+    if is_pandas_like_dataframe(x) or is_pandas_like_series(x):
+        return TitledNames.of(plain_labels(x.axes[-1]), x.axes[-1].names)
     if is_instance(x, "pyarrow", "RecordBatch"):
         return tuple(x.column_names)
     if is_into_series(x) or _is_arrow_part(x):
@@ -86,6 +98,8 @@ def pandas_index(library: Any, names: Sequence[Any]) -> Any:
 
 def read(x: Any, wanted: Wanted) -> Unpacked:
     require_columns(wanted, "a data frame")
+    if _is_usual_frame(x):
+        return _read_frame(x, wanted.names)
     if isinstance(x, list | tuple):
         x = nw.get_native_namespace(nw.from_native(x[0], series_only=True)).DataFrame(list(x))
     if _is_arrow_part(x):
@@ -94,7 +108,7 @@ def read(x: Any, wanted: Wanted) -> Unpacked:
         x = pyarrow.chunked_array([x]) if isinstance(x, pyarrow.Array) else pyarrow.table(x)
     if not is_into_series(x):
         return _read_frame(x, wanted.names)
-    column = nw.from_native(x, series_only=True).alias("x").to_frame()
+    column = nw.from_native(x, series_only=True).alias("x").to_frame().to_native()
     if (vectors := vectors_in(column)) is not None:
         return Table(vectors, wanted.names, frame=column)
     if not is_pandas_like_series(x):
@@ -120,11 +134,12 @@ def _without_index(x: Any, columns: tuple[Any, ...]) -> tuple[Any, ...]:
     if is_pandas_like_dataframe(x):
         return columns
     metadata = (x.schema.pandas_metadata if is_pyarrow_table(x) else None) or {}
-    index = metadata.get("index_columns", ())
+    if not (index := metadata.get("index_columns", ())) and "__" not in "".join(columns):
+        return columns
     return tuple([name for name in columns if not (name in index or _UNNAMED_INDEX.match(name))])
 
 
-def _picked(x: Any, names: Names, columns: tuple[Any, ...]) -> nw.DataFrame[Any]:
+def _picked(x: Any, names: Names, columns: tuple[Any, ...]) -> Any:
     if needs_picking(names, columns):
         positions = positions_of(names, columns, "The frame")
         if is_pandas_like_dataframe(x):
@@ -133,4 +148,4 @@ def _picked(x: Any, names: Names, columns: tuple[Any, ...]) -> nw.DataFrame[Any]
             x = x[:, positions]
         else:
             x = nw.from_native(x).select(nw.nth(positions)).to_native()
-    return nw.from_native(x.collect() if is_polars_lazyframe(x) else x, eager_only=True)
+    return x.collect() if is_polars_lazyframe(x) else x

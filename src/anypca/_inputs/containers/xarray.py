@@ -1,6 +1,6 @@
 """xarray's DataArrays. Dimensions are found by name, and coordinates are matched by label."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,15 @@ from anypca._inputs.arguments import whole_number
 from anypca._inputs.containers.arrays import checked_axes, to_array
 from anypca._inputs.containers.base import Unpacked, Wanted, in_order_of, is_instance
 from anypca._inputs.containers.frames import pandas_index
-from anypca._inputs.names import Dimension, Grid, Names, TitledNames, plain_labels, positions_of
+from anypca._inputs.names import (
+    Dimension,
+    Grid,
+    Names,
+    TitledNames,
+    check_unique,
+    plain_labels,
+    positions_of,
+)
 from anypca._inputs.views import Converted, flattened, unflattened
 
 COMPONENT = "component"  # the dimension of the scores
@@ -72,27 +80,39 @@ class Field(Unpacked):
         return self._holding(values, [])
 
     def _holding(self, values: Array, dimensions: Sequence[Dimension]) -> Any:
-        coords = self.array.coords
-        of_features = [name for name in coords if set(coords[name].dims) & set(self.features)]
-        kept = coords.to_dataset().drop_vars(of_features).coords
-        return data_array(values, self._rows, dimensions).assign_coords(kept)
+        variables, features = self.array.coords.variables, set(self.features)
+        kept = {name: each for name, each in variables.items() if features.isdisjoint(each.dims)}
+        indexes = {name: index for name, index in self.array.xindexes.items() if name in kept}
+        return data_array(values, self._rows, dimensions, (kept, indexes))
 
 
-def data_array(values: Array, leading: Sequence[Any], dimensions: Sequence[Dimension]) -> Any:
-    """Its dimensions have the names `leading`, and are then these."""
+def data_array(
+    values: Array,
+    leading: Sequence[Any],
+    dimensions: Sequence[Dimension],
+    coordinates: tuple[Mapping[Any, Any], Mapping[Any, Any]] = ({}, {}),
+) -> Any:
+    """Its dimensions have the names `leading`, and are then these.
+
+    `coordinates` are the variables and the indexes of the leading ones. All are passed at once, as
+    xarray aligns the whole array anew for each that is assigned later.
+    """
     import pandas
     import xarray
 
-    result = xarray.DataArray(values, dims=[*leading, *(along.name for along in dimensions)])
+    variables, indexes = map(dict, coordinates)
     for name, _, labels in dimensions:
         if labels is None:
             continue
         index = pandas_index(pandas, labels)
         if isinstance(index, pandas.MultiIndex):
-            result = result.assign_coords(xarray.Coordinates.from_pandas_multiindex(index, name))
+            along = xarray.Coordinates.from_pandas_multiindex(index, name)
         else:
-            result = result.assign_coords({name: index.rename(name)})
-    return result
+            along = xarray.Coordinates({name: index.rename(name)})
+        variables.update(along.variables)
+        indexes.update(along.xindexes)
+    names = [*leading, *(along.name for along in dimensions)]
+    return xarray.DataArray(values, xarray.Coordinates(variables, indexes), names)
 
 
 def accepts(x: Any) -> bool:
@@ -159,12 +179,12 @@ def _grid_of(x: Any, features: tuple[Any, ...], batch_dims: int) -> Grid:
     batch = tuple(_dimension(x, dim) for dim in x.dims[:batch_dims])
     grid = Grid(tuple(_dimension(x, dim) for dim in features), axes, batch)
     for along in grid.dimensions:
-        positions_of(along.ticks, along.ticks, "The DataArray", f"{along.name} coordinates")
+        check_unique(along.labels or (), "The DataArray", f"{along.name} coordinates")
     return grid
 
 
 def _dimension(x: Any, name: Any) -> Dimension:
-    if (index := x.indexes.get(name)) is None:
+    if name not in x.coords or (index := x.indexes.get(name)) is None:
         return Dimension(name, x.sizes[name])
     titles = index.names if index.nlevels > 1 else [None]
     return Dimension(name, len(index), TitledNames.of(plain_labels(index), titles))
