@@ -84,16 +84,16 @@ def threads_that_read(x):
         time.sleep(0.001)  # so that one worker cannot take all blocks
 
     assert_contract(anypca.fit(File(x, note), 2, solver="covariance"), x)
-    return seen - {threading.current_thread()}
+    return seen
 
 
-@pytest.mark.parametrize(("limit", "expected"), [(1, 0), (2, 2)])
+@pytest.mark.parametrize(("limit", "expected"), [(1, 1), (2, 2)])
 def test_workers_respect_the_thread_limit(limit, expected, short_blocks):
     with threadpool_limits(limit):
         assert len(threads_that_read(harmonic(2000, 8))) == expected
 
 
-@pytest.mark.parametrize(("variable", "expected"), [("", 3), ("2", 2), ("1", 0)])
+@pytest.mark.parametrize(("variable", "expected"), [("", 3), ("2", 2), ("1", 1)])
 def test_a_blas_that_cannot_be_limited_leaves_the_cores_in_use(
     variable, expected, short_blocks, monkeypatch
 ):
@@ -156,13 +156,22 @@ def test_results_that_are_left_untaken_hold_nothing():
         list(results)
 
 
-def test_a_worker_that_cannot_start_is_an_error_and_no_hang(monkeypatch):
+def test_the_caller_does_the_work_of_a_thread_that_cannot_start(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    with pytest.raises(RuntimeError, match="can't start"):
-        a_fit_in_brief()
+    assert list(HOST.workers.map(abs, range(-9, 0))) == list(range(9, 0, -1))
+
+
+def test_a_task_hands_no_work_on_wherever_it_runs():
+    def task(_):
+        time.sleep(0.001)
+        return threading.current_thread(), HOST.workers.count()
+
+    threads, counts = zip(*HOST.workers.map(task, range(8)), strict=True)
+    assert threading.current_thread() in threads
+    assert set(counts) == {1}
 
 
 def test_a_worker_may_run_a_fit_of_its_own():

@@ -71,11 +71,16 @@ def map_on_workers(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R
     if worker_count() <= 1:
         return map(function, items)
     if _this_thread.pool is None:
-        size = int(min(_this_thread.allowed, room_for_threads()))
+        size = int(min(_this_thread.allowed, 1 + room_for_threads()))
         if size <= 1:
             return map(function, items)
         _this_thread.pool = Pool(size, _become_worker)
-    return _this_thread.pool.map(function, items)
+    return _this_thread.pool.map(partial(_run_task, function), items)
+
+
+def _run_task(function: Callable[[T], R], item: T) -> R:
+    with serial():  # the caller runs tasks too, and then hands no work on, like any other worker
+        return function(item)
 
 
 def _become_worker() -> None:
