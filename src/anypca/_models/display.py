@@ -1,4 +1,4 @@
-"""Tables of numbers as text and as HTML, and what a notebook shows of a model."""
+"""Tables of numbers as text and as HTML, and how a model is shown."""
 
 import html
 from collections.abc import Sequence
@@ -54,6 +54,35 @@ def html_paragraph(text: str) -> str:
 def listed(labels: Sequence[Any], most: int = _MOST_LISTED) -> str:
     more = f" and {len(labels) - most:,} more" if len(labels) > most else ""
     return ", ".join(str(labels[i]) for i in range(min(most, len(labels)))) + more
+
+
+def pca_text(model: Any, has_estimated: bool) -> str:
+    """The one line that describes a `PCAModel`, whose fit may have estimated missing cells."""
+    batch, library = model.batch_shape, library_of(model.components)
+    shares = library.to_numpy(model.explained_variance_ratio)
+    kept = shares.sum(axis=-1)
+    parts = [f"{model.n_components} components of {model.n_features} features"]
+    if batch:
+        parts[0] = f"{' × '.join(map(str, batch))} PCAs with {parts[0]}"
+        parts.append(f"{kept.min():.1%} to {kept.max():.1%} of the variance")
+    else:
+        if model.n_samples is not None:
+            parts.append(f"{model.n_samples:,.10g} samples")
+        first = ", ".join(f"{share:.1%}" for share in shares[:3])
+        parts.append(f"{kept:.1%} of the variance ({first}{', …' if len(shares) > 3 else ''})")
+        if model.rank < model.n_components:
+            parts.append(f"rank {model.rank}")
+    whitening = "ZCA-whitened" if model.whiten == "zca" else "whitened"
+    if model.whiten_power != 0.5 or model.whiten_eps:
+        whitening += f" with power {model.whiten_power:g} and eps {model.whiten_eps:g}"
+    traits = {
+        "uncentred": not model.center,
+        "standardised": model.standardize,
+        whitening: model.whiten,
+        "missing cells estimated": has_estimated,
+    }
+    parts += [trait for trait, holds in traits.items() if holds]
+    return f"PCAModel({', '.join(parts)}, {shares.dtype} {library})"
 
 
 def model_html(model: Any) -> str:

@@ -6,12 +6,12 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
-from anypca._accuracy.contract import Contract, null_level
-from anypca._backend import Array, DType, Library, convert, is_array
+from anypca._backend import Array, DType, Library, is_array
 from anypca._inputs.arguments import check_choice, check_flag, real_number
 from anypca._inputs.door import from_rows, from_scores, like_rows, one_for_each_row
 from anypca._inputs.layout import Layout
 from anypca._linalg import engine_for
+from anypca._models.alignment import opposed_components
 from anypca._models.choice import (
     Components,
     component_positions,
@@ -19,9 +19,10 @@ from anypca._models.choice import (
     take_rows,
 )
 from anypca._models.derive import derive
-from anypca._models.display import model_html
+from anypca._models.display import model_html, pca_text
 from anypca._models.gaps import GapMapper, Gaps, Missing, MissingInRows
 from anypca._models.mapping import RowFunction, RowMapper
+from anypca._models.narrowing import refuse_to_vanish, still_resolved
 from anypca._models.projection import Projection
 from anypca._models.pytrees import register_with_jax
 from anypca._models.store import Record
@@ -100,7 +101,9 @@ class PCAModel(Record, kind="pca"):
     _layout: Layout = field(init=False)
     _mapper: RowMapper = field(init=False)
     _projection: Projection = field(init=False)
-    _to_scores: RowFunction = field(init=False)  # making it would add a fifth to one row's time
+    # Making these would add a fifth to one row's time.
+    _to_scores: RowFunction = field(init=False)
+    _to_rows: RowFunction = field(init=False)
 
     def __post_init__(self) -> None:
         register_with_jax(type(self))
@@ -118,6 +121,7 @@ class PCAModel(Record, kind="pca"):
         if self.missing != "raise":
             set_field(self, "_mapper", self._gap_mapper(self.missing == "estimate"))
         set_field(self, "_to_scores", self._projection.to_scores())
+        set_field(self, "_to_rows", self._projection.to_rows())
 
     def _make_projection(self) -> Projection:
         whitening = colouring = mixing = None
@@ -234,7 +238,10 @@ class PCAModel(Record, kind="pca"):
     def inverse_transform(self, scores: Any) -> Any:
         """Undo `transform`: the rows that have these scores, in the units of the data."""
         through = like_rows if self.whiten == "zca" else from_scores
-        return through(self, partial(self._mapper.map, self._projection.to_rows()), scores)
+        return through(self, self._rows_of, scores)
+
+    def _rows_of(self, scores: Array) -> Array:
+        return self._mapper.map(self._to_rows, scores)
 
     def reconstruction_error(self, x: Any) -> Array:
         """Each row's squared distance from the components' span, in centred and scaled units."""
@@ -331,32 +338,12 @@ class PCAModel(Record, kind="pca"):
         Components are matched by their position, and are not reordered.
         """
         library, xp = self._library, self._library.xp
-        theirs = other.components
-        if (*theirs.shape[:-2], theirs.shape[-1]) != (*self.mean.shape,):
-            raise ValueError(
-                f"Components of shape {tuple(self.components.shape)} cannot be aligned to those "
-                f"of shape {tuple(theirs.shape)}: the features and the batch must be the same."
-            )
         with library.making_model():
-            theirs = convert(theirs[..., : self.n_components, :], library, self.components.dtype)
-            theirs = xp.take(theirs, self._order_in(other), axis=-1)
-            shared = theirs.shape[-2]
-            theirs = xp.concat([theirs, self.components[..., shared:, :]], axis=-2)
-            opposed = xp.sum(self.components * theirs, axis=-1, keepdims=True) < 0
+            opposed = opposed_components(library, self, other)
             components, coupling = xp.where(opposed, -self.components, self.components), None
             if self._coupling is not None:
                 coupling = xp.where(opposed != opposed.mT, -self._coupling, self._coupling)
             return derive(self, components=components, _coupling=coupling)
-
-    def _order_in(self, other: "PCAModel") -> Array:
-        """Where `other` has each of these features."""
-        if not (self.feature_names and other.feature_names):
-            return self._library.arange(self.n_features)
-        if missing := set(self.feature_names) - set(other.feature_names):
-            raise ValueError(f"The other model lacks the features {sorted(missing, key=str)}.")
-        position = {name: i for i, name in enumerate(other.feature_names)}
-        order = [position[name] for name in self.feature_names]
-        return self._library.xp.asarray(order, device=self._library.device)
 
     def to(self, like: Array = None, *, device: Any = None, dtype: DType = None) -> Self:
         """A copy in the library, on the device and in the precision of the array `like`.
@@ -373,55 +360,16 @@ class PCAModel(Record, kind="pca"):
             moved = super().to(like, device=device, dtype=dtype)
         library, variances = moved._library, moved.explained_variance
         eps = library.eps(moved.components.dtype)
-        if eps > self._library.eps(self.components.dtype):
-            limits = library.xp.finfo(moved.components.dtype)
-            self._refuse_to_vanish(eps, float(limits.smallest_normal))
-        level = null_level(variances[..., :1], eps)
+        if eps <= self._library.eps(self.components.dtype):
+            return moved
+        refuse_to_vanish(self._library, self.scale, self.explained_variance, self._live())
         with library.making_model():
             check_range(library, variances, moved._live(), self.whiten_power, self.whiten_eps)
-            rank = library.xp.count_nonzero(moved._live() & (variances > level), axis=-1)
+            rank = library.xp.count_nonzero(still_resolved(variances, moved._live(), eps), axis=-1)
             return replace(moved, rank=int(rank) if isinstance(self.rank, int) else rank)
-
-    def _refuse_to_vanish(self, eps: float, smallest_normal: float) -> None:
-        """Scores are divided by scales and variances, which have to keep enough digits."""
-        xp, variances = self._library.xp, self.explained_variance
-        least = smallest_normal * eps / Contract.of(eps).deviation
-        resolved = self._live() & (variances > null_level(variances[..., :1], eps))
-        for name, lost in {
-            "scale": self.scale < least,
-            "explained_variance": resolved & (variances < least),
-        }.items():
-            if xp.any(lost):
-                raise ValueError(
-                    f"{name} is too small for float32. Rescale the data, and fit again."
-                )
 
     def _repr_html_(self) -> str:
         return model_html(self)
 
     def __repr__(self) -> str:
-        batch = self.batch_shape
-        shares = self._library.to_numpy(self.explained_variance_ratio)
-        kept = shares.sum(axis=-1)
-        parts = [f"{self.n_components} components of {self.n_features} features"]
-        if batch:
-            parts[0] = f"{' × '.join(map(str, batch))} PCAs with {parts[0]}"
-            parts.append(f"{kept.min():.1%} to {kept.max():.1%} of the variance")
-        else:
-            if self.n_samples is not None:
-                parts.append(f"{self.n_samples:,.10g} samples")
-            first = ", ".join(f"{share:.1%}" for share in shares[:3])
-            parts.append(f"{kept:.1%} of the variance ({first}{', …' if len(shares) > 3 else ''})")
-            if self.rank < self.n_components:
-                parts.append(f"rank {self.rank}")
-        whitening = "ZCA-whitened" if self.whiten == "zca" else "whitened"
-        if self.whiten_power != 0.5 or self.whiten_eps:
-            whitening += f" with power {self.whiten_power:g} and eps {self.whiten_eps:g}"
-        traits = {
-            "uncentred": not self.center,
-            "standardised": self.standardize,
-            whitening: self.whiten,
-            "missing cells estimated": self.diagnostics.solver == ESTIMATING_SOLVER,
-        }
-        parts += [trait for trait, holds in traits.items() if holds]
-        return f"PCAModel({', '.join(parts)}, {shares.dtype} {self._library})"
+        return pca_text(self, has_estimated=self.diagnostics.solver == ESTIMATING_SOLVER)

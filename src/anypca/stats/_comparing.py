@@ -7,6 +7,7 @@ import numpy as np
 from anypca._backend import Array, HostArray
 from anypca._inputs.arguments import check_choice
 from anypca._inputs.members import in_member
+from anypca._models.alignment import feature_order
 from anypca._models.model import PCAModel
 from anypca.stats._checks import check_complete, check_model
 from anypca.stats._host import on_device, on_host
@@ -33,7 +34,7 @@ def principal_angles(a: PCAModel, b: PCAModel) -> Array:
             f"Components of the shapes {ours.shape} and {theirs.shape} cannot be compared: the "
             "features must be the same, and the batches must broadcast."
         )
-    theirs = theirs[..., on_host(a._order_in(b)).astype(int)]
+    theirs = theirs[..., feature_order(a, b)]
     # Components in float32 are orthonormal only to float32's precision.
     bases = [np.linalg.qr(components.mT).Q for components in (ours, theirs)]
     small, large = sorted(bases, key=lambda basis: basis.shape[-1])

@@ -95,7 +95,8 @@ class PCAModule(torch.nn.Module):
         return self._map(scores, inverse=True)
 
     def _map(self, x: torch.Tensor, inverse: bool) -> torch.Tensor:
-        buffers = [self.components, self.mean, self.scale, self.whitening, self.colouring]
+        factors = self.colouring if inverse else self.whitening
+        buffers = [self.components, self.mean, self.scale, factors]
         return _map_rows(x, buffers, self.zca is not None, self.feature_axis, self._half, inverse)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
@@ -152,9 +153,11 @@ def _map_rows(
     output_dtype = half or _output_dtype(x, buffers[0].dtype)
     if buffers[0].dtype.itemsize < 4:  # FSDP and the like set buffers without `_apply`
         buffers = [buffer.float() for buffer in buffers]
-    components = buffers[0]
-    mean, scale, whitening, colouring = (row.unsqueeze(-2) for row in buffers[1:])
-    projection = Projection(mean, scale, components, None, whitening, colouring, zca)
+    components, *rows = buffers
+    if components.ndim > 2:
+        rows = [row.unsqueeze(-2) for row in rows]
+    mean, scale, factors = rows
+    projection = Projection(mean, scale, components, None, factors, factors, zca)
     function = projection.to_rows() if inverse else projection.to_scores()
     mapper = RowMapper(components, feature_axis, TorchLibrary(components.device))
     batch, _, given = mapper.layout.split(tuple(x.shape))
@@ -163,7 +166,7 @@ def _map_rows(
             f"A PCAModule with components of the shape {tuple(components.shape)} needs "
             f"{function.n_inputs} values a row, but got the shape {tuple(x.shape)}."
         )
-    return mapper.map_at_once(function, x).to(output_dtype)
+    return mapper.library.cast(mapper.map_at_once(function, x), output_dtype)
 
 
 # `torch.fx` cannot follow branches on shapes and dtypes, so it records this as a single call.
