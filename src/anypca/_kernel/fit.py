@@ -44,7 +44,8 @@ def fit_kernel(
 
     Args:
         x: Rows, in any form that `fit` takes, or the n × n matrix of a precomputed kernel.
-        n_components: A count, or None for all that are not null.
+        n_components: How many components to find. None asks for all whose eigenvalue is positive
+            and more than rounding error.
         kernel: `"rbf"` is exp(−γ‖x − y‖²), `"laplacian"` exp(−γ‖x − y‖₁), `"poly"`
             (γ·x·y + coef0)^degree and `"sigmoid"` tanh(γ·x·y + coef0). There are also `"linear"`,
             `"cosine"` and `"precomputed"`. A function takes two arrays of rows, of the library of
@@ -52,8 +53,9 @@ def fit_kernel(
         gamma: γ. The default follows the units of the data, and is 1/d for standardised columns.
         degree: Of the polynomial kernel.
         coef0: Of the polynomial and sigmoid kernels.
-        standardize: Apply the kernel to z-scores, as `fit` forms them. Columns in different units
-            need that. All rows that go in or come out stay in the units of the data.
+        standardize: Centre each column and divide it by its standard deviation before the kernel
+            is applied. Columns in different units need that. The rows that you pass in and get
+            back stay in the units of the data.
         landmarks: Use Nyström's approximation, with this many random rows or with these rows.
         fourier_features: Approximate an RBF or a Laplacian kernel by this many random features.
         feature_axis: As for `fit`.

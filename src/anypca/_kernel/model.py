@@ -33,11 +33,11 @@ class KernelModel(Record, kind="kernel_pca"):
     """A fitted kernel PCA. It is immutable, and its arrays have the library and device of the data.
 
     Attributes:
-        eigenvalues: Those of the centred kernel matrix, in descending order, and 0 for null
-            components. Each is the sum of the fitted rows' squared scores.
+        eigenvalues: The eigenvalues of the centred kernel matrix, in descending order, and 0 for
+            null components. Each is the sum of the fitted rows' squared scores.
         total_variance: The variance of the rows in the kernel's feature space. An approximate fit
             estimates it.
-        rank: How many of the components are not null.
+        rank: How many eigenvalues are more than rounding error. The other components are null.
         kernel: Its `function`, `gamma`, `degree` and `coef0`.
         rows: The rows that the model keeps: all of an exact fit, the landmarks, or a sample for
             Fourier features. None for a linear or a precomputed kernel.

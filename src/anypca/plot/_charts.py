@@ -66,13 +66,14 @@ def t2_chart(
 
     Args:
         monitor: What `anypca.stats.monitor` returned. With `components`, also a fitted model.
-        rows: Rows, or without `components` what `monitor.score` gave for them. A pandas index
-            labels the axis.
+        rows: The rows to chart. Without `components`, you may pass the result of `monitor.score`
+            instead. A pandas index labels the axis.
         components: Those to sum over, counted from 0. `slice(2, None)` charts what a model of two
             would discard. The limit is then that of `anypca.stats.t2_limit`, for normal rows.
         level: The level of that limit. By default the monitor's, or 0.99.
         method: The formula of that limit. By default, that for new rows.
-        log: Whether the scale is logarithmic. By default, if a value is 20 times the limit.
+        log: Whether the scale is logarithmic. By default it is, if any value is more than 20 times
+            the limit.
         annotate: Rows to name, as for `scores`.
         ax: The axes to draw on. By default, those of a new figure.
         **style: Keywords of `Axes.plot`, for the values.

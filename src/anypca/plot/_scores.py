@@ -68,12 +68,13 @@ def scores(
         x: Rows, as for `model.transform`.
         groups: A label for each row. More than 20 distinct numbers get a colour scale.
         components: Two or three, counted from 0.
-        level: In two dimensions, each group gets the ellipse that would hold this share of it
+        level: In two dimensions, each group gets the ellipse that would hold this fraction of it
             if it were normal. None draws no ellipses.
         top: In two dimensions, so many of the outermost rows are named, by pandas index or by
             position.
-        annotate: In two dimensions, further rows to name: a list of labels in a pandas index, or
-            else of positions; a mask; a dict or a series of texts; or True for all.
+        annotate: In two dimensions, further rows to name. Pass a list of index labels (or of
+            positions, if the rows have no pandas index), a boolean mask, or True for all. A dict
+            or a series that maps rows to texts also chooses their names.
         ax: The axes to draw on. By default, those of a new figure.
         **style: Keywords of the points: those of `Axes.plot`, and `Axes.scatter`'s `s`,
             `edgecolors` and, for a colour scale, `cmap`.

@@ -33,10 +33,13 @@ _PAIRWISE_COPIES, _RIDGE_COPIES = 2, 4
 
 
 class KernelPCA(Estimator, decomposition.KernelPCA):
-    """Kernel PCA, with scikit-learn's parameters, attributes and methods, and `"laplacian"` too.
+    """Kernel PCA, with scikit-learn's parameters, attributes and methods.
 
-    Every `eigen_solver` is exact. `"dense"` asks for working precision, and `"arpack"` for the
-    residual `tol`. `max_iter`, `iterated_power` and `copy_X` do nothing.
+    It also takes `kernel="laplacian"`.
+
+    Every `eigen_solver` meets the accuracy contract. `"dense"` asks for the full precision of the
+    dtype, and `"arpack"` for a relative residual of at most `tol`. `max_iter`, `iterated_power` and
+    `copy_X` have no effect.
 
     Attributes:
         model_: The fitted `anypca.KernelModel`. Sparse input and kernel functions give one with a

@@ -31,8 +31,9 @@ class PCA(LinearEstimator, decomposition.PCA):
     """Principal component analysis, with scikit-learn's parameters, attributes and methods.
 
     Every `svd_solver` meets the accuracy contract, on dense and sparse input. `"full"` asks for
-    working precision, `"arpack"` for the residual `tol`, and `"covariance_eigh"` for the covariance
-    solver. `copy`, `iterated_power`, `n_oversamples` and `power_iteration_normalizer` do nothing.
+    the full precision of the dtype, `"arpack"` for a relative residual of at most `tol`, and
+    `"covariance_eigh"` for the covariance solver. `copy`, `iterated_power`, `n_oversamples` and
+    `power_iteration_normalizer` have no effect.
 
     Attributes:
         model_: The fitted `anypca.PCAModel`, for `anypca.stats` and `anypca.plot`.

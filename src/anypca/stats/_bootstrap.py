@@ -29,12 +29,12 @@ class Bootstrap(Report):
 
     Attributes:
         model: The fit of the rows as they are.
-        level: The level of the intervals.
-        eigenvalue_intervals: For the variances, k × 2.
-        eigenvalue_standard_errors: Of the variances.
-        component_standard_errors: Of the entries of the components, features × components.
-        variances: Those of every resample, resamples × k.
-        components: Those of every resample, with the signs of `model`, resamples × k × d.
+        level: The confidence level of the intervals.
+        eigenvalue_intervals: The lower and the upper bound of each variance, k × 2.
+        eigenvalue_standard_errors: The standard error of each variance.
+        component_standard_errors: That of each entry of the components, features × components.
+        variances: The variances that each resample gave, resamples × k.
+        components: Each resample's components, with the signs of `model`, resamples × k × d.
     """
 
     model: PCAModel
@@ -75,11 +75,11 @@ def bootstrap(
 
     Args:
         x: Rows, as for `anypca.fit`.
-        n_components: As for `anypca.fit`. A share is turned into a count once, on all rows.
+        n_components: As for `anypca.fit`. A fraction becomes a count once, on all rows.
         level: The level of the intervals.
         n_resamples: How many resamples to fit.
-        seed: Seeds the resamples, which are the same on every engine.
-        correlation: As for `eigenvalue_standard_errors`. Resamples of z-scores are scaled anew.
+        seed: Seeds the resamples, which are the same in every array library.
+        correlation: As for `eigenvalue_standard_errors`. If true, each resample is standardised.
         **fit_options: As for `anypca.fit`. A resample has the model's `n_samples` rows, each drawn
             with a probability that is proportional to its weight.
     """

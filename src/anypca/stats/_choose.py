@@ -45,9 +45,10 @@ def share_rule(model: PCAModel, share: float = 0.85) -> Any:
 
 
 def kaiser_rule(model: PCAModel) -> int:
-    """The number of components with more variance than the mean variable: 1, if standardised.
+    """The number of components whose variance is above that of the average variable.
 
-    Constant variables are not counted. The result is 0 if all variances are equal.
+    That threshold is 1 for standardised data. Constant variables are left out of the average. The
+    result is 0 if all components have the same variance.
     """
     check_single(model, "kaiser_rule")
     variances = nonzero_variances(model)
@@ -64,7 +65,7 @@ class ParallelAnalysis(Report):
     """A model's variances beside those that chance gives.
 
     Attributes:
-        n_components: How many components in a row, from the first, exceed their threshold.
+        n_components: How many leading components exceed their threshold, before one does not.
         observed: The variance of each component.
         threshold: The quantile of the same component's variance among independent variables.
     """

@@ -42,7 +42,7 @@ def eigenvalue_intervals(
 
     Args:
         model: A fitted model.
-        level: The share of samples in which an interval covers the true variance.
+        level: The confidence level.
         bonferroni: Make all k intervals hold together at `level`.
         correlation: As for `eigenvalue_standard_errors`.
 
@@ -72,9 +72,9 @@ def eigenvalue_standard_errors(model: PCAModel, *, correlation: bool | None = No
 
     Args:
         model: A fitted model.
-        correlation: Whether each variable was scaled by its deviation in the sample. By default
-            that is taken to be so under `standardize=True`, and if the variables have one variance,
-            as those of a correlation matrix and z-scores do.
+        correlation: Whether this is a PCA of correlations, in which each variable was divided by
+            its standard deviation in the sample. By default that is assumed if the fit had
+            `standardize=True`, or if all variables have the same variance, as z-scores do.
     """
     errors = _relative_errors(model, correlation, "eigenvalue_standard_errors") * spectrum(model)
     return labelled(model, on_device(model, errors), model.component_names)

@@ -11,11 +11,11 @@ from anypca._models.display import Cells, cells_of, html_table, listed, text_lin
 
 
 class LabelledArray(np.ndarray[Any, Any]):
-    """A NumPy vector or matrix that prints with its labels and can be indexed by those of text.
+    """A NumPy vector or matrix that prints with its labels, and takes text labels as indices.
 
-    Models with feature names give these. The labels stay through indexing, `T`, `copy`, `round`
-    and whatever works value by value, such as `abs` and `** 2`. Other results have none. A single
-    name is looked for among the rows, and then among the columns.
+    Statistics return these for a model that has feature names. The labels survive indexing, `T`,
+    `copy`, `round` and operations on each value, such as `abs` and `** 2`. Other operations drop
+    them. A single name is looked for among the rows, and then among the columns.
 
     Attributes:
         labels: The labels along each axis.

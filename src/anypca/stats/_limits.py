@@ -83,9 +83,9 @@ def spe_limit(
         model: A model with all of its components, as the limit depends on the discarded ones.
         n_components: How many are kept.
         level: The probability.
-        method: `"jackson_mudholkar"` makes a power h₀ of the SPE normal. Where very unequal
-            variances leave no positive power, it matches a χ² to the same three moments.
-            `"box"` matches a χ² to two moments.
+        method: `"jackson_mudholkar"` finds a power h₀ of the SPE that is nearly normal. If the
+            discarded variances are so unequal that h₀ is not positive, it uses a χ² with the same
+            first three moments. `"box"` uses a χ² with the same mean and variance.
     """
     from scipy.special import chdtri, ndtri
 
@@ -154,7 +154,10 @@ def control_ellipse(
     components: tuple[int, int] = (0, 1),
     method: T2Method = "chi2",
 ) -> ControlEllipse:
-    """The ellipse that holds the share `level` of in-control rows. `method` is `t2_limit`'s."""
+    """The ellipse in the plane of two components that holds the fraction `level` of normal rows.
+
+    `components` are counted from 0, and `method` is as for `t2_limit`.
+    """
     check_single(model, "control_ellipse")
     positions = chosen_live(model, components)
     if len(positions) != 2:

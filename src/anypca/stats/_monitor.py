@@ -42,7 +42,7 @@ _MOST_NAMED = 10  # of the rows that were set aside, when a monitor is printed
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores(Report):
-    """A monitor's verdict on some rows. The arrays have the shape of the samples.
+    """What a monitor found in some rows. Each array has a value for each row.
 
     Attributes:
         t2: Hotelling's T²: how far a row lies from the centre, within the components' span.
@@ -98,10 +98,10 @@ class Monitor(Record, kind="monitor"):
     """A model of in-control rows, with limits. It has `save` and `to`, as a model does.
 
     Attributes:
-        model: The PCA, without null components.
+        model: The PCA, without any components whose variance is only rounding error.
         t2_limit: The largest T² that is in control.
         spe_limit: The largest squared prediction error that is in control.
-        level: The level that the limits were set for.
+        level: The fraction of in-control rows that should raise no alarm.
         limits: How they were set: as passed to `monitor`, or `"given"`.
         set_aside: The gross outliers among the rows of the fit, which took no part in the model or
             the limits: their labels in a pandas index, or else their positions, counted from 0
@@ -120,7 +120,7 @@ class Monitor(Record, kind="monitor"):
     constants: Constants | None = None
 
     def score(self, rows: Any, *, missing: MissingInRows | None = None) -> Scores:
-        """Judge rows, which may be anything that `model.transform` takes.
+        """The T², the SPE and the alarm of each row. `rows` is as for `model.transform`.
 
         With `missing="estimate"`, an incomplete row is judged from the cells that it has. Its
         statistics are scaled so that the limits give it the usual rate of false alarms. That is the
@@ -251,9 +251,9 @@ def monitor(
     """Fit a model of in-control rows, and set the limits beyond which a new row raises an alarm.
 
     Args:
-        x: In-control rows, as for `anypca.fit`. Keep a time series in its order.
+        x: Rows from normal operation, as for `anypca.fit`. Keep a time series in its order.
         n_components: As for `anypca.fit`.
-        level: The share of new in-control rows that should raise no alarm.
+        level: The fraction of new in-control rows that should raise no alarm.
         limits: `"calibrated"` scores each row with a model that was fitted without it, and sets
             the two limits so that together they hold at `level`. That takes 5 to 50 more fits,
             and assumes no distribution. `"theoretical"` gives each statistic its own limit at

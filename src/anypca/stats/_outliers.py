@@ -78,16 +78,16 @@ def drop_outliers(
     """Fit, drop the rows that are out of control, and fit again until none is.
 
     The limits are those for fitted normal rows: Beta for T², and Jackson and Mudholkar's for SPE.
-    So it drops whatever normal data would not hold, heavy tails too. `monitor` assumes no
-    distribution, and sets aside gross outliers only.
+    So it drops any row that would be unlikely in normal data, which includes heavy tails. `monitor`
+    assumes no distribution, and sets aside only gross outliers.
 
     Args:
         x: Rows, as for `anypca.fit`.
-        n_components: As for `anypca.fit`. A share is turned into a count in every round.
+        n_components: As for `anypca.fit`. A fraction becomes a count anew in every round.
         level: The probability that data without outliers lose no row.
         bonferroni: If false, `level` holds for each row and statistic alone, as on a control
             chart. Every round then drops some good rows, which makes later limits too tight.
-        max_rounds: How often rows may be dropped.
+        max_rounds: The most rounds in which rows are dropped.
         **fit_options: As for `anypca.fit`.
     """
     check_level(level)

@@ -30,10 +30,10 @@ class PathAnalysis(Report):
         direct: The standardised coefficients b of the component's regression on the variables.
         indirect: The effect rᵢₖ·bₖ of variable i through variable k, d × d with a zero diagonal.
         total: The direct effect and all indirect ones: the correlation with the component.
-        decision: 2·b·total − b²: all of the determination in which a variable has a part.
-        direct_determination: b².
-        joint_determination: 2·bᵢ·rᵢₖ·bₖ for i < k, and zeros elsewhere. The direct and the joint
-            determination coefficients add up to 1.
+        decision: 2·b·total − b²: a variable's direct determination, plus all of its joint ones.
+        direct_determination: b²: the fraction of the component's variance due to one variable.
+        joint_determination: 2·bᵢ·rᵢₖ·bₖ for i < k, and zeros elsewhere: the fraction due to a pair.
+            The direct and the joint determination coefficients add up to 1.
     """
 
     component: int

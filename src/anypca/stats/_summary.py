@@ -19,11 +19,11 @@ class Summary(Report):
     """The importance of each component.
 
     Attributes:
-        standard_deviation: Of each component's scores, or of what an ICA's source adds to the rows.
+        standard_deviation: The square root of each component's variance.
         share: Each component's share of the total variance.
         cumulative_share: The share of each component together with those before it.
         cumulative_signal_to_noise: The variance up to each component, over all that comes after.
-        component_names: The model's.
+        component_names: The labels of the components, such as `PC1`.
     """
 
     standard_deviation: Array

@@ -69,7 +69,7 @@ def varimax(model: PCAModel, *, normalize: bool = True) -> Varimax:
     Truncate the model first to the components that you mean to interpret.
 
     Args:
-        model: A fitted model without null components.
+        model: A fitted model whose components all have some variance, so that `rank` counts all.
         normalize: Give every variable the same say, whatever its communality (Kaiser's rule).
     """
     check_single(model, "varimax")
