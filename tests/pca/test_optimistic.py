@@ -15,7 +15,7 @@ SINGLE, HALF = torch.float32, torch.bfloat16
 
 
 def is_optimistic(model):
-    return "one look" in model.diagnostics.reason
+    return "first check" in model.diagnostics.reason
 
 
 def fit_on_card(rows, k, dtype=SINGLE, chip="H100", sums=None, lowered=False, **options):

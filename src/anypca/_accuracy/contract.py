@@ -1,6 +1,7 @@
 """The accuracy contract, and the rule for what counts as a null component."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -38,6 +39,7 @@ class Contract:
     matrix_eps: float
 
     @classmethod
+    @lru_cache
     def of(cls, eps: float, tol: float | None = None, matrix_eps: float = 0.0) -> "Contract":
         is_double = eps <= np.finfo(np.float64).eps
         deviation, residual, orthogonality = _DOUBLE_BOUNDS if is_double else _SINGLE_BOUNDS

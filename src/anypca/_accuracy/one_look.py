@@ -3,6 +3,7 @@
 docs/error-model.md derives them. Every array here is on the host.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -28,23 +29,18 @@ class Rounding(NamedTuple):
     diagonal: Row
     subtracted: Row
     of_subtracted: Scalar  # level·‖s‖², by which sums that truncate may bias the direction of s
+    in_residuals: float  # the part of `level` that counts against a residual
 
     @classmethod
-    def of(cls, level: float, diagonal: Row, subtracted: Row) -> "Rounding":
-        return cls(level, diagonal, subtracted, level * (subtracted @ subtracted.mT))
+    def of(cls, level: float, diagonal: Row, subtracted: Row, is_double: bool) -> "Rounding":
+        """Nothing is finer than float64, so its products count as working precision."""
+        in_residuals = EIGH_ROUNDING / level if is_double else 1.0
+        return cls(level, diagonal, subtracted, level * (subtracted @ subtracted.mT), in_residuals)
 
 
-def largest(scalars: Scalar | float) -> float:
-    """The maximum over a batch. For a single PCA, `item` is much faster than a reduction."""
-    return (
-        scalars
-        if isinstance(scalars, float)
-        else float(scalars.item() if scalars.size == 1 else scalars.max())
-    )
-
-
-def smallest(scalars: Scalar | float) -> float:
-    return -largest(-scalars)
+def smallest(scalars: Scalar) -> float:
+    """The minimum over a batch. For a single PCA, `item` is much faster than a reduction."""
+    return float(scalars.item() if scalars.size == 1 else scalars.min())
 
 
 def excess(contract: Contract, values: Column, errors: Column, residuals: Column) -> float:
@@ -80,17 +76,33 @@ def iteration_errors(values: Column, residuals: Column, k: int) -> Column:
     return residuals[..., :k, :] ** 2 / _gaps(values, k)
 
 
+def crude_excess(contract: Contract, pairs: Eigenpairs, k: int, rounding: Rounding) -> float:
+    """A bound on `excess_of_matrix` for the exact pairs of a single PCA, in far fewer steps.
+
+    It rests on this: no spread exceeds the largest entry of the diagonal.
+    """
+    level, shift = rounding.level, rounding.of_subtracted.item()
+    values = pairs.values.ravel().tolist()
+    top, last, following = values[0], values[k - 1], values[k] if len(values) > k else -math.inf
+    if not last > 0:
+        return math.inf
+    along = pairs.vectors[:k].dot(rounding.subtracted[0]).tolist()
+    relative = level * (1 + max([a * a / value for a, value in zip(along, values, strict=False)]))
+    hidden = max(following + shift - last, 0)
+    absolute = level * float(HOST.xp.max(rounding.diagonal)) + hidden + EIGH_ROUNDING * top
+    # The errors are linear in the value and their bounds are concave, so an end is the worst.
+    return max(
+        (relative * top + absolute) / contract.variance_bound(top, top),
+        (relative * last + absolute) / contract.variance_bound(last, top),
+        rounding.in_residuals * (level * top + shift) / contract.residual_bound(top, top),
+        rounding.in_residuals * (level * last + shift) / contract.residual_bound(last, top),
+    )
+
+
 def excess_of_matrix(contract: Contract, pairs: Eigenpairs, k: int, rounding: Rounding) -> float:
     """For the first `k` pairs of a matrix, which come with their errors as pairs of that matrix."""
-    level, diagonal, subtracted, of_subtracted = rounding
+    level, diagonal, subtracted, of_subtracted, in_residuals = rounding
     top = pairs.values[..., :1, :]
-    if pairs.error is None:  # they come from `eigh`, and have no error of an iteration
-        # No direction has more rounding than `most`, and often even the last value allows that.
-        most = level + EIGH_ROUNDING + largest(of_subtracted / top)
-        last = smallest(pairs.values[..., k - 1 : k, :] / top)
-        bound = min(contract.variance_bound(last, 1.0), contract.residual_bound(last, 1.0))
-        if most <= bound:
-            return most / bound
     values, vectors = pairs.values[..., :k, :], pairs.vectors[..., :k, :]
     errors, residuals = (0.0 if each is None else each[..., :k, :] for each in pairs[2:])
     # `own` is the rounding of each value. `hidden` is how far an omitted one may exceed it.
@@ -99,7 +111,7 @@ def excess_of_matrix(contract: Contract, pairs: Eigenpairs, k: int, rounding: Ro
     reach = np.concat([values, pairs.values[..., k:, :] + of_subtracted], axis=-2)
     hidden = hidden_error(HOST, reach, pairs.vectors, k, diagonal, level)
     errors = errors + np.maximum(own, hidden) + EIGH_ROUNDING * top
-    residuals = residuals + level * values + along * np.sqrt(level * of_subtracted)
+    residuals = residuals + in_residuals * (level * values + along * np.sqrt(level * of_subtracted))
     return excess(contract, values, errors, residuals)
 
 

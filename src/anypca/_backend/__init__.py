@@ -48,9 +48,9 @@ def library_of(x: Array) -> Library:
         return NUMPY
     # Each adapter imports its library, so it is imported only once that is known to be loaded.
     if compat.is_torch_array(x):
-        from anypca._backend.torch import TorchLibrary
+        from anypca._backend.torch import TORCH_ON_CPU, TorchLibrary
 
-        return TorchLibrary(x.device)
+        return TORCH_ON_CPU if x.device == TORCH_ON_CPU.device else TorchLibrary(x.device)
     if type(x).__module__.startswith("cupyx.scipy.sparse"):
         return library_of(x.data)
     if compat.is_cupy_array(x):

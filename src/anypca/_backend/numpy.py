@@ -19,11 +19,13 @@ def _reduction(ufunc: np.ufunc) -> Any:
     return reduce
 
 
-# NumPy's own reductions spend longer in their wrappers than a small fit does on arithmetic.
+# NumPy's own functions spend longer in their wrappers than a small fit does on arithmetic.
 _NAMESPACE = SimpleNamespace(**vars(np))
 _NAMESPACE.sum, _NAMESPACE.max, _NAMESPACE.min, _NAMESPACE.all, _NAMESPACE.any = map(
     _reduction, (np.add, np.maximum, np.minimum, np.logical_and, np.logical_or)
 )
+_NAMESPACE.linalg = SimpleNamespace(**vars(np.linalg))
+_NAMESPACE.linalg.diagonal = lambda x: x.diagonal(0, -2, -1)
 
 
 class NumpyLibrary(Library):
@@ -47,6 +49,11 @@ class NumpyLibrary(Library):
         if dtype.name == "bfloat16":  # as JAX's arrays bring it
             return np.float32
         return super().float_for(dtype)
+
+    def ones(self, shape: tuple[int, ...], dtype: DType = None) -> Array:
+        result = np.empty(shape, dtype)  # `np.ones` takes three times as long on a few values
+        result.fill(1)
+        return result
 
     def cast(self, x: Array, dtype: DType) -> Array:
         return x.astype(dtype, copy=False)

@@ -109,6 +109,9 @@ class TorchLibrary(Library):
         return _WithDerivatives.apply(values, backward, *inputs)
 
 
+TORCH_ON_CPU = TorchLibrary(torch.device("cpu"))
+
+
 class _WithDerivatives(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Sequence[Array], backward: Backward, *inputs: Array) -> Array:

@@ -120,7 +120,7 @@ class Engine:
 
     def _may_round(self, stored: Rows, shift: Row) -> bool:
         """Whether integers near `shift`, such as nanoseconds, may be too long for a float."""
-        is_long = any(stored.dtype == getattr(self.xp, name) for name in ("int64", "uint64"))
+        is_long = stored.dtype in (self.xp.int64, self.xp.uint64)
         return is_long and not (self.on_host and np.all(abs(shift) < 2**52))
 
     def overwrite(self, function: str, x: Array) -> Array:

@@ -51,7 +51,7 @@ class NumpyEngine(Engine):
         if not can_join or len(x) < _FEWEST_LONG_ROWS * joined:
             return super().subtract_row(x, row, overwrite)
         result = x if overwrite else np.empty(x.shape, np.result_type(x, row))
-        count, long_row = len(x) // joined, np.tile(row, joined)
+        count, long_row = len(x) // joined, row.reshape(1, -1).repeat(joined, axis=0).ravel()
         whole = count * joined
         long_rows, out = (a[:whole].reshape(count, long_row.size) for a in (x, result))
         np.subtract(long_rows, long_row, out=out)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from anypca._backend import NUMPY, Array, Column, DType, Library, Row, Rows, Square
+from anypca._backend.torch import TORCH_ON_CPU
 from anypca._linalg import cuda, tensor_cores
 from anypca._linalg.decompositions import Decompositions
 from anypca._linalg.engine import Engine
@@ -22,9 +23,9 @@ _HOST_EIGH_SIZE = 128
 
 
 def torch_engine(library: Library, native: bool) -> Engine:
-    if native or library.device.type not in HOST_DEVICES:
+    if library.device.type not in HOST_DEVICES:
         return TorchEngine(library)
-    return _NumpyForTorch(library)
+    return _NATIVE_ON_CPU if native else _NUMPY_FOR_TORCH
 
 
 class _NumpyForTorch(NumpyEngine):
@@ -144,3 +145,6 @@ class _TorchDecompositions(Decompositions):
         if self._needs_host:
             return super().solve_lower(triangle, rows)
         return torch.linalg.solve_triangular(triangle, rows, upper=False)
+
+
+_NUMPY_FOR_TORCH, _NATIVE_ON_CPU = _NumpyForTorch(TORCH_ON_CPU), TorchEngine(TORCH_ON_CPU)

@@ -10,13 +10,15 @@ from scipy.linalg import lapack
 
 from anypca._backend import Column, Rows, Square
 
+EFFORT = 0.5  # the time of `eigh` here, relative to that of a full decomposition
+
 _SMALLEST = 32  # a smaller matrix is decomposed in full in the time of these calls
 _LARGEST = 1024  # SciPy keeps the GIL in these calls, which would stall other threads for too long
 _LARGEST_SHARE = 1 / 3  # of the vectors. Inverse iteration takes longer for more
 _PANEL = 32  # columns that LAPACK reduces at once
 # In ε: the residuals, relative to the matrix's norm, and the loss of orthogonality that a full
 # decomposition has too. Inverse iteration can have more on a cluster of eigenvalues.
-_MOST_RESIDUAL, _MOST_OVERLAP = 10, 200
+_MOST_RESIDUAL, _MOST_OVERLAP = 10, 1000
 _EPS = 2.0**-52
 
 
@@ -30,7 +32,7 @@ def eigh(matrix: Square, count: int) -> tuple[Column, Rows]:
     # The transpose is the same matrix in LAPACK's layout.
     reflectors, diagonal, beside, factors, _ = lapack.dsytrd(matrix.T, lower=1, lwork=_PANEL * size)
     ascending, _ = lapack.dsterf(diagonal, beside)
-    one_block = np.full(size, 1, np.int32)
+    one_block = np.ones(size, np.int32)
     columns, _ = lapack.dstein(diagonal, beside, ascending[-count:], one_block, size * one_block)
     columns[1:] = lapack.dormqr("L", "N", reflectors[1:, :-1], factors, columns[1:], count)[0]
     vectors = columns.T[::-1].copy()
@@ -41,6 +43,6 @@ def eigh(matrix: Square, count: int) -> tuple[Column, Rows]:
     residuals, overlaps = (products - values * vectors) / norm, vectors @ vectors.T
     overlaps.flat[:: count + 1] -= 1
     are_small = np.vecdot(residuals, residuals).max() <= (_MOST_RESIDUAL * _EPS) ** 2
-    if not (are_small and abs(overlaps).max() <= _MOST_OVERLAP * _EPS):
+    if not (are_small and np.vdot(overlaps, overlaps) <= (_MOST_OVERLAP * _EPS) ** 2):
         raise np.linalg.LinAlgError("Inverse iteration did not reach working precision.")
     return values, vectors

@@ -108,9 +108,10 @@ def build_model(
 ) -> PCAModel:
     """`components` are a fresh array of the engine, in the model's dtype and with their signs."""
     engine, (k, d) = source.engine, components.shape[-2:]
+    fresh = engine.copy if engine.on_host else engine.from_numpy
 
     def export(array: HostArray) -> Array:
-        return engine.export(engine.from_numpy(array.copy(), source.dtype))
+        return engine.export(fresh(array, source.dtype))
 
     n_samples: Any = summary.n_samples
     if not isinstance(n_samples, float):

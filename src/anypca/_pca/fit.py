@@ -104,8 +104,8 @@ def fit(
     x, weights = opened.values, opened.aligned(weights, "weights")
     if start is not None:
         options = replace(options, guesses=start_vectors(start, opened, batch_dims))
-    check_choice(missing, "missing", get_args(Missing))
     if missing != "raise":
+        check_choice(missing, "missing", get_args(Missing))
         if differentiable:
             raise ValueError(
                 f"differentiable=True cannot be combined with missing={missing!r}. Give incomplete "

@@ -1,6 +1,7 @@
 """Sets of rows along any number of sample axes, as a slice of each axis."""
 
 import math
+from functools import lru_cache
 from typing import TypeAlias
 
 from anypca._linalg.workers import spans
@@ -26,6 +27,7 @@ def consecutive_boxes(shape: tuple[int, ...], most: int) -> list[Box]:
     return [(slice(i, i + 1), *box) for i in range(shape[0]) for box in boxes]
 
 
+@lru_cache
 def spread_box(shape: tuple[int, ...], wanted: int) -> Box:
     """About `wanted` rows from all over the array, as the first rows mislead when data drift."""
     box = []

@@ -25,6 +25,10 @@ _ALL = slice(None)
 _SAMPLE_ROWS = 128  # their mean is within about a tenth of a deviation of the true one
 _FILE_READ_COST = 10  # of a pass over a file, relative to one over memory
 _SMALL_PART = 1 / 4  # of a block. Shifting so few values takes no longer than deciding not to
+_QUICK_TO_SHIFT = 2**16  # values, which take no longer to shift than a few rows take to examine
+_QUICK_SAMPLE_ROWS = 32
+# In deviations: the farthest that a quick sample's mean may be for the origin to serve as a shift.
+_NEAR_DISTANCE, _ROUGH_DISTANCE = 1.5, 10
 _PARTS_OF_A_VIEW = 4  # a device copies one at a time, and each more would cost its launches
 _LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
 
@@ -125,21 +129,27 @@ class DenseRows(LocalRows):
         sample = self._sample(dtype)
         return None if is_near_origin(self.engine, sample.mean, sample.deviation()) else sample.mean
 
-    def quick_shift(self, dtype: DType) -> Row | None:
-        """`guess_shift`, but without asking whether a small array needs any shift."""
-        engine = self.engine
-        if math.prod(self._x.shape) > _SMALL_PART * engine.block_size:
-            return self.guess_shift(dtype)
-        if engine.on_host and dtype == engine.wide and self.weights is None:
-            # Any row will do where products have digits to spare.
-            return engine.cast(self._values((slice(0, 1),) * len(self._samples)), dtype)
-        return self._sample(dtype).mean
+    def quick_shift(self, dtype: DType, *, may_be_rough: bool) -> Row | None:
+        """`guess_shift`, with less work where the array is small.
 
-    def _sample(self, dtype: DType) -> Sample:
+        A shift `may_be_rough` where products have digits to spare. Then any row will do.
+        """
+        engine, values = self.engine, math.prod(self._x.shape)
+        if not engine.on_host:  # deciding makes a device wait
+            is_small = values <= _SMALL_PART * engine.block_size
+            return self._sample(dtype).mean if is_small else self.guess_shift(dtype)
+        if may_be_rough and values <= _QUICK_TO_SHIFT and self.weights is None:
+            return engine.cast(self._values((slice(0, 1),) * len(self._samples)), dtype)
+        sample = self._sample(dtype, _QUICK_SAMPLE_ROWS)
+        farthest = _ROUGH_DISTANCE if may_be_rough else _NEAR_DISTANCE
+        is_near = engine.xp.all(abs(sample.mean) <= farthest * sample.deviation())
+        return None if is_near else sample.mean
+
+    def _sample(self, dtype: DType, count: int = _SAMPLE_ROWS) -> Sample:
         if is_file(self._x):  # scattered rows would decode every chunk
-            box = consecutive_boxes(self._samples, _SAMPLE_ROWS)[0]
+            box = consecutive_boxes(self._samples, count)[0]
         else:
-            box = spread_box(self._samples, _SAMPLE_ROWS)
+            box = spread_box(self._samples, count)
         weights = None if self.weights is None else self._weights_in(box)
         return Sample(self.engine, self.engine.cast(self._values(box), dtype), weights)
 

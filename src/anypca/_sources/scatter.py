@@ -40,6 +40,10 @@ class Scatter(NamedTuple):
     variance: Row
     n_samples: HostArray | float  # of shape (…, 1, 1), if there are weights
 
+    @property
+    def fewest_samples(self) -> float:
+        return self.n_samples if isinstance(self.n_samples, float) else self.n_samples.min()
+
 
 class Measurement(NamedTuple):
     """How to form a `Scatter`."""
@@ -50,10 +54,16 @@ class Measurement(NamedTuple):
     standardize: bool
     weight_kind: WeightKind | None
     moves_to_host: bool  # whether the matrix goes to the host as soon as it is formed
+    has_spare_digits: bool  # whether the products are far more accurate than they need to be
 
     @property
     def is_wide(self) -> bool:
         return self.source.column_length < self.source.n_features
+
+    @property
+    def can_be_checked(self) -> bool:
+        """Whether products with the rows can be more accurate than the matrix."""
+        return not self.is_wide and self.dtype != self.source.engine.wide
 
     def scatter(self, tolerance: float) -> Scatter | None:
         """None if the values are not finite or in range, or if no shift will do.
@@ -79,8 +89,9 @@ class Measurement(NamedTuple):
             return plain._replace(keeps_half=True)
         if not self.center:
             return plain
-        if not self.is_wide:
-            return plain._replace(shift=source.quick_shift(self.dtype))
+        if source.engine.on_host or not self.is_wide:
+            shift = source.quick_shift(self.dtype, may_be_rough=self.has_spare_digits)
+            return Preparation(self.dtype, shift, mean_weight=plain.mean_weight)
         engine, spans = source.engine, source.column_spans(True, plain)
         sums = [source.read_columns(span, plain).sums() for span in source.passes.watch(spans)]
         mean = engine.xp.concat(sums, axis=-1) / source.n_rows
@@ -169,7 +180,7 @@ class Measurement(NamedTuple):
             sizes = found.variance[found.variance != 0]
             extremes = [sizes.min(), sizes.max()] if sizes.size else [1.0]
         else:
-            extremes = found.variance.max(axis=-1).ravel().tolist()
+            extremes = HOST.xp.max(found.variance, -1).ravel().tolist()
         return min(extremes) > _LEAST_VARIANCE and max(extremes) < _LARGEST_VARIANCE
 
     def _hides_a_tiny_column(self, found: Scatter) -> bool:
@@ -185,11 +196,11 @@ def _is_near_enough(found: Scatter, tolerance: float) -> bool:
     squares, most = found.offset * found.offset, tolerance / found.level
     if found.preparation.keeps_half and squares.sum() <= most * found.variance.sum():
         most *= _HALF_LENIENCE
-    return bool((squares <= most * found.variance).all())
+    return bool(HOST.xp.all(squares <= most * found.variance))
 
 
 def _diagonal(engine: Engine, matrix: Square) -> Row:
-    return engine.copy(engine.xp.linalg.diagonal(matrix), engine.wide)[..., None, :]
+    return engine.copy(engine.xp.linalg.diagonal(matrix)[..., None, :], engine.wide)
 
 
 def _peaks(block: Block) -> Sums:

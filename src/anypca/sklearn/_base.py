@@ -1,13 +1,16 @@
 """What the estimators share: scikit-learn's checks of input, for arrays of any library."""
 
+import inspect
 import numbers
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import validate_data
 
 from anypca._backend import NUMPY, Array, is_dask, library_of
@@ -29,6 +32,15 @@ _FOREIGN_DTYPE = 2  # the `isbuiltin` of a dtype that another library defines, s
 
 
 class Estimator(TransformerMixin, BaseEstimator):
+    def _validate_params(self) -> None:
+        """Only those that are not at their defaults, as a small fit would notice checking all."""
+        changed = {
+            name: value
+            for name, default in _defaults(type(self)).items()
+            if (value := getattr(self, name)) is not default
+        }
+        validate_parameter_constraints(self._parameter_constraints, changed, type(self).__name__)
+
     def _rows(self, X: Any, *, reset: bool = False, least: int = 1) -> Array:
         """`X` as a matrix, with its columns recorded or else compared with those of the fit."""
         opened = unpack(X) if is_labelled(X) else Unpacked(X)
@@ -38,7 +50,11 @@ class Estimator(TransformerMixin, BaseEstimator):
             opened = unpack(X, self._labels)
         rows = as_matrix(opened.values, self, least)
         described = opened.frame if isinstance(opened, Table) and opened.names else rows
-        validate_data(self, described, reset=reset, skip_check_array=True)
+        has_names = described is not rows or hasattr(self, "feature_names_in_")
+        if reset and not has_names:
+            self.n_features_in_ = rows.shape[1]  # all that the slow `validate_data` would do
+        elif has_names or rows.shape[1] != getattr(self, "n_features_in_", None):
+            validate_data(self, described, reset=reset, skip_check_array=True)
         return rows
 
     def _has_to_pick(self, opened: Unpacked) -> bool:
@@ -65,6 +81,12 @@ class Estimator(TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = tags.array_api_support = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+@cache
+def _defaults(kind: type) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters.values()
+    return {each.name: each.default for each in parameters if each.kind != each.VAR_KEYWORD}
 
 
 def as_matrix(X: Any, estimator: Estimator, least: int = 1) -> Array:

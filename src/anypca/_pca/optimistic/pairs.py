@@ -9,7 +9,7 @@ from anypca._accuracy.contract import Contract
 from anypca._accuracy.one_look import iteration_errors, outer_value, shortfall
 from anypca._accuracy.share import count_for_share
 from anypca._backend import HostArray, Square
-from anypca._linalg import HOST, Engine
+from anypca._linalg import HOST, Engine, tridiagonal
 from anypca._linalg.eigenpairs import HOST_EIGH_SIZE, Eigenpairs
 from anypca._linalg.ritz import LostRank, RitzPairs
 from anypca._linalg.transfer import to_host
@@ -18,9 +18,8 @@ from anypca._pca.leading import can_decompose
 from anypca._pca.options import Options
 from anypca._solvers import subspace
 from anypca._solvers.subspace import Filter
+from anypca._sources.scatter import Scatter
 
-# Pairs beyond the wanted ones. They show the gap below those, and widen a check against the rows.
-_SPARE = 12
 _LEAST_OVERSAMPLING = 16  # further vectors in a block, which cost little and speed it up
 # k further vectors converge well. From this many on, three quarters of k still do so before the
 # first look, and keep the host's `eigh` of the block shorter.
@@ -49,38 +48,38 @@ def block_width(engine: Engine, size: int, k: int, batch: int) -> int:
     if 2 * width > size:
         return 0
     seconds = _seconds(engine, size, width, batch, _FIRST_ROUNDS + 2, _FIRST_PRODUCTS)
-    return width if seconds < _eigh_seconds(engine, size, batch) else 0
+    return width if seconds < _direct_seconds(engine, size, k, batch) else 0
 
 
 def quick_pairs(
-    engine: Engine, matrix: Square, options: Options, k: int, total: HostArray, contract: Contract
+    scatter: Scatter, options: Options, k: int, spare: int, total: HostArray, contract: Contract
 ) -> tuple[Eigenpairs, int] | None:
-    """The wanted pairs and a few more, on the host, and how many are wanted.
+    """The wanted pairs and up to `spare` more, on the host, and how many are wanted.
 
     Pairs from `eigh` have None for their errors.
     """
+    engine, matrix = scatter.engine, scatter.matrix
     size, batch = matrix.shape[-1], math.prod(matrix.shape[:-2])
     if not options.is_share and (width := block_width(engine, size, k, batch)):
         with suppress(_TooSlow, LostRank):
-            return _iterate(engine, matrix, width, k, contract, options.seed), k
+            return _iterate(engine, matrix, width, k, spare, contract, options.seed), k
     if size <= HOST_EIGH_SIZE:
         (matrix,), engine = to_host(engine, matrix), HOST
     elif not can_decompose(engine, size, batch, is_stored=True):
         return None
-    values, vectors = engine.decompose.eigh(matrix)
+    values, vectors = engine.decompose.leading_eigh(matrix, min(k + spare, size))
     if options.is_share:
         (variances,) = to_host(engine, values[:, 0])
         k = min(k, count_for_share(variances, total.item(), options.share, contract.eps))
-    count = min(k + _SPARE, size)
-    values, vectors = to_host(engine, values[..., :count, :], vectors[..., :count, :])
-    return Eigenpairs(values, vectors, None, None), k
+        values, vectors = values[: k + spare], vectors[: k + spare]
+    return Eigenpairs(*to_host(engine, values, vectors), None, None), k
 
 
 def _iterate(
-    engine: Engine, matrix: Square, width: int, k: int, contract: Contract, seed: int
+    engine: Engine, matrix: Square, width: int, k: int, spare: int, contract: Contract, seed: int
 ) -> Eigenpairs:
     size, batch = matrix.shape[-1], math.prod(matrix.shape[:-2])
-    budget, looks = _eigh_seconds(engine, size, batch), 0
+    budget, looks = _direct_seconds(engine, size, k, batch), 0
 
     def next_filter(pairs: RitzPairs) -> Filter | None:
         nonlocal budget, looks
@@ -96,7 +95,7 @@ def _iterate(
             raise _TooSlow
         return Filter(engine.from_numpy(edge, engine.wide), degree, rounds)
 
-    rng, count = np.random.default_rng(seed), k + _SPARE
+    rng, count = np.random.default_rng(seed), k + spare
     values, vectors, residuals = subspace.solve(
         engine, matrix, width, count, _FIRST_ROUNDS, next_filter, rng
     )
@@ -125,6 +124,12 @@ def _seconds(
     product = _PRODUCT_SECONDS + 2 * batch * size**2 * (rates.read + width * rates.wide_flop)
     orthonormalising = _ROUND_SECONDS + 4 * batch * size * width**2 * rates.wide_flop
     return products * product + rounds * orthonormalising + _eigh_seconds(engine, width, batch)
+
+
+def _direct_seconds(engine: Engine, size: int, k: int, batch: int) -> float:
+    """Of `leading_eigh`."""
+    is_partial = engine.on_host and batch == 1 and tridiagonal.pays(size, k)
+    return _eigh_seconds(engine, size, batch) * (tridiagonal.EFFORT if is_partial else 1)
 
 
 def _eigh_seconds(engine: Engine, size: int, batch: int) -> float:

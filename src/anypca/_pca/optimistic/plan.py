@@ -2,7 +2,7 @@
 
 import math
 
-from anypca._accuracy.contract import Contract
+from anypca._accuracy.contract import ROW_RESOLUTION, Contract
 from anypca._backend import DType
 from anypca._linalg.memory import has_room
 from anypca._pca import costs
@@ -11,8 +11,11 @@ from anypca._pca.options import Options
 from anypca._sources.dense import DenseRows
 from anypca._sources.scatter import Measurement
 
-# Up to this many values, the host multiplies in float64 in the time that a call takes anyway.
-_FEW_VALUES = 2**17
+# Up to this many values, the host forms a matrix in float64 faster than it checks one in float32.
+_FEW_VALUES = 2**18
+_TINY_PRODUCT = 1e6  # multiplications, up to which float32 saves less than its shift costs
+_LEADING_PART = 1 / 3  # of the components. Later ones are often too small for float32's products
+_SPARE = 1e6  # products whose ε is this far below the allowed residual have digits to spare
 # Up to this size the host decomposes a matrix, or iterates on it, in less time than a device does.
 _SMALL_SIZE = 72
 # Up to this size a full `eigh` is so quick that the careful route's fixed costs would show.
@@ -31,28 +34,46 @@ _SINGLE_BYTES = 4
 _LIFTING_BYTES = 24  # for each entry of a component, which exists twice in float32 and in float64
 
 
-def plan(source: DenseRows, options: Options, k: int, contract: Contract) -> Measurement | None:
+def plan(source: DenseRows, options: Options, k: int, contract: Contract) -> list[Measurement]:
+    """The measurements to try in turn, which are none if the careful route is the faster."""
     engine, n, d = source.engine, source.column_length, source.n_features
     size, batch = min(n, d), math.prod(source.batch_shape)
     if options.solver != "auto" or source.read_cost > 1:
-        return None
-    if (
-        options.standardize and not options.center
-    ):  # that needs moments both about the mean and about 0
-        return None
-    if not options.is_share and (k > source.n_rows - options.center or not can_lift(source, k)):
-        return None
-    values, dtype = batch * n * d, source.dtype
-    if engine.on_host and (values <= _FEW_VALUES or n < d):
-        dtype = engine.wide
-    if not _pays(source, dtype, values, size, None if options.is_share else k, contract):
-        return None
+        return []
+    if options.standardize and not options.center:
+        return []  # that needs moments both about the mean and about 0
+    count = None if options.is_share else k
+    if count is not None and (k > source.n_rows - options.center or not can_lift(source, k)):
+        return []
+    values = batch * n * d
+    dtypes = _dtypes(source, values, size, count, contract)
+    if not _pays(source, dtypes[0], values, size, count, contract):
+        return []
     copies = min(_SINGLE_BYTES * values, _LARGEST_COPY)
     if not has_room(engine, _MATRICES * costs.matrix_bytes(size, batch) + copies):
-        return None
+        return []
     moves_to_host = engine.wide == engine.xp.float32 or (size <= _SMALL_SIZE and batch == 1)
-    center, standardize = bool(options.center), bool(options.standardize)
-    return Measurement(source, dtype, center, standardize, options.weight_kind, moves_to_host)
+    how = bool(options.center), bool(options.standardize), options.weight_kind, moves_to_host
+    allowed = contract.residual + ROW_RESOLUTION * contract.eps
+    return [
+        Measurement(source, dtype, *how, engine.on_host and _SPARE * engine.eps(dtype) < allowed)
+        for dtype in dtypes
+    ]
+
+
+def _dtypes(
+    source: DenseRows, values: int, size: int, k: int | None, contract: Contract
+) -> list[DType]:
+    """Those of the products. If the rounding of one proves too coarse, the next is tried."""
+    engine, narrow = source.engine, source.dtype
+    if narrow == engine.wide or not engine.on_host:
+        return [narrow]
+    if engine.products.gram_rounding(narrow, size) >= contract.residual:
+        return [engine.wide]
+    if values > _FEW_VALUES and size == source.n_features:
+        return [narrow]  # here a pass that checks the result costs less than another product
+    wants_few = k is not None and k <= _LEADING_PART * size
+    return [narrow, engine.wide] if wants_few and values * size > _TINY_PRODUCT else [engine.wide]
 
 
 def can_lift(source: DenseRows, k: int) -> bool:

@@ -7,6 +7,7 @@ attempt to cope with null components, extreme units or NaN. Wherever it cannot s
 contract holds it gives None, and the careful route takes over.
 """
 
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from anypca._accuracy.contract import Contract
 from anypca._accuracy.one_look import (
     Rounding,
+    crude_excess,
     excess,
     excess_of_matrix,
     smallest,
@@ -32,56 +34,70 @@ from anypca._sources.dense import DenseRows
 from anypca._sources.scatter import Measurement, Scatter, column_units
 from anypca._sources.weights import leaves_a_divisor
 
-_REASON = "it was predicted to be the fastest, and one look showed that the contract holds"
+_REASON = "it was predicted to be the fastest, and passed its first check of accuracy"
 
 # What is left of a column's mean may blur its variance by this many times the contract's bound on
 # a deviation. On tensor cores that allows a mean of about four deviations.
 _MEAN_TOLERANCE = 15
 # The discarded variance is a difference, which has to exceed its rounding by this factor.
 _CANCELLATION = 20
+# Pairs beyond the wanted ones. One shows the gap below those. More widen a check against the rows.
+_SPARE, _SPARE_FOR_A_CHECK = 1, 12
 
 
 def fit_optimistically(source: DenseRows, options: Options) -> PCAModel | None:
     """The model, or None if the data need more care or another route is faster."""
     engine, k = source.engine, options.most_components(source, source.n_rows)
     contract = Contract.of(engine.eps(source.dtype), options.tol)
-    if (measurement := plan(source, options, k, contract)) is None:
+    if not (measurements := plan(source, options, k, contract)):
         return None
     with engine.working(), suppress(LostRank, np.linalg.LinAlgError):
-        scatter = measurement.scatter(_MEAN_TOLERANCE * contract.deviation)
-        if scatter is not None and leaves_a_divisor(
-            smallest(scatter.n_samples), options.correction
-        ):
-            return _solve(measurement, scatter, options, k, contract)
+        for measurement in measurements:
+            scatter = measurement.scatter(_MEAN_TOLERANCE * contract.deviation)
+            if scatter is None or not leaves_a_divisor(scatter.fewest_samples, options.correction):
+                return None
+            may_check = len(measurements) == 1 and measurement.can_be_checked
+            if model := _solve(measurement, scatter, options, k, contract, may_check):
+                return model
     return None
 
 
 def _solve(
-    measurement: Measurement, scatter: Scatter, options: Options, k: int, contract: Contract
+    measurement: Measurement,
+    scatter: Scatter,
+    options: Options,
+    k: int,
+    contract: Contract,
+    may_check: bool,
 ) -> PCAModel | None:
+    """`may_check` allows a pass that checks a doubtful result against the rows."""
     source, variance = measurement.source, scatter.variance
     unit = column_units(HOST, variance) if options.standardize else 1.0
     features = variance / unit**2 if options.standardize else variance
-    total = features.sum(axis=-1, keepdims=True)
-    if (found := quick_pairs(scatter.engine, scatter.matrix, options, k, total, contract)) is None:
+    total = HOST.xp.sum(features, -1, keepdims=True)
+    spare = _SPARE if source.engine.on_host and not may_check else _SPARE_FOR_A_CHECK
+    if (found := quick_pairs(scatter, options, k, spare, total, contract)) is None:
         return None
     pairs, k = found
     if options.is_share and not can_lift(source, k):
         return None
-    rounding = Rounding.of(scatter.level, scatter.diagonal, scatter.subtracted)
-    error = excess_of_matrix(contract, pairs, k, rounding)
-    discarded = _discarded(pairs.values, k, total, rounding, source.n_features)
+    is_double = source.engine.eps(measurement.dtype) == HOST.eps(HOST.wide)
+    rounding = Rounding.of(scatter.level, scatter.diagonal, scatter.subtracted, is_double)
+    is_simple = pairs.error is None and not source.batch_shape
+    error = crude_excess(contract, pairs, k, rounding) if is_simple else math.inf
+    if not error <= 1:
+        error = excess_of_matrix(contract, pairs, k, rounding)
+    values = pairs.values[..., :k, :]
+    discarded = _discarded(values, total, rounding, source.n_features)
     if not (error <= 1 and discarded is not None):
-        if measurement.is_wide or measurement.dtype == source.engine.wide:
+        if not may_check:
             return None
         pairs, discarded = check_against_rows(
             measurement, scatter, rounding, pairs, k, unit, discarded
         )
-        error = excess(contract, pairs.values, pairs.error, pairs.residual)
-        discarded = np.where(
-            discarded > contract.negligible(pairs.values[..., :1, :]), discarded, 0.0
-        )
-    values = pairs.values[..., :k, :]
+        values = pairs.values
+        error = excess(contract, values, pairs.error, pairs.residual)
+        discarded = np.where(discarded > contract.negligible(values[..., :1, :]), discarded, 0.0)
     is_live = smallest(values[..., -1:, :] / values[..., :1, :]) > contract.null_level(1.0)
     if not (error <= 1 and is_live):
         return None
@@ -93,7 +109,7 @@ def _solve(
         components = source.engine.from_numpy(vectors * signs(HOST, vectors), source.dtype)
     # So far the divisor was the sum of the weights. Standardised variances are 1 with any divisor.
     inflation = scatter.n_samples / (scatter.n_samples - options.correction)
-    variances, scale = values.mT, np.ones(variance.shape)
+    variances, scale = values.mT, HOST.ones(variance.shape)
     if options.standardize:
         scale = np.where(variance > 0, unit * inflation**0.5, 1.0)
     else:
@@ -109,10 +125,10 @@ def _solve(
     return build_model(source, options, components, summary, diagnostics)
 
 
-def _discarded(values: Column, k: int, total: Scalar, rounding: Rounding, d: int) -> Scalar | None:
-    """The variance outside the first `k` components, or None if too little of it is known."""
-    if k == d:
+def _discarded(values: Column, total: Scalar, rounding: Rounding, d: int) -> Scalar | None:
+    """The variance outside the components of these `values`, or None if too little is known."""
+    if values.shape[-2] == d:
         return 0 * total
-    rest = total - values[..., :k, :].sum(axis=-2, keepdims=True)
+    rest = total - HOST.xp.sum(values, -2, keepdims=True)
     blur = (rounding.level + EIGH_ROUNDING) * total + rounding.of_subtracted
     return rest if smallest(rest / blur) > _CANCELLATION else None
