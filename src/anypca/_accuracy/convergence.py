@@ -36,6 +36,9 @@ CANCELLATION_ROUNDING = 25
 _LEAST_PROBED = 0.45
 # Another stage would gain little precision for a value above this share of the stage's first.
 _SAME_STAGE = 1 / 16
+# The share of each bound that drift may use up, and the most drift whatever the bounds are, up to
+# which one projection removes it to well within rounding.
+_DRIFT_MARGIN, _MOST_DRIFT = 1 / 16, 1e-5
 
 
 @dataclass(frozen=True)
@@ -73,18 +76,21 @@ class LanczosRule:
         values, residuals = ritz.values[..., :k, :], ritz.residuals[..., :k, :]
         top, errors = top_of(HOST, abs(known)), _value_errors(ritz, k, self.size)
         bounds = contract.variance_bound(values, top)
-        noise = self.noise(values, ritz.quotients[..., :k, :])
+        residual_bounds = contract.residual_bound(values, top)
+        noise, drift = self.noise(values, ritz.quotients[..., :k, :]), ritz.drift * top
         is_final = is_resolved(values, noise, bounds) if self.locked is not None else np.True_
-        has_converged = errors <= self.margin * bounds
-        has_converged &= residuals <= self.margin * contract.residual_bound(values, top)
+        has_converged = errors + drift <= self.margin * bounds
+        has_converged &= residuals + drift <= self.margin * residual_bounds
         # What this stage cannot resolve is left to a later one.
         if missing := int(np.max(np.count_nonzero(is_final & ~has_converged, axis=-2))):
-            return Verdict(k, missing)
+            harmless = self._harmless_drift(np.minimum(bounds, residual_bounds) / top)
+            return Verdict(k, missing, harmless_drift=harmless)
+        noise = noise + drift
         if _may_hide_copies(ritz, k, residuals + noise, bounds):
             return Verdict(k, 0, needs_wider_block=True)
         if _may_lack_a_direction(ritz, values + bounds + noise, is_final, self.size):
             return Verdict(k, missing=1)
-        errors = np.minimum(errors, residuals)
+        errors = np.minimum(errors, residuals) + drift
         if share is not None and np.all(is_final):
             if self._count_is_in_doubt(share, known[: self._earlier + k, 0], errors[:, 0]):
                 return Verdict(k, missing=1)
@@ -97,6 +103,15 @@ class LanczosRule:
         return STABLE_ROUNDING * (
             self.product_eps * quotients + self.basis_eps * abs(values[..., :1, :])
         )
+
+    def _harmless_drift(self, relative_bounds: HostArray) -> float:
+        """A drift changes H by as much, relative to the largest value.
+
+        A share may yet want smaller values, and one product's rounding would soon exceed less.
+        """
+        drift = min(_DRIFT_MARGIN * float(relative_bounds.min()), _MOST_DRIFT)
+        is_of_use = self.request.share is None and drift > STABLE_ROUNDING * self.product_eps
+        return drift if is_of_use else 0.0
 
     def _count_is_in_doubt(self, share: Share, known: HostArray, errors: HostArray) -> bool:
         """Ritz values are too small by their errors, so fewer may in truth reach the share."""

@@ -57,10 +57,16 @@ class Ritz(NamedTuple):
     is_complete: bool  # whether the space is all that there is, so that the pairs are exact
     edges: HostArray  # for each step, about where the spectrum that is still unresolved ends
     probes: Probes | None = None  # if the space did not start at random
+    drift: float = 0.0  # the largest overlap that was left between rows of the basis
 
     @property
     def length(self) -> int:
         return self.values.shape[-2]
+
+    @property
+    def multiplied(self) -> int:
+        """How many vectors it took, those that restarts have dropped included."""
+        return len(self.edges) * self.width
 
 
 class Verdict(NamedTuple):
@@ -71,6 +77,7 @@ class Verdict(NamedTuple):
     errors: HostArray | None = None  # of their values, once none is missing
     is_a_guess: bool = False  # whether `wanted` is, as for a share that is not reached yet
     needs_wider_block: bool = False  # a value may be repeated more often than a block can find it
+    harmless_drift: float = 0.0  # an overlap between rows of the basis that may be left in it
 
 
 class LiftedCounts(NamedTuple):

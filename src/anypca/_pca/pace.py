@@ -12,6 +12,8 @@ _SHORTEST_RESTART = 256  # a shorter basis costs so little that restarting it on
 _VECTORS_PER_PAIR = 1.6  # a missing pair takes at least one more vector, and mostly about two
 # Where a check costs more than a step, it is better to assume what a slowly falling spectrum takes.
 _VECTORS_PER_SLOW_PAIR = 3.2
+# The vectors that each missing pair takes, relative to those that were multiplied for each wanted.
+_LATER_PAIRS = 0.6
 _CHECK_INTERVAL = 1 / 16  # of the basis: checking more often would cost more than it can save
 _OVERRUN = 1.5  # of its budget, at which a run gives up however little seems to be left
 # Random rows beside guesses: at least so many, and so many for each pair and for each digit of the
@@ -54,6 +56,9 @@ class Pace:
         used = min(guesses, count + probes)
         return used, used + probes, count + used + probes
 
+    def usual_length(self, count: int, width: int) -> int:
+        return min(restart_length(count, width), self.longest(count, width))
+
     def longest(self, count: int, width: int) -> int:
         return int(
             min(max(restart_length(count, width), _SHORTEST_RESTART), self._room(count, width))
@@ -61,13 +66,15 @@ class Pace:
 
     def stride(self, ritz: Ritz, verdict: Verdict, length: int) -> int:
         self._check_budget(ritz, verdict)
-        stride = _VECTORS_PER_PAIR * verdict.missing - ritz.width
+        # Pairs converge one after another, and the last ones at about the pace of the first.
+        per_pair = max(_VECTORS_PER_PAIR, _LATER_PAIRS * ritz.multiplied / verdict.wanted)
+        stride = per_pair * verdict.missing - ritz.width
         if self.iteration.check_is_dearer(ritz.length + stride, ritz.width):
-            stride = _VECTORS_PER_SLOW_PAIR * verdict.missing
+            stride = max(per_pair, _VECTORS_PER_SLOW_PAIR) * verdict.missing
         stride = max(stride, _CHECK_INTERVAL * ritz.length)
         if verdict.is_a_guess:  # a guess from a short basis can be far too high
             stride = min(stride, ritz.length)
-        return int(max(min(stride, self._room(verdict.wanted, ritz.width) - length), 1))
+        return int(max(min(stride, self.longest(verdict.wanted, ritz.width) - length), 1))
 
     def _room(self, count: int, width: int) -> float:
         """The vectors that fit, but no fewer than a restart needs to make progress."""
@@ -77,7 +84,7 @@ class Pace:
 
     def _check_budget(self, ritz: Ritz, verdict: Verdict) -> None:
         iteration, width = self.iteration, ritz.width
-        multiplied = len(ritz.edges) * width
+        multiplied = ritz.multiplied
         if self.budget == math.inf:
             if multiplied > _HOPELESS * max(iteration.size, _SHORTEST_RESTART):
                 raise ArithmeticError("The iteration does not converge. Pass a larger tol.")

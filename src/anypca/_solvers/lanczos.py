@@ -2,7 +2,8 @@
 
 It grows an orthonormal basis Q of the rows of B, B·C, B·C², …, for a random block B. The eigenpairs
 of the small matrix H = Q·C·Qᵀ give the Ritz pairs, which approach the leading eigenpairs of C. Each
-new block is orthogonalised against all of Q. When Q gets long, only the best Ritz vectors are kept.
+new block is orthogonalised against the two before it, and against all of Q unless its drift is
+harmless. When Q gets long, only the best Ritz vectors are kept.
 
 The quotient of a Ritz vector is the weighted mean of q·C·qᵀ over the rows q that it is made of. It
 sets the scale of that pair's rounding.
@@ -17,9 +18,13 @@ import array_api_extra as xpx
 import numpy as np
 
 from anypca._backend import HostArray, Rows
+from anypca._linalg.drift import DriftGauge
 from anypca._linalg.eigenpairs import Eigenpairs, Probes, Ritz, Verdict, eigh_to_host
-from anypca._linalg.orthonormal import extend, project_out, random_rows
+from anypca._linalg.orthonormal import cholesky_qr, extend, project_out, random_rows
 from anypca._solvers.operators import Operator
+
+# A restart keeps this share of the unwanted vectors. More cost time there, and hardly save a step.
+_KEPT_SHARE = 1 / 5
 
 
 class Rule(Protocol):
@@ -40,6 +45,9 @@ class Pace(Protocol):
 
     def start_from(self, guesses: int, count: int) -> tuple[int, int, int]:
         """How many of the guesses to use, the width of a block with them, and the first stride."""
+
+    def usual_length(self, count: int, width: int) -> int:
+        """The vectors that the basis should have room for from the start."""
 
     def longest(self, count: int, width: int) -> int:
         """The most vectors that the basis may have."""
@@ -65,21 +73,21 @@ def solve(
     else:
         used, width, stride = pace.start_from(guesses.shape[-2], rule.count)
         guesses = guesses[..., :used, :]
-    space = KrylovSpace(operator, locked, width, rng, guesses)
+    space = KrylovSpace(operator, locked, width, pace.usual_length(rule.count, width), rng, guesses)
+    harmless_drift = 0.0
     while True:
-        space.grow(stride)
+        space.grow(stride, harmless_drift)
         ritz = space.rayleigh_ritz()
         verdict = rule.judge(ritz)
-        k = verdict.wanted
+        k, harmless_drift = verdict.wanted, verdict.harmless_drift
         if verdict.needs_wider_block:
             width, stride = pace.start(k, narrower=width)
-            space = KrylovSpace(operator, locked, width, rng)
+            space = KrylovSpace(operator, locked, width, pace.usual_length(k, width), rng)
         elif verdict.errors is not None:  # all wanted pairs have converged
             return space.eigenpairs(ritz, verdict.errors), ritz.quotients[..., :k, :]
         else:
             if len(space) + width > pace.longest(k, width):
-                # Keep the wanted vectors and half of the others, less room for one block.
-                space.restart(ritz, k, keep=(len(space) + k) // 2 - width)
+                space.restart(ritz, k, keep=k + max(int(_KEPT_SHARE * (len(space) - k)), width))
             stride = pace.stride(ritz, verdict, len(space))
 
 
@@ -91,6 +99,7 @@ class KrylovSpace:
         operator: Operator,
         locked: Rows,
         width: int,
+        room: int,
         rng: np.random.Generator,
         guesses: Rows = None,
     ) -> None:
@@ -98,8 +107,10 @@ class KrylovSpace:
         engine, batch = operator.engine, operator.batch_shape
         self._locked = locked.shape[-2]
         self._storage = locked  # then come the rows of Q, and then room for more
+        self._room = self._locked + room
         self._dimension = operator.size - self._locked
         self._width = min(width, self._dimension)
+        self._length = 0
         self._projected = engine.zeros((*batch, 0, 0))  # H
         start = random_rows(engine, (*batch, self._width, operator.size), rng)
         # The probes are `_overlaps`ᵀ·Q, plus a `_pending` part that lies in the next block.
@@ -114,35 +125,78 @@ class KrylovSpace:
         self._lengths = engine.ones((*batch, self._width, 1))
         self._quotients = engine.zeros((*batch, 0, 1))  # these two are as in `Ritz`
         self._edges = engine.zeros((0,))
+        self._gauge: DriftGauge | None = None
+        self._drift = 0.0
 
     def __len__(self) -> int:
-        return self._projected.shape[-1]
+        return self._length
 
-    def grow(self, count: int) -> None:
-        """Add at least `count` vectors, or all that are left."""
-        goal = min(len(self) + count, self._dimension)
+    def grow(self, count: int, harmless_drift: float = 0.0) -> None:
+        """Add at least `count` vectors, in whole blocks, or all that are left."""
+        engine, xp, before = self._engine, self._engine.xp, len(self)
+        goal = min(before + math.ceil(count / self._width) * self._width, self._dimension)
+        self._make_room(goal)
+        if not (harmless_drift and engine.on_host):
+            self._gauge = None
+        elif self._gauge is None:
+            self._gauge = DriftGauge(engine, self._basis(), self._rng)
+        edges = [self._edges]
         while len(self) < goal:
-            self._step()
+            edges.append(self._step(harmless_drift))
+        new = abs(xp.linalg.diagonal(self._projected))[..., before:, None]
+        self._quotients = xp.concat([self._quotients, new], axis=-2)
+        self._edges = xp.concat(edges)
 
-    def _step(self) -> None:
-        engine, matmul = self._engine, self._engine.products.matmul
+    def _basis(self) -> Rows:
+        """The locked rows, and Q."""
+        return self._storage[..., : self._locked + len(self), :]
+
+    def _make_room(self, length: int) -> None:
+        """For a basis of this `length`. Its storage grows by half, so as to be copied seldom."""
+        engine, batch, size = self._engine, self._operator.batch_shape, self._operator.size
+        known, end = slice(0, len(self)), self._locked + length
+        larger = engine.zeros((*batch, length, length))
+        self._projected = xpx.at(larger)[..., known, known].set(self._projected)
+        if end > self._storage.shape[-2]:
+            rows = self._room if end <= self._room else end + end // 2
+            larger, basis = engine.zeros((*batch, min(rows, size), size)), self._basis()
+            self._storage = xpx.at(larger)[..., : basis.shape[-2], :].set(basis)
+
+    def _step(self, harmless_drift: float) -> Rows:
+        """Add a block. Return about where the spectrum that is still unresolved ends."""
+        engine, xp, matmul = self._engine, self._engine.xp, self._engine.products.matmul
         width, start = min(self._width, self._dimension - len(self)), self._locked + len(self)
         remainder, lengths = self._remainder[..., :width, :], self._lengths[..., :width, :]
-        block = extend(engine, self._storage[..., :start, :], remainder, lengths, self._rng)
-        basis = self._store(start, block)
+        block = extend(engine, self._basis(), remainder, lengths, self._rng)
+        self._storage = xpx.at(self._storage)[..., start : start + width, :].set(block)
+        self._length += width
         if self._overlaps is not None:
             self._follow_probes(block)
-        product = self._operator.multiply(block)
+        product, basis = self._operator.multiply(block), self._basis()
         # In exact arithmetic the product would overlap only this block and the one before.
         recent = basis[..., max(start - self._width, self._locked) :, :]
-        along_recent = matmul(product, recent.mT)
-        product -= matmul(along_recent, recent)
-        # Rounding and restarts leave parts along the rest of the basis.
+        overlaps = matmul(product, recent.mT)
+        product -= matmul(overlaps, recent)
         self._lengths = engine.products.row_norms(product)
-        overlaps = matmul(product, basis.mT)
-        self._remainder = product - matmul(overlaps, basis)
-        overlaps = xpx.at(overlaps)[..., -recent.shape[-2] :].add(along_recent)
-        self._append(overlaps[..., self._locked : -width], overlaps[..., -width:])
+        # Rounding and restarts leave parts along the rest of the basis.
+        if not self._may_drift(block, product, harmless_drift):
+            along_all = matmul(product, basis.mT)
+            product -= matmul(along_all, basis)
+            overlaps = xpx.at(along_all)[..., -recent.shape[-2] :].add(overlaps)
+            overlaps = overlaps[..., self._locked :]
+        self._remainder = product
+        self._enter(overlaps)
+        # That end is near α + 2β, where α is a diagonal entry of H and β the norm of its remainder.
+        quotients = abs(xp.linalg.diagonal(overlaps[..., -width:]))[..., None]
+        return xp.mean(quotients + 2 * self._lengths)[None]
+
+    def _may_drift(self, block: Rows, remainder: Rows, harmless_drift: float) -> bool:
+        if self._gauge is None:
+            return False
+        self._gauge.add(block)
+        drift = self._gauge.tolerable(remainder, self._lengths, harmless_drift)
+        self._drift = max(self._drift, drift or 0.0)
+        return drift is not None
 
     def _follow_probes(self, block: Rows) -> None:
         engine = self._engine
@@ -152,28 +206,14 @@ class KrylovSpace:
             overlaps = engine.products.dot(block, self._pending.mT)
         self._overlaps, self._pending = engine.xp.concat([self._overlaps, overlaps], axis=-2), None
 
-    def _append(self, beside: Rows, corner: Rows) -> None:
-        """Add to H the rows of a new block: those `beside` the earlier blocks, and its own."""
-        xp = self._engine.xp
-        above = xp.concat([self._projected, beside.mT], axis=-1)
-        below = xp.concat([beside, (corner + corner.mT) / 2], axis=-1)
-        self._projected = xp.concat([above, below], axis=-2)
-        quotients = abs(xp.linalg.diagonal(corner))[..., None]
-        self._quotients = xp.concat([self._quotients, quotients], axis=-2)
-        # The spectrum that is still unresolved ends near α + 2β, where α is a diagonal entry of H
-        # and β the norm of its remainder. The pace tells from this whether the spectrum is flat.
-        edge = xp.mean(quotients + 2 * self._engine.products.row_norms(self._remainder))
-        self._edges = xp.concat([self._edges, edge[None]])
-
-    def _store(self, start: int, rows: Rows) -> Rows:
-        """Write `rows` at `start`, and return the storage up to their end."""
-        end = start + rows.shape[-2]
-        if end > self._storage.shape[-2]:  # grow by half, or by a few blocks, to copy it seldom
-            length = min(end + max(end // 2, 4 * self._width), self._operator.size)
-            larger = self._engine.zeros((*rows.shape[:-2], length, rows.shape[-1]))
-            self._storage = xpx.at(larger)[..., :start, :].set(self._storage[..., :start, :])
-        self._storage = xpx.at(self._storage)[..., start:end, :].set(rows)
-        return self._storage[..., :end, :]
+    def _enter(self, overlaps: Rows) -> None:
+        """Write into H the last block's rows, which end at the diagonal, and their mirror image."""
+        (width, count), end = overlaps.shape[-2:], len(self)
+        new, earlier = slice(end - width, end), slice(end - count, end - width)
+        beside, corner = overlaps[..., :-width], overlaps[..., -width:]
+        matrix = xpx.at(self._projected)[..., new, earlier].set(beside)
+        matrix = xpx.at(matrix)[..., earlier, new].set(beside.mT)
+        self._projected = xpx.at(matrix)[..., new, new].set((corner + corner.mT) / 2)
 
     def rayleigh_ritz(self) -> Ritz:
         """If w·H = θ·w, the Ritz vector w·Q has the residual w·R, known without any product."""
@@ -189,21 +229,27 @@ class KrylovSpace:
             residuals = np.zeros_like(values)
         quotients = coefficients**2 @ quotients
         probes = Probes(coefficients @ probed[0], last, gram) if probed else None
-        return Ritz(
-            values, residuals, quotients, coefficients, self._width, is_complete, edges, probes
-        )
+        shape = self._width, is_complete, edges
+        return Ritz(values, residuals, quotients, coefficients, *shape, probes, self._drift)
 
     def eigenpairs(self, ritz: Ritz, errors: HostArray) -> Eigenpairs:
         """As many of the leading Ritz pairs as there are `errors`."""
         count = errors.shape[-2]
+        residuals = ritz.residuals + ritz.drift * abs(ritz.values[..., :1, :])
         values, errors, residuals = (
-            self._leading(a, count) for a in (ritz.values, errors, ritz.residuals)
+            self._leading(a, count) for a in (ritz.values, errors, residuals)
         )
-        return Eigenpairs(values, self._vectors(ritz, count), errors, residuals)
+        vectors = self._vectors(ritz, count)
+        if ritz.drift:
+            vectors = project_out(self._engine, vectors, self._storage[..., : self._locked, :])
+            vectors = cholesky_qr(self._engine, vectors)
+        return Eigenpairs(values, vectors, errors, residuals)
 
     def restart(self, ritz: Ritz, wanted: int, keep: int) -> None:
         """Replace Q by the leading Ritz vectors. H becomes diagonal, and R carries on from them."""
-        self._store(self._locked, self._vectors(ritz, keep))
+        kept = slice(self._locked, self._locked + keep)
+        self._storage = xpx.at(self._storage)[..., kept, :].set(self._vectors(ritz, keep))
+        self._length, self._gauge = keep, None
         self._projected = self._leading(ritz.values, keep) * self._engine.eye(keep)
         self._quotients = self._leading(ritz.quotients, keep)
         if ritz.probes is not None:
@@ -217,7 +263,7 @@ class KrylovSpace:
             self._overlaps = self._leading(overlaps, keep)
 
     def _vectors(self, ritz: Ritz, count: int) -> Rows:
-        basis = self._storage[..., self._locked : self._locked + len(self), :]
+        basis = self._basis()[..., self._locked :, :]
         return self._engine.products.matmul(self._leading(ritz.coefficients, count), basis)
 
     def _leading(self, rows: HostArray, count: int) -> Rows:
