@@ -9,6 +9,7 @@ import scipy.sparse
 
 import anypca
 from anypca._accuracy.contract import Contract
+from anypca._linalg.drift import DriftGauge
 from anypca._pca.methods import SOLVERS
 from anypca._sources.transposed import Transposed
 from contract import assert_contract, excess_with_copies, with_spectrum
@@ -188,6 +189,22 @@ def test_a_long_basis_is_restarted(monkeypatch):
     monkeypatch.setattr(np.linalg, "eigh", lambda m: sizes.append(len(m)) or eigh(m))
     model = check(with_deviations(500, np.linspace(1, 0.9, 450)), 8, "krylov")
     assert max(sizes) < 280 < 8 * (model.diagnostics.passes - 1)
+
+
+def test_a_restart_keeps_the_copies_of_a_wanted_value(monkeypatch):
+    monkeypatch.setattr("anypca._pca.pace._HOPELESS", 8)
+    check(with_spectrum(550, 500, "repeated"), 10, "krylov", tol=0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_drift_is_left_only_while_it_is_harmless(monkeypatch, dtype):
+    left, tolerable = [], DriftGauge.tolerable
+    monkeypatch.setattr(DriftGauge, "tolerable", lambda *a: left.append(tolerable(*a)) or left[-1])
+    deviations = np.r_[1.3, 1.2, 1.1, np.linspace(1, 0.99, 30), np.linspace(0.99, 0.2, 1467)]
+    x = scipy.sparse.diags_array(deviations.astype(dtype)).tocsr()
+    model = anypca.fit(x, 20, solver="krylov", center=False)
+    assert_contract(model, x.toarray(), center=False)
+    assert 0 < left.count(None) < len(left) * 2 / 3
 
 
 def test_an_iteration_that_cannot_converge_ends(monkeypatch):

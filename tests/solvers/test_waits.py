@@ -19,10 +19,11 @@ def rows(shape, decay):
 def test_a_step_does_not_wait(monkeypatch, decay):
     waits, step = [], KrylovSpace._step
 
-    def counted(space):
+    def counted(space, *arguments):
         before = trace.waits
-        step(space)
+        edge = step(space, *arguments)
         waits.append(trace.waits - before)
+        return edge
 
     monkeypatch.setattr(KrylovSpace, "_step", counted)
     with Card() as card, card.trace() as trace:

@@ -12,7 +12,7 @@ _SHORTEST_RESTART = 256  # a shorter basis costs so little that restarting it on
 _VECTORS_PER_PAIR = 1.6  # a missing pair takes at least one more vector, and mostly about two
 # Where a check costs more than a step, it is better to assume what a slowly falling spectrum takes.
 _VECTORS_PER_SLOW_PAIR = 3.2
-# The vectors that each missing pair takes, relative to those that were multiplied for each wanted.
+# On a flat spectrum, a missing pair takes this share of the vectors so far for each wanted one.
 _LATER_PAIRS = 0.6
 _CHECK_INTERVAL = 1 / 16  # of the basis: checking more often would cost more than it can save
 _OVERRUN = 1.5  # of its budget, at which a run gives up however little seems to be left
@@ -66,8 +66,9 @@ class Pace:
 
     def stride(self, ritz: Ritz, verdict: Verdict, length: int) -> int:
         self._check_budget(ritz, verdict)
-        # Pairs converge one after another, and the last ones at about the pace of the first.
-        per_pair = max(_VECTORS_PER_PAIR, _LATER_PAIRS * ritz.multiplied / verdict.wanted)
+        per_pair = _VECTORS_PER_PAIR
+        if _is_flat(ritz, verdict.wanted):
+            per_pair = max(per_pair, _LATER_PAIRS * ritz.multiplied / verdict.wanted)
         stride = per_pair * verdict.missing - ritz.width
         if self.iteration.check_is_dearer(ritz.length + stride, ritz.width):
             stride = max(per_pair, _VECTORS_PER_SLOW_PAIR) * verdict.missing

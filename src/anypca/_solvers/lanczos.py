@@ -87,8 +87,16 @@ def solve(
             return space.eigenpairs(ritz, verdict.errors), ritz.quotients[..., :k, :]
         else:
             if len(space) + width > pace.longest(k, width):
-                space.restart(ritz, k, keep=k + max(int(_KEPT_SHARE * (len(space) - k)), width))
+                space.restart(ritz, k, keep=_worth_keeping(ritz, k))
             stride = pace.stride(ritz, verdict, len(space))
+
+
+def _worth_keeping(ritz: Ritz, wanted: int) -> int:
+    """The wanted pairs, a few more, and any that cannot yet be told from the last wanted one."""
+    floor = (ritz.values - ritz.residuals)[..., wanted - 1 : wanted, :]
+    rivals = int(np.count_nonzero(ritz.values >= floor, axis=-2).max())
+    usual = wanted + max(int(_KEPT_SHARE * (ritz.length - wanted)), ritz.width)
+    return max(usual, min(rivals, ritz.length - 2 * ritz.width))
 
 
 class KrylovSpace:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, Csr, DType, Row
+from anypca._backend import Array, Csr, DType, HostArray, Row
 from anypca._inputs.checks import first_true
 from anypca._inputs.layout import Layout
 from anypca._linalg.workers import CORES, spans
@@ -32,6 +32,7 @@ _ENTRIES_PER_FEATURE = 32
 _FEWEST_ENTRIES_PER_FEATURE, _SMALLEST_BLOCK = 4, 1 / 16
 _USUAL_SUM = 0.9  # of the longest, which leaves room for blocks that are fuller than the average
 _COLUMN_BLOCKS = 4  # each scans all entries to find its own, so there are just enough to share
+_ENTRIES_LIKE_A_COLUMN = 4  # a column's scores take as long as so many more entries in it would
 
 
 class SparseRows(LocalRows):
@@ -139,9 +140,7 @@ class SparseRows(LocalRows):
         targets = [span.stop for span in spans(total, entries)[:-1]]
         if not targets:
             return [slice(0, rows)]
-        cuts = np.searchsorted(self.engine.to_numpy(self._matrix.indptr), targets)
-        edges = sorted({0, *cuts.tolist(), rows})
-        return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
+        return _cut(self.engine.to_numpy(self._matrix.indptr), targets)
 
     def _read_for_sums(self, span: slice, preparation: Preparation) -> SparseBlock:
         return self._read_rows(span, preparation).with_safe_sums()
@@ -166,7 +165,18 @@ class SparseRows(LocalRows):
     def column_spans(self, square: bool) -> list[slice]:
         if square:
             return super().column_spans(square)
-        return spans(self.n_features, -(-self.n_features // _COLUMN_BLOCKS))
+        if not self.engine.on_host:
+            return spans(self.n_features, -(-self.n_features // _COLUMN_BLOCKS))
+        return self._even_column_spans
+
+    @cached_property
+    def _even_column_spans(self) -> list[slice]:
+        """Spans that take equally long, however the entries are spread over the columns."""
+        before = np.cumulative_sum(
+            self._fullness * self.column_length + _ENTRIES_LIKE_A_COLUMN, include_initial=True
+        )
+        targets = before[-1] * np.arange(1, _COLUMN_BLOCKS) / _COLUMN_BLOCKS
+        return _cut(before, targets)
 
     def read_columns(self, span: slice, preparation: Preparation) -> SparseBlock:
         engine, (data, indices, indptr, _) = self.engine, self._matrix
@@ -243,6 +253,12 @@ class SparseRows(LocalRows):
             return shares[:, span] @ engine.sparse.matrix(rows._replace(data=data))
 
         return reduce(operator.add, engine.workers.map(of_span, self._row_spans()))
+
+
+def _cut(before: HostArray, targets: Any) -> list[slice]:
+    """Spans of items that end where the sum `before` an item reaches each of the `targets`."""
+    edges = sorted({0, *np.searchsorted(before, targets).tolist(), len(before) - 1})
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 class _KeptBlocks(SparseRows):
