@@ -6,7 +6,7 @@ from anypca._backend import Array, DType, Row, Rows
 from anypca._models.mapping import map_dense
 from anypca._sources.block import Block, Preparation
 from anypca._sources.centred import Centred
-from anypca._sources.local import FEWEST_ROWS, LocalRows
+from anypca._sources.local import LocalRows
 from anypca._sources.source import Combine, Source, Step, Sums, add, fold
 
 
@@ -47,13 +47,11 @@ class StandardisedRows(LocalRows):
 
         return self._source.reduce(of_block, self._to_z_scores, combine, square=square)
 
-    def map(
-        self, step: Callable[[Block], Array], preparation: Preparation, least: int = FEWEST_ROWS
-    ) -> Array:
+    def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
         def of_block(block: Block) -> Array:
             return map_dense(lambda rows: step(self._prepared(rows, preparation)), block)
 
-        return self._source.map(of_block, self._to_z_scores, least)
+        return self._source.map(of_block, self._to_z_scores, width)
 
     def read_columns(self, span: slice, preparation: Preparation) -> Block:
         columns = map_dense(lambda rows: rows, self._source.read_columns(span, self._to_z_scores))

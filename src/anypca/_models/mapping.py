@@ -13,7 +13,17 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from anypca._backend import NUMPY, Array, DType, Library, Rows, is_dask, is_sparse, library_of
+from anypca._backend import (
+    NUMPY,
+    Array,
+    DType,
+    HostArray,
+    Library,
+    Rows,
+    is_dask,
+    is_sparse,
+    library_of,
+)
 from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
@@ -33,7 +43,6 @@ _BLOCKS_THAT_REPAY_WORKERS = 2
 _THIN_RESULT = (
     32  # values for each row, up to which reading the rows takes most of a product's time
 )
-_MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
 _MOST_WORKERS = os.cpu_count() or 1
 _TEMPORARIES = 4  # arrays as large as a strip, which should all stay in the cache
 _SHORTEST_STRIP = 128  # rows, below which a product is slower than leaving the cache
@@ -129,9 +138,8 @@ class RowMapper:
         if n_rows <= n_outputs:  # a pass over the rows costs less than one over the model
             return self.map_at_once(function, x)
         function = function.deferring(engine)
-        first = function.standardisation
-        if library is NUMPY and first and first.mean is not None and n_outputs <= _THIN_RESULT:
-            # NumPy shifts the rows on one core. BLAS's other threads would take longer to fetch
+        if library is NUMPY and n_outputs <= _THIN_RESULT and _copies_rows(function, x):
+            # NumPy copies the rows on one core. BLAS's other threads would take longer to fetch
             # them from that core's cache than it takes to multiply them there.
             with engine.workers.at_hand():
                 return self.map_at_once(function, x)
@@ -195,6 +203,11 @@ class RowMapper:
             )
 
 
+def _copies_rows(function: RowFunction, x: HostArray) -> bool:
+    first = function.standardisation
+    return not x.flags.aligned or (first is not None and first.mean is not None)
+
+
 def map_source(function: RowFunction, source: LocalRows) -> Rows:
     """The result for each row of a fit's own source, as a matrix of its engine."""
     engine = source.engine
@@ -212,9 +225,9 @@ def _map_in_blocks(function: RowFunction, source: LocalRows, dtype: DType) -> Ar
             first = on_engine(engine, function.standardisation)
             preparation = Preparation(dtype, first.mean, first.scale)
         of_block = function.prepare(engine)
-        # Each block reads the model's whole matrix, which a block of very few rows would not repay.
-        least = min(2 * min(function.n_inputs, function.n_outputs), _MOST_ROWS_FORCED)
-        return source.map(lambda block: engine.cast(of_block(block), dtype), preparation, least)
+        return source.map(
+            lambda block: engine.cast(of_block(block), dtype), preparation, function.n_outputs
+        )
 
 
 def _require_room(function: RowFunction, source: LocalRows, dtype: DType) -> None:

@@ -131,7 +131,7 @@ class _Rows:
 
     def map(self, step: Callable[[Block], Rows]) -> Array:
         if self._whole is None:
-            return self.source.map(step, self._preparation)
+            return self.source.map(step, self._preparation, self.source.n_features)
         return self.source.engine.export(step(self._whole))
 
     def solve_outside(self, kept: Kept, targets: Rows) -> Rows:

@@ -144,7 +144,7 @@ def _left_vectors(source: LocalRows, model: PCAModel, values: Array, seed: int) 
     engine, xp, (k, d) = source.engine, source.engine.xp, model.components.shape[-2:]
     with engine.working():
         right, sizes = engine.borrow(model.components), engine.borrow(values)[..., None]
-        products = source.map(lambda block: block.project(right).mT, Preparation(source.dtype))
+        products = source.map(lambda block: block.project(right).mT, Preparation(source.dtype), k)
         rough = engine.borrow(products).mT
         rank = int(xp.min(engine.borrow(model.rank))) if source.batch_shape else model.rank
         if rank == k and _FEW_VECTORS * k <= d and engine.wide != xp.float32:

@@ -29,6 +29,7 @@ _QUICK_TO_SHIFT = 2**16  # values, which take no longer to shift than a few rows
 _QUICK_SAMPLE_ROWS = 32
 # In deviations: the farthest that a quick sample's mean may be for the origin to serve as a shift.
 _NEAR_DISTANCE, _ROUGH_DISTANCE = 1.5, 10
+_MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
 _PARTS_OF_A_VIEW = 4  # a device copies one at a time, and each more would cost its launches
 _LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
 
@@ -88,13 +89,14 @@ class DenseRows(LocalRows):
         boxes = self._boxes(square, most=most)
         return self.fold_blocks(lambda box: step(self._read_kept(box, preparation)), boxes, combine)
 
-    def map(
-        self, step: Callable[[Block], Array], preparation: Preparation, least: int = FEWEST_ROWS
-    ) -> Array:
+    def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
         boxes, start = {(0, 0): tuple(slice(0, 0) for _ in self._samples)}, 0
         parts = []
+        # Each block reads a model's whole matrix, which a block of very few rows would not repay.
+        least = min(2 * min(self.n_features, width), _MOST_ROWS_FORCED)
         # Where rows are few, several workers still get a block each.
-        for box in self._boxes(least=least, most=-(-self.column_length // 2)):
+        most = min(self._block_length(width, False, least), -(-self.column_length // 2))
+        for box in self._boxes(least=least, most=most):
             parts.append(slice(start, start + count_rows(box)))
             boxes[start, parts[-1].stop] = box
             start = parts[-1].stop

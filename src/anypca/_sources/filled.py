@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from anypca._backend import Array, DType, Row
 from anypca._sources.block import Block, Preparation
-from anypca._sources.local import FEWEST_ROWS, LocalRows
+from anypca._sources.local import LocalRows
 from anypca._sources.source import Combine, Source, Step, Sums, add
 
 
@@ -39,13 +39,11 @@ class FilledRows(LocalRows):
 
         return self._rows.reduce(on_filled, preparation, combine, square=square)
 
-    def map(
-        self, step: Callable[[Block], Array], preparation: Preparation, least: int = FEWEST_ROWS
-    ) -> Array:
+    def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
         def on_filled(block: Block) -> Array:
             return step(self._filled(block, preparation, self._fill))
 
-        return self._rows.map(on_filled, preparation, least)
+        return self._rows.map(on_filled, preparation, width)
 
     def read_columns(self, span: slice, preparation: Preparation) -> Block:
         block = self._rows.read_columns(span, preparation)

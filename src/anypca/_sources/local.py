@@ -93,13 +93,8 @@ class LocalRows(Source):
         """Describe the first NaN or infinity in a row that has weight."""
 
     @abstractmethod
-    def map(
-        self, step: Callable[[Block], Array], preparation: Preparation, least: int = FEWEST_ROWS
-    ) -> Array:
-        """Join the results of `step`, each of shape (…, rows, width), in the rows' own layout.
-
-        Blocks have about `least` rows or more.
-        """
+    def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
+        """Join the results of `step`, each of shape (…, rows, width), in the rows' own layout."""
 
     @abstractmethod
     def read_columns(self, span: slice, preparation: Preparation) -> Block:

@@ -10,7 +10,7 @@ from anypca._inputs.layout import Layout
 from anypca._inputs.views import Pages, with_known_shape
 from anypca._linalg import Engine
 from anypca._sources.block import Block, Preparation
-from anypca._sources.local import FEWEST_ROWS, Labels, LocalRows
+from anypca._sources.local import Labels, LocalRows
 from anypca._sources.partitioned import Partitioned, R
 from anypca._sources.passes import PassLog
 
@@ -57,10 +57,8 @@ class PagedRows(Partitioned, LocalRows):
     def map_parts(self, task: Callable[[LocalRows], R], combine: Callable[[Engine, R, R], R]) -> R:
         return reduce(partial(combine, self.engine), self._one_pass(task))
 
-    def map(
-        self, step: Callable[[Block], Array], preparation: Preparation, least: int = FEWEST_ROWS
-    ) -> Array:
-        results = self._one_pass(lambda page: page.map(step, preparation, least))
+    def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
+        results = self._one_pass(lambda page: page.map(step, preparation, width))
         return self.engine.library.xp.concat(list(results), axis=self._pages.axis)
 
     def find_non_finite(self) -> str | None:

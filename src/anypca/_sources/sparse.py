@@ -105,9 +105,7 @@ class SparseRows(LocalRows):
             on_sparse, self._short_spans if is_narrow else self._row_spans(square), combine
         )
 
-    def map(
-        self, step: Callable[[Block], Array], preparation: Preparation, least: int = 64
-    ) -> Array:
+    def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
         def part(span: slice) -> Array:
             return step(self._read_rows(span, preparation))
 

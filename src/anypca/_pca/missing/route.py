@@ -63,7 +63,7 @@ def _marked(model: PCAModel, missing: Missing, is_empty: HostArray) -> PCAModel:
 def _weights_of_complete_rows(source: LocalRows, survey: Survey) -> Array:
     engine = source.engine
     (is_empty,) = to_device(engine, survey.is_empty[None])
-    flags = source.map(partial(_is_complete, is_empty > 0), Preparation(source.dtype))
+    flags = source.map(partial(_is_complete, is_empty > 0), Preparation(source.dtype), 1)
     flags = engine.borrow(engine.library.xp.squeeze(flags, axis=source.feature_axis))
     if source.weights is None:
         return flags
