@@ -209,3 +209,19 @@ def test_text_is_no_flag(iris, call):
 def test_refusals(iris, call, message):
     with pytest.raises(ValueError, match=message):
         call(iris)
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize": True, "feature_axis": 0}])
+def test_a_batch_of_resamples_is_fitted_as_each_would_be_alone(torch_lib, rng, options):
+    """Nine resamples of so few rows make one batch. Its members are checked against NumPy."""
+    x, weights = rng.normal(size=(40, 3)) * [3, 2, 1] + 5, rng.integers(3, size=40)
+    x[weights == 0] = np.nan
+    given = torch_lib(x.T if options else x)
+    result = stats.bootstrap(given, 2, n_resamples=9, weights=weights, **options)
+    draws = np.random.default_rng(0).multinomial(weights.sum(), weights / weights.sum(), 9)
+    for i, counts in enumerate(draws):
+        matrix = (np.corrcoef if options else np.cov)(np.repeat(x, counts, axis=0).T)
+        variances, axes = (a[..., :0:-1] for a in np.linalg.eigh(matrix))
+        axes *= np.sign(np.vecdot(axes.T, to_numpy(result.model.components)))
+        assert_allclose(to_numpy(result.variances)[i], variances, rtol=torch_lib.tolerance())
+        assert_allclose(to_numpy(result.components)[i], axes.T, atol=torch_lib.tolerance())

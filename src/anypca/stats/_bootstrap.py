@@ -1,7 +1,8 @@
 """Errors of the variances and the components, for data of any distribution."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from anypca._backend import Array, HostArray, Rows
 from anypca._inputs.arguments import whole_number
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.memory import require_memory
+from anypca._linalg.workers import spans
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 from anypca.stats._blocks import for_each_row, whitened
@@ -18,7 +20,6 @@ from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._refit import Refitter
 from anypca.stats._tables import Report, by_feature, labelled, table
-from anypca.stats._weights import RowWeights
 
 _COPIES = 3  # of all resamples' components: one by one, stacked, and less their mean
 
@@ -98,22 +99,13 @@ def bootstrap(
     standardize = is_of_z_scores or model.standardize
     # z-scores may have any one variance, which standardising a resample turns into 1.
     unit = nonzero_variances(model).mean() if is_of_z_scores and model.rank else 1.0
-    rng = np.random.default_rng(seed)
-    variances, spreads, components = np.zeros((n_resamples, k)), np.zeros((n_resamples, k)), []
-    for i in range(n_resamples):
-        counts = rng.multinomial(n, weights / weights.sum()).astype(np.float64)
-        if np.count_nonzero(counts) < k:
-            raise ValueError(
-                f"A resample has {np.count_nonzero(counts)} distinct rows, which cannot give {k} "
-                "components. Ask for fewer."
-            )
-        resample = rows.fit(RowWeights(counts, "counts"), k, standardize=standardize)
-        variances[i], spreads[i] = unit * spectrum(resample), _spread(resample, rows.x, counts)
-        components.append(resample.align_to(model).components)
+    fits = [_Fits.of(rows, counts, standardize) for counts in _draws(rows, n, n_resamples, seed)]
+    variances = unit * np.concat([each.variances for each in fits])
+    spreads, xp = np.concat([each.spreads for each in fits]), library.xp
     original = rows.fit(rows.weights, k, standardize=True) if is_of_z_scores else model
-    own_spread, xp = _spread(original, rows.x, weights), library.xp
+    own_spread = _spread(original, rows.x, weights)
     bounds = _studentised(spectrum(model), own_spread, variances, spreads, level)
-    names, stacked = model.component_names, xp.stack(components)
+    names, stacked = model.component_names, xp.concat([each.components for each in fits])
     return Bootstrap(
         model,
         level,
@@ -125,14 +117,48 @@ def bootstrap(
     )
 
 
+def _draws(rows: Refitter, n: int, n_resamples: int, seed: int) -> Iterator[HostArray]:
+    """How often each row is drawn, for as many resamples at a time as are best fitted together."""
+    rng, shares = np.random.default_rng(seed), rows.weights.values / rows.weights.values.sum()
+    for span in spans(n_resamples, rows.fits_at_once):
+        counts = rng.multinomial(n, shares, span.stop - span.start)
+        if (fewest := np.count_nonzero(counts, axis=1).min()) < rows.model.n_components:
+            raise ValueError(
+                f"A resample has {fewest} distinct rows, which cannot give "
+                f"{rows.model.n_components} components. Ask for fewer."
+            )
+        yield counts.astype(np.float64)
+
+
+class _Fits(NamedTuple):
+    """What is kept of some resamples, along the first axis."""
+
+    variances: HostArray
+    spreads: HostArray
+    components: Array
+
+    @classmethod
+    def of(cls, rows: Refitter, counts: HostArray, standardize: bool) -> "_Fits":
+        original, xp = rows.model.components, rows.model._library.xp
+        k, d = original.shape
+        model, x = rows.fit_each(counts, k, standardize=standardize)
+        variances = on_host(xp.where(model._live(), model.explained_variance, 0.0))
+        components = xp.reshape(model.components, (-1, k, d))
+        is_opposed = xp.sum(components * original, axis=-1, keepdims=True) < 0
+        spreads = _spread(model, x, counts.reshape(*model.batch_shape, -1))
+        aligned = xp.where(is_opposed, -components, components)
+        return cls(variances.reshape(-1, k), spreads.reshape(-1, k), aligned)
+
+
 def _spread(model: PCAModel, x: Any, weights: HostArray) -> HostArray:
     """The standard deviation of the rows' influence on the logarithm of each variance."""
     engine, xp = engine_for(model._library, native=True), model._library.xp
     influence = model._layout.flatten(xp, for_each_row(model, x, _influence, model.n_components))
-    shares = engine.from_numpy(weights / weights.sum())[:, None]
-    influence = xp.where(shares > 0, engine.cast(influence, engine.wide), 0.0)
-    influence = influence - xp.sum(shares * influence, axis=0)
-    return np.sqrt(on_host(xp.sum(shares * influence**2, axis=0)))
+    shares = engine.from_numpy(weights / weights.sum(axis=-1, keepdims=True))[..., None, :]
+    # With the rows last, each step is a few long loops, and not one short loop for each row.
+    influence = xp.where(shares > 0, engine.copy(influence.mT, engine.wide), 0.0)
+    influence = influence - xp.sum(shares * influence, axis=-1, keepdims=True)
+    return np.sqrt(on_host(xp.sum(shares * influence * influence, axis=-1)))
 
 
 def _influence(engine: Engine, projection: Projection, rows: Rows) -> Rows:

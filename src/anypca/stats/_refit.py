@@ -23,6 +23,8 @@ from anypca.stats._incomplete import unusable_rows
 from anypca.stats._weights import RowWeights
 
 _MOST_COPIED = 2**22  # values at a time, as large data are never copied
+_VALUES_IN_A_BATCH = 2**19  # of small fits, whose weighted copies then stay in the cache
+_SMALLEST_BATCH = 8  # that repays its own fixed cost
 _BYTES_PER_ROW = 160  # on the host: a row's weights, its statistics and their ranking, at the peak
 
 
@@ -70,6 +72,25 @@ class Refitter:
             "weight_kind": weights.kind,
         }
         return fit(self._rows, n_components, **self._options | weighting | changed_options)
+
+    @property
+    def fits_at_once(self) -> int:
+        """For `fit_each`. A batch saves each fit's fixed cost, which is most of a small one."""
+        if not (self.model._library.holds(self.x) and self.model.missing == "raise"):
+            return 1
+        count = _VALUES_IN_A_BATCH // math.prod(self.x.shape)
+        return count if count >= _SMALLEST_BATCH else 1
+
+    def fit_each(self, counts: HostArray, k: int, **changed_options: Any) -> tuple[PCAModel, Any]:
+        """A fit for each row of `counts`, as a batch unless there is only one, and its rows."""
+        if len(counts) == 1:
+            return self.fit(RowWeights(counts[0], "counts"), k, **changed_options), self.x
+        xp = self.model._library.xp
+        matrix = self.model._layout.flatten(xp, self.x)
+        x = xp.broadcast_to(matrix, (len(counts), *matrix.shape))
+        batched = {"batch_dims": 1, "weights": counts, "weight_kind": "counts"}
+        unlabelled = dict.fromkeys(["feature_axis", "feature_names", "start"])
+        return fit(x, k, **self._options | batched | unlabelled | changed_options), x
 
     def refitted(self, weights: RowWeights, n_components: Any, **changed_options: Any) -> Self:
         """The same rows, as if the user had passed these weights and options."""
