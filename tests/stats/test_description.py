@@ -207,3 +207,12 @@ def test_gradients_flow_through_loadings(iris):
 def test_refusals(iris, call, error, message):
     with pytest.raises(error, match=message):
         call(anypca.fit(iris, 2), iris)
+
+
+def test_varimax_reaches_a_maximum_that_it_has_to_creep_up_to():
+    """Noise has no clear best rotation, so it takes more than the plain sweeps."""
+    model = anypca.fit(np.random.default_rng(0).normal(size=(100, 40)), 8)
+    rotated = stats.varimax(model, normalize=False).loadings
+    slopes = rotated.T @ (rotated**3 - rotated * np.mean(rotated**2, axis=0))
+    assert_allclose(slopes, slopes.T, atol=1e-11)
+    assert np.linalg.eigvalsh(slopes).min() > 0

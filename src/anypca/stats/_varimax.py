@@ -1,5 +1,6 @@
 """The orthogonal rotation that makes loadings large or small, and seldom middling."""
 
+import cmath
 import itertools
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +22,9 @@ from anypca.stats._tables import Report, feature_labels, labelled
 from anypca.stats._variables import loadings
 
 _MOST_SWEEPS = 5000  # far more than a criterion with a clear best rotation takes
+# A clear best rotation is reached within so many sweeps. Others are crept up to by small angles,
+# and overshooting those (successive over-relaxation) gets there in a fraction of the sweeps.
+_PLAIN_SWEEPS, _SMALL_ANGLE, _OVERSHOOT = 40, 0.01, 1.6
 _ROUNDING = 1e-13  # of the criterion's slope in float64, relative to the sum of its terms
 
 
@@ -93,14 +97,16 @@ def _rotation(matrix: HostArray) -> HostArray:
     d, k = matrix.shape
     columns = np.hstack([matrix.T, np.eye(k)])  # the rotation turns along with the loadings
     resolution = _ROUNDING * np.sum(np.sum(matrix**2, axis=1) ** 2)
-    for _ in range(_MOST_SWEEPS):
+    for sweep in range(_MOST_SWEEPS):
         turned = False
         for i, j in itertools.combinations(range(k), 2):
             plane = columns[i] + 1j * columns[j]
             squares = plane[:d] ** 2
-            moment = squares @ squares - squares.sum() ** 2 / d
+            moment = complex(squares @ squares) - complex(squares.sum()) ** 2 / d
             if abs(moment.imag) > resolution or moment.real < -resolution:
-                plane *= np.exp(-0.25j * np.angle(moment))
+                angle = cmath.phase(moment) / 4
+                is_creeping = sweep >= _PLAIN_SWEEPS and abs(angle) < _SMALL_ANGLE
+                plane *= cmath.rect(1, -angle * (_OVERSHOOT if is_creeping else 1))
                 columns[i], columns[j], turned = plane.real, plane.imag, True
         if not turned:
             return columns[:, d:].T
