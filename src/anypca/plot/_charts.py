@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from anypca._backend import Array
 from anypca._inputs.arguments import check_choice, check_flag
-from anypca._inputs.door import row_labels, values_of
+from anypca._inputs.door import row_labels
 from anypca._models.display import listed
 from anypca._models.model import PCAModel
 from anypca.plot._keywords import Style, restyled
@@ -33,7 +33,7 @@ from anypca.plot._style import (
 )
 from anypca.stats import Monitor, Scores, hotelling_t2, t2_limit
 from anypca.stats._checks import Components, check_single, chosen_live
-from anypca.stats._contributions import Method
+from anypca.stats._contributions import METHODS, Method
 from anypca.stats._host import on_host
 from anypca.stats._limits import T2Method
 from anypca.stats._tables import feature_labels
@@ -227,12 +227,16 @@ def contributions(
     _check_monitor(monitor)
     check_choice(statistic, "statistic", get_args(Statistic))
     model, xp = monitor.model, monitor.model._library.xp
-    rows = values_of(rows, model.feature_names)
-    parts = model._layout.flatten(xp, getattr(monitor.contributions(rows, method), statistic))
-    complete = xp.all(xp.isfinite(parts), axis=1, keepdims=True)
-    if (n := int(xp.count_nonzero(complete))) == 0:
+    check_choice(method, "method", get_args(Method))
+    of_rows = METHODS[method][get_args(Statistic).index(statistic)]
+    parts = model._layout.flatten(xp, monitor._parts(model, of_rows, rows))
+    sums = xp.sum(parts, axis=0, dtype=model._library.wide)
+    if not xp.all(xp.isfinite(sums)):
+        parts = parts[xp.all(xp.isfinite(parts), axis=1)]
+        sums = xp.sum(parts, axis=0, dtype=model._library.wide)
+    if (n := parts.shape[0]) == 0:
         raise ValueError("contributions needs at least one row that has no missing value.")
-    means = on_host(xp.sum(xp.where(complete, parts, 0.0), axis=0)) / n
+    means = on_host(sums) / n
     canvas, shown = axes_of_variables(
         ax, feature_labels(model), largest(means, top), 4.5, all_of_them=top is None, sort=False
     )

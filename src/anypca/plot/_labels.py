@@ -126,5 +126,7 @@ class Labels(Artist):
 
 def _covered(boxes: Array, points: Array) -> Array:
     """How many points lie in each box. A crowd counts as little more than a few."""
-    inside = (boxes[:, None, 0] <= points) & (points <= boxes[:, None, 1])
-    return np.sqrt(np.sum(inside[..., 0] & inside[..., 1], axis=1))
+    low, high = boxes[:, 0].T[..., None], boxes[:, 1].T[..., None]
+    x, y = points[np.all((points >= low.min(axis=1).T) & (points <= high.max(axis=1).T), axis=1)].T
+    inside = (low[0] <= x) & (x <= high[0]) & (low[1] <= y) & (y <= high[1])
+    return np.sqrt(np.count_nonzero(inside, axis=1))

@@ -75,10 +75,9 @@ class Scores(Report):
         """A pandas frame with a column for each of the arrays, and the index of the rows."""
         import pandas
 
-        frame = pandas.DataFrame(
-            np.asarray(self._table()), self.index, ["t2", "spe", *self._flags()]
-        )
-        return frame.astype(dict.fromkeys(self._flags(), bool))
+        columns = {"t2": on_host(self.t2), "spe": on_host(self.spe)}
+        columns |= {name: on_host(flag) > 0 for name, flag in self._flags().items()}
+        return pandas.DataFrame({name: a.ravel() for name, a in columns.items()}, self.index)
 
 
 class Contributions(NamedTuple):
@@ -155,15 +154,12 @@ class Monitor(Record, kind="monitor"):
         """
         check_choice(method, "method", get_args(Method))
         model = self.model._treating(missing)
-
-        def parts(statistic: RowStatistic, x: Any) -> Array:
-            x = self._values_of(x)
-            return for_each_row(
-                model, x, watching(self._constants_for(x), statistic), model.n_features
-            )
-
-        steps = (partial(parts, statistic) for statistic in METHODS[method])
+        steps = (partial(self._parts, model, statistic) for statistic in METHODS[method])
         return Contributions(*(like_rows(model, step, rows) for step in steps))
+
+    def _parts(self, model: PCAModel, statistic: RowStatistic, rows: Any) -> Array:
+        x = self._values_of(rows)
+        return for_each_row(model, x, watching(self._constants_for(x), statistic), model.n_features)
 
     def calibrate(
         self,
