@@ -7,6 +7,7 @@ below 1 where we lose. Each case runs on a plain array, and through some of the 
 """
 
 import argparse
+import gc
 import inspect
 import math
 import sys
@@ -183,6 +184,7 @@ def main() -> None:
         sys.exit(f"These public names need an entry in benchmarks/entries: {', '.join(names)}.")
 
     warnings.simplefilter("ignore")
+    gc.freeze()  # or a collection would search all that the imports have made, for 0.2 s
     results, failures = [], []
     for family, entries in FAMILIES.items():
         for entry in entries:

@@ -297,7 +297,10 @@ def drop_and_fit(c: Case) -> Any:
 
 def fill_em(c: Case) -> Any:
     options = {"standardize": False, "missing": "fill-em", "method": "eig"}
-    return StatsmodelsPCA(as_numpy(c.gappy), c.k, **options)
+    try:
+        return StatsmodelsPCA(as_numpy(c.gappy), c.k, **options)
+    except ValueError:  # it refuses a row with fewer than k values
+        return NotImplemented
 
 
 MISSING = [
