@@ -133,7 +133,8 @@ def _draw_cumulative(
         (line,) = ax.plot(ends, [mark, mark], ":", color=ALARM, linewidth=1.2, transform=place)
         entries.append((_percent(mark), line))
     ax.dataLim.set(limits)
-    scale = ax.secondary_yaxis("right", (partial(_to_cumulative, ax), partial(_to_share, ax)))
+    conversions = partial(_to_cumulative, ax), partial(_to_share, ax)
+    scale = ax.secondary_yaxis("right", functions=conversions)
     scale.set_ylabel("Cumulative")
     if is_small(ax):
         shrink_axis_text(scale)
