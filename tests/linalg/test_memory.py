@@ -86,6 +86,8 @@ def test_no_more_workers_start_than_a_ulimit_has_room_for():
         import resource, numpy as np, psutil, threadpoolctl, anypca
         x = np.random.default_rng(0).standard_normal((600_000, 32), "float32")
         threadpoolctl.threadpool_limits(32)
+        # OpenBLAS 0.3.27's new threads take their memory in their own time. This waits for them.
+        np.ones(10**6) @ np.ones(10**6)
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**27, -1))
         capped = anypca.fit(x, 3, solver="covariance")
         resource.setrlimit(resource.RLIMIT_AS, (-1, -1))

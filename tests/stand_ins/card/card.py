@@ -40,6 +40,7 @@ class Card:
         self.current_index = 0  # as `torch.cuda.set_device` left it
         self.memory = Memory(self.chip.memory if free_memory is None else free_memory)
         self.current_trace = None
+        self._pickled = []
 
     def holds(self, tensor):
         return self.memory.holds(tensor)
@@ -110,7 +111,11 @@ class Card:
 
     def _tag(self, storage):
         """The device that a pickle names."""
-        return str(self.device) if self.memory.holds_storage(storage) else None
+        if not self.memory.holds_storage(storage):
+            return None
+        # torch 2.9 leaves the storage in a cycle, whose collection would take it off the card.
+        self._pickled.append(storage)
+        return str(self.device)
 
     def _restore(self, storage, tag):
         return self.memory.place_storage(storage) if tag.startswith("cuda") else None
