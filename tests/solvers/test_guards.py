@@ -217,6 +217,8 @@ def test_an_iteration_that_cannot_converge_ends(monkeypatch):
 @pytest.mark.parametrize("solver", ["auto", "covariance"])
 def test_an_iteration_on_a_flat_spectrum_gives_way_to_eigh(monkeypatch, solver):
     monkeypatch.setattr("anypca._pca.fit.fit_optimistically", lambda *_: None)
+    monkeypatch.setattr("anypca._pca.leading.iterate_plainly", lambda *_: None)
+    monkeypatch.setattr("anypca._linalg.tridiagonal.pays", lambda *_: False)
     sizes, eigh = [], np.linalg.eigh
     monkeypatch.setattr(np.linalg, "eigh", lambda m: sizes.append(len(m)) or eigh(m))
     anypca.fit(correlated(900, 800, 0).astype("float32"), 20, solver=solver)

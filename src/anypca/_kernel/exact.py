@@ -9,11 +9,17 @@ from contextlib import suppress
 from typing import Any
 
 from anypca._accuracy.request import Request
-from anypca._backend import DType, Square, is_array, is_dask, is_sparse
+from anypca._backend import DType, Rows, Square, is_array, is_dask, is_sparse
 from anypca._kernel.checks import asymmetry, kept_rows, refuse_asymmetry
-from anypca._kernel.eigenpairs import centre, iterates, leading_pairs
 from anypca._kernel.kernel import Kernel
-from anypca._kernel.matrix import KernelMatrix, TiledMatrix, WholeMatrix, can_be_whole, storage_for
+from anypca._kernel.matrix import (
+    KernelMatrix,
+    TiledMatrix,
+    WholeMatrix,
+    can_be_whole,
+    double_centre,
+    storage_for,
+)
 from anypca._kernel.solution import Solution, count_live
 from anypca._kernel.survey import survey
 from anypca._kernel.unit import OutOfRange, Unit
@@ -22,8 +28,11 @@ from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.transfer import to_host
 from anypca._models.mapping import in_strips
 from anypca._models.model import Diagnostics
+from anypca._pca.leading import Symmetric, leading_eigenpairs, will_iterate
 from anypca._sources.local import LocalRows
 
+_REMEDY = "Ask for fewer, or approximate the kernel with landmarks=1000."
+_STORED_PRODUCT_COST = 0.5  # only one triangle is read
 # In multiplications: the cost of one exp or tanh, and that of a kernel which repays workers.
 _FUNCTION_COST, _SHARED_KERNEL = 40, 6e7
 # Rounding that cannot be made smaller is the resolution of the matrix, and no fault of the fit. It
@@ -34,13 +43,13 @@ _LEADING_SHARE = 1e-3
 def of_rows(source: LocalRows, kernel: Kernel, request: Request, memory: float | None) -> Solution:
     """In the precision of the rows where that meets the contract, and else in the widest float."""
     engine, n = source.engine, source.n_rows
-    will_iterate = iterates(engine, n, request)
+    iterates = will_iterate(engine, n, request, _REMEDY)
     rows = kept_rows(source)
     found = survey(source, kernel, rows, are_all=True)
 
     def attempt(dtype: DType) -> Solution:
         values = found.similarity(dtype)
-        room = storage_for(engine, n, values.dtype, memory) if will_iterate else math.inf
+        room = storage_for(engine, n, values.dtype, memory) if iterates else math.inf
         matrix: KernelMatrix
         if can_be_whole(engine, n, values.dtype, room):
             is_shared = n**2 * (source.n_features + _FUNCTION_COST) > _SHARED_KERNEL
@@ -54,7 +63,7 @@ def of_rows(source: LocalRows, kernel: Kernel, request: Request, memory: float |
     if source.dtype == engine.wide or not kernel.is_built_in:
         return attempt(source.dtype)
     # Beside a full decomposition, float32 saves a host nothing. A card may be slow in float64.
-    if will_iterate or not engine.on_host:
+    if iterates or not engine.on_host:
         with suppress(OutOfRange):
             solution = attempt(source.dtype)
             if solution.widened or solution.diagnostics.error_estimate <= 1:
@@ -67,7 +76,7 @@ def of_matrix(source: LocalRows, x: Any, request: Request, memory: float | None)
     engine, n, dtype = source.engine, source.n_rows, source.dtype
     if source.n_features != n:
         raise ValueError(f"A precomputed kernel is square, but this is {n} × {source.n_features}.")
-    iterates(engine, n, request)  # refuses at once if no solver has room
+    will_iterate(engine, n, request, _REMEDY)  # refuses at once if no solver has room
     values, rounding = _entries(source, x)
     if math.isnan(measured := asymmetry(engine, values, dtype)):
         raise ValueError(source.find_non_finite() or "The kernel is too large. Rescale it.")
@@ -98,14 +107,28 @@ def _solve(
     engine, xp, n = matrix.engine, matrix.engine.xp, matrix.size
     means, diagonal = matrix.times(engine.ones((1, n)) / n), matrix.diagonal()
     unit = Unit.of(engine, xp.concat([means[0, :], diagonal]), matrix.dtype)
-    pairs, products, solver, reason = leading_pairs(matrix, unit, request)
-    totals = (
-        xp.sum(diagonal - means[0, :]),
-        engine.products.row_norms(unit.divide(means)),
-        unit.size,
+
+    def centre(vectors: Rows) -> Rows:
+        return vectors - xp.sum(vectors, axis=1, keepdims=True) / n
+
+    multiply_one = None
+    if isinstance(matrix, WholeMatrix):
+        multiply_one = matrix.times_one(1 / unit.checked(unit.size))
+    centred = Symmetric(
+        engine,
+        n,
+        multiply=lambda vectors: centre(unit.divide(matrix.times(centre(vectors)))),
+        dense=lambda: double_centre(engine, unit.divide(matrix.dense())),
+        eps=engine.eps(matrix.dtype),
+        product_cost=_STORED_PRODUCT_COST if matrix.stored else 1.0,
+        multiply_one=multiply_one,
+        is_centred=True,
     )
+    pairs, solver, reason, products = leading_eigenpairs(centred, request)
+    pairs = pairs.leading(request.count)
+    totals = xp.sum(diagonal - means[0, :]), engine.products.row_norms(unit.divide(means))
     values, error, residual, trace, length_of_means, size = to_host(
-        engine, pairs.values, pairs.error, pairs.residual, *totals
+        engine, pairs.values, pairs.error, pairs.residual, *totals, unit.size
     )
     divisor = unit.checked(size)
 
@@ -116,10 +139,11 @@ def _solve(
     rank = count_live(values, request.contract, noise)
 
     live = pairs.leading(rank)
-    vectors, roots = centre(engine, live.vectors), live.values**0.5
-    if products is not None:
+    vectors, roots = centre(live.vectors), live.values**0.5
+    if solver == "krylov":
         # An iteration leaves residuals, by which √λ·v differs from what `transform` gives.
-        scores = products[:rank, :] * (divisor**0.5 / roots)
+        products = centred.multiply(vectors) if products is None else products[:rank, :]
+        scores = products * (divisor**0.5 / roots)
         reason = f"{reason}; {matrix.stored:.0%} of the kernel was stored"
     else:
         scores = vectors * (roots * divisor**0.5)

@@ -6,16 +6,14 @@ from math import inf, isqrt
 from typing import TypeAlias
 
 import array_api_extra as xpx
-import numpy as np
-from scipy.linalg import get_blas_funcs
 
 from anypca._backend import Array, DType, HostArray
 from anypca._linalg import Engine
+from anypca._linalg.cached import stays_in_cache, vector_product
 from anypca._linalg.memory import has_room, require_memory
 from anypca._linalg.workers import spans
 
 _STORED_SHARE = 1 / 2  # of the memory that is left. The iteration and the user need the rest
-_MOST_CACHED_ROWS = 2048  # a larger matrix leaves the cache, and then blocks of vectors are faster
 _MOST_SINGLY = 4  # vectors that are faster one by one, as BLAS copies the matrix for a block
 _UNKNOWN_MEMORY = 2**32  # bytes to store a kernel in, where a device does not say what it has
 
@@ -40,22 +38,20 @@ def double_centre(engine: Engine, matrix: Array) -> Array:
     return matrix
 
 
-def can_be_whole(engine: Engine, size: int, dtype: DType, memory: float = inf) -> bool:
+def can_be_whole(engine: Engine, size: int, dtype: DType, memory: float) -> bool:
     """Whether a `WholeMatrix` suits this size, and fits into `memory` bytes."""
     needed = size**2 * engine.xp.finfo(dtype).bits / 8
-    return engine.on_host and size <= _MOST_CACHED_ROWS and needed <= memory
+    return stays_in_cache(engine, size) and needed <= memory
 
 
 class WholeMatrix:
-    """A symmetric matrix K that stays in the host's cache. Its methods are a `TiledMatrix`'s."""
+    """A symmetric matrix K that stays in the host's cache."""
 
     stored = 1.0
 
     def __init__(self, engine: Engine, values: HostArray) -> None:
         self.engine, self.size, self.dtype = engine, len(values), values.dtype
-        # The transpose is the same matrix, and BLAS wants it column by column.
-        self._values = values if values.flags.f_contiguous else np.asfortranarray(values.T)
-        self._symv = get_blas_funcs("symv", dtype=values.dtype)
+        self._values = values
         self.passes = 0
 
     def diagonal(self) -> Array:
@@ -68,14 +64,18 @@ class WholeMatrix:
             return engine.cast((narrow[:, None, :] @ self._values)[:, 0, :], engine.wide)
         return engine.cast(engine.products.matmul(narrow, self._values), engine.wide)
 
-    def times_vector(self, vector: HostArray, factor: float) -> HostArray:
-        """factor·v·K, which reads only one triangle."""
-        self.passes += 1
-        return self._symv(factor, self._values, vector).astype(np.float64, copy=False)
+    def times_one(self, factor: float) -> Callable[[HostArray], HostArray]:
+        product = vector_product(self._values, factor)
+
+        def counted(vector: HostArray) -> HostArray:
+            self.passes += 1
+            return product(vector)
+
+        return counted
 
     def dense(self) -> Array:
         self.passes += 1
-        return self.engine.cast(self._values.T, self.engine.wide)
+        return self.engine.cast(self._values, self.engine.wide)
 
 
 class TiledMatrix:

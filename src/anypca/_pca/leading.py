@@ -8,18 +8,23 @@ from typing import NamedTuple
 import numpy as np
 
 from anypca._accuracy.convergence import ITERATION_MARGIN, LanczosRule
-from anypca._accuracy.request import Request
-from anypca._backend import Rows, Square
+from anypca._accuracy.request import Request, top_of
+from anypca._backend import HostArray, Rows, Square
 from anypca._linalg import Engine
-from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs, all_eigenpairs, no_pairs
+from anypca._linalg.cached import stays_in_cache, vector_product
+from anypca._linalg.eigenpairs import EIGH_ROUNDING, STABLE_ROUNDING, Eigenpairs, no_pairs
 from anypca._linalg.memory import has_room, require_memory
 from anypca._pca import costs
 from anypca._pca.pace import GaveUp, Pace
-from anypca._solvers import lanczos
+from anypca._solvers import lanczos, plain_lanczos
 
 _SMALL_SIZE = 64  # up to which `eigh` takes less time than one step of an iteration
 _LANCZOS_ADVANTAGE = 0.7  # of the time of `eigh`, which unlike Lanczos is the same for any spectrum
 _SHARE_SKEW = 4  # a share of a falling spectrum takes about this many times its least count
+# One vector at a time is the fastest way if the matrix has this many rows for each of the fewest
+# steps, and up to this many pairs, beyond which orthogonalising gains from blocks.
+_ROWS_PER_STEP, _MOST_PLAIN_PAIRS = 4, 64
+_FEW_WANTED = "few components are wanted"
 _FEWER = "Ask for fewer components."
 
 
@@ -35,9 +40,12 @@ class Symmetric:
     product_cost: float = 1.0  # relative to a product with a stored float64 matrix
     batch_shape: tuple[int, ...] = ()
     is_stored: bool = False  # whether `dense` takes no more memory
+    multiply_one: Callable[[HostArray], HostArray] | None = None  # v·C, if C stays in the cache
+    is_centred: bool = False  # whether C's rows sum to 0. `multiply_one` then need not centre them
 
     @classmethod
     def of(cls, engine: Engine, matrix: Square) -> "Symmetric":
+        is_cached = matrix.ndim == 2 and stays_in_cache(engine, matrix.shape[-1])
         return cls(
             engine,
             matrix.shape[-1],
@@ -47,6 +55,7 @@ class Symmetric:
             engine.eps(engine.wide),
             batch_shape=tuple(matrix.shape[:-2]),
             is_stored=True,
+            multiply_one=vector_product(matrix) if is_cached else None,
         )
 
 
@@ -54,6 +63,7 @@ class Leading(NamedTuple):
     pairs: Eigenpairs  # at least the wanted ones
     solver: str
     reason: str
+    products: Rows | None = None  # of their vectors with C, if those came for free
 
 
 def leading_eigenpairs(
@@ -62,6 +72,8 @@ def leading_eigenpairs(
     """An iteration uses up this `margin` of the contract's bounds, and finds `spare` more pairs."""
     engine, size, batch = matrix.engine, matrix.size, math.prod(matrix.batch_shape)
     reason = "it was predicted to be faster than iterating"
+    if found := iterate_plainly(matrix, request, margin, spare):
+        return found
     if size > _SMALL_SIZE:
         k = _expected_count(matrix, request)
         can_be_dense = can_decompose(engine, size, batch, matrix.is_stored)
@@ -69,10 +81,41 @@ def leading_eigenpairs(
             budget = batch * costs.eigh(engine.rates, size) if can_be_dense else math.inf
             try:
                 pairs = _iterate(matrix, request, margin, spare, budget)
-                return Leading(pairs, "krylov", "few components are wanted")
+                return Leading(pairs, "krylov", _FEW_WANTED)
             except GaveUp as error:
                 reason = str(error)
-    return Leading(all_eigenpairs(engine, matrix.dense()), "dense", reason)
+    count = min(request.count + spare, size) if request.share is None else size
+    values, vectors = engine.decompose.leading_eigh(matrix.dense(), count)
+    rounding = engine.xp.zeros_like(values) + EIGH_ROUNDING * values[..., :1, :]
+    return Leading(Eigenpairs(values, vectors, rounding, rounding), "dense", reason)
+
+
+def iterate_plainly(
+    matrix: Symmetric, request: Request, margin: float = ITERATION_MARGIN, spare: int = 0
+) -> Leading | None:
+    """With one vector at a time. None if that does not suit the matrix, or gives up."""
+    engine, size, contract = matrix.engine, matrix.size, request.contract
+    if matrix.multiply_one is None or not _suits_one_vector(size, request, spare):
+        return None
+
+    def allowed(values: HostArray) -> HostArray:
+        """A residual bounds the error of its value too, down to the rounding."""
+        top = top_of(engine, values).item()
+        for_values = np.maximum(contract.variance_bound(values, top), EIGH_ROUNDING * top)
+        return margin * np.minimum(for_values, contract.residual_bound(values, top))
+
+    constant = np.full((int(matrix.is_centred), size), size**-0.5)
+    count, rng = request.count + spare, np.random.default_rng(request.seed)
+    if not (found := plain_lanczos.solve(matrix.multiply_one, constant, count, allowed, rng)):
+        return None
+    pairs, residuals = found
+    return Leading(pairs, "krylov", _FEW_WANTED, pairs.values * pairs.vectors + residuals)
+
+
+def _suits_one_vector(size: int, request: Request, spare: int = 0) -> bool:
+    count = request.count + spare
+    is_few = _ROWS_PER_STEP * plain_lanczos.fewest_steps(count) <= size
+    return request.share is None and is_few and count <= _MOST_PLAIN_PAIRS
 
 
 def can_decompose(engine: Engine, size: int, batch: int = 1, is_stored: bool = False) -> bool:
@@ -83,6 +126,8 @@ def can_decompose(engine: Engine, size: int, batch: int = 1, is_stored: bool = F
 
 def will_iterate(engine: Engine, size: int, request: Request, remedy: str = _FEWER) -> bool:
     """What `leading_eigenpairs` is going to choose. If neither way fits, it raises at once."""
+    if stays_in_cache(engine, size) and _suits_one_vector(size, request):
+        return True
     can_be_dense = can_decompose(engine, size)
     return size > _SMALL_SIZE and _prefers_lanczos(
         engine, size, 1, request.count, request, can_be_dense, remedy
