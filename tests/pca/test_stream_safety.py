@@ -57,7 +57,8 @@ def interrupts(action, code=STREAM_CODE):
 
 @pytest.fixture
 def small_buffer(monkeypatch):
-    monkeypatch.setattr("anypca._pca.buffer._MOST_ROWS", 20)
+    monkeypatch.setattr("anypca._pca.buffer._MOST_HOST_ROWS", 20)
+    monkeypatch.setattr("anypca._pca.buffer._MOST_DEVICE_ROWS", 20)
 
 
 @pytest.mark.usefixtures("small_buffer")

@@ -31,7 +31,8 @@ def resolution(lib, x):
 @pytest.fixture(params=["buffered", "in blocks"])
 def buffer(request, monkeypatch):
     if request.param == "in blocks":
-        monkeypatch.setattr("anypca._pca.buffer._MOST_ROWS", 22)
+        monkeypatch.setattr("anypca._pca.buffer._MOST_HOST_ROWS", 22)
+        monkeypatch.setattr("anypca._pca.buffer._MOST_DEVICE_ROWS", 22)
         monkeypatch.setattr("anypca._sources.intake._MOST_ROWS", 70)
         monkeypatch.setattr("anypca._sources.running._MOST_BLOCKS", 3)
 

@@ -22,7 +22,7 @@ def weak_float64(lib, monkeypatch):
     if engine.on_host or not lib.has_float64:
         pytest.skip("slices are for devices with float64")
     monkeypatch.setattr(type(engine), "rates", CONSUMER_RATES)
-    monkeypatch.setattr("anypca._pca.buffer._MOST_ROWS", 2)
+    monkeypatch.setattr("anypca._pca.buffer._MOST_DEVICE_ROWS", 2)
     return lib
 
 
@@ -128,7 +128,7 @@ def test_inexact_products_with_truncating_sums(dtype, mean, monkeypatch):
 @pytest.mark.parametrize("exact", [True, False])
 @pytest.mark.parametrize("weights", [None, torch.bool, torch.int64, torch.float32])
 def test_an_update_waits_once_and_has_no_large_float64_product(chip, exact, weights, monkeypatch):
-    monkeypatch.setattr("anypca._pca.buffer._MOST_ROWS", 200)
+    monkeypatch.setattr("anypca._pca.buffer._MOST_DEVICE_ROWS", 200)
     monkeypatch.setattr("anypca._sources.intake._MOST_ROWS", 256)
     monkeypatch.setattr("anypca._sources.running._MOST_BLOCKS", 3)
     with Card(chip) as card, tf32(chip == "H100"):

@@ -15,9 +15,9 @@ from anypca._sources.pieces import Piece
 # repay its launches. The host has memory to spare, and needs several blocks to keep workers busy.
 _LEAST_DEVICE_BYTES, _LEAST_HOST_BYTES = 2**21, 2**25
 # Limits on what is kept, as each row may have a weight and each piece is an object.
-_MOST_ROWS, _MOST_PIECES = 2**14, 2**12
-# The host's buffer grows by this factor, so that a short stream takes little memory.
-_GROWTH = 4
+_MOST_DEVICE_ROWS, _MOST_HOST_ROWS, _MOST_PIECES = 2**14, 2**16, 2**12
+# The host's buffer grows by this factor. Growing copies it, and unused room is never paged in.
+_GROWTH = 64
 
 
 class HostBuffer(NamedTuple):
@@ -128,6 +128,8 @@ def buffer_bytes(batch: LocalRows, bytes_per_value: int) -> float:
 def capacity(batch: LocalRows, bytes_per_value: int) -> float:
     """Of the buffer, in rows like these."""
     width, d = math.prod(batch.signature.shape), batch.n_features
-    least = _LEAST_HOST_BYTES if batch.engine.on_host else _LEAST_DEVICE_BYTES
+    least, most = _LEAST_DEVICE_BYTES, _MOST_DEVICE_ROWS
+    if batch.engine.on_host:
+        least, most = _LEAST_HOST_BYTES, _MOST_HOST_ROWS
     rows = max(8 * width * d, least) / max(width * bytes_per_value, 1)
-    return min(rows, max(_MOST_ROWS, d))
+    return min(rows, max(most, d))

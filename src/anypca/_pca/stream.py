@@ -48,7 +48,7 @@ def bytes_for_stream(batch: LocalRows, n_components: int = 0) -> float:
 
 
 def _bytes_per_value(batch: LocalRows) -> int:
-    return int(batch.engine.xp.finfo(batch.dtype).bits) // 8
+    return 4 if batch.signature.single else 8
 
 
 class Stream(NamedTuple):

@@ -26,7 +26,10 @@ def measure(
     `weights` are the totals of the source's, if it has any. The flags are as for `Source.moments`.
     """
     engine, n = source.engine, source.n_rows
-    step = partial(block_sums, cross=cross, squares=each_column or not cross)
+    has_spare_digits = engine.eps(preparation.dtype) < engine.eps(source.dtype)
+    step = partial(
+        block_sums, cross=cross, squares=not cross or (each_column and not has_spare_digits)
+    )
     sums, *products = source.reduce(step, preparation, square=cross)
     offset, covariance = sums / n, products.pop() if cross else None
     squares = (products[0] if products else engine.xp.linalg.diagonal(covariance)[..., None, :]) / n
@@ -42,7 +45,7 @@ def measure(
 
 
 def block_sums(block: Block, cross: bool, squares: bool) -> Sums:
-    """The diagonal of a Gram matrix is not accurate enough to scale columns by."""
+    """The diagonal of a Gram matrix is not accurate enough to scale columns of its dtype by."""
     sums = [block.sums()]
     if squares:
         sums.append(block.squares())
