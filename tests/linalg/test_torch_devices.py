@@ -70,3 +70,17 @@ def test_derivatives_of_a_product_under_tf32(mode, monkeypatch):
             monkeypatch.setattr("torch.compiler.is_compiling", lambda: True)
             (derivative,) = torch.autograd.grad(matmul(a.requires_grad_(), b), a, b)
         assert derivative.item() == pytest.approx(value**2, rel=2e-7)
+
+
+@pytest.mark.parametrize("in_dims", [(0, 0), (0, None), (None, 0), (2, 3)], ids=str)
+def test_vmap_of_a_product_under_tf32_whose_operands_broadcast(in_dims):
+    rng = np.random.default_rng(0)
+    operands = rng.standard_normal((3, 4, 5), "f4"), rng.standard_normal((3, 2, 5, 6), "f4")
+    a, b = (x[:1] if dim is None else x for x, dim in zip(operands, in_dims, strict=True))
+    with Card(), tf32():
+        given = [
+            torch.from_numpy(x[0] if dim is None else np.moveaxis(x, 0, dim)).cuda()
+            for x, dim in zip(operands, in_dims, strict=True)
+        ]
+        product = to_numpy(torch.vmap(matmul, in_dims)(*given))
+    assert_allclose(product, a[:, None].astype(float) @ b, atol=2e-6)

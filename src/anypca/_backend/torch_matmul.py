@@ -41,8 +41,6 @@ def _split_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 class _Matmul(torch.autograd.Function):
     """Autograd's own backward pass would round the incoming gradient to TF32."""
 
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(a: Array, b: Array) -> Array:
         return matmul_despite_tf32(a, b, _round_to_tf32)
@@ -58,6 +56,17 @@ class _Matmul(torch.autograd.Function):
             _split_matmul(gradient, b.mT).sum_to_size(a.shape) if needs_a else None,
             _split_matmul(a.mT, gradient).sum_to_size(b.shape) if needs_b else None,
         )
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int | None, ...], *operands: Array) -> tuple[Array, int]:
+        """One product with a leading axis more, as torch 2.9 cannot map a view of the bits."""
+        a, b = (
+            x[None] if dim is None else x.movedim(dim, 0)
+            for x, dim in zip(operands, in_dims, strict=True)
+        )
+        while a.ndim != b.ndim:
+            a, b = (a[:, None], b) if a.ndim < b.ndim else (a, b[:, None])
+        return _split_matmul(a, b), 0
 
 
 class _MatmulInForwardMode(_Matmul):
