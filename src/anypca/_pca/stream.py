@@ -161,7 +161,7 @@ class Stream(NamedTuple):
         if not source.n_rows:
             return self
         most = capacity(source, _bytes_per_value(source))
-        if source.column_length >= _LARGE_BATCH * most or not isinstance(source, DenseRows):
+        if not isinstance(source, DenseRows) or source.column_length >= _LARGE_BATCH * most:
             with engine.working():
                 return self._with_moments_of(source, self._arithmetic)
         piece = Piece.of_source(source)
