@@ -225,3 +225,8 @@ def test_a_batch_of_resamples_is_fitted_as_each_would_be_alone(torch_lib, rng, o
         axes *= np.sign(np.vecdot(axes.T, to_numpy(result.model.components)))
         assert_allclose(to_numpy(result.variances)[i], variances, rtol=torch_lib.tolerance())
         assert_allclose(to_numpy(result.components)[i], axes.T, atol=torch_lib.tolerance())
+
+
+def test_rows_in_place_of_a_model_are_named(iris):
+    with pytest.raises(TypeError, match=r"needs the model that anypca\.fit returns"):
+        stats.eigenvalue_intervals(iris)

@@ -104,6 +104,8 @@ def values_of(x: Any, names: Names = None) -> Array:
 
 def row_labels(x: Any, names: Names = None) -> Any:
     """The pandas index of the rows, or None."""
+    if is_plain(x):
+        return None
     if isinstance(x, Unpacked) or (xarray.accepts(x) and (names or x.ndim == 2)):
         return unpack(x, names).row_labels
     return anndata.row_labels(x) if anndata.accepts(x) else frames.row_labels(x)

@@ -87,7 +87,7 @@ def from_covariance(
         "Pass the rows to fit, which needs no such matrix.",
     )
     with engine.working():
-        covariance = engine.copy(engine.borrow(matrix), engine.wide)
+        covariance = engine.cast(engine.borrow(matrix), engine.wide)
         _check(engine, covariance, eps, settings.standardize)
         moments = _moments(engine, covariance, mean)
     signature = Signature(engine, dtype == engine.xp.float32, shape[:-1], -1, names, moments.n_rows)
@@ -113,22 +113,24 @@ def _moments(engine: Engine, covariance: Array, mean: Any) -> Moments:
         if not xp.all(xp.isfinite(shift)):
             raise ValueError("mean holds NaN or infinity.")
     full_rank = covariance.shape[-1] + 1  # rows enough for any spectrum
-    symmetric = covariance / 2 + covariance.mT / 2
+    symmetric = (half := covariance / 2) + half.mT
     weights = WeightTotals.of_equal_rows(engine, covariance.shape[:-2], full_rank)
     return Moments(weights, shift, zeros, zeros + 1, variance, symmetric)
 
 
 def _check(engine: Engine, matrix: Array, eps: float, standardize: bool) -> None:
     xp = engine.xp
-    if xp.any(bad := ~xp.isfinite(matrix)):
-        raise ValueError(f"matrix{list(first_true(engine, bad))} is NaN or infinity.")
-    # Judge the matrix in the units in which it is decomposed.
-    deviation = xp.sqrt(abs(xp.linalg.diagonal(matrix)))[..., None, :]
     largest = xp.sqrt(xp.max(abs(matrix), axis=(-2, -1), keepdims=True))
+    if not xp.all(xp.isfinite(largest)):
+        place = list(first_true(engine, ~xp.isfinite(matrix)))
+        raise ValueError(f"matrix{place} is NaN or infinity.")
+    # Judge the matrix in the units in which it is decomposed.
     unit = xp.where(largest > 0, largest, 1.0)
     if standardize:
+        deviation = xp.sqrt(abs(xp.linalg.diagonal(matrix)))[..., None, :]
         unit = xp.where(deviation > 0, deviation, unit)
-    matrix = matrix / unit / unit.mT
+    matrix = matrix / unit
+    matrix /= unit.mT
     size = engine.at_least(xp.linalg.matrix_norm(matrix, keepdims=True), 1.0)
     # In half precision, the resolution alone would let through matrices that are far from valid.
     slack = min(MATRIX_RESOLUTION * eps, eps**0.5) * size

@@ -52,6 +52,8 @@ def _of_block(statistic: RowStatistic, scaled: bool, projection: Projection, blo
 
 def _inverse_deviations(model: PCAModel) -> Array:
     """1/√λ, and 0 for null components."""
+    if isinstance(model.rank, int) and model.rank == model.n_components:
+        return model.explained_variance**-0.5
     xp, live = model._library.xp, model._live()
     return xp.where(live, xp.where(live, model.explained_variance, 1.0) ** -0.5, 0.0)
 

@@ -27,6 +27,7 @@ from anypca.stats._labelled import LabelledArray
 from anypca.stats._tables import Report, table
 
 _BYTES_PER_ENTRY = 3 * 8  # of a simulated factor: itself, its square and a working copy
+_MATRICES_OF_EVIDENCE = 6  # of float64, d × d, that `_angles` holds at once
 
 
 def share_rule(model: PCAModel, share: float = 0.85) -> Any:
@@ -174,21 +175,37 @@ def minka_rule(model: PCAModel) -> int:
 def _log_evidence(variances: HostArray, n: float) -> HostArray:
     """Laplace's approximation for each k from 0 to d − 1, up to a constant."""
     d, values = len(variances), variances / variances[0]
+    task = f"minka_rule on {d} variables"
+    require_memory(HOST, _MATRICES_OF_EVIDENCE * 8 * d * d, task, "Use share_rule or kaiser_rule.")
+    counts, n_left = np.arange(d), np.arange(d, 0, -1)
+    noises = np.cumsum(values[::-1])[::-1] / n_left
+    priors = [math.lgamma(m / 2) - m / 2 * math.log(math.pi) - math.log(2) for m in n_left.tolist()]
+    among = _angles(values, n, values, counts + 1)
+    # The terms that each component brings, and that every larger k keeps.
+    own = priors + among + math.log(2 * math.pi / n) / 2 - n / 2 * np.log(values)
+    settled = np.concat([[0], np.cumsum(own[:-1])])
+    return settled + _angles(values, n, noises, np.full(d, d)) - n / 2 * n_left * np.log(noises)
 
-    def angles(curvature: HostArray) -> float:
-        # An angle spans π at most. Without this bound, tied variances have infinite evidence.
-        return 0.5 * np.sum(np.log(2 * np.pi / np.maximum(n * curvature, 2 / np.pi)))
 
-    evidence, settled = np.empty(d), 0.0  # `settled` holds the terms that a larger k keeps
-    for k in range(d):
-        kept, rest = values[:k, None], values[k:]
-        noise = rest.mean()
-        across = angles((kept - rest) * (1 / noise - 1 / kept))
-        evidence[k] = settled + across - n / 2 * (d - k) * math.log(noise)
-        prior = math.lgamma((d - k) / 2) - (d - k) / 2 * math.log(math.pi) - math.log(2)
-        among = angles((kept - values[k]) * (1 / values[k] - 1 / kept))
-        settled += prior + among + math.log(2 * math.pi / n) / 2 - n / 2 * math.log(values[k])
-    return evidence
+def _angles(values: HostArray, n: float, others: HostArray, ends: HostArray) -> HostArray:
+    """For each k, the sum of the terms of the planes (i, j) with i < k ≤ j < ends[k].
+
+    A term is log(2π/curvature)/2, with the curvature n·(λᵢ − λⱼ)·(1/others[k] − 1/λᵢ). But an angle
+    spans π at most: without that bound, tied variances have infinite evidence. The gaps grow with
+    j, so the bound holds up to some j, and running sums of their logarithms give the rest.
+    """
+    d, tiny = len(values), np.finfo(float).tiny
+    gaps = values[:, None] - values
+    log_gaps = np.cumulative_sum(np.log(np.where(gaps > 0, gaps, 1)), axis=1, include_initial=True)
+    k, i = np.nonzero(np.tri(d, k=-1))
+    factors, ends = np.maximum(n * (1 / others[k] - 1 / values[i]), tiny), ends[k]
+    first = np.searchsorted(-values, 2 / np.pi / factors - values[i], "right").clip(k, ends)
+    unbounded = (
+        (ends - first) * (math.log(2 * math.pi) - np.log(factors))
+        - log_gaps[i, ends]
+        + log_gaps[i, first]
+    )
+    return np.bincount(k, unbounded / 2 + (first - k) * math.log(math.pi), d)
 
 
 def _eps(model: PCAModel) -> float:

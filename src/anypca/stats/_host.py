@@ -18,9 +18,9 @@ def on_device(model: PCAModel, array: HostArray) -> Array:
 
 def spectrum(model: PCAModel) -> HostArray:
     """The variances on the host, with 0 for null components."""
-    return np.where(
-        np.arange(model.n_components) < model.rank, on_host(model.explained_variance), 0
-    )
+    variances = on_host(model.explained_variance).copy()
+    variances[model.rank :] = 0
+    return variances
 
 
 def nonzero_variances(model: PCAModel) -> HostArray:

@@ -100,38 +100,38 @@ def component_standard_errors(
     check_complete(model, what)
     positions, variances, axes = chosen(model, components), spectrum(model), _axes(model)
     resolution = MATRIX_RESOLUTION * model._library.eps(model.components.dtype)
-    squared = None
-    if is_of_correlations(model, correlation):
-        variances, squared = _correlation_spectrum(model), _correlations(model) ** 2
+    if of_correlations := is_of_correlations(model, correlation):
+        variances = _correlation_spectrum(model)
+    own = variances[positions, None]
     # What the model left out has variance 0, which only a null component can tie with.
-    everything = np.pad(variances, (0, model.n_features - model.n_components))
-    errors = np.full((model.n_features, len(positions)), np.inf)
-    for column, j in enumerate(positions):
-        if np.sum(abs(everything - variances[j]) <= resolution * variances[j]) == 1:
-            spread = _entry_variances(j, variances, axes, squared)
-            errors[:, column] = np.sqrt(np.maximum(spread, 0) / n)
-    names = [model.component_names[j] for j in positions]
+    ties = abs(own - variances) <= resolution * own
+    is_distinct = (ties.sum(axis=1) == 1) & ((own[:, 0] > 0) | (len(variances) == len(axes)))
+    # A change dS turns axis j towards axis k by aₖᵀ·dS·aⱼ/(λⱼ − λₖ).
+    inverse_gaps = 1 / np.where(ties, np.inf, own - variances)
+    spreads = axes**2 @ ((own * inverse_gaps) * (variances * inverse_gaps)).T
+    if of_correlations:
+        squared = _correlations(model) ** 2
+        for i in np.flatnonzero(is_distinct):
+            spreads[:, i] += _from_scaling(positions[i], variances, inverse_gaps[i], axes, squared)
+    errors = np.where(is_distinct, np.sqrt(np.maximum(spreads, 0) / n), np.inf)
+    names = np.take(model.component_names, positions).tolist()
     return labelled(model, on_device(model, errors), feature_labels(model), names)
 
 
-def _entry_variances(
-    j: int, variances: HostArray, axes: HostArray, squared: HostArray | None
+def _from_scaling(
+    j: int, variances: HostArray, inverse_gaps: HostArray, axes: HostArray, squared: HostArray
 ) -> HostArray:
-    """n times the variances of axis j. `squared` holds the squared correlations, if it is theirs.
+    """What standardising adds to n times the variances of axis j.
 
-    A change dS turns axis j towards axis k by aₖᵀ·dS·aⱼ/(λⱼ − λₖ). Standardising takes
-    (λⱼ + λₖ)/2 · Σᵢ aᵢₖ·aᵢⱼ·dSᵢᵢ off the numerator, and the dSᵢᵢ have the covariances 2r²/n.
+    It takes (λⱼ + λₖ)/2 · Σᵢ aᵢₖ·aᵢⱼ·dSᵢᵢ off aₖᵀ·dS·aⱼ, and the dSᵢᵢ have the covariances 2r²/n.
+    `squared` holds the r².
     """
     own, axis = variances[j], axes[:, j]
-    inverse_gaps = 1 / np.where(np.arange(len(variances)) == j, np.inf, own - variances)
-    anderson = axes**2 @ ((own * inverse_gaps) * (variances * inverse_gaps))
-    if squared is None:
-        return anderson
     # Axes of variance 0 all have the factor ½, so the identity stands in for those left out.
     factors = (own + variances) / 2 * inverse_gaps
     scaling = ((axes * (factors - 0.5)) @ axes.T + np.eye(len(axes)) / 2) * axis
     covariances = (axes * (2 * own * variances * inverse_gaps)) @ axes.T * axis
-    return anderson + 2 * np.vecdot(scaling, scaling @ squared - covariances)
+    return 2 * np.vecdot(scaling, scaling @ squared - covariances)
 
 
 def _relative_errors(model: PCAModel, correlation: bool | None, what: str) -> HostArray:
@@ -164,9 +164,9 @@ def _correlations(model: PCAModel) -> HostArray:
 
 
 def _large_sample_count(model: PCAModel, what: str) -> float:
-    check_no_estimates(model, what, 'bootstrap(x, k, missing="estimate")')
     """The number of rows, if the large-sample theory applies."""
     check_single(model, what)
+    check_no_estimates(model, what, 'bootstrap(x, k, missing="estimate")')
     check_centred(model, what)
     n = sample_count(model, what)
     if n <= model.n_features:

@@ -130,8 +130,10 @@ def supplementary_categories(
     counts = np.bincount(codes, on_host(weights)[:, 0])
     (present,), n = np.nonzero(counts), float(counts.sum())
     levels, counts = tuple(levels[i] for i in present), counts[present]
-    members, weighted = engine.from_numpy(codes), scores * weights
-    sums = xp.stack([xp.sum(weighted[members == int(i)], axis=0) for i in present])
+    order = engine.indices(np.argsort(codes, kind="stable"))  # which makes each category a slice
+    weighted, ends = xp.take(scores * weights, order, axis=0), np.cumsum(np.bincount(codes))
+    starts = np.r_[0, ends]
+    sums = xp.stack([xp.sum(weighted[int(starts[i]) : int(ends[i]), :], axis=0) for i in present])
     means, centre = sums / engine.from_numpy(counts)[:, None], xp.sum(sums, axis=0) / n
     variance = xp.sum(weights * (scores - centre) ** 2, axis=0) / n
     shrinkage = engine.from_numpy((n - counts) / (counts * max(n - 1, 1)))[:, None]
