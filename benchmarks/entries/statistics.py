@@ -215,9 +215,14 @@ def correlations(c: Case) -> np.ndarray:
     return standard[0].T @ standard[1] / c.n
 
 
+def labels(c: Case) -> np.ndarray:
+    """Small cases get a few categories, and large ones hundreds."""
+    return np.arange(c.n) % round(c.n**0.5)
+
+
 def categories(c: Case) -> Any:
     scores = pd.DataFrame(plain(c).scores(c.array))
-    means, counts = scores.groupby(c.groups).mean(), np.bincount(c.groups)[:, None]
+    means, counts = scores.groupby(c.once(labels)).mean(), np.bincount(c.once(labels))[:, None]
     return means, means / np.sqrt(scores.var().to_numpy() * (c.n - counts) / counts / c.n)
 
 
@@ -245,7 +250,7 @@ OF_ROWS = [
     ),
     by_hand(
         "stats.supplementary_categories",
-        lambda c: stats.supplementary_categories(c.model, c.x, c.groups),
+        lambda c: stats.supplementary_categories(c.model, c.x, c.once(labels)),
         categories,
     ),
     by_hand(
