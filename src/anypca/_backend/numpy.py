@@ -41,6 +41,8 @@ class NumpyLibrary(Library):
         return _EPS.get(dtype) or float(np.finfo(dtype).eps)
 
     def rounding_of(self, dtype: DType) -> float:
+        if dtype.kind == "f":  # which is far quicker to ask for than the name
+            return self.eps(dtype.type)
         return _BFLOAT16_EPS if dtype.name == "bfloat16" else super().rounding_of(dtype)
 
     def float_for(self, dtype: DType) -> DType:

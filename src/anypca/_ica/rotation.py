@@ -14,15 +14,16 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from anypca._backend import HostArray, Rows
 from anypca._ica.contrasts import Contrast
 from anypca._ica.saddles import off_saddles
 from anypca._ica.steps import Step, steps
+from anypca._ica.sums import sum_over_rows
 from anypca._linalg import HOST, Engine
 from anypca._linalg.transfer import to_host
-from anypca._linalg.workers import spans
-from anypca._sources.source import Sums, add, fold
+from anypca._sources.source import Sums
 
 # A sample of the rows takes the early steps, if it is large enough to point the right way.
 _SAMPLE_SHARE = 8  # one row in so many
@@ -30,8 +31,6 @@ _LEAST_SAMPLE, _LEAST_SAMPLE_PER_SOURCE = 2000, 200
 _SAMPLE_STEPS = 30  # a sample that has not settled by then is not going to
 
 _LEAST_SQUARE = 1.5e-5  # of the largest eigenvalue of W·Wᵀ: dividing by it leaves 11 of 16 digits
-_TEMPORARIES = 8  # a block's outputs are this much smaller than the cache, which holds its rows too
-_LEAST_ROWS_PER_SOURCE = 4  # in a block, to repay adding its k × k result
 
 
 class Rotation(NamedTuple):
@@ -75,16 +74,17 @@ class FastIca:
     def _one_by_one(self, white: Rows, start: HostArray) -> Rotation:
         """Deflation: each row is orthogonal to those that were found before it."""
         engine = self.engine
-        found, rows = engine.zeros((0, len(start))), []
+        outside, rows = engine.eye(len(start)), []  # it projects out the rows found so far
 
         def normalised(row: Rows) -> Rows:
-            row = row - (row @ found.mT) @ found
+            row = row @ outside
             return row / engine.products.row_norms(row)
 
         for guess in start:
             walk = steps(engine, lambda w: self._newton(white, w), normalised, guess[None, :])
             rows.append(self._settled(walk))
-            found = engine.xp.concat([found, engine.from_numpy(rows[-1].matrix, engine.wide)])
+            found = engine.from_numpy(rows[-1].matrix, engine.wide)
+            outside -= found.mT * found
         matrices, counts, changes = zip(*rows, strict=True)
         return Rotation(np.concat(matrices), max(counts), max(changes))
 
@@ -99,33 +99,32 @@ class FastIca:
         return last
 
     def _newton(self, white: Rows, matrix: Rows) -> Rows:
-        """E[g(w·z)·z] − E[g′(w·z)]·w for each row w."""
-        engine, dot, (n, k) = self.engine, self.engine.products.dot, white.shape
+        """E[g(w·z)·z] − E[g′(w·z)]·w for each row w, times the number of rows."""
+        engine, dot = self.engine, self.engine.products.dot
         narrow = engine.cast(matrix, white.dtype)
 
-        def sums(span: slice) -> Sums:
-            block = white[span, :]
+        def sums(block: Rows) -> Sums:
             g, slopes = self.contrast(engine, dot(narrow, block.mT))
-            return dot(g, block), slopes * block.shape[0]
+            return dot(g, block), slopes
 
-        length = engine.block_size // (_TEMPORARIES * matrix.shape[0])
-        blocks = spans(n, max(length, _LEAST_ROWS_PER_SOURCE * k))
-        products, slopes = fold(engine, engine.workers.map(sums, blocks), add)
-        return (products - slopes[:, None] * matrix) / n
+        products, slopes = sum_over_rows(engine, white, sums, matrix.shape[0])
+        return engine.cast(products, engine.wide) - slopes[:, None] * matrix
 
     def _from_host(self, white: Rows, matrix: HostArray) -> HostArray:
         """`_newton`, for a matrix on the host."""
         engine = self.engine
+        if engine.on_host:
+            return self._newton(white, matrix)
         return to_host(engine, self._newton(white, engine.from_numpy(matrix, engine.wide)))[0]
 
 
 def _decorrelated(matrix: HostArray) -> HostArray:
     """(W·Wᵀ)^(−1/2)·W, the nearest matrix with orthonormal rows."""
+    squares, vectors, failure = lapack.dsyevd(matrix.dot(matrix.T))
+    if not failure and squares[0] > _LEAST_SQUARE * squares[-1]:
+        return (vectors / np.sqrt(squares)).dot(vectors.T.dot(matrix))
     if not np.isfinite(matrix).all():
         return matrix
-    squares, vectors = HOST.decompose.eigh(matrix @ matrix.T)
-    if squares[-1, 0] > _LEAST_SQUARE * squares[0, 0]:
-        return vectors.T @ ((vectors @ matrix) / squares**0.5)
     # Gaussian sources have tiny rows, whose squares the product has lost.
     left, _, right = np.linalg.svd(matrix)
     return left @ right

@@ -4,6 +4,7 @@ FastICA can come to rest halfway between two sources. The magnitudes of those tw
 correlated, and turning the pair by 45° makes it less Gaussian.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -25,12 +26,17 @@ def off_saddles(
     """`matrix` with pairs of rows turned by 45° where that helps, or None if it nowhere does."""
     links = _correlations_of_magnitudes(engine, white, matrix)
     least = max(_STANDARD_ERRORS / white.shape[0] ** 0.5, _LEAST_CORRELATION)
-    partners, turn = links.argmax(axis=1), np.eye(len(links))
-    for i, j in enumerate(partners):
-        if i < j and partners[j] == i and links[i, j] > least:
-            turn[np.ix_([i, j], [i, j])] = _HALF_TURN
-    if np.all(turn.diagonal() == 1):
+    partners, strongest = links.argmax(axis=1).tolist(), links.max(axis=1).tolist()
+    suspects = [
+        [i, j]
+        for i, j in enumerate(partners)
+        if i < j and partners[j] == i and strongest[i] > least
+    ]
+    if not suspects:
         return None
+    turn = np.eye(len(links))
+    for pair in suspects:
+        turn[np.ix_(pair, pair)] = _HALF_TURN
     turned, pairs = turn @ matrix, turn != 0
     # w·(E[g·z] − E[g′]·w) is 0 for a Gaussian output.
     old, new = (pairs @ np.vecdot(newton(w), w) ** 2 for w in (matrix, turned))
@@ -42,8 +48,9 @@ def _correlations_of_magnitudes(engine: Engine, white: Rows, matrix: HostArray) 
     """Their absolute values, with 0 on the diagonal and for an output of constant magnitude."""
     outputs = engine.products.dot(engine.from_numpy(matrix, white.dtype), white.mT)
     sizes = engine.overwrite("abs", outputs)
-    sizes -= engine.xp.mean(sizes, axis=1, keepdims=True)
+    sizes -= engine.xp.sum(sizes, axis=1, keepdims=True) / sizes.shape[1]
     (products,) = to_host(engine, engine.products.gram(sizes.mT))
-    lengths = np.sqrt(products.diagonal())
-    links = np.nan_to_num(abs(np.triu(products, 1)) / np.outer(lengths, lengths))
-    return links + links.T
+    lengths = np.sqrt(products.diagonal()) + math.ulp(1.0)
+    links = abs(products) / (lengths[:, None] * lengths)
+    links.flat[:: len(links) + 1] = 0
+    return links

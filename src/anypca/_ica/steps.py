@@ -5,7 +5,6 @@ its step leads, and that length falls whenever w returns to where it was (Hyvär
 """
 
 from collections.abc import Callable, Iterator
-from itertools import accumulate, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -39,29 +38,27 @@ def steps(
     returning. Those after a wrong guess are thrown away, so the path is the same as on the host.
     """
     xp, ahead = engine.xp, 1 if engine.on_host else _STEPS_AHEAD
-
-    def take(w: Rows, lengths: list[float]) -> list[HostArray]:
-        """w, and then each step's target and end."""
-        path = [w]
-        for length in lengths:
-            target = constrain(newton(w))
-            target = xp.where(xp.vecdot(target, w)[:, None] < 0, -target, target)
-            w = target if length == 1 else constrain(w + length * (target - w))
-            path += [target, w]
-        return to_host(engine, *path)
-
     position = constrain(engine.from_numpy(start, engine.wide))
     before, length, returned = None, 1.0, False
     while True:
-        guesses = list(accumulate(repeat(returned, ahead - 1), _next_length, initial=length))
-        w, *path = take(position, guesses)
+        guesses, path = [length], [position]  # the path goes on with each step's target and end
+        while len(guesses) < ahead:
+            guesses.append(_next_length(guesses[-1], returned))
+        for guess in guesses:
+            target = constrain(newton(position))
+            target = xp.where(xp.vecdot(target, position)[:, None] < 0, -target, target)
+            position = target if guess == 1 else constrain(position + guess * (target - position))
+            path += [target, position]
+        w, *path = path if engine.on_host else to_host(engine, *path)
         for guess, target, end in zip(guesses, path[::2], path[1::2], strict=True):
             if guess != length:
                 break
-            yield Step(target, _distance(target, w))
-            returned = before is not None and _distance(end, before) < _RETURN * _distance(end, w)
+            yield Step(target, change := _distance(target, w))
+            if before is not None:
+                moved = change if length == 1 else _distance(end, w)
+                returned = _distance(end, before) < _RETURN * moved
             before, w, length = w, end, _next_length(length, returned)
-        position = engine.from_numpy(w, engine.wide)
+        position = w if engine.on_host else engine.from_numpy(w, engine.wide)
 
 
 def _next_length(length: float, returned: bool) -> float:
@@ -71,4 +68,4 @@ def _next_length(length: float, returned: bool) -> float:
 def _distance(a: HostArray, b: HostArray) -> float:
     """The largest 1 − cos between rows of length 1, in a form that does not cancel."""
     gap = a - b
-    return float(np.vecdot(gap, gap).max()) / 2
+    return float(np.maximum.reduce(np.vecdot(gap, gap))) / 2

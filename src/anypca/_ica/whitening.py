@@ -6,7 +6,7 @@ import numpy as np
 
 from anypca._accuracy.contract import Contract
 from anypca._backend import Array, Rows
-from anypca._inputs.layout import Layout
+from anypca._ica.sums import sum_over_rows
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_device, to_host
@@ -14,10 +14,10 @@ from anypca._models.mapping import in_strips, map_source
 from anypca._models.projection import Projection
 from anypca._pca.fit import fit_source
 from anypca._pca.options import Options
-from anypca._sources.block import Preparation
-from anypca._sources.dense import DenseRows
+from anypca._sources.block import Block
 from anypca._sources.local import LocalRows
-from anypca._sources.measure import measure
+from anypca._sources.measure import block_sums
+from anypca._sources.source import Sums
 
 _UNEVEN = 1e4  # the ratio of two columns' variances from which the smaller would lose digits
 _ROW_COPIES = 2  # the whitened rows, and either their correction or the sources
@@ -66,16 +66,16 @@ def whiten(source: LocalRows, k: int | None, seed: int) -> Whitened:
         eps = min(eps, engine.library.rounding_of(stored))
     noise = eps * engine.products.row_norms(axes * (mean / scale))
     deviations, noise, peaks = to_host(engine, deviations, noise, xp.max(abs(whitening), axis=1))
-    live = np.flatnonzero((deviations > noise)[: pca.rank])
+    live = (deviations > noise)[: pca.rank, 0].nonzero()[0]
     _check_rank(len(live), k)
     if not peaks[live].max() < float((limits := xp.finfo(source.dtype)).max):
         raise ValueError(
             f"A column varies too little for float{limits.bits} to hold its weight in the sources. "
             "Rescale it."
         )
-    whitening, colouring = (
-        xp.take(a, engine.indices(live), axis=0) for a in (whitening, colouring)
-    )
+    if len(live) < len(peaks):
+        kept = engine.indices(live)
+        whitening, colouring = xp.take(whitening, kept, axis=0), xp.take(colouring, kept, axis=0)
     directions = engine.export(engine.cast(whitening, source.dtype))
     rows = map_source(Projection(pca.mean[None, :], None, directions).to_scores(), source)
     return _corrected(source, Whitened(rows, mean, variance, whitening, colouring))
@@ -93,17 +93,23 @@ def _check_rank(rank: int, k: int | None) -> None:
 def _corrected(source: LocalRows, rough: Whitened) -> Whitened:
     """Remove the correlation that rounding left among small components."""
     engine, dot, dtype = source.engine, source.engine.products.dot, source.dtype
-    white = DenseRows(engine.export(rough.rows), Layout())
-    moments, _ = measure(white, Preparation(dtype), cross=True)
-    offset, covariance = to_host(engine, moments.offset, moments.covariance)
-    error = np.max(abs(covariance - np.eye(len(covariance))) + abs(offset))
+    n, k = rough.rows.shape
+
+    def of_block(rows: Rows) -> Sums:
+        return block_sums(Block(engine, rows), cross=True, squares=False)
+
+    sums, gram = to_host(engine, *sum_over_rows(engine, rough.rows, of_block, k))
+    offset = sums / n
+    covariance = gram / n - offset.T * offset
+    error = (abs(covariance - np.eye(k)) + abs(offset)).max()
     if error < Contract.of(engine.eps(dtype)).deviation:
         return rough
     squares, vectors = HOST.decompose.eigh(covariance)
-    shrink, stretch = to_device(engine, *(vectors.T @ (vectors * squares**p) for p in (-0.5, 0.5)))
-    shift, narrow = engine.cast(moments.offset, dtype), engine.cast(shrink, dtype)
+    roots = (vectors.T @ (vectors * squares**power) for power in (-0.5, 0.5))
+    shrink, stretch, shift = to_device(engine, *roots, offset)
+    shift, narrow = engine.cast(shift, dtype), engine.cast(shrink, dtype)
     return rough._replace(
-        rows=in_strips(engine, lambda rows: dot(rows - shift, narrow), rough.rows, len(covariance)),
+        rows=in_strips(engine, lambda rows: dot(rows - shift, narrow), rough.rows, k),
         whitening=dot(shrink, rough.whitening),
         colouring=dot(stretch, rough.colouring),
     )

@@ -109,7 +109,7 @@ def _call(function: Any, engine: Engine, y: Array) -> tuple[Array, Array]:
     result = function(engine.export(y))
     if not (isinstance(result, tuple) and len(result) == 2):
         raise ValueError("fun must return a pair: its values, and the mean of its derivative.")
-    return engine.borrow(result[0]), engine.borrow(result[1])
+    return engine.borrow(result[0]), engine.borrow(result[1]) * y.shape[-1]
 
 
 def _as_they_are(source: LocalRows) -> Whitened:
