@@ -1,6 +1,8 @@
 """The speed and the false-alarm rate of monitoring, and the speed of large plots.
 
 python benchmarks/analysis.py [scoring] [plots] [alarms] [outliers]
+
+By default it runs the first two. The others count alarms, which any machine does alike.
 """
 
 import io
@@ -125,5 +127,5 @@ def outliers() -> None:
 if __name__ == "__main__":
     plt.switch_backend("agg")
     parts = {"scoring": scoring, "plots": plots, "alarms": alarms, "outliers": outliers}
-    for part in sys.argv[1:] or parts:
+    for part in sys.argv[1:] or ["scoring", "plots"]:
         parts[part]()

@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import tracemalloc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,40 +19,47 @@ import numpy as np
 
 import anypca
 import inputs
-import peers
-from measure import duration, race, time_once
+from measure import duration, time_once
 
 
 def cost(x: np.ndarray, k: int) -> str:
-    fit = partial(anypca.fit, x, k)
-    seconds = time_once(fit, repeats=2)
+    """One run does for the time and the memory, as it is long and makes few arrays."""
     tracemalloc.start()
-    solver = fit().diagnostics.solver
-    peak = tracemalloc.get_traced_memory()[1]
+    start = time.perf_counter()
+    solver = anypca.fit(x, k).diagnostics.solver
+    seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return f"{x.shape}, {x.nbytes / 1e9:.1f} GB: {duration(seconds)}, {peak / 1e6:.0f} MB, {solver}"
 
 
+def compare(tenth: np.ndarray, whole: np.ndarray, k: int) -> None:
+    anypca.fit(tenth, k)  # a first fit starts the threads
+    print(f"  k={k}", cost(tenth, k), cost(whole, k), sep="   ", flush=True)
+
+
 def tenfold() -> None:
-    """Ten times the length of the longer side."""
-    for n, d in [(20_000_000, 32), (1_000_000, 768), (200_000, 4096), (2000, 500_000)]:
-        x, k = inputs.harmonic(n, d), 10 if d == 32 else 50
-        tenth = x[: n // 10] if n > d else inputs.harmonic(n, d // 10)
-        print(f"  k={k}", cost(tenth, k), cost(x, k), sep="   ", flush=True)
-        del x, tenth
+    """Ten times the length of the longer side, which repeats the tenth and so has its spectrum."""
+    for n, d, k in [
+        (2_000_000, 32, 10),
+        (100_000, 768, 50),
+        (20_000, 4096, 50),
+        (2000, 50_000, 50),
+    ]:
+        tenth = inputs.harmonic(n, d)
+        compare(tenth, np.tile(tenth, (10, 1) if n > d else (1, 10)), k)
 
 
 def memmap() -> None:
-    """A 4 GB float16 file in the page cache, and a tenth of it."""
+    """A 2 GB float16 file in the page cache, and a tenth of it."""
     for d in (200, 768):
         block = (inputs.harmonic(20_000, d) + 1).astype(np.float16)
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "rows")
             with path.open("wb") as file:
-                for _ in range(math.ceil(4e9 / block.nbytes)):
+                for _ in range(math.ceil(2e9 / block.nbytes)):
                     block.tofile(file)
             x = np.memmap(path, np.float16, "r").reshape(-1, d)
-            print("  k=50", cost(x[: len(x) // 10], 50), cost(x, 50), sep="   ", flush=True)
+            compare(x[: len(x) // 10], x, 50)
 
 
 @contextmanager
@@ -74,18 +82,11 @@ def busy() -> None:
         (20_000, 4096, 50),
         (500, 50_000, None),
     ]:
-        x = inputs.harmonic(n, d)
-        entrants = {
-            "anypca": partial(anypca.fit, x, k),
-            "scikit-learn": partial(peers.scikit_learn, x, k, "auto"),
-        }
-        idle = race(entrants)
+        fit = partial(anypca.fit, inputs.harmonic(n, d), k)
+        idle = time_once(fit, repeats=3)
         with half_the_cores_taken():
-            beside = race(entrants)
-        ratios = (
-            f"{a.name} {b.seconds / a.seconds:.1f}×" for a, b in zip(idle, beside, strict=True)
-        )
-        print(f"  {x.shape}, k={k}", *ratios, sep="   ", flush=True)
+            beside = time_once(fit, repeats=3)
+        print(f"  {(n, d)}, k={k}   {beside / idle:.1f}×", flush=True)
 
 
 if __name__ == "__main__":
