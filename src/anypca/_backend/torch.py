@@ -60,7 +60,9 @@ class TorchLibrary(Library):
     def to_numpy(self, x: Array) -> Array:
         if x.dtype == torch.bfloat16:  # the upper half of a float32
             bits = x.detach().view(torch.uint16).numpy(force=True)
-            return np.asarray(np.left_shift(bits, 16, dtype=np.uint32)).view(np.float32)
+            values = np.empty_like(bits, np.float32)
+            np.left_shift(bits, 16, dtype=np.uint32, out=values.view(np.uint32))
+            return values
         return x.numpy(force=True)
 
     def precision_is_lowered(self) -> bool:

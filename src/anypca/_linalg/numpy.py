@@ -1,8 +1,11 @@
 """The engine for NumPy's arrays, which also serves other libraries' CPU arrays."""
 
+from typing import Any
+
 import numpy as np
 
 from anypca._backend import NUMPY, Array, Library, Row, Rows
+from anypca._linalg import half
 from anypca._linalg.engine import Engine
 from anypca._linalg.memory import host_memory
 from anypca._linalg.numpy_decompositions import NumpyDecompositions
@@ -42,14 +45,20 @@ class NumpyEngine(Engine):
             return x.copy()
         return x if x.flags.aligned else x.copy("K")
 
+    def read(self, x: Array, index: Any) -> Array:
+        part = super().read(x, index)
+        return half.widened(part) if part.dtype == np.float16 else part
+
     def at_least(self, x: Array, floor: float) -> Array:
         return np.maximum(x, floor)
 
     def subtract_row(self, x: Rows, row: Row, overwrite: bool = False) -> Rows:
         joined = min(_LONG_ROW // max(x.shape[-1], 1), _MOST_JOINED)
-        can_join = x.ndim == 2 and joined > 1 and x.flags.c_contiguous
+        can_join = x.ndim == 2 and joined > 1 and x.strides[1] == x.itemsize
         if not can_join or len(x) < _FEWEST_LONG_ROWS * joined:
             return super().subtract_row(x, row, overwrite)
+        if not x.flags.c_contiguous:  # NumPy copies short rows faster than it computes with them
+            x, overwrite = x.astype(np.result_type(x, row), order="C"), True
         result = x if overwrite else np.empty(x.shape, np.result_type(x, row))
         count, long_row = len(x) // joined, row.reshape(1, -1).repeat(joined, axis=0).ravel()
         whole = count * joined

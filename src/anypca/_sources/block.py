@@ -77,6 +77,18 @@ class Block:
         """The diagonal of `gram`, as a row."""
         return self.engine.products.column_squares(self.values)
 
+    def moment_sums(self, cross: bool, squares: bool) -> tuple[Array, ...]:
+        """`sums`, then `squares` if they are asked for, and then `gram` if `cross` is.
+
+        The diagonal of a Gram matrix is not accurate enough to scale columns of its dtype by.
+        """
+        sums = [self.sums()]
+        if squares:
+            sums.append(self.squares())
+        if cross:
+            sums.append(self.gram())
+        return tuple(sums)
+
     def peaks(self) -> Array:
         """The largest magnitude in each column, as a row."""
         return self.engine.xp.max(abs(self.values), axis=-2, keepdims=True)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, DType, Row, Rows
+from anypca._backend import Array, DType, HostArray, Row, Rows
 from anypca._inputs.checks import first_true
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
 from anypca._linalg.workers import spans
 from anypca._sources.block import Block, Preparation
 from anypca._sources.boxes import Box, consecutive_boxes, count_rows, spread_box
+from anypca._sources.integer_block import IntegerBlock
 from anypca._sources.local import FEWEST_COLUMNS, FEWEST_ROWS, UNLABELLED, Labels, LocalRows
 from anypca._sources.moments import Moments, is_near_origin, side_by_side
 from anypca._sources.passes import PassLog
@@ -24,12 +25,16 @@ from anypca._sources.source import Combine, Step, Sums, add
 _ALL = slice(None)
 _SAMPLE_ROWS = 128  # their mean is within about a tenth of a deviation of the true one
 _FILE_READ_COST = 10  # of a pass over a file, relative to one over memory
+_BYTES_GRAM_COST = 0.55  # integers of one byte always suit the float32 products of `IntegerBlock`
 _SMALL_PART = 1 / 4  # of a block. Shifting so few values takes no longer than deciding not to
 _QUICK_TO_SHIFT = 2**16  # values, which take no longer to shift than a few rows take to examine
 _QUICK_SAMPLE_ROWS = 32
 # In deviations: the farthest that a quick sample's mean may be for the origin to serve as a shift.
 _NEAR_DISTANCE, _ROUGH_DISTANCE = 1.5, 10
 _MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
+# Work that repays starting a second worker: the values to map, or the seconds of a Gram matrix.
+_SHARED_VALUES, _SHARED_SECONDS = 2**17, 5e-4
+_TALL_HALVES = 4  # rows for each column. With fewer, workers are faster on tiles of the matrix
 _PARTS_OF_A_VIEW = 4  # a device copies one at a time, and each more would cost its launches
 _LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
 
@@ -47,6 +52,9 @@ class DenseRows(LocalRows):
         self._x, self._layout = x, layout
         if is_file(x) or isinstance(x, np.memmap):
             self.read_cost = _FILE_READ_COST
+        is_byte = self.engine.on_host and x.dtype.itemsize == 1 and not self.signature.single
+        if is_byte and self.mean_weight is None:
+            self.gram_cost = _BYTES_GRAM_COST
 
     @property
     def can_stay_half(self) -> bool:
@@ -85,17 +93,20 @@ class DenseRows(LocalRows):
     def reduce(
         self, step: Step, preparation: Preparation, combine: Combine = add, *, square: bool = False
     ) -> Sums:
-        most = self._longest_block(self.column_length, preparation) if square else sys.maxsize
-        boxes = self._boxes(square, most=most)
-        return self.fold_blocks(lambda box: step(self._read_kept(box, preparation)), boxes, combine)
+        def of_box(box: Box) -> Sums:
+            return step(self._read_kept(box, preparation, square))
+
+        most = self._longest_square_block(preparation) if square else sys.maxsize
+        return self.fold_blocks(of_box, self._boxes(square, most=most), combine)
 
     def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
         boxes, start = {(0, 0): tuple(slice(0, 0) for _ in self._samples)}, 0
         parts = []
         # Each block reads a model's whole matrix, which a block of very few rows would not repay.
         least = min(2 * min(self.n_features, width), _MOST_ROWS_FORCED)
-        # Where rows are few, several workers still get a block each.
-        most = min(self._block_length(width, False, least), -(-self.column_length // 2))
+        most = self._block_length(width, False, least)
+        if not self.engine.on_host or math.prod(self._x.shape) >= _SHARED_VALUES:
+            most = min(most, -(-self.column_length // 2))  # two workers get a block each
         for box in self._boxes(least=least, most=most):
             parts.append(slice(start, start + count_rows(box)))
             boxes[start, parts[-1].stop] = box
@@ -113,6 +124,17 @@ class DenseRows(LocalRows):
         if preparation is not None:
             most = min(most, self._longest_block(self.n_features, preparation))
         return spans(self.n_features, most)
+
+    def _longest_square_block(self, preparation: Preparation) -> int:
+        """Where the host's Gram matrix is worth sharing, two workers get a block each."""
+        rows, width = self.column_length, self.n_features
+        if not self.engine.on_host:
+            return self._longest_block(rows, preparation)
+        rates = self.engine.rates
+        flop = rates.wide_flop if preparation.dtype == self.engine.wide else rates.flop
+        seconds = math.prod(self._x.shape) * (width * flop + rates.read)
+        is_shared = seconds >= _SHARED_SECONDS and rows >= _TALL_HALVES * width
+        return -(-rows // 2) if is_shared else rows
 
     def _longest_block(self, length: int, preparation: Preparation) -> int:
         """A part of all `length` rows or columns, whose copies on a device take the input's room.
@@ -215,40 +237,71 @@ class DenseRows(LocalRows):
         weights = self.engine.cast(self.weights.values[(..., *box)], dtype or self.engine.wide)
         return self.engine.xp.reshape(weights, (*self.batch_shape, 1, rows))
 
-    def _read_kept(self, box: Box, preparation: Preparation) -> Block:
-        """For sums over rows. The host leaves masked rows out, which would make a device wait."""
-        is_masked = self.weights is not None and self.weights.totals.is_mask
-        if (
-            is_masked
-            and self.engine.on_host
-            and not self.batch_shape
-            and preparation.mean_weight is None
-        ):
-            (mask,) = self._weights_in(box, np.bool)
-            if mask.any():
-                return Block(self.engine, self._prepared(self._values(box)[mask], preparation))
-        return self._read(box, preparation)
-
-    def _prepared(self, values: Rows, preparation: Preparation) -> Rows:
-        """All of the preparation but the weights."""
-        if preparation.shift is not None:
-            values = self.engine.shifted(values, preparation.shift, self._exact(preparation))
-        if not preparation.keeps_half:
-            values = self.engine.cast(values, preparation.dtype)
-        return values if preparation.unit is None else values / preparation.unit
+    def _read_kept(self, box: Box, preparation: Preparation, square: bool) -> Block:
+        """For sums over rows. The host leaves out those without weight. A device would wait."""
+        engine = self.engine
+        if not engine.on_host or (self.batch_shape and self.weights is not None):
+            return self._read(box, preparation)
+        kept: Any = _ALL
+        if self.n_rows == self.column_length:
+            stored = self._values(box)
+        elif (kept := np.flatnonzero(self._weights_in(box, np.bool))).size:
+            stored = _take_rows(self._values(box), kept)
+        else:  # one row of zeros gives the step's results their shapes
+            return self._read(tuple(slice(side.start, side.start + 1) for side in box), preparation)
+        if preparation.mean_weight is not None or self.mean_weight is not None:
+            roots = self._roots(self._weights_in(box)[..., kept], preparation)
+            return Block(engine, self._prepared(stored, preparation, roots), roots)
+        if square and IntegerBlock.suits(stored, preparation):
+            return IntegerBlock(engine, stored, preparation.shift)
+        return Block(engine, self._prepared(stored, preparation))
 
     def _read(self, box: Box, preparation: Preparation, columns: slice = _ALL) -> Block:
-        engine, xp = self.engine, self.engine.xp
-        values = self._prepared(self._values(box, columns), preparation)
+        engine, xp, stored = self.engine, self.engine.xp, self._values(box, columns)
         if preparation.mean_weight is None and self.weights is None:
-            return Block(engine, values)
+            return Block(engine, self._prepared(stored, preparation))
         # Rows without weight may hold NaN, so multiplying them by 0 would not do.
         if preparation.mean_weight is None and self.mean_weight is None:
             mask = self._weights_in(box, xp.bool)
-            return Block(engine, xp.where(mask.mT, values, 0.0), mask)
+            return Block(engine, xp.where(mask.mT, self._prepared(stored, preparation), 0.0), mask)
         roots = self._roots(self._weights_in(box), preparation)
         if self.n_rows == self.column_length and not self.batch_shape:  # every row has weight
-            return Block(engine, values * roots.mT, roots)
-        values = xp.where(roots.mT > 0, values, 0.0)
+            return Block(engine, self._prepared(stored, preparation, roots), roots)
+        values = xp.where(roots.mT > 0, self._prepared(stored, preparation), 0.0)
         values *= roots.mT
         return Block(engine, values, roots)
+
+    def _prepared(self, stored: Rows, preparation: Preparation, roots: Row = None) -> Rows:
+        """A step works in place if an earlier one has made a copy."""
+        engine, values, is_copy = self.engine, stored, self._is_copy(stored)
+        if (shift := preparation.shift) is not None:
+            exact = self._exact(preparation)
+            if is_copy and stored.dtype == exact == shift.dtype:
+                values = engine.subtract_row(stored, shift, overwrite=True)
+            else:
+                values = engine.shifted(stored, shift, exact)
+        if not preparation.keeps_half:
+            values = engine.cast(values, preparation.dtype)
+        if preparation.unit is not None:
+            values = values / preparation.unit
+        if roots is None:
+            return values
+        if values is stored and not is_copy:
+            return values * roots.mT
+        values *= roots.mT
+        return values
+
+    def _is_copy(self, stored: Rows) -> bool:
+        """Whether reading made new memory. A file may keep what it returns."""
+        if not self.engine.on_host:
+            return False
+        return stored.flags.owndata and stored.flags.writeable and not is_file(self._x)
+
+
+def _take_rows(rows: HostArray, kept: HostArray) -> HostArray:
+    """In the layout that the rows have, as transposing them takes several times as long."""
+    if rows.strides[0] >= rows.strides[1]:
+        return rows.take(kept, axis=0)
+    taken = np.empty((len(kept), rows.shape[1]), rows.dtype, order="F")
+    rows.T.take(kept, axis=1, out=taken.T, mode="clip")  # any other mode would copy `out`
+    return taken

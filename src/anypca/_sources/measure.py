@@ -45,10 +45,5 @@ def measure(
 
 
 def block_sums(block: Block, cross: bool, squares: bool) -> Sums:
-    """The diagonal of a Gram matrix is not accurate enough to scale columns of its dtype by."""
-    sums = [block.sums()]
-    if squares:
-        sums.append(block.squares())
-    if cross:
-        sums.append(block.gram())
-    return tuple(sums)
+    """A plain function, so that it can be sent to other processes."""
+    return block.moment_sums(cross, squares)
