@@ -9,6 +9,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose
 
 import anypca
+from anypca import stats
 from anypca._backend import library_of
 from anypca._linalg import engine_for
 from contract import assert_contract, with_spectrum
@@ -44,6 +45,51 @@ def test_rows_sharded_over_two_devices(axis_type):
         scores = placed.transform(x)
         assert scores.sharding.is_equivalent_to(x.sharding, 2)
         assert_allclose(scores, on_host.transform(ROWS), atol=1e-4)
+
+
+def explicitly_sharded(x, axis):
+    mesh = jax.make_mesh((2,), ("a",), axis_types=(AxisType.Explicit,), devices=jax.devices("cpu"))
+    return jax.device_put(x, NamedSharding(mesh, PartitionSpec(*[None] * axis, "a")))
+
+
+@pytest.mark.parametrize(
+    ("axis", "layout"),
+    [(0, {"batch_dims": 1}), (2, {"batch_dims": 1}), (1, {"feature_axis": -1})],
+    ids=["the batch", "the features", "the second axis of samples"],
+)
+def test_other_explicitly_sharded_axes(axis, layout):
+    x = explicitly_sharded(rows := ROWS.reshape(2, 200, 30), axis)
+    on_host = anypca.fit(rows, 3, **layout)
+    model = on_host.to(x)
+    errors = model.reconstruction_error(x)
+    assert_allclose(errors, on_host.reconstruction_error(rows), rtol=1e-4)
+    assert errors.sharding.shard_shape(errors.shape) == x.sharding.shard_shape(x.shape)[:2]
+    edited = jax.jit(model.remove)(x)
+    assert_allclose(edited, on_host.remove(rows), atol=1e-4)
+    assert edited.sharding.is_equivalent_to(x.sharding, 3)
+
+
+def test_imputing_explicitly_sharded_rows_under_jit():
+    on_host, rows = anypca.fit(ROWS, 3), np.where(np.eye(4, 30), np.nan, ROWS[:4])
+    x = explicitly_sharded(rows, 0)
+    with jax.set_mesh(x.sharding.mesh):
+        assert_allclose(jax.jit(on_host.to(x).impute)(x), on_host.impute(rows), rtol=1e-5)
+
+
+def test_a_model_computes_on_its_explicit_mesh_after_the_fit():
+    heads = ROWS.reshape(2, 200, 30)
+    model = anypca.fit(heads, 3, batch_dims=1).to(explicitly_sharded(heads, 0))
+    assert_contract(model[1], heads[1])
+
+
+def test_statistics_of_explicitly_sharded_rows():
+    x, on_host = explicitly_sharded(ROWS, 0), anypca.fit(ROWS, 3)
+    correlations = stats.supplementary_variables(on_host.to(x), x, ROWS[:, 0])
+    expected = np.corrcoef(ROWS[:, 0], on_host.transform(ROWS).T)[:1, 1:]
+    assert_allclose(correlations, expected, atol=1e-5)
+    monitor = stats.monitor(ROWS, 3, limits="theoretical")
+    scores = monitor.to(x).score(explicitly_sharded(ROWS, 1))
+    assert_allclose(scores.spe, monitor.score(ROWS).spe, rtol=1e-4)
 
 
 def test_plans_use_the_free_memory_of_the_device():

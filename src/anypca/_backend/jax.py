@@ -1,7 +1,7 @@
 """JAX. A model of rows that are spread over several devices has a copy on each of them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from anypca._backend.library import Library
 
 class JaxLibrary(Library):
     name = "jax"
+    shards = True
     keeps_subnormals = False
 
     def __init__(self, xp: Any, device: Any) -> None:
@@ -38,16 +39,41 @@ class JaxLibrary(Library):
         is_traced = self.device is None or other.device is None
         return super().matches(other) or (other.xp is self.xp and is_traced)
 
+    def gathered(self, x: Array, but_along: int | None = None) -> Array:
+        cuts = explicit_cuts(x)
+        kept = [cut if axis == but_along else None for axis, cut in enumerate(cuts)]
+        return x if kept == cuts else _cut(x, kept)
+
+    def sharded_like(self, result: Array, x: Array, but_along: int | None) -> Array:
+        cuts = explicit_cuts(x)
+        return _cut(result, [None if axis == but_along else cut for axis, cut in enumerate(cuts)])
+
     @contextmanager
     def full_precision(self) -> Iterator[None]:
         # Under `jax.jit`, arithmetic on known arrays would otherwise give tracers.
-        with jax.default_matmul_precision("highest"), jax.ensure_compile_time_eval():
+        with (
+            self._on_its_mesh(),
+            jax.default_matmul_precision("highest"),
+            jax.ensure_compile_time_eval(),
+        ):
             yield
 
-    @contextmanager
-    def fitting(self) -> Iterator[None]:
-        # On explicit axes, JAX cannot place some results, such as empty ones, unless told the mesh.
+    def _on_its_mesh(self) -> AbstractContextManager[object]:
+        """On explicit axes, JAX cannot place some results, such as empty ones, without the mesh."""
         mesh = getattr(self.device, "mesh", None)
-        is_explicit = mesh is not None and mesh.explicit_axes
-        with jax.set_mesh(mesh) if is_explicit else nullcontext(), self.full_precision():
-            yield
+        if mesh is None or not mesh.explicit_axes:
+            return nullcontext()
+        try:
+            return jax.set_mesh(mesh)
+        except ValueError:  # a function is being traced, and only its caller can set a mesh
+            return nullcontext()
+
+
+def explicit_cuts(x: Array) -> list[Any]:
+    """For each axis of `x`, the explicit axes of the mesh that it is sharded over, or None."""
+    return list(jax.typeof(x).sharding.spec)
+
+
+def _cut(x: Array, cuts: list[Any]) -> Array:
+    mesh = (jax.typeof(x) if isinstance(x, jax.core.Tracer) else x).sharding.mesh
+    return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(*cuts)))

@@ -17,6 +17,7 @@ class Library:
 
     name = "standard"
     differentiates = False  # whether it has `with_derivatives`
+    shards = False  # whether one array may be spread over several devices
     keeps_subnormals = True  # whether a model can hold variances below the smallest normal float
 
     def __init__(self, xp: Any, device: Any) -> None:
@@ -106,6 +107,19 @@ class Library:
 
     def to_numpy(self, x: Array) -> Array:
         return np.from_dlpack(x, device="cpu")
+
+    # Arrays that are sharded over several devices
+
+    def gathered(self, x: Array, but_along: int | None = None) -> Array:
+        """A copy of `x` that is sharded along one axis at most, or `x` if it needs none.
+
+        It needs one only where the library refuses to reshape or multiply along sharded axes.
+        """
+        return x
+
+    def sharded_like(self, result: Array, x: Array, but_along: int | None) -> Array:
+        """Undo `gathered`, for a `result` that has the shape of `x` except along one axis."""
+        return result
 
     # Modes
 

@@ -147,6 +147,8 @@ class RowMapper:
 
     def map_at_once(self, function: RowFunction, x: Array) -> Array:
         """`map` for a dense array of the right shape, with no branch on its size."""
+        if self.library.shards and (result := self._map_gathered(function, x)) is not None:
+            return result
         engine, layout, dtype = self._native, self.layout, self._like.dtype
         with self.library.full_precision():
             rows = layout.flatten(engine.xp, x)
@@ -160,6 +162,17 @@ class RowMapper:
             if function.keeps_dtype:
                 return self._like_input(result, self._result_dtype(function, x))
             return result if result.dtype == dtype else engine.cast(result, dtype)
+
+    def _map_gathered(self, function: RowFunction, x: Array) -> Array | None:
+        """None if `x` can be mapped as it is sharded."""
+        features, first = self.layout.axis(x.ndim), self.layout.batch_dims
+        # Only the first axis of samples stays sharded when they are flattened into rows. A costly
+        # function may move its rows to another axis, or cut them into strips.
+        rows = None if function.costly else first + (features == first)
+        if (gathered := self.library.gathered(x, but_along=rows)) is x:
+            return None
+        result = self.map_at_once(function, gathered)
+        return self.library.sharded_like(result, x, None if function.keeps_dtype else features)
 
     def _result_dtype(self, function: RowFunction, x: Any) -> DType:
         keeps = function.keeps_dtype and self.library.rounding_of(x.dtype) > 0

@@ -151,7 +151,7 @@ def _scores(
 ) -> tuple[Array, Array]:
     """The scores and a column of weights, in the widest float. What does not count scores 0."""
     engine, xp = engine_for(model._library, native=True), model._library.xp
-    scores = score_columns(model, x, list(range(model.n_components)))
+    scores = model._library.gathered(score_columns(model, x, list(range(model.n_components))))
     if scores.shape[0] == 0:
         raise ValueError("x has no rows.")
     needed, task = _BYTES_PER_SCORE * math.prod(scores.shape), f"Weighing {scores.shape[0]} rows"
