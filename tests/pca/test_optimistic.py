@@ -6,6 +6,10 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anypca
+from anypca._accuracy.contract import Contract
+from anypca._accuracy.one_look import Rounding, crude_excess, excess_of_matrix
+from anypca._linalg import HOST
+from anypca._linalg.eigenpairs import Eigenpairs
 from awkward_rows import KINDS, awkward
 from backends import to_numpy
 from contract import assert_contract, with_spectrum
@@ -206,9 +210,77 @@ def test_a_mean_that_float32_cannot_hold_in_a_check_against_the_rows():
     assert_contract(model, x)
 
 
-def test_null_components_are_left_to_the_careful_route():
-    rows = np.c_[awkward("harmonic", 500, 6), np.zeros(500)]
-    assert anypca.fit(rows.astype("float32")).rank == 6
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", ["constant", "dependent"])
+def test_null_components(kind, dtype):
+    rows = np.round(64 * awkward("harmonic", 500, 6))
+    rows = np.insert(rows, 2, 0.1 if kind == "constant" else rows[:, 0] + rows[:, 1], axis=1)
+    model = anypca.fit(rows := rows.astype(dtype))
+    assert (model.rank, model.explained_variance[-1]) == (6, 0)
+    assert is_optimistic(model) == (kind == "constant" or dtype == "float32")
+    assert_contract(model, rows)
+
+
+@pytest.mark.parametrize("solver", ["auto", "covariance"])
+@pytest.mark.parametrize("k", [None, 33])
+def test_columns_in_very_different_units_take_one_pass(solver, k):
+    units = np.random.default_rng(0).permutation(np.r_[0, 0, 0, np.logspace(0, 4, 37)])
+    model = anypca.fit(rows := awkward("harmonic", 500, 40) * units, k, solver=solver)
+    assert model.diagnostics.passes == 1
+    assert_contract(model, rows)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_columns_in_units_too_different_for_rayleigh_quotients(seed):
+    units = np.random.default_rng(seed).permutation(np.logspace(0, 11, 40))
+    rows = awkward("harmonic", 500, 40) * units
+    assert_contract(anypca.fit(rows), rows)
+
+
+def test_a_small_float32_matrix_that_is_too_coarse_is_formed_again():
+    rows = awkward("steep", 2000, 40).astype("float32")
+    model = anypca.fit(rows, 13)
+    assert (is_optimistic(model), model.diagnostics.passes) == (True, 2)
+    assert_contract(model, rows)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_full_precision(dtype):
+    rows = (awkward("harmonic", 2000, 40) + 5).astype(dtype)
+    model = anypca.fit(rows, 5, tol=0)
+    assert (is_optimistic(model), model.diagnostics.passes) == (True, 1)
+    assert_contract(model, rows, tol=0)
+
+
+@pytest.mark.parametrize(("mean", "dtype"), [(30, "float32"), (1e4, "float64")])
+@pytest.mark.parametrize("shape", [(3000, 40), (40, 3000)], ids=["tall", "wide"])
+def test_the_host_shifts_a_far_mean_before_its_first_product(shape, mean, dtype):
+    rows = awkward("harmonic", *shape)
+    near = anypca.fit(rows.astype(dtype), 5)
+    rows[:, 7] += mean
+    model = anypca.fit(rows := rows.astype(dtype), 5)
+    assert (is_optimistic(model), model.diagnostics.passes) == (True, near.diagnostics.passes)
+    assert_contract(model, rows)
+
+
+@pytest.mark.parametrize("value", [0.1, 0.3, 1 / 255])
+def test_equal_terms_that_round_along_an_unshifted_mean(value):
+    rows = (value * (np.random.default_rng(0).random((2000, 128)) < 0.4)).astype("float32")
+    assert_contract(anypca.fit(rows, 5), rows)
+
+
+def test_the_crude_bound_is_never_below_the_full_one():
+    rng, contract = np.random.default_rng(0), Contract.of(2.0**-23)
+    for _ in range(200):
+        rows = rng.standard_normal((30, 8)) * 10 ** rng.uniform(-1, 0, 8)
+        mean = rng.standard_normal((1, 8)) * 10 ** rng.uniform(-2, 1)
+        matrix, k = rows.T @ rows / 30, rng.integers(1, 9)
+        pairs = Eigenpairs(*HOST.decompose.leading_eigh(matrix, k + 1), None, None)
+        if rng.random() < 0.5:  # the mean lies along a pair that is only just left out
+            pairs.values[k:], mean = pairs.values[k - 1], 10 * pairs.vectors[-1:]
+        rounding = Rounding.of(1e-5, np.diag(matrix) + mean**2, mean, is_double=False)
+        crude, full = (f(contract, pairs, k, rounding) for f in (crude_excess, excess_of_matrix))
+        assert crude >= full * (1 - 1e-9)
 
 
 def test_squares_that_lose_their_digits():

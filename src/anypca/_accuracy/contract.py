@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-import numpy as np
-
 from anypca._backend import Array
 
 ROW_RESOLUTION = 20  # in ε·s₁: what an SVD of the rows resolves
 MATRIX_RESOLUTION = 100  # in ε·λ₁: what a covariance or kernel matrix resolves
+_DOUBLE_EPS = 2.0**-52
 
 # The factors of the bounds on a deviation, a residual and orthogonality, from docs/accuracy.md.
 _SINGLE_BOUNDS = (5e-5, 1e-3, 2e-5)
@@ -41,11 +40,16 @@ class Contract:
     @classmethod
     @lru_cache
     def of(cls, eps: float, tol: float | None = None, matrix_eps: float = 0.0) -> "Contract":
-        is_double = eps <= np.finfo(np.float64).eps
-        deviation, residual, orthogonality = _DOUBLE_BOUNDS if is_double else _SINGLE_BOUNDS
+        deviation, residual, orthogonality = (
+            _DOUBLE_BOUNDS if eps <= _DOUBLE_EPS else _SINGLE_BOUNDS
+        )
         if tol is not None:
             deviation, residual = (tol if tol > residual else deviation), tol
         return cls(eps, deviation, residual, orthogonality, matrix_eps)
+
+    @property
+    def is_double(self) -> bool:
+        return self.eps <= _DOUBLE_EPS
 
     def null_level(self, top: Array) -> Array:
         return null_level(top, self.eps, self.matrix_eps)

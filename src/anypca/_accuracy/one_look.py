@@ -104,13 +104,14 @@ def excess_of_matrix(contract: Contract, pairs: Eigenpairs, k: int, rounding: Ro
     level, diagonal, subtracted, of_subtracted, in_residuals = rounding
     top = pairs.values[..., :1, :]
     values, vectors = pairs.values[..., :k, :], pairs.vectors[..., :k, :]
-    errors, residuals = (0.0 if each is None else each[..., :k, :] for each in pairs[2:])
+    errors = EIGH_ROUNDING * top if pairs.error is None else pairs.error[..., :k, :]
+    residuals = 0.0 if pairs.residual is None else pairs.residual[..., :k, :]
     # `own` is the rounding of each value. `hidden` is how far an omitted one may exceed it.
     along = abs(vectors @ subtracted.mT)
     own = level * np.maximum(values + along**2, spread(HOST, vectors, diagonal))
     reach = np.concat([values, pairs.values[..., k:, :] + of_subtracted], axis=-2)
     hidden = hidden_error(HOST, reach, pairs.vectors, k, diagonal, level)
-    errors = errors + np.maximum(own, hidden) + EIGH_ROUNDING * top
+    errors = errors + np.maximum(own, hidden)
     residuals = residuals + in_residuals * (level * values + along * np.sqrt(level * of_subtracted))
     return excess(contract, values, errors, residuals)
 

@@ -56,6 +56,14 @@ def signs(engine: Engine, vectors: Rows) -> Column:
     return xp.copysign(xp.ones_like(first), first)
 
 
+def zeroed_if_null(variances: HostArray, contract: Contract) -> tuple[HostArray, HostArray]:
+    """A row of variances with 0 for those that are clearly null, and which of them are not null."""
+    top = variances[..., :1]
+    # Setting a variance to 0 adds it to its residual, and may use up a quarter of that one's bound.
+    largest_zero = np.minimum(contract.negligible(top), contract.residual_bound(0, top) / 4)
+    return np.where(variances <= largest_zero, 0.0, variances), variances > contract.null_level(top)
+
+
 def discarded_variance(data: Centred, pairs: Eigenpairs, contract: Contract) -> Scalar:
     """The variance outside the returned components, in the solver's unit."""
     engine, xp, values = data.engine, data.engine.xp, pairs.values
@@ -84,11 +92,7 @@ def finish(
         *(pairs.values.mT, discarded, data.diagonal, data.norm, data.inflation),
         *(mean, scale, data.n_samples),
     )
-    top = values[..., :1]
-    is_live = values > contract.null_level(top)
-    # Setting a variance to 0 adds it to its residual, and may use up a quarter of that one's bound.
-    is_zero = values <= np.minimum(contract.negligible(top), contract.residual_bound(0, top) / 4)
-    values = np.where(is_zero, 0.0, values)
+    values, is_live = zeroed_if_null(values, contract)
     # The square of the norm may overflow where the result does not.
     variances, discarded, features = (
         each * norm * inflation * norm for each in (values, discarded, diagonal)

@@ -16,10 +16,11 @@ from anypca._accuracy.request import Request
 from anypca._accuracy.rounding import SPARE
 from anypca._backend import Square
 from anypca._linalg.eigenpairs import Eigenpairs, joined
+from anypca._linalg.graded import by_quotients, gains_from_quotients
 from anypca._linalg.memory import has_room
 from anypca._pca import costs
 from anypca._pca.costs import Cost, Workload
-from anypca._pca.leading import Symmetric, leading_eigenpairs
+from anypca._pca.leading import Symmetric, can_decompose, leading_eigenpairs
 from anypca._pca.pace import GaveUp, Pace
 from anypca._solvers import covariance, gram, krylov, svd
 from anypca._sources.centred import Centred
@@ -52,6 +53,14 @@ def _by_covariance(data: Side, request: Request, budget: float) -> tuple[Eigenpa
     engine, size, can_widen = data.engine, data.size, data.dtype != data.engine.wide
 
     def decompose(matrix: Square) -> Eigenpairs:
+        is_of_features = isinstance(data, Centred) and request.share is None
+        if (
+            is_of_features
+            and request.contract.is_double
+            and gains_from_quotients(engine, matrix, request.count)
+            and can_decompose(engine, size)
+        ):
+            return by_quotients(matrix)
         margin = ITERATION_MARGIN / 2  # the matrix has rounding of its own
         return leading_eigenpairs(Symmetric.of(engine, matrix), request, margin, SPARE).pairs
 

@@ -31,9 +31,8 @@ class PCA(LinearEstimator, decomposition.PCA):
     """Principal component analysis, with scikit-learn's parameters, attributes and methods.
 
     Every `svd_solver` meets the accuracy contract, on dense and sparse input. `"full"` asks for
-    the full precision of the dtype, `"arpack"` for a relative residual of at most `tol`, and
-    `"covariance_eigh"` for the covariance solver. `copy`, `iterated_power`, `n_oversamples` and
-    `power_iteration_normalizer` have no effect.
+    the full precision of the dtype, and `"arpack"` for a relative residual of at most `tol`.
+    `copy`, `iterated_power`, `n_oversamples` and `power_iteration_normalizer` have no effect.
 
     Attributes:
         model_: The fitted `anypca.PCAModel`, for `anypca.stats` and `anypca.plot`.
@@ -99,7 +98,6 @@ class PCA(LinearEstimator, decomposition.PCA):
             whiten=bool(self.whiten),
             weights=weights,
             weight_kind=weight_kind,
-            solver="covariance" if self.svd_solver == "covariance_eigh" else "auto",
             tol={"full": 0.0, "arpack": arpack_tol(self.tol)}.get(self.svd_solver),
             seed=seed_of(self.random_state),
         )

@@ -7,10 +7,12 @@ import numpy as np
 
 from anypca._accuracy.contract import Contract
 from anypca._accuracy.one_look import iteration_errors, outer_value, shortfall
+from anypca._accuracy.rounding import SPARE
 from anypca._accuracy.share import count_for_share
 from anypca._backend import HostArray, Square
 from anypca._linalg import HOST, Engine, tridiagonal
-from anypca._linalg.eigenpairs import HOST_EIGH_SIZE, Eigenpairs
+from anypca._linalg.eigenpairs import EIGH_ROUNDING, HOST_EIGH_SIZE, Eigenpairs
+from anypca._linalg.graded import by_quotients, gains_from_quotients
 from anypca._linalg.ritz import LostRank, RitzPairs
 from anypca._linalg.transfer import to_host
 from anypca._pca import costs
@@ -56,10 +58,15 @@ def quick_pairs(
 ) -> tuple[Eigenpairs, int] | None:
     """The wanted pairs and up to `spare` more, on the host, and how many are wanted.
 
-    Pairs from `eigh` have None for their errors.
+    An error or a residual that is only the rounding of `eigh` is None.
     """
     engine, matrix = scatter.engine, scatter.matrix
     size, batch = matrix.shape[-1], math.prod(matrix.shape[:-2])
+    may_be_graded = (
+        contract.is_double and size == scatter.variance.shape[-1] and not options.is_share
+    )
+    if may_be_graded and gains_from_quotients(engine, matrix, k):
+        return by_quotients(matrix).leading(k + SPARE)._replace(residual=None), k
     if not options.is_share and (width := block_width(engine, size, k, batch)):
         with suppress(_TooSlow, LostRank):
             return _iterate(engine, matrix, width, k, spare, contract, options.seed), k
@@ -100,6 +107,7 @@ def _iterate(
         engine, matrix, width, count, _FIRST_ROUNDS, next_filter, rng
     )
     errors = np.concat([iteration_errors(values, residuals, k), residuals[..., k:, :]], axis=-2)
+    errors += EIGH_ROUNDING * values[..., :1, :]
     return Eigenpairs(values[..., :count, :], vectors, errors, residuals)
 
 

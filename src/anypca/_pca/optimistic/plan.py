@@ -6,7 +6,6 @@ from anypca._accuracy.contract import ROW_RESOLUTION, Contract
 from anypca._backend import DType
 from anypca._linalg.memory import has_room
 from anypca._pca import costs
-from anypca._pca.optimistic.pairs import block_width
 from anypca._pca.options import Options
 from anypca._sources.dense import DenseRows
 from anypca._sources.scatter import Measurement
@@ -18,14 +17,12 @@ _LEADING_PART = 1 / 3  # of the components. Later ones are often too small for f
 _SPARE = 1e6  # products whose ε is this far below the allowed residual have digits to spare
 # Up to this size the host decomposes a matrix, or iterates on it, in less time than a device does.
 _SMALL_SIZE = 72
-# Up to this size a full `eigh` is so quick that the careful route's fixed costs would show.
-_QUICK_EIGH_SIZE = 128
-# A product that takes no longer than this many steps of Lanczos is cheaper than any iteration on
-# the rows. On the host the careful route is as fast from there on, and wastes no product.
+# On a device, a product that takes no longer than this many steps of Lanczos is cheaper than any
+# iteration on the rows.
 _CHEAP_STEPS = 5
-# The careful route's fixed costs on the host, in steps. They only matter beside a product as short.
-_OVERHEAD_STEPS = 2
-_LANCZOS_SIZE = 100  # times k: from this size on, the host is faster to iterate on the rows
+# On the host the route only saves fixed costs, and a failure wastes its product. These are the
+# largest matrix, and the longest product in steps, that repay the risk. Few components seldom fail.
+_HOST_LIMITS, _HOST_LIMITS_FOR_FEW = (128, 2), (320, 10)
 _MATRICES = 4  # of float64 that exist at once
 _LARGEST_COPY = 2**30  # bytes of prepared rows that exist at once, if the input is no smaller
 # Wide data's components are made orthonormal in float64, which is cheap only if they are few.
@@ -72,8 +69,13 @@ def _dtypes(
         return [engine.wide]
     if values > _FEW_VALUES and size == source.n_features:
         return [narrow]  # here a pass that checks the result costs less than another product
-    wants_few = k is not None and k <= _LEADING_PART * size
-    return [narrow, engine.wide] if wants_few and values * size > _TINY_PRODUCT else [engine.wide]
+    is_worth_trying = _is_few(k, size) and values * size > _TINY_PRODUCT
+    return [narrow, engine.wide] if is_worth_trying else [engine.wide]
+
+
+def _is_few(k: int | None, size: int) -> bool:
+    """None stands for a share of the variance, which may take any number of components."""
+    return k is not None and k <= _LEADING_PART * size
 
 
 def can_lift(source: DenseRows, k: int) -> bool:
@@ -92,11 +94,8 @@ def _pays(
     flop = rates.wide_flop if dtype == engine.wide else rates.flop
     seconds = values * (size * flop * engine.products.gram_effort(size, dtype) + rates.read)
     if engine.on_host:
-        if size <= _QUICK_EIGH_SIZE:
-            return seconds <= _OVERHEAD_STEPS * rates.step
-        if k is None or size < source.n_features or size > _LANCZOS_SIZE * k:
-            return False
-        return seconds <= _CHEAP_STEPS * rates.step and block_width(engine, size, k, 1) > 0
+        largest, steps = _HOST_LIMITS_FOR_FEW if _is_few(k, size) else _HOST_LIMITS
+        return size <= largest and seconds <= steps * rates.step
     if seconds <= _CHEAP_STEPS * rates.step:
         return True
     workload, count = costs.Workload(source, dtype, contract.residual), k or size

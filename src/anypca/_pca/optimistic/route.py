@@ -3,7 +3,7 @@
 A look is a transfer to the host, which tests the result. An ordinary spectrum needs one, and a flat
 one a second. The route is a straight line with few steps, which suits a device that is slow to
 start each step, and a matrix so small that planning would cost more than the fit. It makes no
-attempt to cope with null components, extreme units or NaN. Wherever it cannot show that the
+attempt to cope with dependent columns, extreme units or NaN. Wherever it cannot show that the
 contract holds it gives None, and the careful route takes over.
 """
 
@@ -25,7 +25,7 @@ from anypca._linalg import HOST
 from anypca._linalg.eigenpairs import EIGH_ROUNDING
 from anypca._linalg.ritz import LostRank
 from anypca._models.model import Diagnostics, PCAModel
-from anypca._pca.finish import Summary, build_model, signs
+from anypca._pca.finish import Summary, build_model, signs, zeroed_if_null
 from anypca._pca.optimistic.pairs import quick_pairs
 from anypca._pca.optimistic.plan import can_lift, plan
 from anypca._pca.optimistic.thin_pass import check_against_rows, lift
@@ -98,9 +98,14 @@ def _solve(
         values = pairs.values
         error = excess(contract, values, pairs.error, pairs.residual)
         discarded = np.where(discarded > contract.negligible(values[..., :1, :]), discarded, 0.0)
-    is_live = smallest(values[..., -1:, :] / values[..., :1, :]) > contract.null_level(1.0)
-    if not (error <= 1 and is_live):
+    if not error <= 1:
         return None
+    variances, rank = values.mT, k
+    if not smallest(values[..., -1:, :] / values[..., :1, :]) > contract.null_level(1.0):
+        if measurement.is_wide or not is_double:
+            return None
+        variances, is_live = zeroed_if_null(variances, contract)
+        rank = is_live.sum(-1, keepdims=True)
 
     vectors = pairs.vectors[..., :k, :]
     if measurement.is_wide:
@@ -109,7 +114,7 @@ def _solve(
         components = source.engine.from_numpy(vectors * signs(HOST, vectors), source.dtype)
     # So far the divisor was the sum of the weights. Standardised variances are 1 with any divisor.
     inflation = scatter.n_samples / (scatter.n_samples - options.correction)
-    variances, scale = values.mT, HOST.ones(variance.shape)
+    scale = HOST.ones(variance.shape)
     if options.standardize:
         scale = np.where(variance > 0, unit * inflation**0.5, 1.0)
     else:
@@ -119,7 +124,7 @@ def _solve(
             features * inflation,
         )
     mean = scatter.shift + scatter.offset
-    summary = Summary(variances, discarded, mean, scale, features, scatter.n_samples, k)
+    summary = Summary(variances, discarded, mean, scale, features, scatter.n_samples, rank)
     solver = "gram" if measurement.is_wide else "covariance"
     diagnostics = Diagnostics(solver, _REASON, source.passes.count, error)
     return build_model(source, options, components, summary, diagnostics)
