@@ -28,7 +28,7 @@ from anypca._pca.pace import Pace
 from anypca._solvers import lanczos
 from measure import time_once
 
-SIZE = 4000  # of the operators whose vectors are counted
+SIZE = costs.FITTED_SIZE  # of the operators whose vectors are counted
 RNG = np.random.default_rng(0)
 
 

@@ -70,7 +70,7 @@ def _follow(
             affordable = plan.candidates[0].affordable
             request = replace(request, share=request.share._replace(affordable=affordable))
         try:
-            return *plan.method.solve(data, request, plan.budget), plan
+            return *plan.method.solve(data, request, plan.budget(workload)), plan
         except GaveUp as error:
             failed, plan = plan.method.solver, plan.fallback(str(error))
             if not plan.candidates:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from anypca._accuracy.contract import ROW_RESOLUTION
 from anypca._backend import DType
 from anypca._linalg import Engine
 from anypca._linalg.memory import has_room
@@ -40,13 +41,19 @@ class LengthFit(NamedTuple):
 # Fitted, for variances that fall as 1/i and for the flat spectrum of noise.
 FALLING = LengthFit(1.7, 0.143, 1.4, 0.7, 0.3, 0.15)
 FLAT = LengthFit(3.0, 1.0, 15.0, 5.0, 0.0, 0.0)
+# They are fitted at this size. The gaps at the edge of noise shrink as size^(-2/3), so its length
+# grows as the cube root.
+FITTED_SIZE = 4000
 # Fitted: an SVD reads the data so many times, and takes as long as forming so many covariances in
 # float32, and decomposing so many.
 SVD_READS, SVD_COVARIANCES, SVD_DECOMPOSITIONS = 40, 40, 4
 
 _WIDTHS = (8, 16, 32, 48, 64, 128)  # of blocks. BLAS is slow on narrower ones
 _CHECKS = 2.5  # all of an iteration's checks, in decompositions of its largest projected matrix
-_BLOCK_WORK = 6  # orthonormalising and storing a block costs as much as projecting out this many
+# Orthonormalising, scaling and storing an entry of a block: in reads of a float32, and in
+# operations for each of the block's rows.
+_BLOCK_READS, _BLOCK_OPERATIONS = 40, 16
+SHORTEST_RESTART = 256  # a shorter basis costs so little that restarting it only loses
 _MATRIX_READS = 40  # adding up, scaling and copying an entry of a matrix, in reads of a float32
 _COMPONENT_READS = 10  # likewise, measuring, signing and copying an entry of a lifted component
 _FLATTER_RISK = 1.12  # an iteration has to win by this much, as the spectrum may be flatter
@@ -102,6 +109,7 @@ class Iteration(NamedTuple):
     batch: int
     residual: float
     product: Callable[[int], float]  # the seconds that multiplying so many vectors takes
+    is_flat: bool = False  # whether the spectrum is that of noise, or else falls as 1/i
 
     @classmethod
     def on_matrix(
@@ -120,15 +128,24 @@ class Iteration(NamedTuple):
         """The memory that each vector of the basis takes at the peak."""
         return _BASIS_COPIES * _WIDE_BYTES * self.batch * self.size
 
-    def seconds(self, length: float, width: int) -> float:
+    def length(self, k: int, width: int) -> float:
+        """How many vectors it multiplies to find `k` pairs."""
+        vectors, steps = (FLAT if self.is_flat else FALLING).vectors_and_steps(k, self.residual)
+        growth = (self.size / FITTED_SIZE) ** (1 / 3) if self.is_flat else 1
+        return growth * (vectors + steps * width)
+
+    def seconds(self, k: int, length: float, width: int) -> float:
         """For a run that multiplies `length` vectors."""
         rates, length = self.rates, min(length, self.size)
-        # A step makes about three products with the basis, which is on average half grown, and
-        # reads its float64 four times.
-        entries = self.batch * self.size * (length / 2 + _BLOCK_WORK * width)
-        orthogonalising = entries * (6 * width * rates.wide_flop + 8 * rates.read)
-        step = self.product(width) + orthogonalising + rates.step
-        return math.ceil(length / width) * step + _CHECKS * self.batch * eigh(rates, length)
+        held = min(length, max(restart_length(k, width), SHORTEST_RESTART))
+        # A step makes two products with the basis, which is on average half grown.
+        of_basis = held / 2 * (4 * width * rates.wide_flop + 4 * rates.read)
+        of_block = width * (_BLOCK_OPERATIONS * width * rates.wide_flop + _BLOCK_READS * rates.read)
+        step = self.product(width) + self.batch * self.size * (of_basis + of_block) + rates.step
+        checks = _CHECKS * length / max(held, 1)
+        # The host takes so many steps that rounding their rough count would only blur a choice.
+        steps = length / width if self.engine.on_host else math.ceil(length / width)
+        return steps * step + checks * self.batch * eigh(rates, held)
 
     def check_is_dearer(self, length: float, width: int) -> bool:
         """Whether decomposing the matrix of a basis takes longer than adding a block to it."""
@@ -136,8 +153,7 @@ class Iteration(NamedTuple):
 
     def best(self, k: int) -> tuple[float, int]:
         """The least seconds, and their width. Narrow blocks take fewer vectors, and more passes."""
-        vectors, steps = FALLING.vectors_and_steps(k, self.residual)
-        return min([(self.seconds(vectors + steps * width, width), width) for width in _WIDTHS])
+        return min([(self.seconds(k, self.length(k, w), w), w) for w in _WIDTHS])
 
     def cost(self, k: int) -> Cost:
         seconds, width = self.best(k)
@@ -166,8 +182,12 @@ class Workload:
     The methods that take a number of components, `k`, each price one method.
     """
 
-    def __init__(self, source: Source, dtype: DType, residual: float) -> None:
-        self.source, self.dtype, self._residual = source, dtype, residual
+    def __init__(
+        self, source: Source, dtype: DType, residual: float, is_flat: bool = False
+    ) -> None:
+        self.source, self.dtype, self._is_flat = source, dtype, is_flat
+        # No contract asks for a residual below the rounding of the data.
+        self._residual = max(residual, ROW_RESOLUTION * source.engine.eps(source.dtype))
         self._engine, self._rates = source.engine, source.engine.rates
         self._batch, self._features = math.prod(source.batch_shape), source.n_features
         self._rows = max(source.n_rows, source.column_length or 0)  # those without weight too
@@ -176,6 +196,9 @@ class Workload:
         self._flop = self._rates.wide_flop if self._value_bytes == _WIDE_BYTES else self._rates.flop
         # The seconds of a pass that does nothing but read.
         self._pass = self._values * self._value_bytes / 4 * self._rates.read * source.read_cost
+
+    def if_flat(self) -> "Workload":
+        return Workload(self.source, self.dtype, self._residual, is_flat=True)
 
     def covariance(self, k: int) -> Cost:
         return self._with_model(k, self._direct(k, self._features, self.source.gram_cost))
@@ -205,9 +228,8 @@ class Workload:
 
     def iteration(self, size: int) -> Iteration:
         """Lanczos on the data themselves, from the side that has this `size`."""
-        return Iteration(
-            self._engine, self._rates, size, self._batch, self._residual, self._product
-        )
+        how = self._batch, self._residual, self._product, self._is_flat
+        return Iteration(self._engine, self._rates, size, *how)
 
     def _product(self, vectors: int) -> float:
         """A pass that multiplies by X and by Xᵀ, each with a multiplication and an addition."""
@@ -218,7 +240,8 @@ class Workload:
         effort *= engine.products.gram_effort(size, self.dtype)
         seconds = self._pass + effort * size * self._values * self._flop
         seconds += _MATRIX_READS * batch * size**2 * self._rates.read
-        dense, lanczos = decompositions(Iteration.on_matrix(engine, size, batch, self._residual), k)
+        on_matrix = Iteration.on_matrix(engine, size, batch, self._residual)
+        dense, lanczos = decompositions(on_matrix._replace(is_flat=self._is_flat), k)
         seconds += min(dense.seconds, lanczos.seconds)
         matrix = matrix_bytes(size, batch)
         held = _FORMING_COPIES * matrix

@@ -4,11 +4,10 @@ import math
 from dataclasses import dataclass
 
 from anypca._linalg.eigenpairs import Ritz, Verdict
-from anypca._pca.costs import FALLING, FLAT, Iteration, residual_digits, restart_length
+from anypca._pca.costs import SHORTEST_RESTART, Iteration, residual_digits, restart_length
 
 _WIDENING = 4  # a block that was too narrow grows so much, to start again seldom
 _EARLY_CHECK = 5  # steps after which a flat spectrum shows, while giving up still saves much
-_SHORTEST_RESTART = 256  # a shorter basis costs so little that restarting it only loses
 _VECTORS_PER_PAIR = 1.6  # a missing pair takes at least one more vector, and mostly about two
 # Where a check costs more than a step, it is better to assume what a slowly falling spectrum takes.
 _VECTORS_PER_SLOW_PAIR = 3.2
@@ -57,11 +56,13 @@ class Pace:
         return used, used + probes, count + used + probes
 
     def usual_length(self, count: int, width: int) -> int:
-        return min(restart_length(count, width), self.longest(count, width))
+        """Room that is never used takes no memory on the host, but does on a device."""
+        is_free = self.iteration.engine.on_host
+        return min(restart_length(count, width), self.longest(count, width)) if is_free else 0
 
     def longest(self, count: int, width: int) -> int:
         return int(
-            min(max(restart_length(count, width), _SHORTEST_RESTART), self._room(count, width))
+            min(max(restart_length(count, width), SHORTEST_RESTART), self._room(count, width))
         )
 
     def stride(self, ritz: Ritz, verdict: Verdict, length: int) -> int:
@@ -75,7 +76,9 @@ class Pace:
         stride = max(stride, _CHECK_INTERVAL * ritz.length)
         if verdict.is_a_guess:  # a guess from a short basis can be far too high
             stride = min(stride, ritz.length)
-        return int(max(min(stride, self.longest(verdict.wanted, ritz.width) - length), 1))
+        # A check makes a device wait, which costs more than a basis that is restarted late.
+        most = self.longest if self.iteration.engine.on_host else self._room
+        return int(max(min(stride, most(verdict.wanted, ritz.width) - length), 1))
 
     def _room(self, count: int, width: int) -> float:
         """The vectors that fit, but no fewer than a restart needs to make progress."""
@@ -87,15 +90,15 @@ class Pace:
         iteration, width = self.iteration, ritz.width
         multiplied = ritz.multiplied
         if self.budget == math.inf:
-            if multiplied > _HOPELESS * max(iteration.size, _SHORTEST_RESTART):
+            if multiplied > _HOPELESS * max(iteration.size, SHORTEST_RESTART):
                 raise ArithmeticError("The iteration does not converge. Pass a larger tol.")
             return
-        fit = FLAT if _is_flat(ritz, verdict.wanted) else FALLING
-        vectors, steps = fit.vectors_and_steps(verdict.wanted, iteration.residual)
-        if ritz.probes is not None and fit is FALLING:  # that fit is for a start without guesses
-            vectors, steps = multiplied, 1
-        expected = max(vectors + steps * width, multiplied + _VECTORS_PER_PAIR * verdict.missing)
-        spent, total = iteration.seconds(multiplied, width), iteration.seconds(expected, width)
+        k, is_flat = verdict.wanted, _is_flat(ritz, verdict.wanted)
+        expected = iteration._replace(is_flat=is_flat).length(k, width)
+        if ritz.probes is not None and not is_flat:  # that length is for a start without guesses
+            expected = multiplied + width
+        expected = max(expected, multiplied + _VECTORS_PER_PAIR * verdict.missing)
+        spent, total = (iteration.seconds(k, length, width) for length in (multiplied, expected))
         if spent > _OVERRUN * self.budget or total - spent > self.budget:
             raise GaveUp("the spectrum proved too flat for the Krylov iteration")
 

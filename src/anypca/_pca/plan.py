@@ -23,20 +23,26 @@ class Plan(NamedTuple):
 
     candidates: list[Candidate]
     reason: str
+    expected: int  # the count that they are priced for
 
     @property
     def method(self) -> Method:
         return self.candidates[0].method
 
-    @property
-    def budget(self) -> float:
-        """The modelled seconds after which the first method should make way for the second."""
-        seconds = min((each.seconds for each in self.candidates[1:]), default=math.inf)
-        return seconds if self.method.iterates and seconds < costs.LAST_RESORT else math.inf
+    def budget(self, workload: Workload) -> float:
+        """The modelled seconds after which the first method should make way for the second.
+
+        That happens on a flat spectrum, which slows any iteration inside the second one too.
+        """
+        second = min(self.candidates[1:], key=lambda each: each.seconds, default=None)
+        if not self.method.iterates or second is None or second.seconds >= costs.LAST_RESORT:
+            return math.inf
+        return second.method.cost(workload.if_flat(), self.expected).seconds
 
     def fallback(self, reason: str, count: int = 1) -> "Plan":
         """The remaining methods that have room for `count` components. There may be none."""
-        return Plan([each for each in self.candidates[1:] if each.affordable >= count], reason)
+        remaining = [each for each in self.candidates[1:] if each.affordable >= count]
+        return Plan(remaining, reason, self.expected)
 
 
 def make_plan(
@@ -50,7 +56,7 @@ def make_plan(
     if solver == "auto" and source.n_features <= min(source.n_rows, _FEW_FEATURES):
         covariance = next(method for method in methods if method.needs_covariance)
         if has_room(source.engine, covariance.cost(workload, count).bytes):
-            return Plan([Candidate(covariance, 0.0, count)], "there are few features")
+            return Plan([Candidate(covariance, 0.0, count)], "there are few features", expected)
 
     priced = sorted(
         (
@@ -67,7 +73,7 @@ def make_plan(
             candidates.append(each)
     if not candidates:
         refuse(workload, solver, count if share is None else 1, is_share=False)
-    return Plan(candidates, _reason(workload, solver, candidates))
+    return Plan(candidates, _reason(workload, solver, candidates), expected)
 
 
 def _methods_named(workload: Workload, solver: Solver) -> list[Method]:

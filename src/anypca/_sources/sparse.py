@@ -21,9 +21,14 @@ from anypca._sources.source import Combine, Step, Sums, add
 from anypca._sources.sparse_block import LONGEST_SUM, SparseBlock, TwoWayBlock, shift_full_columns
 from anypca._sources.split_block import Split, SplitBlock
 
-# The time of an operation in SciPy's sparse products, against one in a dense product. To fit these
-# again, time `x @ dense` and `x.T @ x` for a sparse `x` and for `x.toarray()`.
-_SLOWDOWN, _GRAM_SLOWDOWN = 10, 500
+# Times of SciPy's products. To fit them again, time `x @ dense` and `x.T @ x` for a sparse `x` and
+# for `x.toarray()`. A thin product takes so many times as long as a dense one to reach an entry,
+# and to multiply it. A row or a column takes as long as so many more entries would.
+_READ_SLOWDOWN, _PRODUCT_SLOWDOWN, _ENTRIES_LIKE_A_LINE = 4, 6, 4
+# In operations of a dense Gram matrix: a sparse one's time for each entry that it reads or writes,
+# and for each term of its sums.
+_GRAM_ENTRY, _GRAM_TERM = 7500, 250
+_USUAL_SPLIT = 1 / 2  # of a dense Gram matrix's cost, once its emptiest columns are left sparse
 
 # Each block's result has a value for each feature, so a block repays it only with many entries.
 _ENTRIES_PER_FEATURE = 32
@@ -32,7 +37,6 @@ _ENTRIES_PER_FEATURE = 32
 _FEWEST_ENTRIES_PER_FEATURE, _SMALLEST_BLOCK = 4, 1 / 16
 _USUAL_SUM = 0.9  # of the longest, which leaves room for blocks that are fuller than the average
 _COLUMN_BLOCKS = 4  # each scans all entries to find its own, so there are just enough to share
-_ENTRIES_LIKE_A_COLUMN = 4  # a column's scores take as long as so many more entries in it would
 
 
 class SparseRows(LocalRows):
@@ -49,17 +53,32 @@ class SparseRows(LocalRows):
         self._weights = engine.ones((1, self.column_length))
         if self.weights is not None:
             self._weights = engine.cast(self.weights.values, engine.wide)[None, :]
-        density = self._matrix.data.shape[0] / max(self.column_length * self.n_features, 1)
-        self.read_cost = self.product_cost = _SLOWDOWN * density
-        # A card is fast at dense products, and cuSPARSE fails on a product of two sparse matrices
-        # from about 10⁹ terms, at times in silence.
-        self._has_sparse_gram = engine.on_host and _GRAM_SLOWDOWN * density**2 < 1
-        self._density = density
+        (n, d), entries = self._matrix.shape, self._matrix.data.shape[0]
+        density = (entries + _ENTRIES_LIKE_A_LINE * (n + d)) / max(n * d, 1)
+        self.read_cost, self.product_cost = _READ_SLOWDOWN * density, _PRODUCT_SLOWDOWN * density
+
+    @cached_property
+    def _sparse_gram_cost(self) -> float:
+        """Of a product of two sparse matrices.
+
+        A card is fast at dense products, and cuSPARSE fails on a sparse one from about 10⁹ terms,
+        at times in silence.
+        """
+        if not self.engine.on_host:
+            return math.inf
+        (n, d), lengths = self._matrix.shape, np.diff(self._matrix.indptr).astype(float)
+        terms = float(np.square(lengths).sum())
+        moved = len(self._matrix.data) + min(terms, d * d)
+        return (_GRAM_ENTRY * moved + _GRAM_TERM * terms) / max(n * d * d, 1)
+
+    @property
+    def _has_sparse_gram(self) -> bool:
+        return self._sparse_gram_cost < _USUAL_SPLIT
 
     @cached_property
     def gram_cost(self) -> float:  # type: ignore[override]
         if self._has_sparse_gram:
-            return _GRAM_SLOWDOWN * self._density**2
+            return self._sparse_gram_cost
         if not self.engine.on_host or self.weights is not None:
             return 1.0
         split = Split.cheapest(self._matrix.rows(self._dense_spans()[0]))
@@ -171,7 +190,7 @@ class SparseRows(LocalRows):
     def _even_column_spans(self) -> list[slice]:
         """Spans that take equally long, however the entries are spread over the columns."""
         before = np.cumulative_sum(
-            self._fullness * self.column_length + _ENTRIES_LIKE_A_COLUMN, include_initial=True
+            self._fullness * self.column_length + _ENTRIES_LIKE_A_LINE, include_initial=True
         )
         targets = before[-1] * np.arange(1, _COLUMN_BLOCKS) / _COLUMN_BLOCKS
         return _cut(before, targets)
