@@ -13,8 +13,11 @@ Contrast: TypeAlias = Callable[[Engine, Array], tuple[Array, Array]]
 
 def logcosh(engine: Engine, y: Array, alpha: float = 1.0) -> tuple[Array, Array]:
     """G(y) = log cosh(α·y) / α."""
-    g = engine.overwrite("tanh", y if alpha == 1 else alpha * y)
-    return g, alpha * (y.shape[-1] - engine.xp.vecdot(g, g))
+    if alpha != 1:
+        g, slopes = logcosh(engine, alpha * y)
+        return g, alpha * slopes
+    g = engine.overwrite("tanh", y)
+    return g, y.shape[-1] - engine.xp.vecdot(g, g)
 
 
 def exp(engine: Engine, y: Array) -> tuple[Array, Array]:

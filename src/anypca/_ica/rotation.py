@@ -10,7 +10,7 @@ The rows are then made orthonormal again, either all together or one after anoth
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -81,8 +81,9 @@ class FastIca:
             return row / engine.products.row_norms(row)
 
         for guess in start:
-            walk = steps(engine, lambda w: self._newton(white, w), normalised, guess[None, :])
-            rows.append(self._settled(walk))
+            is_last = 0 < len(rows) == len(start) - 1  # then only one direction is left
+            newton = (lambda w: w) if is_last else partial(self._newton, white)
+            rows.append(self._settled(steps(engine, newton, normalised, guess[None, :])))
             found = engine.from_numpy(rows[-1].matrix, engine.wide)
             outside -= found.mT * found
         matrices, counts, changes = zip(*rows, strict=True)
@@ -90,13 +91,12 @@ class FastIca:
 
     def _settled(self, walk: Iterator[Step]) -> Rotation:
         """The first step that is within `tol`, or else the last that is allowed."""
-        for count, (matrix, change) in enumerate(islice(walk, self.max_iter), 1):
+        count, change = 0, math.inf
+        while change > self.tol and count < self.max_iter:
+            count, (matrix, change) = count + 1, next(walk)
             if not math.isfinite(change):
                 raise ValueError("The contrast gave values that are not finite, or no direction.")
-            last = Rotation(matrix, count, change)
-            if change <= self.tol:
-                break
-        return last
+        return Rotation(matrix, count, change)
 
     def _newton(self, white: Rows, matrix: Rows) -> Rows:
         """E[g(w·z)·z] − E[g′(w·z)]·w for each row w, times the number of rows."""
@@ -124,7 +124,7 @@ def _decorrelated(matrix: HostArray) -> HostArray:
     if not failure and squares[0] > _LEAST_SQUARE * squares[-1]:
         return (vectors / np.sqrt(squares)).dot(vectors.T.dot(matrix))
     if not np.isfinite(matrix).all():
-        return matrix
+        return matrix * math.nan
     # Gaussian sources have tiny rows, whose squares the product has lost.
     left, _, right = np.linalg.svd(matrix)
     return left @ right

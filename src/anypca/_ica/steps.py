@@ -39,6 +39,7 @@ def steps(
     """
     xp, ahead = engine.xp, 1 if engine.on_host else _STEPS_AHEAD
     position = constrain(engine.from_numpy(start, engine.wide))
+    ones = engine.ones(position.shape[:1])
     before, length, returned = None, 1.0, False
     while True:
         guesses, path = [length], [position]  # the path goes on with each step's target and end
@@ -46,7 +47,7 @@ def steps(
             guesses.append(_next_length(guesses[-1], returned))
         for guess in guesses:
             target = constrain(newton(position))
-            target = xp.where(xp.vecdot(target, position)[:, None] < 0, -target, target)
+            target *= xp.copysign(ones, xp.vecdot(target, position))[:, None]
             position = target if guess == 1 else constrain(position + guess * (target - position))
             path += [target, position]
         w, *path = path if engine.on_host else to_host(engine, *path)
@@ -68,4 +69,4 @@ def _next_length(length: float, returned: bool) -> float:
 def _distance(a: HostArray, b: HostArray) -> float:
     """The largest 1 − cos between rows of length 1, in a form that does not cancel."""
     gap = a - b
-    return float(np.maximum.reduce(np.vecdot(gap, gap))) / 2
+    return float(max(np.vecdot(gap, gap).tolist())) / 2

@@ -51,8 +51,8 @@ def _of_unit_rows(source: LocalRows, kernel: Kernel, options: Options) -> Soluti
     # The directions may be much alike, so their mean comes off before they are rounded.
     directions = features.unit_rows(engine, engine.cast(rows, engine.wide))
     origin = engine.cast(xp.mean(directions, axis=0), source.dtype)
-    shifted = engine.cast(directions - engine.cast(origin, engine.wide), source.dtype)
-    mapped = DenseRows(engine.export(shifted), Layout())
+    directions -= engine.cast(origin, engine.wide)
+    mapped = DenseRows(engine.export(engine.cast(directions, source.dtype)), Layout())
     try:
         pca = fit_source(mapped, options)
     except ValueError as error:  # one NaN has by now spread to every row
