@@ -53,6 +53,8 @@ class NumpyEngine(Engine):
         return np.maximum(x, floor)
 
     def subtract_row(self, x: Rows, row: Row, overwrite: bool = False) -> Rows:
+        if x.size < _MOST_JOINED * _FEWEST_LONG_ROWS:  # too few, whatever their width
+            return np.subtract(x, row, x) if overwrite else x - row
         joined = min(_LONG_ROW // max(x.shape[-1], 1), _MOST_JOINED)
         can_join = x.ndim == 2 and joined > 1 and x.strides[1] == x.itemsize
         if not can_join or len(x) < _FEWEST_LONG_ROWS * joined:

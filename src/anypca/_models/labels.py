@@ -2,7 +2,7 @@
 
 import datetime
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from importlib.util import find_spec
 from typing import Any
@@ -36,7 +36,7 @@ def encode_label(label: Any) -> Any:
     if isinstance(label, TitledNames):
         return _tagged("titled", parts=(tuple(label), label.titles))
     if isinstance(label, tuple):
-        return [encode_label(part) for part in label]
+        return list(label) if are_texts(label) else [encode_label(part) for part in label]
     if isinstance(label, np.timedelta64):  # which counts as an integer
         return _tagged("timedelta64", parts=(int(label.astype(int)), np.datetime_data(label.dtype)))
     if isinstance(label, numbers.Real):
@@ -46,6 +46,11 @@ def encode_label(label: Any) -> Any:
     if type(label).__module__.startswith("pandas"):
         return _encode_pandas(label)
     return _encode_text(label)
+
+
+def are_texts(labels: Iterable[Any]) -> bool:
+    """Thousands of column names take longer to look at one by one than a model takes to save."""
+    return set(map(type, labels)) == {str}
 
 
 def _tagged(kind: str, **items: Any) -> dict[str, Any]:
@@ -84,7 +89,7 @@ def _encode_pandas(label: Any) -> Any:
 def has_typed_labels(encoded: Any) -> bool:
     """Whether it holds more than JSON's own values, which are all that version 1 knows."""
     return isinstance(encoded, dict) or (
-        isinstance(encoded, list) and any(map(has_typed_labels, encoded))
+        isinstance(encoded, list) and not are_texts(encoded) and any(map(has_typed_labels, encoded))
     )
 
 

@@ -92,9 +92,9 @@ class RowMapper:
     Results have the library, the device and the dtype of `like`.
     """
 
-    def __init__(self, like: Rows, feature_axis: int, library: Library | None = None) -> None:
-        self._like, self._batch = like, tuple(like.shape[:-2])
-        self.library = library or library_of(like)
+    def __init__(self, like: Rows, feature_axis: int) -> None:
+        self._like, self._dtype, self._batch = like, like.dtype, tuple(like.shape[:-2])
+        self.library = library_of(like)
         self.layout = Layout(like.ndim - 2, feature_axis)
         self._native = engine_for(self.library, native=True)
 
@@ -129,39 +129,29 @@ class RowMapper:
         n_rows = math.prod(x.shape) // (n_inputs or 1)
         values = n_rows * (n_inputs if n_inputs > n_outputs else n_outputs)
         if values < _FEW_VALUES and not function.costly:
-            return self.map_at_once(function, x)
+            return self._map_at_once(function, x)
         if library.tracks_gradient(x) or library.tracks_gradient(self._like):
-            return self.map_at_once(function, x)
+            return self._map_at_once(function, x)
         engine = engine_for(library)
         if function.costly or values > _BLOCKS_THAT_REPAY_WORKERS * engine.block_size:
             return None
         if n_rows <= n_outputs:  # a pass over the rows costs less than one over the model
-            return self.map_at_once(function, x)
+            return self._map_at_once(function, x)
         function = function.deferring(engine)
         if library is NUMPY and n_outputs <= _THIN_RESULT and _copies_rows(function, x):
             # NumPy copies the rows on one core. BLAS's other threads would take longer to fetch
             # them from that core's cache than it takes to multiply them there.
             with engine.workers.at_hand():
-                return self.map_at_once(function, x)
-        return self.map_at_once(function, x)
+                return self._map_at_once(function, x)
+        return self._map_at_once(function, x)
 
-    def map_at_once(self, function: RowFunction, x: Array) -> Array:
-        """`map` for a dense array of the right shape, with no branch on its size."""
+    def _map_at_once(self, function: RowFunction, x: Array) -> Array:
         if self.library.shards and (result := self._map_gathered(function, x)) is not None:
             return result
-        engine, layout, dtype = self._native, self.layout, self._like.dtype
-        with self.library.full_precision():
-            rows = layout.flatten(engine.xp, x)
-            if (first := function.standardisation) is None:
-                block = Block(engine, as_floats(engine, rows, dtype))
-            else:
-                block = Block(engine, first.of_rows(engine, rows, dtype))
-            result = function.prepare(engine)(block)
-            if rows.ndim != x.ndim or layout.feature_axis != -1:
-                result = layout.unflatten(engine.xp, result, layout.split(tuple(x.shape))[1])
-            if function.keeps_dtype:
-                return self._like_input(result, self._result_dtype(function, x))
-            return result if result.dtype == dtype else engine.cast(result, dtype)
+        result = map_at_once(self._native, self.layout, function, x, self._dtype)
+        if function.keeps_dtype:
+            return self._like_input(result, self._result_dtype(function, x))
+        return result if result.dtype is self._dtype else self.library.cast(result, self._dtype)
 
     def _map_gathered(self, function: RowFunction, x: Array) -> Array | None:
         """None if `x` can be mapped as it is sharded."""
@@ -171,12 +161,12 @@ class RowMapper:
         rows = None if function.costly else first + (features == first)
         if (gathered := self.library.gathered(x, but_along=rows)) is x:
             return None
-        result = self.map_at_once(function, gathered)
+        result = self._map_at_once(function, gathered)
         return self.library.sharded_like(result, x, None if function.keeps_dtype else features)
 
     def _result_dtype(self, function: RowFunction, x: Any) -> DType:
         keeps = function.keeps_dtype and self.library.rounding_of(x.dtype) > 0
-        return x.dtype if keeps else self._like.dtype
+        return x.dtype if keeps else self._dtype
 
     def _like_input(self, result: Array, dtype: DType) -> Array:
         """A network may take a `view` of it, which a result with moved axes would not allow."""
@@ -200,7 +190,7 @@ class RowMapper:
             )
 
     def _check_rows(self, function: RowFunction, x: Array) -> None:
-        if x.dtype is not self._like.dtype:
+        if x.dtype is not self._dtype:
             self.library.float_for(x.dtype)  # refuses what is not a real number
         shape, batch, inputs = tuple(x.shape), self._batch, function.inputs
         if len(shape) <= len(batch) or shape[: len(batch)] != batch:
@@ -214,6 +204,22 @@ class RowMapper:
                 f"The model has {function.n_inputs} {inputs}, but axis {axis} of the shape {shape} "
                 f"has {shape[axis]}."
             )
+
+
+def map_at_once(
+    engine: Engine, layout: Layout, function: RowFunction, x: Array, dtype: DType
+) -> Array:
+    """For a dense array of the right shape and a model of `dtype`, with no branch on their size."""
+    is_flat = layout.feature_axis == -1 and x.ndim == layout.batch_dims + 2
+    rows, first = x if is_flat else layout.flatten(engine.xp, x), function.standardisation
+    with engine.library.full_precision():
+        rows = (
+            as_floats(engine, rows, dtype) if first is None else first.of_rows(engine, rows, dtype)
+        )
+        result = function.prepare(engine)(Block(engine, rows))
+    return (
+        result if is_flat else layout.unflatten(engine.xp, result, layout.split(tuple(x.shape))[1])
+    )
 
 
 def _copies_rows(function: RowFunction, x: HostArray) -> bool:

@@ -31,12 +31,10 @@ def on_engine(engine: Engine, arrays: Arrays) -> Arrays:
 
 def as_floats(engine: Engine, rows: Rows, dtype: DType) -> Rows:
     """In `dtype`, or in a wider one if they have more digits."""
-    return engine.cast(rows, _exact(engine, rows, dtype))
+    return rows if rows.dtype == dtype else engine.cast(rows, _exact(engine, rows, dtype))
 
 
 def _exact(engine: Engine, rows: Rows, dtype: DType) -> DType:
-    if rows.dtype == dtype:
-        return dtype
     return engine.xp.result_type(engine.float_for(rows.dtype), dtype)
 
 
@@ -53,11 +51,13 @@ class Standardisation(NamedTuple):
         if self.mean is None:
             rows = as_floats(engine, rows, dtype)
             return engine.cast(rows if self.scale is None else rows / self.scale, dtype)
-        exact = _exact(engine, rows, dtype)
-        rows = engine.shifted(rows, self.mean, exact)
+        if has_dtype := rows.dtype == dtype:
+            rows = engine.subtract_row(rows, self.mean)
+        else:
+            rows = engine.shifted(rows, self.mean, _exact(engine, rows, dtype))
         if self.scale is not None:
             rows /= self.scale
-        return rows if exact is dtype else engine.cast(rows, dtype)
+        return rows if has_dtype else engine.cast(rows, dtype)
 
     def of_block(self, block: Block) -> Block:
         """The block with these steps folded into its products, which saves a pass over it."""

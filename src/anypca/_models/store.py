@@ -13,7 +13,7 @@ from anypca._inputs.names import Grid
 from anypca._models import files
 from anypca._models.files import FilePath
 from anypca._models.format import FIELDS, TYPED_LABELS_VERSION
-from anypca._models.labels import decode_label, encode_label, has_typed_labels
+from anypca._models.labels import are_texts, decode_label, encode_label, has_typed_labels
 from anypca._models.pickling import allow_in_torch_load, for_pickle, loadable
 
 _KINDS: dict[str, type["Record"]] = {}
@@ -141,7 +141,7 @@ class _Encoder:
 
 def _decode(value: Any, arrays: dict[str, HostArray]) -> Any:
     if isinstance(value, list):
-        return tuple(_decode(item, arrays) for item in value)
+        return tuple(value if are_texts(value) else (_decode(item, arrays) for item in value))
     if not isinstance(value, dict):
         return value
     if "label" in value:

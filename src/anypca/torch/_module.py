@@ -5,9 +5,11 @@ from typing import Any, Self
 
 import torch
 
-from anypca._backend.torch import TorchLibrary
+from anypca._backend.torch import TORCH_ON_CPU, TorchLibrary
 from anypca._inputs.arguments import check_flag
-from anypca._models.mapping import RowMapper
+from anypca._inputs.layout import Layout
+from anypca._linalg.torch import torch_engine
+from anypca._models.mapping import map_at_once
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 
@@ -95,9 +97,13 @@ class PCAModule(torch.nn.Module):
         return self._map(scores, inverse=True)
 
     def _map(self, x: torch.Tensor, inverse: bool) -> torch.Tensor:
-        factors = self.colouring if inverse else self.whitening
-        buffers = [self.components, self.mean, self.scale, factors]
-        return _map_rows(x, buffers, self.zca is not None, self.feature_axis, self._half, inverse)
+        # An attribute of a module takes ten times as long to read, but tools can move a buffer.
+        own, names = (
+            self._buffers,
+            ("components", "mean", "scale", "colouring" if inverse else "whitening"),
+        )
+        buffers = [own[name] if name in own else getattr(self, name) for name in names]
+        return _map_rows(x, buffers, own["zca"] is not None, self.feature_axis, self._half, inverse)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """Every cast comes through here. A mean in half precision would shift all scores."""
@@ -159,14 +165,18 @@ def _map_rows(
     mean, scale, factors = rows
     projection = Projection(mean, scale, components, None, factors, factors, zca)
     function = projection.to_rows() if inverse else projection.to_scores()
-    mapper = RowMapper(components, feature_axis, TorchLibrary(components.device))
-    batch, _, given = mapper.layout.split(tuple(x.shape))
-    if given != function.n_inputs or batch != tuple(components.shape[:-2]):
+    library = TORCH_ON_CPU if components.is_cpu else TorchLibrary(components.device)
+    layout = Layout(components.ndim - 2, feature_axis)
+    shape, batch = x.shape, layout.batch_dims
+    if shape[layout.axis(x.ndim)] != function.n_inputs or (
+        batch and shape[:batch] != components.shape[:-2]
+    ):
         raise ValueError(
             f"A PCAModule with components of the shape {tuple(components.shape)} needs "
-            f"{function.n_inputs} values a row, but got the shape {tuple(x.shape)}."
+            f"{function.n_inputs} values a row, but got the shape {tuple(shape)}."
         )
-    return mapper.library.cast(mapper.map_at_once(function, x), output_dtype)
+    result = map_at_once(torch_engine(library, native=True), layout, function, x, components.dtype)
+    return library.cast(result, output_dtype)
 
 
 # `torch.fx` cannot follow branches on shapes and dtypes, so it records this as a single call.
