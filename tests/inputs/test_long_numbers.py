@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import anypca
 from anypca import PCAModel, stats
+from anypca._inputs.door import values_of
 from backends import to_numpy
 
 STEPS = np.c_[np.arange(100), np.arange(100) ** 2 % 7]
@@ -25,6 +26,16 @@ def test_int64(lib, start, solver):
     model = anypca.fit(x, solver=solver)
     assert_allclose(to_numpy(model.explained_variance), VARIANCES)
     assert_allclose(to_numpy(model.transform(x)).var(axis=0, ddof=1), VARIANCES)
+    assert_allclose(to_numpy(model.project(x))[:, 1], STEPS[:, 1], atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "float64"])
+@pytest.mark.parametrize("missing", ["raise", "estimate"], ids=["at once", "in blocks"])
+def test_a_float32_model_edits_longer_rows(lib, dtype, missing):
+    if not lib.has_float64:
+        pytest.skip("the device has no 64-bit numbers")
+    model = replace(anypca.fit(lib(STEPS, "float32")), missing=missing)
+    assert_allclose(to_numpy(model.project(lib(STEPS.astype(dtype)))), STEPS, atol=1e-4)
 
 
 needs_longdouble = pytest.mark.skipif(
@@ -74,6 +85,25 @@ def test_a_gap_beside_long_integers():
     start = np.array([2**60, 0])
     far = replace(model, mean=model.mean + start)
     assert_allclose(far.transform(near + start), model.transform(near))
+    assert_allclose(far.impute(near + start)[1], model.impute(near)[1])
+
+
+@needs_longdouble
+@every_holder
+@pytest.mark.parametrize("missing", ["raise", "estimate"])
+def test_edited_rows(hold, missing):
+    near = STEPS @ np.array([[1, 3], [0, 1]])
+    x = hold(near + np.array([2**60, 0]))
+    model = replace(anypca.fit(x, 1), missing=missing)
+    rows = np.asarray(values_of(x), np.longdouble)
+    part = (rows - model.mean) @ model.components.T @ model.components
+    for edit, expected in [
+        (model.project, model.mean + part),
+        (model.remove, rows - part),
+        (model.impute, rows),
+    ]:
+        result = np.asarray(edit(x))
+        assert_allclose(result, expected, rtol=4 * np.finfo(result.dtype).eps, atol=1e-9)
 
 
 def test_ica_and_a_model_that_estimates_gaps():

@@ -112,8 +112,8 @@ class Engine:
         if self.on_host and stored.dtype == np.longdouble:
             return self.cast(stored - shift, dtype)
         if self._may_round(stored, shift):
-            low = stored % _ROUNDED_INTEGERS
-            return self.shifted(self.cast(stored - low, dtype), shift, dtype) + self.cast(
+            low = stored & (_ROUNDED_INTEGERS - 1)  # torch has no `%` or `-` for uint64
+            return self.shifted(self.cast(stored ^ low, dtype), shift, dtype) + self.cast(
                 low, dtype
             )
         return self.subtract_row(self.cast(stored, dtype), shift, overwrite=True)

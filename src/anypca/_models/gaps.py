@@ -78,6 +78,8 @@ class Normal(NamedTuple):
 
     def imputed(self, rows: Rows) -> Rows:
         engine, xp = self.engine, self.engine.xp
+        if xp.isdtype(rows.dtype, "integral"):  # which has no gaps
+            return engine.copy(rows, rows.dtype)
         if engine.on_host and rows.ndim == 2:  # which can see what rows have gaps
             incomplete = xp.any(xp.isnan(rows) & ~xp.isnan(self.gaps.mean), axis=-1)
             if not xp.all(incomplete):
@@ -94,7 +96,7 @@ class Normal(NamedTuple):
 
     def _imputed_strip(self, rows: Rows) -> Rows:
         engine, dot, (mean, scale, *_) = self.engine, self.engine.products.dot, self.gaps
-        centred, observed = split_gaps(engine, (engine.cast(rows, engine.wide) - mean) / scale)
+        centred, observed = split_gaps(engine, engine.shifted(rows, mean, engine.wide) / scale)
         factors = self.systems(observed).solve(dot(self.loadings, centred.mT))
         expected = mean + scale * dot(factors.mT, self.loadings)
         return engine.xp.where(engine.xp.isnan(rows), engine.cast(expected, rows.dtype), rows)
@@ -136,7 +138,8 @@ def _prepare_around_gaps(
 
     def of_rows(rows: Rows) -> Rows:
         if takes_rows:
-            rows = xp.where(is_empty, 0.0, rows if normal is None else normal.imputed(rows))
+            rows = rows if normal is None else normal.imputed(rows)
+            rows = xp.where(is_empty, engine.zeros((), rows.dtype), rows)
         result = of_block(Block(engine, rows))
         return xp.where(is_empty, xp.nan, result) if gives_rows else result
 

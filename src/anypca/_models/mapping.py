@@ -30,8 +30,9 @@ from anypca._inputs.views import is_file
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
-from anypca._models.standardisation import Standardisation, as_floats, on_engine
+from anypca._models.standardisation import Standardisation, as_floats, is_long, on_engine
 from anypca._sources.block import Block, Preparation
+from anypca._sources.dense import DenseRows
 from anypca._sources.local import LocalRows
 from anypca._sources.opening import open_local
 
@@ -60,6 +61,7 @@ class RowFunction(NamedTuple):
             Without one, they arrive as floats in their own precision.
         costly: Whether even a few rows are worth the engine and its workers.
         keeps_dtype: Whether floats give results in their own dtype, and not in the model's.
+            Such a function gets long integers and longdouble as they are, to centre them exactly.
     """
 
     prepare: Callable[[Engine], BlockFunction]
@@ -213,9 +215,10 @@ def map_at_once(
     is_flat = layout.feature_axis == -1 and x.ndim == layout.batch_dims + 2
     rows, first = x if is_flat else layout.flatten(engine.xp, x), function.standardisation
     with engine.library.full_precision():
-        rows = (
-            as_floats(engine, rows, dtype) if first is None else first.of_rows(engine, rows, dtype)
-        )
+        if first is not None:
+            rows = first.of_rows(engine, rows, dtype)
+        elif not (function.keeps_dtype and is_long(engine.library, rows.dtype)):
+            rows = as_floats(engine, rows, dtype)
         result = function.prepare(engine)(Block(engine, rows))
     return (
         result if is_flat else layout.unflatten(engine.xp, result, layout.split(tuple(x.shape))[1])
@@ -243,10 +246,23 @@ def _map_in_blocks(function: RowFunction, source: LocalRows, dtype: DType) -> Ar
         if function.standardisation is not None:
             first = on_engine(engine, function.standardisation)
             preparation = Preparation(dtype, first.mean, first.scale)
+        elif function.keeps_dtype and (long := _long_dtype(source)) is not None:
+            preparation, dtype = (
+                Preparation(long),
+                long if engine.xp.isdtype(long, "real floating") else dtype,
+            )
         of_block = function.prepare(engine)
         return source.map(
             lambda block: engine.cast(of_block(block), dtype), preparation, function.n_outputs
         )
+
+
+def _long_dtype(source: LocalRows) -> DType | None:
+    """That of dense rows whose values are long, as their engine names it."""
+    engine, stored = source.engine, source.stored_dtype
+    if not (isinstance(source, DenseRows) and is_long(engine.library, stored)):
+        return None
+    return engine.borrow(engine.library.zeros((0,), stored)).dtype
 
 
 def _require_room(function: RowFunction, source: LocalRows, dtype: DType) -> None:

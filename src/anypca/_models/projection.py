@@ -9,7 +9,7 @@ from anypca._backend import Array, Row, Rows, Scalar, Square
 from anypca._linalg import Engine
 from anypca._linalg.memory import require_memory
 from anypca._models.mapping import BlockFunction, RowFunction, map_dense
-from anypca._models.standardisation import Standardisation, on_engine
+from anypca._models.standardisation import Standardisation, as_floats, on_engine
 from anypca._sources.block import Block
 
 # From a projection and a block, both of one engine, to a row of results for each row.
@@ -113,6 +113,10 @@ def _edited_rows(keep: bool, projection: Projection, block: Block) -> Rows:
         part = engine.products.dot(scores, components)
         if projection.scale is not None:
             part *= projection.scale
+        if rows.dtype != part.dtype:
+            is_float = engine.xp.isdtype(rows.dtype, "real floating")
+            rows = rows if is_float else as_floats(engine, rows, part.dtype)
+            part = engine.cast(part, engine.xp.result_type(part.dtype, rows.dtype))
         if not keep:
             return rows - part
         part += projection.mean

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from anypca._backend import DType, HostArray, Row, Rows, Scalar
+from anypca._backend import NUMPY, DType, HostArray, Library, Row, Rows, Scalar
 from anypca._linalg import Engine
 from anypca._sources.block import Block
 
@@ -34,8 +34,15 @@ def as_floats(engine: Engine, rows: Rows, dtype: DType) -> Rows:
     return rows if rows.dtype == dtype else engine.cast(rows, _exact(engine, rows, dtype))
 
 
+def is_long(library: Library, dtype: DType) -> bool:
+    """Whether values of a user's `dtype` can have more digits than float64 has."""
+    xp = library.xp
+    return dtype in (xp.int64, xp.uint64) or (library is NUMPY and dtype == np.longdouble)
+
+
 def _exact(engine: Engine, rows: Rows, dtype: DType) -> DType:
-    return engine.xp.result_type(engine.float_for(rows.dtype), dtype)
+    own = NUMPY if engine.on_host else engine.library  # whose arrays the rows are
+    return engine.xp.result_type(own.float_for(rows.dtype), dtype)
 
 
 class Standardisation(NamedTuple):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 from narwhals.dependencies import (
     get_pandas,
     is_into_dataframe,
@@ -52,6 +53,8 @@ class Table(Unpacked):
         return library.DataFrame(values, index=frame.index, columns=columns, copy=False)
 
     def with_features(self, values: Array, names: Names) -> Any:
+        if values.dtype == np.longdouble:  # which held long integers, and which few frames take
+            values = values.astype(np.float64)
         return self.with_components(values, names or range(values.shape[-1]))
 
 
