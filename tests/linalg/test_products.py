@@ -6,7 +6,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import anypca
-from anypca._linalg import engine_of, tensor_cores
+from anypca._linalg import HOST, engine_of, tensor_cores
 from awkward_rows import awkward
 from contract import assert_contract
 from stand_ins.card import Card, tf32
@@ -81,3 +81,12 @@ def test_torch_accepts_the_calls_for_cuda_tensors(shape):
         x = torch.empty(shape, device="cuda")
         product = tensor_cores.gram(x, lambda high: tensor_cores.half_products(high, high))
     assert (product.shape, product.dtype) == ((*shape[:-2], shape[-1], shape[-1]), torch.float32)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("size", [2, 3, 7])
+def test_the_gram_matrix_of_very_short_rows(size, order):
+    whole = np.random.default_rng(0).integers(-9, 10, (5003, size))
+    x = np.asarray(whole, "float32", order)
+    assert np.array_equal(HOST.products.gram(x), whole.T @ whole)
+    assert np.array_equal(HOST.products.gram(x[:, 1:]), whole[:, 1:].T @ whole[:, 1:])

@@ -22,6 +22,10 @@ _WIDE_PANEL = 768  # columns beyond which a wider tile runs no faster
 _LOCKED_SIZE = 500
 # Equal terms all round the same way, so no more squares than this are added one after another.
 _RUN_LENGTH = 32
+# BLAS multiplies this many columns at once, and any that are left over several times as slowly.
+_KERNEL_WIDTH = 4
+# Joining rows to avoid that multiplies more. It pays for rows below this size, and for this many.
+_SHORT_ROW_BYTES, _FEWEST_TO_JOIN = 32, 4096
 _FEW_SUMS = 16  # below which adding in pairs gains nothing
 
 
@@ -63,7 +67,18 @@ class NumpyProducts(Products):
             return self._gram_in_tiles(x)
         if size * size <= _LOCKED_SIZE and not x.flags.forc:
             x = x.copy("K")  # so that `dot` can take it
+        is_ragged = size > 1 and size % _KERNEL_WIDTH and size * x.itemsize < _SHORT_ROW_BYTES
+        if is_ragged and x.ndim == 2 and len(x) >= _FEWEST_TO_JOIN:
+            return self._gram_of_joined_rows(x)
         return self.dot(x.mT, x)  # NumPy calls syrk
+
+    def _gram_of_joined_rows(self, x: Rows) -> Square:
+        """Several rows side by side fill BLAS's kernel, and the diagonal blocks add up to xᵀx."""
+        rows, size = x.shape
+        whole, order = rows - rows % _KERNEL_WIDTH, "C" if x.flags.c_contiguous else "F"
+        joined, rest = x[:whole].reshape(-1, _KERNEL_WIDTH * size, order=order), x[whole:]
+        blocks = np.dot(joined.T, joined).reshape((_KERNEL_WIDTH, size) * 2, order=order)
+        return blocks.trace(axis1=0, axis2=2) + rest.T @ rest
 
     def _gram_in_tiles(self, x: Rows) -> Square:
         *batch, _, size = x.shape
