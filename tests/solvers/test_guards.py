@@ -3,6 +3,8 @@
 Guards of the result are held to the contract. Those that only save work are held to their passes.
 """
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -116,6 +118,17 @@ def test_small_components_are_cleared_of_a_dominant_one():
 
 def test_the_traces_of_very_long_components_are_added_in_pairs():
     check_with_copies(correlated(40, 5, 1e5), [9000, 31_000, 4000, 17_000, 39_000], 20, "gram")
+
+
+def test_clearing_the_traces_makes_no_second_copy_of_the_components(monkeypatch):
+    monkeypatch.setattr("anypca._linalg.numpy.NumpyEngine.block_size", 2**15)
+    x = np.random.default_rng(0).standard_normal((60, 40_000), np.float32)
+    x[0] *= 10
+    tracemalloc.start()
+    anypca.fit(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.9 * x.nbytes
 
 
 def test_null_components_of_wide_data_get_directions():

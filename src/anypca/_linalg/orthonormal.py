@@ -1,10 +1,15 @@
 """Orthonormal rows, from matrix products where those are safe, and else from reflections."""
 
+import math
+import operator
+from functools import reduce
+
 import array_api_extra as xpx
 import numpy as np
 
 from anypca._backend import Column, Rows, Square
 from anypca._linalg.engine import Engine
+from anypca._linalg.workers import spans
 
 # Orthonormalising rows magnifies their rounding by the inverse of their independence, which is
 # defined below. From this independence on, one round leaves an error of at most about 50 ε.
@@ -96,10 +101,32 @@ def without_traces(engine: Engine, vectors: Rows, start: int, count: int) -> Row
     first = vectors[..., :count, :]
     traces = _overlaps(engine, vectors[..., start:, :], first)
     traces = engine.xp.tril(traces, k=start - 1)  # of earlier rows only
-    return xpx.at(vectors)[..., start:, :].subtract(engine.products.matmul(traces, first))
+    if not engine.on_host:
+        return xpx.at(vectors)[..., start:, :].subtract(engine.products.matmul(traces, first))
+
+    def clear(span: slice) -> None:
+        vectors[..., start:, span] -= engine.products.dot(traces, first[..., span])
+
+    list(engine.workers.map(clear, _column_spans(engine, vectors)))
+    return vectors
 
 
 def _overlaps(engine: Engine, vectors: Rows, others: Rows) -> Rows:
     """vectors·othersᵀ to a few ε, also if the rows have many equal entries."""
-    overlaps = engine.products.long_inner(vectors.mT, others.mT, run=_SHORT_RUN)
-    return engine.cast(overlaps, vectors.dtype)
+
+    def of_columns(span: slice) -> Rows:
+        parts = vectors[..., span].mT, others[..., span].mT
+        return engine.products.long_inner(*parts, run=_SHORT_RUN)
+
+    longer = vectors if vectors.shape[-2] > others.shape[-2] else others
+    parts = engine.workers.map(of_columns, _column_spans(engine, longer))
+    total = reduce(operator.add, (engine.cast(part, engine.wide) for part in parts))
+    return engine.cast(total, vectors.dtype)
+
+
+def _column_spans(engine: Engine, rows: Rows) -> list[slice]:
+    """Of `rows` as large as the data, so that workers share them and make no copy of all."""
+    length, count = rows.shape[-1], math.prod(rows.shape[:-1])
+    if not engine.on_host:
+        return [slice(0, length)]
+    return spans(length, max(engine.block_size // max(count, 1), count))
