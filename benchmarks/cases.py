@@ -88,6 +88,7 @@ class Limits(NamedTuple):
     components: float = 256
     values: float = math.inf
     tall: bool = False  # whether it needs many more rows than features, and full rank
+    broad: bool = False  # whether only the features cost time, so that a large case needs many
     options: tuple[str, ...] = ()  # those of `fit` that are drawn
 
 
@@ -106,7 +107,8 @@ def draw(rng: np.random.Generator, most_values: float, limits: Limits) -> Draw:
 
     most_values = min(most_values, limits.values)
     values = between(most_values / 20, most_values)
-    short = between(_SHORTEST_SIDE, math.sqrt(values / (10 if limits.tall else 1)))
+    longest = math.sqrt(values / (10 if limits.tall else 1))  # of the shorter side
+    short = between(max(longest / 4 if limits.broad else 0, _SHORTEST_SIDE), longest)
     is_tall = limits.tall or rng.random() < 0.7
     d = int(min(short if is_tall else values // short, limits.features))
     n = int(min(max(values // d, 30), limits.rows))

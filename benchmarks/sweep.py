@@ -38,6 +38,7 @@ _NOT_RACED = (
     *("Diagnostics.", "LabelledArray.", "Report."),
 )
 _TIMING_SECONDS = 0.02  # a quick call is repeated for so long, and its best time counts
+_LONG_CALL = 0.2  # seconds, below which a call is timed at least twice
 _GLANCE = 0.005  # seconds, over which other threads are watched
 _NOTICEABLE = 1e-3  # seconds
 _LISTED = 25
@@ -75,11 +76,12 @@ def wait_for_idle_threads() -> None:
 
 
 def seconds(clock: Callable[[], float], run: Entrant) -> float:
-    best, end = math.inf, clock() + _TIMING_SECONDS
-    while (start := clock()) < end:
+    times: list[float] = []
+    first = clock()
+    while (start := clock()) - first < (_TIMING_SECONDS if len(times) > 1 else _LONG_CALL):
         run()
-        best = min(best, clock() - start)
-    return best
+        times.append(clock() - start)
+    return min(times)
 
 
 def peak_bytes(run: Entrant) -> float:

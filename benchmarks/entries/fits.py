@@ -33,6 +33,7 @@ from measure import Judge
 
 ANY_OPTIONS = Limits(options=("standardize", "whiten", "weights"))
 NARROW = Limits(features=1000)  # for whatever holds a d × d matrix
+SQUARE = NARROW._replace(broad=True)  # for whatever sees only that matrix
 KERNEL = Limits(rows=2000, features=500, components=30)
 ICA = Limits(rows=50_000, features=32, values=1e6, tall=True)
 GAPPY = Limits(features=300, components=10, values=4e5, tall=True)
@@ -144,7 +145,7 @@ FITS = [
             "NumPy": lambda c: np.linalg.eigh(c.once(covariance)),
         },
         (*ARRAYS, "pandas"),
-        NARROW,
+        SQUARE,
     ),
     Entry(
         "svd",
@@ -205,19 +206,19 @@ STREAMS = [
         "Accumulator.fit",
         lambda c: c.once(accumulate).fit(c.k),
         lambda c: fit_sums(c, *c.once(sums)),
-        limits=NARROW,
+        limits=SQUARE,
     ),
     by_hand(
         "Accumulator.merge",
         lambda c: anypca.Accumulator().merge(c.once(accumulate)).merge(c.once(accumulate)),
         lambda c: [copy.copy(each) + each for each in c.once(sums)],
-        limits=NARROW,
+        limits=SQUARE,
     ),
     by_hand(
         "Accumulator.save",
         lambda c: c.once(accumulate).save(c.path),
         lambda c: np.savez(c.path, *c.once(sums)),
-        limits=NARROW,
+        limits=SQUARE,
     ),
 ]
 

@@ -140,10 +140,10 @@ def saved(c: Case) -> Any:
 
 
 FILES = [
-    *moving_and_saving("PCAModel", lambda c: c.model, Limits()),
+    *moving_and_saving("PCAModel", lambda c: c.model, Limits(broad=True)),
     *moving_and_saving("KernelModel", kernel_model, fits.KERNEL),
     *moving_and_saving("ICAModel", ica_model, fits.ICA),
-    *moving_and_saving("stats.Monitor", lambda c: c.monitor, Limits()),
+    *moving_and_saving("stats.Monitor", lambda c: c.monitor, Limits(broad=True)),
     by_hand(
         "load",
         lambda c: anypca.load(c.once(saved)),

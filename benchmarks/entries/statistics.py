@@ -14,7 +14,8 @@ from anypca import PCAModel, stats
 from cases import ALL, DENSE, IN_MEMORY, MODELS, Case, Entry, Limits, as_numpy, by_hand
 
 STANDARDISED = Limits(options=("standardize",))
-TALL = Limits(features=500, tall=True)
+BROAD = Limits(broad=True)
+TALL = Limits(features=500, tall=True, broad=True)
 REFITTED = Limits(features=500, components=30, values=2e6, tall=True)
 
 _DRAWS = 20  # of resamples or simulations, each of which costs the same
@@ -74,15 +75,13 @@ def plain(c: Case) -> Plain:
     return c.once(_plain)
 
 
-def of_model(
-    name: str, lines: Callable[[Plain, Case], Any], *arguments: Any, **options: Any
-) -> Entry:
+def of_model(name: str, lines: Callable[[Plain, Case], Any]) -> Entry:
     function = getattr(stats, name)
     return by_hand(
         f"stats.{name}",
-        lambda c: function(c.model, *arguments),
+        lambda c: function(c.model),
         lambda c: lines(plain(c), c),
-        **options,
+        limits=BROAD,
     )
 
 
@@ -149,7 +148,7 @@ def ellipse(c: Case) -> stats.ControlEllipse:
 
 
 _ANGLES = np.linspace(0, 2 * np.pi, 200)
-_ROTATED = Limits(features=2000, components=30)
+_ROTATED = Limits(features=2000, components=30, broad=True)
 OF_A_MODEL = [
     of_model("components", lambda p, c: p.axes.copy()),
     of_model("loadings", lambda p, c: p.loadings()),
@@ -181,6 +180,7 @@ OF_A_MODEL = [
         "stats.principal_angles",
         lambda c: stats.principal_angles(c.model, c.model),
         {"SciPy": lambda c: scipy.linalg.subspace_angles(plain(c).axes, plain(c).axes)},
+        limits=BROAD,
     ),
     of_whole("share_rule", lambda p, c: np.searchsorted(p.shares().cumsum(), 0.85) + 1),
     of_whole("kaiser_rule", lambda p, c: (p.variances > p.variances.mean()).sum()),

@@ -152,8 +152,9 @@ def loadings(
 
 def _print_values(ax: Axes, values: Array, brightness: Array) -> None:
     texts = []
+    style: Style = {"ha": "center", "va": "center", "size": font_for(ax), "in_layout": False}
     for (i, j), value in np.ndenumerate(values):
         text = f"{value:z.2f}".replace("-", "−")
         colour = "white" if brightness[i, j] < _DARK else INK
-        texts.append(ax.text(j, i, text, ha="center", va="center", size=font_for(ax), color=colour))
+        texts.append(ax.text(j, i, text, color=colour, **style))
     Uncrowded(ax, partial(list, texts), all_or_none=True)

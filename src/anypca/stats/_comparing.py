@@ -35,13 +35,16 @@ def principal_angles(a: PCAModel, b: PCAModel) -> Array:
             "features must be the same, and the batches must broadcast."
         )
     theirs = theirs[..., feature_order(a, b)]
-    # Components in float32 are orthonormal only to float32's precision.
-    bases = [np.linalg.qr(components.mT).Q for components in (ours, theirs)]
-    small, large = sorted(bases, key=lambda basis: basis.shape[-1])
+    small, large = sorted(map(_orthonormal_columns, (ours, theirs)), key=lambda a: a.shape[-1])
     overlap = large.mT @ small
     cosines = np.linalg.svdvals(overlap)
     sines = np.linalg.svdvals(small - large @ overlap)[..., ::-1]
     return on_device(a, np.arctan2(sines, cosines))
+
+
+def _orthonormal_columns(components: HostArray) -> HostArray:
+    """Those of float32 are orthonormal only to its precision, which one Cholesky step mends."""
+    return (np.linalg.inv(np.linalg.cholesky(components @ components.mT)) @ components).mT
 
 
 def _live_components(model: PCAModel) -> HostArray:
