@@ -1,24 +1,31 @@
 """Race kernel PCA, ICA and the scikit-learn estimators against scikit-learn itself.
 
 python benchmarks/nonlinear.py [WORD ...]     only the races whose titles hold one of the words
+
+The titles hold "small", "exact", "landmarks", "fourier", "sources" or "estimator".
 """
 
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import decomposition
 from sklearn.kernel_approximation import Nystroem, RBFSampler
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import make_pipeline
+from threadpoolctl import threadpool_limits
 
 import anypca
 import anypca.sklearn
 import inputs
-from measure import Entrant, race, report
+from measure import Entrant, duration, race, report, time_once
 
 Field = tuple[dict[str, Entrant], Callable[[Any], float] | None]
+
+FLOATS = ("float32", "float64")
+_SMALL_SECONDS, _FEWEST_REPEATS = 0.03, 3  # for which each small call is repeated
 
 
 def exact_kernel(n: int, d: int, k: int, dtype: str, flat: bool = False) -> Field:
@@ -82,15 +89,6 @@ def ica(n: int, d: int, dtype: str) -> Field:
     return entrants, print_index
 
 
-def estimators(name: str, shape: tuple[int, int], dtype: str, use: Any, **parameters: Any) -> Field:
-    x = mixtures(*shape, dtype)[0] if name == "FastICA" else inputs.harmonic(*shape, dtype)
-    libraries = {"anypca.sklearn": anypca.sklearn, "scikit-learn": decomposition}
-    return {
-        label: use(partial(getattr(library, name), **parameters), x)
-        for label, library in libraries.items()
-    }, None
-
-
 def fit_transform(make: Any, x: np.ndarray) -> Entrant:
     return lambda: make().fit_transform(x)
 
@@ -115,57 +113,131 @@ def read_each_batch(make: Any, x: np.ndarray) -> Entrant:
     return partial_fit(make, x, read=True)
 
 
+def inverse_transform(make: Any, x: np.ndarray) -> Entrant:
+    estimator = make()
+    return partial(estimator.inverse_transform, estimator.fit_transform(x))
+
+
+def transform(make: Any, x: np.ndarray) -> Entrant:
+    return partial(make().fit(x).transform, x)
+
+
+class Call(NamedTuple):
+    """One use of an estimator that both libraries have."""
+
+    name: str
+    shape: tuple[int, int]
+    parameters: dict[str, Any]
+    use: Callable[[Any, np.ndarray], Entrant] = fit_transform
+
+    def __str__(self) -> str:
+        arguments = ", ".join(f"{key}={value!r}" for key, value in self.parameters.items())
+        return f"{self.name}({arguments}), {self.use.__name__}, {self.shape[0]} × {self.shape[1]}"
+
+    def field(self, dtype: str) -> Field:
+        shape, is_ica = self.shape, self.name == "FastICA"
+        x = mixtures(*shape, dtype)[0] if is_ica else inputs.harmonic(*shape, dtype)
+        if self.parameters.get("kernel") == "precomputed":
+            x = rbf_kernel(x)
+        libraries = {"anypca.sklearn": anypca.sklearn, "scikit-learn": decomposition}
+        makers = {label: getattr(library, self.name) for label, library in libraries.items()}
+        return {
+            label: self.use(partial(make, **self.parameters), x) for label, make in makers.items()
+        }, None
+
+
+def kernel_pca(
+    shape: tuple[int, int],
+    k: int | None,
+    kernel: str = "rbf",
+    use: Any = fit_transform,
+    **more: Any,
+) -> Call:
+    return Call("KernelPCA", shape, {"n_components": k, "kernel": kernel, **more}, use)
+
+
+def fast_ica(shape: tuple[int, int], use: Any = fit_transform, **more: Any) -> Call:
+    return Call("FastICA", shape, {"random_state": 0, **more}, use)
+
+
+def small_calls() -> Iterator[Call]:
+    for shape in [(150, 4), (300, 10), (500, 30), (1000, 10), (2000, 64)]:
+        yield kernel_pca(shape, 2)
+        yield kernel_pca(shape, 10, eigen_solver="arpack")
+    for kernel in ("linear", "cosine", "poly", "sigmoid", "precomputed"):
+        yield kernel_pca((300, 10), 2, kernel)
+    yield kernel_pca((100, 500), 2, "linear")
+    for solver in ("dense", "randomized"):
+        yield kernel_pca((300, 10), 10, eigen_solver=solver)
+    yield kernel_pca((300, 10), None)
+    for use in (fit_transform, transform, inverse_transform):
+        yield kernel_pca((300, 10), 2, "rbf", use, fit_inverse_transform=True)
+    for shape in [(200, 2), (2000, 3), (1000, 10), (10_000, 4), (3000, 30)]:
+        yield fast_ica(shape)
+        yield fast_ica(shape, algorithm="deflation")
+    for fun in ("exp", "cube"):
+        yield fast_ica((2000, 3), fun=fun)
+    for use in (transform, inverse_transform):
+        yield fast_ica((2000, 3), use)
+
+
+def report_small(calls: list[Call]) -> None:
+    """scikit-learn gets its better time of one BLAS thread and all, as threads can stall it."""
+
+    def seconds(run: Entrant) -> float:
+        return time_once(run, repeats=max(int(_SMALL_SECONDS / time_once(run)), _FEWEST_REPEATS))
+
+    pairs = [tuple(call.field(dtype)[0].values()) for call in calls for dtype in FLOATS]
+    with threadpool_limits(1):
+        alone = [seconds(theirs) for _, theirs in pairs]
+    ours = [seconds(ours) for ours, _ in pairs]
+    theirs = np.minimum(alone, [seconds(theirs) for _, theirs in pairs])
+    cells = [
+        f"{duration(a):>10}{duration(b):>10}{b / a:7.2f}×"
+        for a, b in zip(ours, theirs, strict=True)
+    ]
+    width = max(len(str(call)) for call in calls)
+    print(f"\n{'small':{width}}" + "".join(f"{dtype:>10}{'theirs':>10}{'':8}" for dtype in FLOATS))
+    for call, single, double in zip(calls, cells[::2], cells[1::2], strict=True):
+        print(f"{call!s:{width}}{single}{double}", flush=True)
+
+
 def races() -> Iterator[tuple[str, Callable[[], Field]]]:
     yield "exact 8000 × 32, k=10, float32", partial(exact_kernel, 8000, 32, 10, "float32")
     yield "exact 8000 × 32, k=10, float64", partial(exact_kernel, 8000, 32, 10, "float64")
     yield "exact 8000 × 32, k=10, flat", partial(exact_kernel, 8000, 32, 10, "float32", True)
     yield "exact 5000 × 784, k=50, float32", partial(exact_kernel, 5000, 784, 50, "float32")
     for option in ("landmarks", "fourier_features"):
-        yield f"1000000 × 32, {option}=1000", partial(approximate_kernel, 1_000_000, option)
-    for dtype in ("float32", "float64"):
+        yield f"100000 × 32, {option}=1000", partial(approximate_kernel, 100_000, option)
+    for dtype in FLOATS:
         yield f"sources 200000 × 32, {dtype}", partial(ica, 200_000, 32, dtype)
-    for name, shape, dtype, use, parameters in [
-        ("PCA", (150, 4), "float64", fit_transform, {"n_components": 2}),
-        ("PCA", (1797, 64), "float64", fit_transform, {"n_components": 10}),
-        ("PCA", (400_000, 128), "float32", fit_transform, {"n_components": 10}),
-        ("PCA", (20_000, 4096), "float32", fit_transform, {"n_components": 50}),
-        (
-            "PCA",
-            (20_000, 768),
-            "float32",
-            fit_transform,
-            {"n_components": 50, "svd_solver": "full"},
-        ),
-        (
-            "PCA",
-            (20_000, 2000),
-            "float32",
-            fit_transform,
-            {"n_components": 50, "svd_solver": "arpack"},
-        ),
-        (
-            "PCA",
-            (3000, 1000),
-            "float32",
-            fit_transform,
-            {"n_components": 5, "svd_solver": "arpack"},
-        ),
-        ("PCA", (2000, 768), "float32", transform_a_row, {"n_components": 50}),
-        ("IncrementalPCA", (150, 4), "float64", fit_transform, {"n_components": 2}),
-        ("IncrementalPCA", (20_000, 768), "float32", partial_fit, {"n_components": 50}),
-        ("IncrementalPCA", (10_000, 2000), "float32", read_each_batch, {"n_components": 10}),
-        ("KernelPCA", (150, 4), "float64", fit_transform, {"n_components": 2, "kernel": "rbf"}),
-        ("KernelPCA", (5000, 32), "float64", fit_transform, {"n_components": 5, "kernel": "rbf"}),
-        ("KernelPCA", (2000, 32), "float64", fit_transform, {"kernel": "rbf"}),
-        ("FastICA", (2000, 3), "float64", fit_transform, {"random_state": 0}),
-        ("FastICA", (200_000, 32), "float64", fit_transform, {"random_state": 0}),
+    for dtype, call in [
+        ("float32", Call("PCA", (400_000, 128), {"n_components": 10})),
+        ("float32", Call("PCA", (20_000, 4096), {"n_components": 50})),
+        ("float32", Call("PCA", (20_000, 768), {"n_components": 50, "svd_solver": "full"})),
+        ("float32", Call("PCA", (20_000, 2000), {"n_components": 50, "svd_solver": "arpack"})),
+        ("float32", Call("PCA", (3000, 1000), {"n_components": 5, "svd_solver": "arpack"})),
+        ("float32", Call("PCA", (2000, 768), {"n_components": 50}, transform_a_row)),
+        ("float64", Call("IncrementalPCA", (150, 4), {"n_components": 2})),
+        ("float32", Call("IncrementalPCA", (10_000, 768), {"n_components": 50}, partial_fit)),
+        ("float32", Call("IncrementalPCA", (5000, 2000), {"n_components": 10}, read_each_batch)),
+        ("float64", kernel_pca((5000, 32), 5)),
+        ("float64", kernel_pca((2000, 32), None)),
+        ("float64", fast_ica((200_000, 32))),
     ]:
-        arguments = ", ".join(f"{key}={value!r}" for key, value in parameters.items())
-        title = f"estimator {name}({arguments}), {use.__name__}, {shape[0]} × {shape[1]} {dtype}"
-        yield title, partial(estimators, name, shape, dtype, use, **parameters)
+        yield f"estimator {call} {dtype}", partial(call.field, dtype)
+
+
+def main() -> None:
+    def is_wanted(title: str) -> bool:
+        return any(word in title for word in sys.argv[1:] or [""])
+
+    if calls := [call for call in small_calls() if is_wanted(f"small {call}")]:
+        report_small(calls)
+    for title, field in races():
+        if is_wanted(title):
+            report(title, race(*field(), rounds=3, patience=1.0))
 
 
 if __name__ == "__main__":
-    for title, field in races():
-        if any(word in title for word in sys.argv[1:] or [""]):
-            report(title, race(*field()))
+    main()
