@@ -236,7 +236,7 @@ def main() -> None:
         report_small(calls)
     for title, field in races():
         if is_wanted(title):
-            report(title, race(*field(), rounds=3, patience=1.0))
+            report(title, race(*field(), rounds=3, patience=0.7))
 
 
 if __name__ == "__main__":

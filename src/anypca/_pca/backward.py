@@ -23,28 +23,33 @@ _FEW_VALUES = 2**17  # which are prepared once for all steps, and not shared amo
 
 
 class _OfCovariance(NamedTuple):
-    """Twice the gradient of the covariance in the fitted scale: Vᵀ·W + Wᵀ·V, plus a diagonal."""
+    """Twice the gradient of the covariance in the fitted scale: leftᵀ·right, plus a diagonal."""
 
-    vectors: Rows  # V
-    factor: Rows  # W
-    diagonal: Row
+    left: Rows
+    right: Rows
+    diagonal: Row | None
+
+    def scaled(self, factor: float) -> "_OfCovariance":
+        diagonal = None if self.diagonal is None else self.diagonal * factor
+        return _OfCovariance(self.left, self.right * factor, diagonal)
 
     def matrix(self, engine: Engine) -> Square:
-        half, d = engine.products.matmul(self.vectors.mT, self.factor), self.vectors.shape[-1]
-        return half + half.mT + engine.cast(engine.eye(d), half.dtype) * self.diagonal
+        matrix = engine.products.matmul(self.left.mT, self.right)
+        if self.diagonal is not None:
+            matrix += engine.cast(engine.eye(matrix.shape[-1]), matrix.dtype) * self.diagonal
+        return matrix
 
     def multiplier(self, engine: Engine, n_rows: int) -> Callable[[Rows], Rows]:
         """Multiplies rows by it. The d × d matrix is formed only if so many rows repay that."""
-        xp, dot, (k, d) = engine.xp, engine.products.dot, self.vectors.shape[-2:]
-        if d * (n_rows + k) <= 4 * n_rows * k:
+        dot, (rank, d) = engine.products.dot, self.left.shape[-2:]
+        if d * (n_rows + rank) <= 2 * n_rows * rank:
             matrix = self.matrix(engine)
             return lambda rows: dot(rows, matrix)
-        first = xp.concat([self.vectors, self.factor], axis=-2)
-        second = xp.concat([self.factor, self.vectors], axis=-2)
 
         def multiply(rows: Rows) -> Rows:
-            product = dot(dot(rows, first.mT), second)
-            product += rows * self.diagonal
+            product = dot(dot(rows, self.left.mT), self.right)
+            if self.diagonal is not None:
+                product += rows * self.diagonal
             return product
 
         return multiply
@@ -62,31 +67,30 @@ def _of_covariance(
     `is_varying` says which columns are not constant, if their variances do not show that.
     """
     xp, (k, d) = engine.xp, model.components.shape[-2:]
-    values, variances = (
-        engine.borrow(model.explained_variance),
-        engine.borrow(model.feature_variance),
-    )
-    of_values, of_variances = (
-        gradients[name] if name in gradients else xp.zeros_like(array)
-        for name, array in (("explained_variance", values), ("feature_variance", variances))
-    )
+    values = engine.borrow(model.explained_variance)
+    of_values, of_variances = gradients.get("explained_variance"), gradients.get("feature_variance")
+    if of_values is None:
+        of_values = xp.zeros_like(values)
     if "noise_variance" in gradients:
         of_rest = gradients["noise_variance"][..., None] / max(d - k, 1)
-        of_values, of_variances = of_values - of_rest, of_variances + of_rest
+        of_values = of_values - of_rest
+        of_variances = of_rest if of_variances is None else of_variances + of_rest
     kept = Kept(engine, values[..., None], engine.borrow(model.components))
     sensitivity = kept.sensitivity(
         of_values[..., None], gradients.get("components"), gradients.get("_coupling"), solve_outside
     )
-    diagonal, of_scale = 2 * of_variances[..., None, :], None
+    diagonal, of_scale = None if of_variances is None else 2 * of_variances[..., None, :], None
     if model.standardize:
-        variances = variances[..., None, :]
-        of_scale = -kept.of_units(sensitivity) - diagonal * variances
+        variances = engine.borrow(model.feature_variance)[..., None, :]
+        of_scale = -kept.of_units(sensitivity)
+        if diagonal is not None:
+            of_scale -= diagonal * variances
         if "scale" in gradients:
             of_scale += (gradients["scale"] * engine.borrow(model.scale))[..., None, :]
         # A constant column keeps the scale 1.
         of_scale = xp.where(variances > 0 if is_varying is None else is_varying, of_scale, 0.0)
-        diagonal = diagonal + of_scale
-    return _OfCovariance(kept.vectors, kept.factor(sensitivity), diagonal), of_scale
+        diagonal = of_scale if diagonal is None else diagonal + of_scale
+    return _OfCovariance(*kept.factors(sensitivity), diagonal), of_scale
 
 
 def to_matrix(
@@ -104,7 +108,7 @@ def to_matrix(
 
     twice = _of_covariance(engine, model, gradients, solve_outside)[0].matrix(engine)
     of_mean = engine.export(gradients["mean"]) if "mean" in gradients else None
-    return [engine.export(twice / 2 / scale / scale.mT), *(of_mean for _ in mean)]
+    return [engine.export((twice + twice.mT) / 4 / scale / scale.mT), *(of_mean for _ in mean)]
 
 
 class _Rows:
@@ -160,8 +164,7 @@ def to_rows(
         offset = engine.cast(moments.mean, rows.scale.dtype) / rows.scale
         is_varying = moments.deviation > 0
     twice, of_scale = _of_covariance(engine, model, gradients, rows.solve_outside, is_varying)
-    twice = _OfCovariance(twice.vectors, twice.factor * rows.share, twice.diagonal * rows.share)
-    multiply = twice.multiplier(engine, x.shape[-2])
+    multiply = twice.scaled(rows.share).multiplier(engine, x.shape[-2])
     of_mean: Row = gradients["mean"][..., None, :] * rows.scale if "mean" in gradients else None
     constant: Row = None
     if of_mean is not None:

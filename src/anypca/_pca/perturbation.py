@@ -7,6 +7,7 @@ never differentiated. The sum over all discarded j is the solution of one linear
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from anypca._accuracy.contract import Contract
@@ -60,7 +61,8 @@ class Kept(NamedTuple):
     ) -> Sensitivity:
         """`solve_outside` multiplies each row by (λᵢ − C)⁻¹, outside the span of the vectors."""
         engine, xp, (k, d) = self.engine, self.engine.xp, self.vectors.shape[-2:]
-        is_diagonal = engine.arange(k)[:, None] == engine.arange(k)
+        positions = engine.arange(k)
+        is_diagonal = positions[:, None] == positions
         if of_vectors is None:
             return Sensitivity(xp.where(is_diagonal, of_values, 0.0), None, None)
         ties, overlaps = self.ties(), engine.products.matmul(of_vectors, self.vectors.mT)
@@ -139,10 +141,14 @@ class Kept(NamedTuple):
         xp = self.engine.xp
         return 1 / xp.where(abs(gaps) > self.ties(), gaps, xp.inf)
 
-    def factor(self, sensitivity: Sensitivity) -> Rows:
-        """W."""
-        along = self.engine.products.matmul(sensitivity.along, self.vectors)
-        return along if sensitivity.across is None else along + sensitivity.across
+    def factors(self, sensitivity: Sensitivity) -> tuple[Rows, Rows]:
+        """A and B with Aᵀ·B = Vᵀ·W + Wᵀ·V. They have half the rows if W lies in the span of V."""
+        engine, vectors, (along, across, _) = self.engine, self.vectors, sensitivity
+        if across is None:
+            return vectors, engine.products.matmul(along + along.mT, vectors)
+        factor = engine.products.matmul(along, vectors) + across
+        concat = partial(engine.xp.concat, axis=-2)
+        return concat([vectors, factor]), concat([factor, vectors])
 
     def of_units(self, sensitivity: Sensitivity) -> Row:
         """The gradient of the logarithm of a factor on each row and column of C.
