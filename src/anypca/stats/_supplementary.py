@@ -56,21 +56,21 @@ def supplementary_variables(
     library_of(variables).float_for(variables.dtype)
     values = engine.convert(variables, engine.wide)
     values = values[:, None] if values.ndim == 1 else values
-    if values.ndim != 2 or values.shape[0] != scores.shape[0]:
+    if values.ndim != 2 or values.shape[0] != scores.shape[1]:
         raise ValueError(
-            f"variables needs a line for each of the {scores.shape[0]} rows of x, but has the "
+            f"variables needs a line for each of the {scores.shape[1]} rows of x, but has the "
             f"shape {tuple(variables.shape)}."
         )
     names = names or range(values.shape[1])
-    values = xp.where(weights > 0, values, 0.0)
+    values = xp.where(weights > 0, engine.copy(values.mT, engine.wide), 0.0)
     if xp.any(bad := ~xp.isfinite(values)):
-        row, position = first_true(engine, bad)
+        row, position = first_true(engine, bad.mT)
         raise ValueError(
             f"variables lacks a finite value at row {row}, column {names[position]!r}. Give that "
             "row a weight of 0."
         )
     with engine.library.full_precision():
-        left, right = (_unit_columns(engine, array, weights) for array in (values, scores))
+        left, right = (_of_unit_length(engine, array, weights).mT for array in (values, scores))
         correlations = engine.products.inner(left, right)
     result = engine.cast(correlations, model.components.dtype)
     return labelled(model, result, names, model.component_names)
@@ -125,17 +125,18 @@ def supplementary_categories(
     engine, xp = engine_for(model._library, native=True), model._library.xp
     scores, weights = _scores(model, x, weights, weight_kind)
     levels, codes = factorize(
-        aligned(categories, x, "categories", model.feature_names), scores.shape[0], "categories"
+        aligned(categories, x, "categories", model.feature_names), scores.shape[1], "categories"
     )
-    counts = np.bincount(codes, on_host(weights)[:, 0])
+    counts = np.bincount(codes, on_host(weights)[0])
     (present,), n = np.nonzero(counts), float(counts.sum())
     levels, counts = tuple(levels[i] for i in present), counts[present]
-    order = engine.indices(np.argsort(codes, kind="stable"))  # which makes each category a slice
-    weighted, ends = xp.take(scores * weights, order, axis=0), np.cumsum(np.bincount(codes))
-    starts = np.r_[0, ends]
-    sums = xp.stack([xp.sum(weighted[int(starts[i]) : int(ends[i]), :], axis=0) for i in present])
+    # Sorting makes each category a slice, and short integers are sorted in linear time.
+    order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+    weighted = xp.take(scores * weights, engine.indices(order), axis=1)
+    starts = [0, *np.cumsum(np.bincount(codes)).tolist()]
+    sums = xp.stack([xp.sum(weighted[:, starts[i] : starts[i + 1]], axis=1) for i in present])
     means, centre = sums / engine.from_numpy(counts)[:, None], xp.sum(sums, axis=0) / n
-    variance = xp.sum(weights * (scores - centre) ** 2, axis=0) / n
+    variance = xp.sum(weights * (scores - centre[:, None]) ** 2, axis=1) / n
     shrinkage = engine.from_numpy((n - counts) / (counts * max(n - 1, 1)))[:, None]
     error = xp.sqrt(variance * shrinkage)
     v_test = (means - centre) / xp.where(error > 0, error, xp.inf)
@@ -149,7 +150,10 @@ def supplementary_categories(
 def _scores(
     model: PCAModel, x: Any, weights: Any, weight_kind: WeightKind | None
 ) -> tuple[Array, Array]:
-    """The scores and a column of weights, in the widest float. What does not count scores 0."""
+    """The scores and the weights, in the widest float. What does not count scores 0.
+
+    Both have the rows of `x` along their last axis, where sums over them are fastest.
+    """
     engine, xp = engine_for(model._library, native=True), model._library.xp
     scores = model._library.gathered(score_columns(model, x, list(range(model.n_components))))
     if scores.shape[0] == 0:
@@ -165,18 +169,22 @@ def _scores(
         weights = RowWeights.read(
             weights.values * is_complete, weights.kind, None, is_complete.shape
         )
-    weights = engine.from_numpy(weights.values)[:, None]
-    scores = xp.where(model._live() & (weights > 0), scores, 0.0)
+    weights = engine.from_numpy(weights.values)[None, :]
+    scores = xp.where(
+        model._live()[:, None] & (weights > 0), engine.copy(scores.mT, engine.wide), 0.0
+    )
     if xp.any(bad := ~xp.isfinite(scores)):
         raise ValueError(
-            f"Row {first_true(engine, bad)[0]} of x lacks a finite value. Give it a weight of 0."
+            f"Row {first_true(engine, bad.mT)[0]} of x lacks a finite value. Give it a weight of 0."
         )
-    return engine.cast(scores, engine.wide), weights
+    return scores, weights
 
 
-def _unit_columns(engine: Engine, values: Array, weights: Array) -> Array:
-    xp = engine.xp
-    values = values - values[int(xp.argmax(weights)), :]  # makes a constant column exactly 0
-    values = (values - xp.sum(weights * values, axis=0) / xp.sum(weights)) * xp.sqrt(weights)
-    lengths = xp.linalg.vector_norm(values, axis=0)
+def _of_unit_length(engine: Engine, values: Array, weights: Array) -> Array:
+    """Each line of `values` centred, weighted and normalised."""
+    xp, heaviest = engine.xp, int(engine.xp.argmax(weights))
+    values = values - values[:, heaviest : heaviest + 1]  # makes a constant line exactly 0
+    values -= xp.sum(weights * values, axis=1, keepdims=True) / xp.sum(weights)
+    values *= xp.sqrt(weights)
+    lengths = engine.products.row_norms(values)
     return values / xp.where(lengths > 0, lengths, 1.0)
