@@ -72,6 +72,11 @@ INTERFACES: dict[str, Callable[[np.ndarray], Any]] = {
     "dask": lambda x: dask.array.from_array(x, (max(len(x) // 8, 1000), -1), name=False),
     "sparse": sparse,
 }
+_CONTAINERS: dict[str, Callable[[np.ndarray], Any]] = {
+    "pandas": lambda x: pd.DataFrame(x, copy=False),
+    "polars": INTERFACES["polars"],
+    "xarray": INTERFACES["xarray"],
+}
 ALL = tuple(INTERFACES)
 DENSE = tuple(name for name in ALL if name != "sparse")
 IN_MEMORY = tuple(name for name in DENSE if name not in ("hdf5", "dask"))
@@ -218,4 +223,14 @@ class Entry(NamedTuple):
 
 def by_hand(name: str, ours: Call, lines: Call, *arguments: Any, **options: Any) -> Entry:
     """An entry whose peer is the few lines that a user would write."""
-    return Entry(name, ours, {"by hand": lines}, *arguments, **options)
+    return Entry(name, ours, {"by hand": lambda c: _rewrapped(c, lines(c))}, *arguments, **options)
+
+
+def _rewrapped(c: Case, answer: Any) -> Any:
+    """Whoever passes labelled rows wants a matrix with a line for each in the same container."""
+    if c.interface not in _CONTAINERS:
+        return answer
+    if isinstance(answer, tuple):
+        return tuple(_rewrapped(c, part) for part in answer)
+    has_lines = isinstance(answer, np.ndarray) and answer.ndim == 2 and len(answer) == c.n
+    return _CONTAINERS[c.interface](answer) if has_lines else answer

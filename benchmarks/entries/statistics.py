@@ -313,7 +313,7 @@ def cross_validate(c: Case) -> np.ndarray:
     return errors
 
 
-def drop_outliers(c: Case) -> np.ndarray:
+def drop_outliers(c: Case) -> Plain:
     rows = c.array
     for _ in range(10):
         whole, level = Plain.fit(rows, None), 1 - 0.01 / (2 * len(rows))
@@ -322,7 +322,7 @@ def drop_outliers(c: Case) -> np.ndarray:
         if (kept := (model.distances(rows) <= limits).all(axis=1)).all():
             break
         rows = rows[kept]
-    return rows
+    return model
 
 
 def bootstrap(c: Case) -> Any:
