@@ -13,6 +13,7 @@ import anypca
 from anypca._accuracy.contract import Contract
 from anypca._linalg.drift import DriftGauge
 from anypca._pca.methods import SOLVERS
+from anypca._sources.centred import Centred
 from anypca._sources.transposed import Transposed
 from contract import assert_contract, excess_with_copies, with_spectrum
 
@@ -202,6 +203,25 @@ def test_a_long_basis_is_restarted(monkeypatch):
     monkeypatch.setattr(np.linalg, "eigh", lambda m: sizes.append(len(m)) or eigh(m))
     model = check(with_deviations(500, np.linspace(1, 0.9, 450)), 8, "krylov")
     assert max(sizes) < 280 < 8 * (model.diagnostics.passes - 1)
+
+
+@pytest.mark.parametrize("shape", [(500, 200), (200, 500)])
+@pytest.mark.parametrize("rounding", [0, 1e-4], ids=["kept", "redone"])
+def test_float32_products_serve_a_tight_tol_only_if_they_measure_up(monkeypatch, shape, rounding):
+    dtypes, noise = [], np.random.default_rng(0)
+
+    def rounded(multiply):
+        def product(data, vectors):
+            dtypes.append(data.dtype)
+            error = rounding * noise.standard_normal(vectors.shape) * (data.dtype == np.float32)
+            return multiply(data, vectors) + error
+
+        return product
+
+    for side in (Centred, Transposed):
+        monkeypatch.setattr(side, "multiply", rounded(side.multiply))
+    check(with_spectrum(*shape, "harmonic").astype("float32"), 5, "krylov", tol=0)
+    assert (np.float64 in dtypes) == (rounding > 0)
 
 
 def test_a_restart_keeps_the_copies_of_a_wanted_value(monkeypatch):

@@ -176,6 +176,11 @@ def decompositions(iteration: Iteration, k: int) -> tuple[Cost, Cost]:
     )
 
 
+def iterates_narrow_first(source: Source, dtype: DType) -> bool:
+    """For a fit with products in `dtype`. A device would have to wait for the test that follows."""
+    return source.engine.on_host and dtype != source.dtype
+
+
 class Workload:
     """A fit of `source`, with products in `dtype`, to a relative `residual`.
 
@@ -254,6 +259,9 @@ class Workload:
 
     def _iterative(self, k: int, size: int) -> Cost:
         cost, blocks = self.iteration(size).cost(k), self._block_bytes(size, is_square=False)
+        if iterates_narrow_first(self.source, self.dtype):
+            narrow = Workload(self.source, self.source.dtype, self._residual, self._is_flat)
+            cost = cost._replace(seconds=narrow.iteration(size).cost(k).seconds + self._product(k))
         return Cost(self._pass + _FLATTER_RISK * cost.seconds, cost.bytes + blocks)
 
     def _lifted(self, k: int, cost: Cost) -> Cost:

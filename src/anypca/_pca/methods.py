@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from anypca._accuracy.convergence import ITERATION_MARGIN, KrylovRule
-from anypca._accuracy.direct import CovarianceRule, SvdRule, TooCoarse
+from anypca._accuracy.direct import CovarianceRule, RefinementRule, SvdRule, TooCoarse
 from anypca._accuracy.lifting import GramRule
 from anypca._accuracy.request import Request
 from anypca._accuracy.rounding import SPARE
@@ -18,6 +18,7 @@ from anypca._backend import Square
 from anypca._linalg.eigenpairs import Eigenpairs, joined
 from anypca._linalg.graded import by_quotients, gains_from_quotients
 from anypca._linalg.memory import has_room
+from anypca._linalg.orthonormal import cholesky_qr
 from anypca._pca import costs
 from anypca._pca.costs import Cost, Workload
 from anypca._pca.leading import Symmetric, can_decompose, leading_eigenpairs
@@ -89,6 +90,25 @@ def _by_krylov(data: Side, request: Request, budget: float) -> tuple[Eigenpairs,
     return krylov.solve(data, rule, pace, np.random.default_rng(request.seed), guesses), data
 
 
+def _narrow_first(
+    solve: Solve[Centred], data: Centred, request: Request, budget: float
+) -> tuple[Eigenpairs, Centred]:
+    """Where a tight `tol` calls for wide products, try to do with one that measures the result.
+
+    Narrow products round by far less than their bound on all but data with few distinct values.
+    """
+    engine, source = data.engine, data.source
+    if request.share is None and costs.iterates_narrow_first(source, data.dtype):
+        rough, _ = solve(replace(data, dtype=source.dtype), request, budget)
+        vectors = cholesky_qr(engine, engine.cast(rough.vectors, engine.wide))
+        rule = RefinementRule(engine, request, _level(data, request.count))
+        pairs = krylov.best_in_span(data, rule, rough._replace(vectors=vectors))
+        pairs = pairs._replace(error=pairs.error + rough.error)
+        if rule.count_accurate(pairs) == pairs.length:
+            return pairs, data
+    return solve(data, request, budget)
+
+
 def _by_svd(data: Centred, request: Request, budget: float) -> tuple[Eigenpairs, Centred]:
     engine, longest_sum = data.engine, max(data.moments.n_rows, data.size)
     rule = SvdRule(engine, request, _level(data, data.size), engine.eps(data.dtype), longest_sum)
@@ -131,13 +151,13 @@ def _is_wide(source: Source) -> bool:
     return source.column_length is not None and source.column_length < source.n_features
 
 
+_KRYLOV = partial(_narrow_first, _by_krylov)
+_KRYLOV_ON_ROWS = partial(_narrow_first, partial(_transposed, _by_krylov))
 METHODS = (
     Method("covariance", _by_covariance, Workload.covariance, needs_covariance=True),
     Method("gram", partial(_transposed, _by_covariance), Workload.gram, _has_columns),
     Method("svd", _by_svd, Workload.svd, needs_wide=True),
-    Method("krylov", _by_krylov, Workload.krylov, iterates=True, takes_guesses=True),
-    Method(
-        "krylov", partial(_transposed, _by_krylov), Workload.krylov_on_rows, _is_wide, iterates=True
-    ),
+    Method("krylov", _KRYLOV, Workload.krylov, iterates=True, takes_guesses=True),
+    Method("krylov", _KRYLOV_ON_ROWS, Workload.krylov_on_rows, _is_wide, iterates=True),
 )
 SOLVERS: tuple[Solver, ...] = ("auto", *dict.fromkeys(method.solver for method in METHODS))

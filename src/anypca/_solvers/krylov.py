@@ -40,11 +40,11 @@ def solve(
         found = joined(engine, locked, stage)
         resolved = rule.count_resolved(found, quotients)
         if resolved == found.length:
-            return found if locked.length == 0 else _best_in_span(data, rule, found)
+            return found if locked.length == 0 else best_in_span(data, rule, found)
         locked = found.leading(resolved)
 
 
-def _best_in_span(data: Data, rule: Rule, found: Eigenpairs) -> Eigenpairs:
+def best_in_span(data: Data, rule: refinement.Rule, found: Eigenpairs) -> Eigenpairs:
     """The Ritz pairs of the vectors that were `found`, with their measured residuals."""
     matmul, nothing = data.engine.products.matmul, found.values[..., :0, :]
     matrix, diagonal, products = refinement.project(data, found.vectors, known=nothing)
