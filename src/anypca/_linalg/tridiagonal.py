@@ -10,8 +10,6 @@ from scipy.linalg import lapack
 
 from anypca._backend import Column, Rows, Square
 
-EFFORT = 0.5  # the time of `eigh` here, relative to that of a full decomposition
-
 _SMALLEST = 32  # a smaller matrix is decomposed in full in the time of these calls
 _LARGEST = 1024  # SciPy keeps the GIL in these calls, which would stall other threads for too long
 _LARGEST_SHARE = 1 / 3  # of the vectors. Inverse iteration takes longer for more

@@ -96,6 +96,9 @@ class DenseRows(LocalRows):
         def of_box(box: Box) -> Sums:
             return step(self._read_kept(box, preparation, square))
 
+        shape, products = (self.column_length, self.n_features), self.engine.products
+        if square and not self.batch_shape and products.shares_gram_itself(*shape, self._x.dtype):
+            return self.fold_blocks(of_box, [self._everything], combine)
         most = self._longest_square_block(preparation) if square else sys.maxsize
         return self.fold_blocks(of_box, self._boxes(square, most=most), combine)
 

@@ -1,4 +1,4 @@
-"""The leading eigenpairs of a matrix with few waits: by subspace iteration, or else by `eigh`."""
+"""The leading eigenpairs of a matrix with few waits: by an iteration, or else by `eigh`."""
 
 import math
 from contextlib import suppress
@@ -6,17 +6,18 @@ from contextlib import suppress
 import numpy as np
 
 from anypca._accuracy.contract import Contract
-from anypca._accuracy.one_look import iteration_errors, outer_value, shortfall
+from anypca._accuracy.one_look import ITERATION_SHARE, iteration_errors, outer_value, shortfall
+from anypca._accuracy.request import Request
 from anypca._accuracy.rounding import SPARE
 from anypca._accuracy.share import count_for_share
 from anypca._backend import HostArray, Square
-from anypca._linalg import HOST, Engine, tridiagonal
+from anypca._linalg import HOST, Engine
 from anypca._linalg.eigenpairs import EIGH_ROUNDING, HOST_EIGH_SIZE, Eigenpairs
 from anypca._linalg.graded import by_quotients, gains_from_quotients
 from anypca._linalg.ritz import LostRank, RitzPairs
 from anypca._linalg.transfer import to_host
 from anypca._pca import costs
-from anypca._pca.leading import can_decompose
+from anypca._pca.leading import Symmetric, can_decompose, iterate_plainly
 from anypca._pca.options import Options
 from anypca._solvers import subspace
 from anypca._solvers.subspace import Filter
@@ -37,6 +38,8 @@ _MOST_GROWTH = 1e6
 # Ritz values make a filter seem stronger than it is, and another look costs several products.
 _OVERSHOOT = 1.5
 _MOST_LOOKS, _LOOK_SECONDS = 4, 3e-4
+# The host's direct solver is the faster below this size, or if this share of the values are large.
+_SMALLEST_FOR_LANCZOS, _FLAT = 128, 1 / 4
 _COLUMN_SECONDS = 1e-5  # the latency of a card's `eigh` for each column, from published timings
 
 
@@ -44,13 +47,13 @@ class _TooSlow(Exception):
     """The iteration would take longer than `eigh`."""
 
 
-def block_width(engine: Engine, size: int, k: int, batch: int) -> int:
+def _block_width(engine: Engine, size: int, k: int, batch: int) -> int:
     """For an iteration, or 0 if `eigh` is predicted to be faster."""
     width = k + max(_LEAST_OVERSAMPLING, min(k, _AMPLE_OVERSAMPLING), 3 * k // 4)
     if 2 * width > size:
         return 0
     seconds = _seconds(engine, size, width, batch, _FIRST_ROUNDS + 2, _FIRST_PRODUCTS)
-    return width if seconds < _direct_seconds(engine, size, k, batch) else 0
+    return width if seconds < _eigh_seconds(engine, size, batch) else 0
 
 
 def quick_pairs(
@@ -62,14 +65,12 @@ def quick_pairs(
     """
     engine, matrix = scatter.engine, scatter.matrix
     size, batch = matrix.shape[-1], math.prod(matrix.shape[:-2])
-    may_be_graded = (
-        contract.is_double and size == scatter.variance.shape[-1] and not options.is_share
-    )
-    if may_be_graded and gains_from_quotients(engine, matrix, k):
-        return by_quotients(matrix).leading(k + SPARE)._replace(residual=None), k
-    if not options.is_share and (width := block_width(engine, size, k, batch)):
-        with suppress(_TooSlow, LostRank):
-            return _iterate(engine, matrix, width, k, spare, contract, options.seed), k
+    if not options.is_share:
+        is_of_features = size == scatter.variance.shape[-1]
+        if contract.is_double and is_of_features and gains_from_quotients(engine, matrix, k):
+            return by_quotients(matrix).leading(k + SPARE)._replace(residual=None), k
+        if pairs := _iterated(engine, matrix, k, spare, contract, options.seed):
+            return pairs, k
     if size <= HOST_EIGH_SIZE:
         (matrix,), engine = to_host(engine, matrix), HOST
     elif not can_decompose(engine, size, batch, is_stored=True):
@@ -82,11 +83,33 @@ def quick_pairs(
     return Eigenpairs(*to_host(engine, values, vectors), None, None), k
 
 
-def _iterate(
+def _iterated(
+    engine: Engine, matrix: Square, k: int, spare: int, contract: Contract, seed: int
+) -> Eigenpairs | None:
+    """None if `eigh` is the faster."""
+    size = matrix.shape[-1]
+    if engine.on_host and matrix.ndim == 2:
+        if size < _SMALLEST_FOR_LANCZOS or _participation_ratio(matrix) > _FLAT * size:
+            return None
+        request = Request(k, contract, seed)
+        found = iterate_plainly(Symmetric.of(engine, matrix), request, ITERATION_SHARE, spare)
+        return None if found is None else found.pairs
+    if width := _block_width(engine, size, k, math.prod(matrix.shape[:-2])):
+        with suppress(_TooSlow, LostRank):
+            return _in_a_subspace(engine, matrix, width, k, spare, contract, seed)
+    return None
+
+
+def _participation_ratio(matrix: HostArray) -> float:
+    """(Σλ)²/Σλ², which is about how many eigenvalues are large."""
+    return float(matrix.trace() ** 2 / np.vdot(matrix, matrix))
+
+
+def _in_a_subspace(
     engine: Engine, matrix: Square, width: int, k: int, spare: int, contract: Contract, seed: int
 ) -> Eigenpairs:
     size, batch = matrix.shape[-1], math.prod(matrix.shape[:-2])
-    budget, looks = _direct_seconds(engine, size, k, batch), 0
+    budget, looks = _eigh_seconds(engine, size, batch), 0
 
     def next_filter(pairs: RitzPairs) -> Filter | None:
         nonlocal budget, looks
@@ -132,12 +155,6 @@ def _seconds(
     product = _PRODUCT_SECONDS + 2 * batch * size**2 * (rates.read + width * rates.wide_flop)
     orthonormalising = _ROUND_SECONDS + 4 * batch * size * width**2 * rates.wide_flop
     return products * product + rounds * orthonormalising + _eigh_seconds(engine, width, batch)
-
-
-def _direct_seconds(engine: Engine, size: int, k: int, batch: int) -> float:
-    """Of `leading_eigh`."""
-    is_partial = engine.on_host and batch == 1 and tridiagonal.pays(size, k)
-    return _eigh_seconds(engine, size, batch) * (tridiagonal.EFFORT if is_partial else 1)
 
 
 def _eigh_seconds(engine: Engine, size: int, batch: int) -> float:

@@ -41,7 +41,8 @@ _REASON = "it was predicted to be the fastest, and passed its first check of acc
 _MEAN_TOLERANCE = 15
 # The discarded variance is a difference, which has to exceed its rounding by this factor.
 _CANCELLATION = 20
-# Pairs beyond the wanted ones. One shows the gap below those. More widen a check against the rows.
+# Pairs beyond the wanted ones. One shows the gap below those. More widen a check against the rows,
+# and a device finds them at once, as it would have to wait again.
 _SPARE, _SPARE_FOR_A_CHECK = 1, 12
 
 
@@ -75,7 +76,7 @@ def _solve(
     unit = column_units(HOST, variance) if options.standardize else 1.0
     features = variance / unit**2 if options.standardize else variance
     total = HOST.xp.sum(features, -1, keepdims=True)
-    spare = _SPARE if source.engine.on_host and not may_check else _SPARE_FOR_A_CHECK
+    spare = _SPARE if source.engine.on_host else _SPARE_FOR_A_CHECK
     if (found := quick_pairs(scatter, options, k, spare, total, contract)) is None:
         return None
     pairs, k = found
@@ -90,10 +91,12 @@ def _solve(
     values = pairs.values[..., :k, :]
     discarded = _discarded(values, total, rounding, source.n_features)
     if not (error <= 1 and discarded is not None):
-        if not may_check:
+        if may_check and spare < _SPARE_FOR_A_CHECK:
+            found = quick_pairs(scatter, options, k, _SPARE_FOR_A_CHECK, total, contract)
+        if not may_check or found is None:
             return None
         pairs, discarded = check_against_rows(
-            measurement, scatter, rounding, pairs, k, unit, discarded
+            measurement, scatter, rounding, found[0], k, unit, discarded
         )
         values = pairs.values
         error = excess(contract, values, pairs.error, pairs.residual)
