@@ -12,6 +12,7 @@ import anypca
 from anypca import stats
 from anypca._backend import library_of
 from anypca._linalg import engine_for
+from anypca._sources.opening import open_rows
 from contract import assert_contract, with_spectrum
 
 ROWS = (with_spectrum(400, 30, "harmonic") + 100).astype("float32")
@@ -82,13 +83,22 @@ def test_a_model_computes_on_its_explicit_mesh_after_the_fit():
     assert_contract(model[1], heads[1])
 
 
-def test_statistics_of_explicitly_sharded_rows():
+def test_panels_of_explicitly_sharded_features(monkeypatch):
+    monkeypatch.setattr("anypca._linalg.jax._JaxEngine.block_size", 2**11)
+    source = open_rows(explicitly_sharded(wide := ROWS.reshape(10, 1200), 1))
+    with source.engine.working():
+        moments = source.moments(source.dtype, cross=False, each_column=True)
+    assert_allclose((moments.shift + moments.offset)[0], wide.mean(0, dtype=float), rtol=1e-6)
+
+
+def test_statistics_of_explicitly_sharded_rows(monkeypatch):
+    monkeypatch.setattr("anypca._linalg.jax._JaxEngine.block_size", 2 * ROWS.size)  # two strips
     x, on_host = explicitly_sharded(ROWS, 0), anypca.fit(ROWS, 3)
     correlations = stats.supplementary_variables(on_host.to(x), x, ROWS[:, 0])
     expected = np.corrcoef(ROWS[:, 0], on_host.transform(ROWS).T)[:1, 1:]
     assert_allclose(correlations, expected, atol=1e-5)
     monitor = stats.monitor(ROWS, 3, limits="theoretical")
-    scores = monitor.to(x).score(explicitly_sharded(ROWS, 1))
+    scores = monitor.to(x).score(x)
     assert_allclose(scores.spe, monitor.score(ROWS).spe, rtol=1e-4)
 
 

@@ -39,13 +39,18 @@ class JaxLibrary(Library):
         is_traced = self.device is None or other.device is None
         return super().matches(other) or (other.xp is self.xp and is_traced)
 
+    def sliced(self, x: Array, index: Any) -> Array:
+        if any(_explicit_cuts(x)):
+            return x.at[index].get(out_sharding=_sharding(x, []))
+        return x[index]
+
     def gathered(self, x: Array, but_along: int | None = None) -> Array:
-        cuts = explicit_cuts(x)
+        cuts = _explicit_cuts(x)
         kept = [cut if axis == but_along else None for axis, cut in enumerate(cuts)]
         return x if kept == cuts else _cut(x, kept)
 
     def sharded_like(self, result: Array, x: Array, but_along: int | None) -> Array:
-        cuts = explicit_cuts(x)
+        cuts = _explicit_cuts(x)
         return _cut(result, [None if axis == but_along else cut for axis, cut in enumerate(cuts)])
 
     @contextmanager
@@ -69,11 +74,16 @@ class JaxLibrary(Library):
             return nullcontext()
 
 
-def explicit_cuts(x: Array) -> list[Any]:
+def _explicit_cuts(x: Array) -> list[Any]:
     """For each axis of `x`, the explicit axes of the mesh that it is sharded over, or None."""
     return list(jax.typeof(x).sharding.spec)
 
 
 def _cut(x: Array, cuts: list[Any]) -> Array:
+    return jax.sharding.reshard(x, _sharding(x, cuts))
+
+
+def _sharding(x: Array, cuts: list[Any]) -> NamedSharding:
+    """On the mesh of `x`."""
     mesh = (jax.typeof(x) if isinstance(x, jax.core.Tracer) else x).sharding.mesh
-    return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(*cuts)))
+    return NamedSharding(mesh, PartitionSpec(*cuts))

@@ -110,6 +110,10 @@ class Library:
 
     # Arrays that are sharded over several devices
 
+    def sliced(self, x: Array, index: Any) -> Array:
+        """`x[index]`, also where the library refuses that along a sharded axis."""
+        return x[index]
+
     def gathered(self, x: Array, but_along: int | None = None) -> Array:
         """A copy of `x` that is sharded along one axis at most, or `x` if it needs none.
 

@@ -7,7 +7,6 @@ import jax
 from jax.sharding import Sharding
 
 from anypca._backend import Array, Library
-from anypca._backend.jax import explicit_cuts
 from anypca._linalg.engine import Engine
 from anypca._linalg.numpy import NumpyEngine
 from anypca._linalg.workers import ThreadWorkers
@@ -33,12 +32,10 @@ class _JaxEngine(Engine):
     def borrow(self, x: Array) -> Array:
         # On a mesh with explicit axes, JAX refuses any slice or product along a sharded axis that
         # does not name the sharding of its result. So there, every device gets the whole block.
-        return jax.device_put(x, self.device) if any(explicit_cuts(x)) else x
+        return self.library.gathered(x)
 
     def read(self, x: Array, index: Any) -> Array:
-        if any(explicit_cuts(x)):
-            return self.borrow(x.at[index].get(out_sharding=self.device))
-        return x[index]
+        return self.borrow(self.library.sliced(x, index))
 
 
 def _free_bytes(statistics: dict[str, int] | None) -> float:

@@ -291,4 +291,7 @@ def in_strips(engine: Engine, function: Callable[[Rows], Rows], rows: Rows, widt
     strips = spans(rows.shape[-2], max(engine.block_size // values_per_row, _SHORTEST_STRIP))
     if len(strips) == 1:
         return function(rows)
-    return engine.workers.assemble(lambda span: function(rows[..., span, :]), strips, axis=-2)
+    strip = partial(library_of(rows).sliced, rows)
+    return engine.workers.assemble(
+        lambda span: function(strip(np.s_[..., span, :])), strips, axis=-2
+    )

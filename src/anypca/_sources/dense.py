@@ -81,7 +81,7 @@ class DenseRows(LocalRows):
 
         def measure(columns: slice) -> Moments:
             labels = self.labels._replace(first_column=columns.start)
-            x = self._x[self._index(self._everything, columns)]
+            x = self.engine.library.sliced(self._x, self._index(self._everything, columns))
             panel = DenseRows(x, self._layout, self.weights, labels)
             return LocalRows.moments(panel, dtype, cross=False, each_column=each_column)
 
