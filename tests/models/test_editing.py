@@ -99,6 +99,27 @@ def test_affine_gives_copies_and_takes_a_batch():
     assert_allclose(HEADS.mT @ weight.mT + bias[..., None, :], model.transform(HEADS.mT))
 
 
+def test_the_bias_is_the_rounded_product_of_the_mean_and_the_weight():
+    rows = np.random.default_rng(1).standard_normal((50, 200), "float32") + 1000
+    model = anypca.fit(rows, 20)
+    weight, bias = model.affine()
+    assert bias.dtype == "float32"
+    assert_allclose(bias, -weight.astype(float) @ model.mean, rtol=2**-23)
+
+
+def test_a_weight_that_has_no_room_is_refused(monkeypatch):
+    model = anypca.fit(np.random.default_rng(1).standard_normal((4, 3000)), 2, whiten="zca")
+    monkeypatch.setattr(type(anypca._linalg.HOST), "memory", lambda self: 2**24)
+    with pytest.raises(ValueError, match=r"3000 × 3000 values needs about .* Use transform"):
+        model.affine()
+
+
+def test_a_feature_without_values_spoils_no_other():
+    rows = np.insert(ROWS, 2, np.nan, axis=1)
+    edited = anypca.fit(rows, 2, missing="drop").remove(rows)
+    assert_allclose(edited, np.insert(ROWS - part_along(ROWS, [0, 1]), 2, np.nan, axis=1))
+
+
 def test_members_of_a_batch(lib):
     mask = np.arange(30) < np.array([[30, 20, 3], [10, 25, 12]])[..., None]
     batch = anypca.fit(lib(HEADS), batch_dims=2, feature_axis=2, weights=lib(mask))

@@ -52,6 +52,34 @@ def test_null_components_give_zero_unless_there_is_an_eps():
     assert_allclose(damped.transform(rows.mean(0) + new), np.linalg.inv(root), atol=1e-10)
 
 
+def test_a_null_component_under_other_powers():
+    rows = np.c_[ROWS, ROWS[:, 0]].astype("float32")
+    model, null_axis = anypca.fit(rows), np.array([1, 0, 0, 0, 0, -1], "float32") / 2**0.5
+    off_the_span = model.mean + null_axis
+    assert abs(model.whitened(0).transform(off_the_span)[-1]) == pytest.approx(1, rel=1e-5)
+    for white in (model.whitened(1), model.whitened(eps=1e-60)):  # an eps that float32 reads as 0
+        assert white.transform(off_the_span)[-1] == 0
+        assert_allclose(white.inverse_transform(np.eye(6, dtype="float32")[-1]), model.mean)
+
+
+def test_eps_may_be_one_of_the_models_variances(lib):
+    model = anypca.fit(x := lib(ROWS))
+    white = model.whitened(eps=model.explained_variance[-1, ...], zca=True).transform(x)
+    expected = zca(ROWS, eps=np.linalg.eigvalsh(np.cov(ROWS.T))[0])
+    assert_allclose(to_numpy(white), expected, atol=lib.tolerance())
+
+
+def test_factors_that_float32_cannot_hold_are_refused():
+    large = anypca.fit(ROWS * 1e12)
+    for refused in (
+        lambda: large.to(dtype="float32").whitened(2),
+        lambda: large.whitened(2).to(dtype="float32"),
+        lambda: large.to(dtype="float32").whitened(eps=1e39),
+    ):
+        with pytest.raises(ValueError, match="outside the range of float32"):
+            refused()
+
+
 def test_every_kind_of_fit_takes_zca():
     for model in (
         anypca.Accumulator().update(ROWS).fit(whiten="zca"),

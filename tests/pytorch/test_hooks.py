@@ -25,6 +25,14 @@ def test_half_precision_is_rounded_once_and_keeps_its_layout(torch_lib, dtype):
     assert_close(x.grad[0, :, 0, 0], (1 - axes.sum(1) @ axes).to(dtype))
 
 
+def test_affine_does_not_depend_on_the_modes_around_it():
+    model = anypca.fit(torch.from_numpy(IMAGES), 3, feature_axis=1, whiten="zca")
+    with torch.autocast("cpu", torch.bfloat16), torch.inference_mode():
+        weight, bias = model.affine()
+    assert_close((weight, bias), model.affine())
+    assert not weight.is_inference()
+
+
 def test_many_rows_of_bfloat16():
     x = torch.from_numpy(IMAGES).movedim(1, -1).bfloat16()
     model = anypca.fit(x, 3, feature_axis=-1)

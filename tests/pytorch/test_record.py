@@ -104,3 +104,37 @@ def test_steps_of_decoding_with_the_mask_of_the_prompt():
         with pytest.raises(ValueError, match="shape"):
             layer(x[:, :5])
     assert_contract(total.fit(3), x[real])
+
+
+def test_a_mask_that_all_sequences_share():
+    layer, x, wanted = torch.nn.Identity(), TOKENS[0], torch.arange(10) % 3 > 0
+    with record(layer, feature_axis=-1, mask=lambda: wanted) as total:
+        layer(torch.nested.nested_tensor([x[0], x[1, :5]], layout=torch.jagged))
+    assert_contract(total.fit(3), torch.cat([x[0, wanted], x[1, :5][wanted[:5]]]))
+
+
+def test_the_mask_of_another_batch_is_not_taken_for_that_of_a_step():
+    layer, mask = torch.nn.Identity(), torch.ones(1, 3, dtype=torch.bool)
+    with (
+        pytest.raises(ValueError, match="shape"),
+        record(layer, feature_axis=-1, mask=lambda: mask),
+    ):
+        layer(TOKENS[0, :, :1])
+
+
+def test_select_gets_keywords_in_the_order_of_forward():
+    layers, (first, second) = torch.nn.ModuleDict({"a": torch.nn.Bilinear(4, 4, 2)}), TOKENS[:, 0]
+    with record(layers, inputs=True, select=lambda arguments: arguments[1]) as totals:
+        layers["a"](input2=second, input1=first)
+    assert_contract(totals["a"].fit(3), second)
+
+
+def test_errors_of_a_single_layer():
+    layer = torch.nn.Identity()
+    with pytest.raises(TypeError, match="inputs must be"), record(layer, inputs="no"):
+        pass
+    with pytest.raises(TypeError, match="None or an Accumulator"), record(layer, "total"):
+        pass
+    with pytest.raises(ValueError, match="NaN") as caught, record(layer):
+        layer(TOKENS[0, 0] * torch.nan)
+    assert not hasattr(caught.value, "__notes__")  # it has no name to give

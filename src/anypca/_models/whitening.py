@@ -3,6 +3,8 @@
 import math
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from anypca._backend import Array, Library, Square
 from anypca._inputs.arguments import check_flag
 
@@ -56,7 +58,8 @@ def check_range(library: Library, variances: Array, live: Array, power: float, e
     is_safe = power <= 0.5 and eps < float(limits.max) / 2
     if is_safe or library.device is None:  # JAX's tracers have no device, and no values yet
         return
-    logarithms = power * xp.log(variances + eps if eps else xp.where(live, variances, 1.0))
+    with np.errstate(over="ignore", divide="ignore"):  # what leaves the range is refused below
+        logarithms = power * xp.log(variances + eps if eps else xp.where(live, variances, 1.0))
     if xp.any(abs(logarithms) > -math.log(limits.smallest_normal)):
         raise ValueError(
             f"With power={power:g} and eps={eps:g}, (λ + eps)**power is outside the range of "
