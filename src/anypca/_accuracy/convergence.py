@@ -12,7 +12,7 @@ from anypca._accuracy.direct import RefinementRule
 from anypca._accuracy.request import Request, Share, TooMany, top_of
 from anypca._accuracy.rounding import leading_diagonal, spread
 from anypca._accuracy.share import count_for_share, variance_to_reach
-from anypca._backend import HostArray
+from anypca._backend import HostArray, Row
 from anypca._linalg import HOST
 from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs, Ritz, Verdict, first_false
 from anypca._linalg.transfer import to_host
@@ -217,6 +217,7 @@ class KrylovRule(RefinementRule):
 
     size: int
     product_eps: float
+    kept_mean: Row | None  # that comes off only after each product
 
     def after(self, locked: Eigenpairs) -> LanczosRule:
         values = np.zeros(locked.values.shape)
@@ -231,7 +232,10 @@ class KrylovRule(RefinementRule):
     def count_resolved(self, found: Eigenpairs, quotients: HostArray) -> int:
         engine, contract = self.engine, self.request.contract
         earlier = found.length - quotients.shape[-2]
-        spreads = spread(engine, found.vectors[..., earlier:, :], leading_diagonal(engine, found))
+        vectors, mean = found.vectors[..., earlier:, :], self.kept_mean
+        spreads = spread(engine, vectors, leading_diagonal(engine, found))
+        if mean is not None:  # it adds to each column's size, and may round alike in all of them
+            spreads += spread(engine, vectors, mean**2) + engine.products.dot(vectors, mean.mT) ** 2
         known, spreads = to_host(engine, found.values, spreads)
         values, top = known[..., earlier:, :], top_of(HOST, known)
         noise = self._stage(known[..., :earlier, :]).noise(values, quotients)

@@ -82,9 +82,10 @@ def _by_covariance(data: Side, request: Request, budget: float) -> tuple[Eigenpa
 
 def _by_krylov(data: Side, request: Request, budget: float) -> tuple[Eigenpairs, Side]:
     engine, workload = data.engine, Workload(data.source, data.dtype, request.contract.residual)
-    rule = KrylovRule(
-        engine, request, _level(data, request.count), data.size, engine.eps(data.dtype)
-    )
+    # On the rows' side the mean rounds along one vector, which centring projects out.
+    mean = data.kept_mean if isinstance(data, Centred) else None
+    level, eps = _level(data, request.count), engine.eps(data.dtype)
+    rule = KrylovRule(engine, request, level, data.size, eps, mean)
     pace = Pace(workload.iteration(data.size), engine.memory(), budget)
     guesses = None if request.guesses is None else engine.convert(request.guesses, engine.wide)
     return krylov.solve(data, rule, pace, np.random.default_rng(request.seed), guesses), data

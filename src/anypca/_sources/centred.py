@@ -12,6 +12,9 @@ from anypca._sources.moments import Moments
 from anypca._sources.source import Source, Sums, add, fold
 from anypca._sources.weights import WeightKind, leaves_a_divisor
 
+# In deviations: a mean up to this adds only a small factor to the rounding of a thin product.
+_MODERATE_MEAN = 2
+
 
 class PreparedRows(NamedTuple):
     """The centred rows are those that `preparation` gives of `source`, less `offset`."""
@@ -149,16 +152,38 @@ class Centred:
 
     def multiply(self, vectors: Rows) -> Rows:
         """V·C."""
-        return self._products(vectors, gram=False)[0]
+        prepared = self._prepared
+        if self.keeps_mean(prepared.source):
+            unshifted = prepared.preparation._replace(shift=None)
+            prepared = PreparedRows(prepared.source, unshifted, self.moments.mean)
+        return self._products(prepared, vectors, gram=False)[0]
+
+    def keeps_mean(self, source: Source) -> bool:
+        """Whether `multiply` reads the prepared `source` in place, and subtracts the mean later.
+
+        That saves a copy in each pass, unless the source keeps its shifted blocks.
+        """
+        return source is self.source and self._has_moderate_mean
+
+    @property
+    def kept_mean(self) -> Row | None:
+        """The mean that `multiply` leaves in the rows, if it does, in the units of X."""
+        return self.moments.mean / self.unit if self.keeps_mean(self._prepared.source) else None
+
+    @cached_property
+    def _has_moderate_mean(self) -> bool:
+        if not (self.center and self.engine.on_host):  # a device would wait for the answer
+            return False
+        return bool((abs(self.moments.mean) <= _MODERATE_MEAN * self.moments.deviation).all())
 
     def restrict(self, vectors: Rows) -> tuple[Rows, Square]:
         """V·C, and V·C·Vᵀ as the Gram matrix of the scores X·Vᵀ."""
-        product, mean, gram = self._products(vectors, gram=True)
+        product, mean, gram = self._products(self._prepared, vectors, gram=True)
         return product, gram - mean * mean.mT if self.center else gram
 
-    def _products(self, vectors: Rows, gram: bool) -> Sums:
+    def _products(self, prepared: PreparedRows, vectors: Rows, gram: bool) -> Sums:
         """V·C, the mean of the scores, which only rounding keeps from 0, and their Gram matrix."""
-        engine, (source, preparation, offset) = self.engine, self._prepared
+        engine, (source, preparation, offset) = self.engine, prepared
         directions = engine.cast(vectors / self.unit, self.dtype)
         if directions.ndim == 2:  # sparse products would lay them out by feature for each block
             directions = engine.copy(directions.mT, self.dtype).mT

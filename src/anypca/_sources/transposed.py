@@ -1,7 +1,7 @@
 """Wide data seen from the other side, where the small matrix is the rows' Gram matrix."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from anypca._backend import DType, Row, Rows, Square
@@ -76,7 +76,10 @@ class Transposed:
 
     def multiply(self, vectors: Rows) -> Rows:
         """U·C."""
-        return self._products(vectors, gram=False)[0]
+        side = self
+        if self.centred.keeps_mean(self.source):
+            side = replace(self, preparation=self.preparation._replace(shift=None))
+        return side._products(vectors, gram=False)[0]
 
     def restrict(self, vectors: Rows) -> tuple[Rows, Square]:
         """U·C, and U·C·Uᵀ as the Gram matrix of U·X."""
