@@ -123,8 +123,10 @@ class GapMapper(RowMapper):
         if first is not None:  # which comes before the gaps are filled, or long numbers would round
             scale = gaps.scale if first.scale is None else self.library.xp.ones_like(gaps.scale)
             gaps = gaps._replace(mean=0 * gaps.mean, scale=scale)
-        prepare = partial(_prepare_around_gaps, function, gaps, self._estimates)
-        costly = function.costly or (self._estimates and function.inputs == "features")
+        is_whole = self.library.holds(x) and self.library.rounding_of(x.dtype) == 0  # has no gaps
+        estimates = self._estimates and function.inputs == "features" and not is_whole
+        prepare = partial(_prepare_around_gaps, function, gaps, estimates)
+        costly = function.costly or estimates
         return self._plain.map(function._replace(prepare=prepare, costly=costly), x)
 
 
@@ -134,7 +136,7 @@ def _prepare_around_gaps(
     xp, of_block, own = engine.xp, function.prepare(engine), on_engine(engine, gaps)
     is_empty, takes_rows = xp.isnan(own.mean), function.inputs == "features"
     gives_rows = function.keeps_dtype or not takes_rows
-    normal = Normal.of(engine, gaps) if estimates and takes_rows else None
+    normal = Normal.of(engine, gaps) if estimates else None
 
     def of_rows(rows: Rows) -> Rows:
         if takes_rows:

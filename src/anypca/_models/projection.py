@@ -113,12 +113,13 @@ def _edited_rows(keep: bool, projection: Projection, block: Block) -> Rows:
         part = engine.products.dot(scores, components)
         if projection.scale is not None:
             part *= projection.scale
-        if rows.dtype != part.dtype:
-            is_float = engine.xp.isdtype(rows.dtype, "real floating")
-            rows = rows if is_float else as_floats(engine, rows, part.dtype)
-            part = engine.cast(part, engine.xp.result_type(part.dtype, rows.dtype))
+        is_float = rows.dtype == part.dtype or engine.xp.isdtype(rows.dtype, "real floating")
         if not keep:
-            return rows - part
+            return (rows if is_float else as_floats(engine, rows, part.dtype)) - part
+        if is_float and rows.dtype != part.dtype:  # wider rows keep the digits of the sum
+            return (
+                engine.cast(part, engine.xp.result_type(part.dtype, rows.dtype)) + projection.mean
+            )
         part += projection.mean
         return part
 

@@ -27,9 +27,10 @@ from anypca._sources.signature import Signature
 from anypca._sources.source import Sums
 
 # What is alive at once, at most. A fit has the moments, their scaled copy, and four matrices in
-# `eigh`. An update has fewer matrices, but also the buffer, its rows joined, and blocks of them.
+# `eigh`. An update has fewer matrices, but also the buffer, blocks of its rows, and on a device
+# those rows joined.
 _MATRICES_IN_FIT, _COPIES_OF_COMPONENTS = 6, 3
-_MATRICES_IN_UPDATE, _BUFFERS_IN_UPDATE = 4, 5
+_MATRICES_IN_UPDATE, _BUFFERS_ON_HOST, _BUFFERS_ON_DEVICE = 4, 3, 5
 # A batch that would fill this share of the buffer repays a product by itself.
 _LARGE_BATCH = 0.5
 
@@ -41,9 +42,10 @@ def bytes_for_stream(batch: LocalRows, n_components: int = 0) -> float:
     """The memory that it takes to gather batches like this one, and then to fit them."""
     row = 8 * math.prod(batch.signature.shape)
     matrix, buffer = row * batch.n_features, buffer_bytes(batch, _bytes_per_value(batch))
+    buffers = _BUFFERS_ON_HOST if batch.engine.on_host else _BUFFERS_ON_DEVICE
     return max(
         _MATRICES_IN_FIT * matrix + _COPIES_OF_COMPONENTS * n_components * row,
-        _MATRICES_IN_UPDATE * matrix + _BUFFERS_IN_UPDATE * buffer,
+        _MATRICES_IN_UPDATE * matrix + buffers * buffer,
     )
 
 

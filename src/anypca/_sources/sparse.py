@@ -164,7 +164,8 @@ class SparseRows(LocalRows):
 
     def _read_rows(self, span: slice, preparation: Preparation) -> SparseBlock:
         weights = self._weights[:, span]
-        return self._prepare(self._matrix.rows(span), weights, preparation, self._is_full)
+        is_full = None if preparation.shift is None else self._is_full  # which takes a pass
+        return self._prepare(self._matrix.rows(span), weights, preparation, is_full)
 
     def _read_dense(self, span: slice, preparation: Preparation) -> Block:
         """Rows without weights. Once they are dense, no column needs a shift of its own."""

@@ -102,7 +102,7 @@ class PCAModule(torch.nn.Module):
             self._buffers,
             ("components", "mean", "scale", "colouring" if inverse else "whitening"),
         )
-        buffers = [own[name] if name in own else getattr(self, name) for name in names]
+        buffers: list[Any] = [own[name] if name in own else getattr(self, name) for name in names]
         return _map_rows(x, buffers, own["zca"] is not None, self.feature_axis, self._half, inverse)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
