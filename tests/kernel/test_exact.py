@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris, load_wine
+from sklearn.decomposition import KernelPCA
 
 import anypca
 from backends import to_numpy
@@ -231,3 +232,14 @@ def test_the_same_call_gives_the_same_bits():
 def test_repeated_eigenvalues_of_a_grid(k):
     x = np.indices((7, 7, 7)).reshape(3, -1).T / 3
     assert_allclose(anypca.fit_kernel(x, k, gamma=1).eigenvalues, kernel_pca(x, k, gamma=1)[0])
+
+
+def test_many_columns_share_a_small_exponent_and_still_need_no_float64():
+    rng = np.random.default_rng(0)
+    x = (rng.standard_normal((300, 784)) / np.arange(1, 785) ** 0.5).astype(np.float32)
+    theirs = KernelPCA(5, kernel="rbf", eigen_solver="dense")
+    scores, values = theirs.fit_transform(x.astype(float)), theirs.eigenvalues_
+    model = anypca.fit_kernel(x, 5, gamma=1 / 784)
+    assert not model.widened
+    assert_allclose(model.eigenvalues, values, rtol=1e-5)
+    assert_columns_close(model.scores, scores, 2e-3)

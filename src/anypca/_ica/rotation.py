@@ -74,7 +74,8 @@ class FastIca:
     def _one_by_one(self, white: Rows, start: HostArray) -> Rotation:
         """Deflation: each row is orthogonal to those that were found before it."""
         engine = self.engine
-        outside, rows = engine.eye(len(start)), []  # it projects out the rows found so far
+        outside = engine.eye(len(start))  # it projects out the rows found so far
+        rows: list[Rotation] = []
 
         def normalised(row: Rows) -> Rows:
             row = row @ outside

@@ -26,7 +26,6 @@ from anypca._kernel.unit import OutOfRange, Unit
 from anypca._linalg import HOST
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.transfer import to_host
-from anypca._models.mapping import in_strips
 from anypca._models.model import Diagnostics
 from anypca._pca.leading import Symmetric, leading_eigenpairs, will_iterate
 from anypca._sources.local import LocalRows
@@ -50,13 +49,17 @@ def of_rows(source: LocalRows, kernel: Kernel, request: Request, memory: float |
     def attempt(dtype: DType) -> Solution:
         values = found.similarity(dtype)
         room = storage_for(engine, n, values.dtype, memory) if iterates else math.inf
+
+        def entries(i: slice, j: slice) -> Rows:
+            return values(rows[i, :], j)
+
         matrix: KernelMatrix
-        if can_be_whole(engine, n, values.dtype, room):
-            is_shared = n**2 * (source.n_features + _FUNCTION_COST) > _SHARED_KERNEL
-            whole = in_strips(engine, values, rows, n) if is_shared else values(rows)
-            matrix = WholeMatrix(engine, whole)
+        if not can_be_whole(engine, n, values.dtype, room):
+            matrix = TiledMatrix(engine, entries, n, values.dtype, room)
+        elif n**2 * (source.n_features + _FUNCTION_COST) > _SHARED_KERNEL:
+            matrix = WholeMatrix.from_triangle(engine, entries, n, values.dtype)
         else:
-            matrix = TiledMatrix(engine, lambda i, j: values(rows[i, :], j), n, values.dtype, room)
+            matrix = WholeMatrix(engine, values(rows))
         can_widen = kernel.is_built_in and values.dtype != engine.wide
         return _solve(found.kernel, matrix, values.rounding, request, can_widen)._replace(rows=rows)
 

@@ -6,6 +6,7 @@ from math import inf, isqrt
 from typing import TypeAlias
 
 import array_api_extra as xpx
+import numpy as np
 
 from anypca._backend import Array, DType, HostArray
 from anypca._linalg import Engine
@@ -14,6 +15,7 @@ from anypca._linalg.memory import has_room, require_memory
 from anypca._linalg.workers import spans
 
 _STORED_SHARE = 1 / 2  # of the memory that is left. The iteration and the user need the rest
+_STRIP_ROWS = 128  # enough for a fast product, and so few that little lies beyond the diagonal
 _MOST_SINGLY = 4  # vectors that are faster one by one, as BLAS copies the matrix for a block
 _UNKNOWN_MEMORY = 2**32  # bytes to store a kernel in, where a device does not say what it has
 
@@ -54,6 +56,20 @@ class WholeMatrix:
         self._values = values
         self.passes = 0
 
+    @classmethod
+    def from_triangle(
+        cls, engine: Engine, entries: Callable[[slice, slice], Array], size: int, dtype: DType
+    ) -> "WholeMatrix":
+        """Workers compute strips that end at the diagonal, and copy them across it."""
+        values = np.empty((size, size), dtype)
+
+        def fill(span: slice) -> None:
+            values[span, : span.stop] = strip = entries(span, slice(0, span.stop))
+            values[: span.start, span] = strip[:, : span.start].T
+
+        list(engine.workers.map(fill, spans(size, _STRIP_ROWS)[::-1]))
+        return cls(engine, values)
+
     def diagonal(self) -> Array:
         return self.engine.copy(self._values.diagonal(), self.engine.wide)
 
@@ -62,7 +78,8 @@ class WholeMatrix:
         self.passes += 1
         if len(vectors) <= _MOST_SINGLY:
             return engine.cast((narrow[:, None, :] @ self._values)[:, 0, :], engine.wide)
-        return engine.cast(engine.products.matmul(narrow, self._values), engine.wide)
+        # The transpose is the same matrix, in the layout that BLAS reads faster.
+        return engine.cast(engine.products.matmul(narrow, self._values.T), engine.wide)
 
     def times_one(self, factor: float) -> Callable[[HostArray], HostArray]:
         product = vector_product(self._values, factor)

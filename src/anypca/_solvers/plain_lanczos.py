@@ -51,8 +51,8 @@ def solve(
     most_steps = min((size - first - 1) // 2, _PATIENCE * fewest_steps(count))
     basis = np.empty((first + 2 * most_steps + 1, size))
     basis[:first] = locked
-    run, entries = _steps(multiply, basis, first, rng), []
-    stride = fewest_steps(count)
+    run, stride = _steps(multiply, basis, first, rng), fewest_steps(count)
+    entries: list[tuple[float, float]] = []
     while len(entries) + stride <= most_steps:
         entries += islice(run, stride)
         values, coefficients = _decompose(entries)
