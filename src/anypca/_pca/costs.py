@@ -117,6 +117,8 @@ class Iteration(NamedTuple):
     ) -> "Iteration":
         """`effort` is the cost of a product, relative to one with a stored float64 matrix."""
         rates, entries = engine.rates, effort * batch * size**2
+        if engine.on_host:  # half of a step's overhead there is that of a pass over the rows
+            rates = rates._replace(step=rates.step / 2)
 
         def product(vectors: int) -> float:
             return 2 * entries * (rates.read + vectors * rates.wide_flop)
@@ -148,8 +150,11 @@ class Iteration(NamedTuple):
         return steps * step + checks * self.batch * eigh(rates, held)
 
     def check_is_dearer(self, length: float, width: int) -> bool:
-        """Whether decomposing the matrix of a basis takes longer than adding a block to it."""
-        return self.batch * eigh(self.rates, length) > self.product(width) + self.rates.step
+        """Whether checking a basis takes longer than adding a block to it."""
+        check, step = self.batch * eigh(self.rates, length), self.product(width)
+        if self.engine.on_host:  # where the many small operations of a check outweigh a step's
+            return check + self.rates.step > step
+        return check > step + self.rates.step
 
     def best(self, k: int) -> tuple[float, int]:
         """The least seconds, and their width. Narrow blocks take fewer vectors, and more passes."""
@@ -169,7 +174,7 @@ def decompositions(iteration: Iteration, k: int) -> tuple[Cost, Cost]:
     """For `k` pairs of a matrix that is at hand: the costs of `eigh`, and of Lanczos."""
     rates, size, batch = iteration.rates, iteration.size, iteration.batch
     dense = Cost(batch * eigh(rates, size), EIGH_COPIES * matrix_bytes(size, batch))
-    is_futile = restart_length(k, min(_WIDTHS) // 2) >= size or dense.seconds < rates.step
+    is_futile = restart_length(k, min(_WIDTHS) // 2) >= size or dense.seconds < iteration.engine.rates.step
     return (
         _IMPOSSIBLE if size > iteration.engine.decompose.widest_eigh else dense,
         _IMPOSSIBLE if is_futile else iteration.cost(k),
