@@ -254,6 +254,6 @@ def test_an_iteration_on_a_flat_spectrum_gives_way_to_eigh(monkeypatch, solver):
     monkeypatch.setattr("anypca._linalg.tridiagonal.pays", lambda *_: False)
     sizes, eigh = [], np.linalg.eigh
     monkeypatch.setattr(np.linalg, "eigh", lambda m: sizes.append(len(m)) or eigh(m))
-    anypca.fit(correlated(900, 800, 0), 45, solver=solver)
+    anypca.fit(correlated(900, 800, 0), 35, solver=solver, tol=0)
     assert sizes[-1] == 800
     assert 0 < sum(sizes[:-1]) < 400

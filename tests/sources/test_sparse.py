@@ -7,6 +7,9 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anypca
+from anypca._sources.block import Preparation
+from anypca._sources.opening import open_rows
+from anypca._sources.sparse import _TINY_MATRIX
 from backends import to_numpy
 from contract import assert_contract
 
@@ -17,6 +20,12 @@ def counts(n, d, density=0.03, seed=0):
     rng = np.random.default_rng(seed)
     filled = rng.random((n, d)) < density * 4 / np.arange(1, d + 1) ** 0.4
     return filled * rng.integers(1, 5, (n, d)).astype(float)
+
+
+@pytest.fixture(autouse=True)
+def _kept_sparse(monkeypatch):
+    """The matrices here are small enough to be filled in."""
+    monkeypatch.setattr("anypca._sources.sparse._TINY_MATRIX", 0)
 
 
 @pytest.fixture
@@ -117,6 +126,29 @@ def test_batches_of_sparse_rows(sparse):
     batches = [sparse(batch) for batch in np.split(rows, [1, 1, 100])]
     for solver in ("auto", "krylov"):
         assert_contract(anypca.fit_batches(batches, 4, solver=solver), rows)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_tiny_matrix_is_fitted_as_a_dense_one(lib, sparse, dtype, monkeypatch):
+    x, weights = sparse(rows := counts(60, 20, 0.2).astype(dtype)), np.arange(60) % 3
+    monkeypatch.setattr("anypca._sources.sparse._TINY_MATRIX", _TINY_MATRIX)
+    if lib.name in ("numpy", "torch"):  # a device keeps them sparse
+        monkeypatch.delattr("anypca._sources.sparse.SparseRows.reduce")
+    model = anypca.fit(x, 3, weights=weights, feature_names=list("abcdefghijklmnopqrst"))
+    assert_contract(model, rows, weights=weights)
+    assert lib.owns(model.components)
+    assert model.feature_names[-1] == "t"
+
+
+@pytest.mark.parametrize("shape", [(9000, 40), (40, 9000)], ids=["tall", "wide"])
+def test_a_block_with_long_sums_is_multiplied_in_float64(shape):
+    rows = np.zeros((9000, 40), "float32")
+    rows[:4000, 0] = 0.1
+    for filled, dtype in ((4000, np.float32), (5000, np.float64)):
+        rows[:filled, 1] = 0.1
+        source = open_rows(scipy.sparse.csr_array(rows if shape == rows.shape else rows.T))
+        block = source.read_columns(slice(0, shape[1]), Preparation(np.float32))
+        assert block.values.dtype == dtype
 
 
 def test_never_dense():

@@ -174,7 +174,9 @@ def decompositions(iteration: Iteration, k: int) -> tuple[Cost, Cost]:
     """For `k` pairs of a matrix that is at hand: the costs of `eigh`, and of Lanczos."""
     rates, size, batch = iteration.rates, iteration.size, iteration.batch
     dense = Cost(batch * eigh(rates, size), EIGH_COPIES * matrix_bytes(size, batch))
-    is_futile = restart_length(k, min(_WIDTHS) // 2) >= size or dense.seconds < iteration.engine.rates.step
+    is_futile = (
+        restart_length(k, min(_WIDTHS) // 2) >= size or dense.seconds < iteration.engine.rates.step
+    )
     return (
         _IMPOSSIBLE if size > iteration.engine.decompose.widest_eigh else dense,
         _IMPOSSIBLE if is_futile else iteration.cost(k),

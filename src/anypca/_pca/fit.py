@@ -24,6 +24,7 @@ from anypca._sources.dense import DenseRows
 from anypca._sources.opening import open_rows
 from anypca._sources.passes import PassLog
 from anypca._sources.source import Source
+from anypca._sources.sparse import SparseRows
 from anypca._sources.weights import WeightKind
 
 # A gradient divides the error of a component by the gaps between variances. So a float32 fit that
@@ -132,6 +133,7 @@ def fit(
 
 def fit_source(source: Source, options: Options) -> PCAModel:
     """The optimistic route if that can show that the contract holds, or else the careful one."""
+    source = source.dense_if_tiny() if isinstance(source, SparseRows) else source
     model = fit_optimistically(source, options) if isinstance(source, DenseRows) else None
     model = model or fit_carefully(source, options)
     if not (excess := model.diagnostics.error_estimate) <= 1:

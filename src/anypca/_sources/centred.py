@@ -184,16 +184,18 @@ class Centred:
     def _products(self, prepared: PreparedRows, vectors: Rows, gram: bool) -> Sums:
         """V·C, the mean of the scores, which only rounding keeps from 0, and their Gram matrix."""
         engine, (source, preparation, offset) = self.engine, prepared
-        directions = engine.cast(vectors / self.unit, self.dtype)
-        if directions.ndim == 2:  # sparse products would lay them out by feature for each block
-            directions = engine.copy(directions.mT, self.dtype).mT
-        centres = engine.products.dot(engine.cast(directions, offset.dtype), offset.mT)
-        centres = engine.cast(centres, self.dtype)
+        scaled, n = vectors / self.unit, self.moments.n_rows
+        if scaled.ndim == 2:  # sparse products would lay them out by feature for each block
+            directions = engine.copy(scaled.mT, self.dtype).mT
+        else:
+            directions = engine.cast(scaled, self.dtype)
+        centres = engine.cast(engine.products.dot(scaled, offset.mT), self.dtype)
         step = partial(_products, directions=directions, centres=centres, gram=gram)
-        product, mean, *rest = (
-            sums / self.moments.n_rows for sums in source.reduce(step, preparation)
-        )
-        return (product - mean * offset) / self.unit, mean, *rest
+        sums, total, *rest = source.reduce(step, preparation)
+        product = -total * offset  # the rest is in place, as a sparse pass takes little longer
+        product += sums
+        product /= n * self.unit
+        return product, *(each / n for each in (total, *rest))
 
     def triangle(self) -> Rows:
         """A matrix R with RᵀR = C, and with no more rows than X has rows or columns."""

@@ -99,7 +99,11 @@ class DenseRows(LocalRows):
         shape, products = (self.column_length, self.n_features), self.engine.products
         if square and not self.batch_shape and products.shares_gram_itself(*shape, self._x.dtype):
             return self.fold_blocks(of_box, [self._everything], combine)
-        most = self._longest_square_block(preparation) if square else sys.maxsize
+        most = (
+            self._longest_square_block(preparation)
+            if square
+            else self._longest_thin_block(self.column_length)
+        )
         return self.fold_blocks(of_box, self._boxes(square, most=most), combine)
 
     def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
@@ -124,9 +128,16 @@ class DenseRows(LocalRows):
 
     def column_spans(self, square: bool, preparation: Preparation | None = None) -> list[slice]:
         most = self._block_length(self.column_length, square, FEWEST_COLUMNS)
+        if not square:
+            most = min(most, self._longest_thin_block(self.n_features))
         if preparation is not None:
             most = min(most, self._longest_block(self.n_features, preparation))
         return spans(self.n_features, most)
+
+    def _longest_thin_block(self, length: int) -> int:
+        """A part of all `length` rows or columns. Two workers get one each, where that pays."""
+        is_shared = self.engine.on_host and math.prod(self._x.shape) >= 2 * _SHARED_VALUES
+        return -(-length // 2) if is_shared else length
 
     def _longest_square_block(self, preparation: Preparation) -> int:
         """Where the host's Gram matrix is worth sharing, two workers get a block each."""

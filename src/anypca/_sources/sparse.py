@@ -14,6 +14,7 @@ from anypca._inputs.checks import first_true
 from anypca._inputs.layout import Layout
 from anypca._linalg.workers import CORES, spans
 from anypca._sources.block import Block, Preparation
+from anypca._sources.dense import DenseRows
 from anypca._sources.local import UNLABELLED, Labels, LocalRows
 from anypca._sources.moments import Moments
 from anypca._sources.passes import PassLog
@@ -35,6 +36,7 @@ _ENTRIES_PER_FEATURE = 32
 # Smaller blocks, down to these entries and this share of the usual size, are a fair price for the
 # use of every core, and for the speed of float32.
 _FEWEST_ENTRIES_PER_FEATURE, _SMALLEST_BLOCK = 4, 1 / 16
+_TINY_MATRIX = 1 / 8  # of a block
 _USUAL_SUM = 0.9  # of the longest, which leaves room for blocks that are fuller than the average
 _COLUMN_BLOCKS = 4  # each scans all entries to find its own, so there are just enough to share
 
@@ -56,6 +58,14 @@ class SparseRows(LocalRows):
         (n, d), entries = self._matrix.shape, self._matrix.data.shape[0]
         density = (entries + _ENTRIES_LIKE_A_LINE * (n + d)) / max(n * d, 1)
         self.read_cost, self.product_cost = _READ_SLOWDOWN * density, _PRODUCT_SLOWDOWN * density
+
+    def dense_if_tiny(self) -> LocalRows:
+        """A fit of so few values spends less on filling them in than on preparing sparse blocks."""
+        engine = self.engine
+        if not engine.on_host or math.prod(self._matrix.shape) > _TINY_MATRIX * engine.block_size:
+            return self
+        values = engine.export(engine.sparse.densify(engine.sparse.matrix(self._matrix)))
+        return DenseRows(values, Layout(), self.weights, self.labels, self.passes)
 
     @cached_property
     def _sparse_gram_cost(self) -> float:
@@ -193,12 +203,14 @@ class SparseRows(LocalRows):
         before = np.cumulative_sum(
             self._fullness * self.column_length + _ENTRIES_LIKE_A_LINE, include_initial=True
         )
-        targets = before[-1] * np.arange(1, _COLUMN_BLOCKS) / _COLUMN_BLOCKS
-        return _cut(before, targets)
+        most = 2 * _SMALLEST_BLOCK * self.engine.block_size
+        count = min(len(spans(int(before[-1]), math.ceil(most))), _COLUMN_BLOCKS)
+        return _cut(before, before[-1] * np.arange(1, count) / count)
 
     def read_columns(self, span: slice, preparation: Preparation) -> SparseBlock:
         engine, (data, indices, indptr, _) = self.engine, self._matrix
-        (kept,) = engine.xp.nonzero((indices >= span.start) & (indices < span.stop))
+        scanned = indices if span.stop > span.start else indices[:0]
+        (kept,) = engine.xp.nonzero((scanned >= span.start) & (scanned < span.stop))
         before = engine.xp.searchsorted(kept, engine.cast(indptr, kept.dtype))
         matrix = Csr(
             data[kept],

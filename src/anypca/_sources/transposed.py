@@ -32,7 +32,7 @@ class Transposed:
         source = cast(LocalRows, prepared.source)
         factor = engine.cast(1 / centred.unit / centred.moments.n_rows**0.5, dtype)
         roots = engine.cast(
-            source.read_columns(slice(0, 1), prepared.preparation).roots, engine.wide
+            source.read_columns(slice(0, 0), prepared.preparation).roots, engine.wide
         )
         direction = roots / engine.products.row_norms(roots)
         return cls(centred, source, prepared.preparation, factor, direction)
