@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -50,11 +51,14 @@ class Engine:
         return math.inf
 
     @interrupt_safe
-    def working(self) -> Iterator[None]:
-        """The context of a fit: full precision, no gradients, and no warnings about overflow."""
-        errors = np.geterr()
+    def working(self, is_tiny: bool = False) -> Iterator[None]:
+        """The context of a fit: full precision, no gradients, and no warnings about overflow.
+
+        A fit that `is_tiny` uses no threads, and saves the time of taking BLAS's away.
+        """
+        errors, workers = np.geterr(), nullcontext if is_tiny else self.workers.at_hand
         try:
-            with self.library.fitting(), self.workers.at_hand(), np.errstate(all="ignore"):
+            with self.library.fitting(), workers(), np.errstate(all="ignore"):
                 yield
         except BaseException:  # Ctrl-C may have cut `errstate` short
             np.seterr(**errors)

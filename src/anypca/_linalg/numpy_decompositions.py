@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 import numpy as np
+from scipy.linalg import lapack
 
 from anypca._backend import NUMPY, Array, Column, Rows, Square
 from anypca._linalg import tridiagonal
@@ -17,6 +18,7 @@ Factors: TypeAlias = tuple[Array, ...]
 
 # A batch of m × n matrices, n ≤ m, repays handing it to workers when all its m·n² add up to this.
 _SHARED_BATCH = 1e6
+_TINY_MATRIX = 32  # below this size, NumPy's wrapper takes a good part of the time of `eigh`
 _LARGE_MATRIX = 400  # the size from which LAPACK gains from threads
 
 
@@ -37,7 +39,8 @@ class NumpyDecompositions(Decompositions):
             return routine(matrix)
 
     def eigh(self, matrix: Square) -> tuple[Column, Rows]:
-        values, vectors = self._decompose(np.linalg.eigh, matrix)
+        is_tiny = matrix.ndim == 2 and len(matrix) < _TINY_MATRIX and matrix.dtype == np.float64
+        values, vectors = _tiny_eigh(matrix) if is_tiny else self._decompose(np.linalg.eigh, matrix)
         return values[..., ::-1, None], np.ascontiguousarray(vectors.mT[..., ::-1, :])
 
     def leading_eigh(self, matrix: Square, count: int) -> tuple[Column, Rows]:
@@ -58,3 +61,10 @@ class NumpyDecompositions(Decompositions):
     def triangle(self, matrix: Array) -> Array:
         (r,) = self._decompose(lambda part: (np.linalg.qr(part, mode="r"),), matrix)
         return r
+
+
+def _tiny_eigh(matrix: Square) -> Factors:
+    values, vectors, failed = lapack.dsyevd(matrix, lower=1)
+    if failed:
+        raise np.linalg.LinAlgError("Eigenvalues did not converge")
+    return values, vectors

@@ -113,10 +113,12 @@ class PCAModel(Record, kind="pca"):
         set_field(self, "_library", mapper.library)
         set_field(self, "_layout", mapper.layout)
         with mapper.library.making_model():
-            names = "explained_variance", "feature_variance", "noise_variance"
-            variances = mapper.library.usable_variances(*(getattr(self, name) for name in names))
-            for name, array in zip(names, variances, strict=True):
-                set_field(self, name, array)
+            explained, features, noise = mapper.library.usable_variances(
+                self.explained_variance, self.feature_variance, self.noise_variance
+            )
+            set_field(self, "explained_variance", explained)
+            set_field(self, "feature_variance", features)
+            set_field(self, "noise_variance", noise)
             set_field(self, "_projection", self._make_projection())
         if self.missing != "raise":
             set_field(self, "_mapper", self._gap_mapper(self.missing == "estimate"))

@@ -27,7 +27,7 @@ _SAMPLE_ROWS = 128  # their mean is within about a tenth of a deviation of the t
 _FILE_READ_COST = 10  # of a pass over a file, relative to one over memory
 _BYTES_GRAM_COST = 0.55  # integers of one byte always suit the float32 products of `IntegerBlock`
 _SMALL_PART = 1 / 4  # of a block. Shifting so few values takes no longer than deciding not to
-_QUICK_TO_SHIFT = 2**16  # values, which take no longer to shift than a few rows take to examine
+_QUICK_TO_SHIFT = 2**15  # values, which take no longer to shift than a few rows take to examine
 _QUICK_SAMPLE_ROWS = 32
 # In deviations: the farthest that a quick sample's mean may be for the origin to serve as a shift.
 _NEAR_DISTANCE, _ROUGH_DISTANCE = 1.5, 10

@@ -38,7 +38,13 @@ class Scatter(NamedTuple):
     shift: Row  # the mean is shift + offset
     offset: Row
     variance: Row
+    unit: Row | float  # what standardising divides each column by, or else 1
     n_samples: HostArray | float  # of shape (…, 1, 1), if there are weights
+
+    @property
+    def feature_variance(self) -> Row:
+        """The variances as the fit sees them."""
+        return self.variance if isinstance(self.unit, float) else self.variance / self.unit**2
 
     @property
     def fewest_samples(self) -> float:
@@ -55,6 +61,7 @@ class Measurement(NamedTuple):
     weight_kind: WeightKind | None
     moves_to_host: bool  # whether the matrix goes to the host as soon as it is formed
     has_spare_digits: bool  # whether the products are far more accurate than they need to be
+    is_tiny: bool  # as for `Engine.working`
 
     @property
     def is_wide(self) -> bool:
@@ -109,18 +116,18 @@ class Measurement(NamedTuple):
         squares = totals[1] / source.n_rows if self.standardize else _diagonal(engine, matrix)
         matrix -= offset.mT * offset
         if self.standardize:
-            unit = column_units(engine, squares - offset * offset)
+            unit = _column_units(engine, squares - offset * offset)
             matrix /= unit
             matrix /= unit.mT
         offset, squares, *facts = to_host(engine, offset, squares, *facts)
         variance = squares - offset * offset
-        diagonal, subtracted = squares, offset
+        diagonal, subtracted, unit = squares, offset, self._unit(variance)
         if self.standardize:
-            unit = column_units(HOST, variance)
             diagonal, subtracted = squares / unit**2, offset / unit
         rounding = self._level(preparation, source.n_features), diagonal, subtracted
         shift, n_samples = self._unpack(facts, offset)
-        return Scatter(matrix, engine, preparation, *rounding, shift, offset, variance, n_samples)
+        columns = shift, offset, variance, unit
+        return Scatter(matrix, engine, preparation, *rounding, *columns, n_samples)
 
     def _of_columns(self, preparation: Preparation) -> Scatter:
         source, engine, xp = self.source, self.source.engine, self.source.engine.xp
@@ -133,7 +140,7 @@ class Measurement(NamedTuple):
             if not self.standardize:
                 return (engine.products.gram(block.values.mT),)
             offset = engine.cast(sums[-1], engine.wide) / source.n_rows
-            unit = column_units(engine, squares[-1] / source.n_rows - offset * offset)
+            unit = _column_units(engine, squares[-1] / source.n_rows - offset * offset)
             return (engine.products.gram((block.values / engine.cast(unit, self.dtype)).mT),)
 
         spans = source.column_spans(True, preparation)
@@ -154,7 +161,11 @@ class Measurement(NamedTuple):
         variance = column_squares / source.n_rows - offset * offset
         rounding = self._level(preparation, source.column_length), diagonal, 0 * diagonal
         shift, n_samples = self._unpack(facts, offset)
-        return Scatter(matrix, engine, preparation, *rounding, shift, offset, variance, n_samples)
+        columns = shift, offset, variance, self._unit(variance)
+        return Scatter(matrix, engine, preparation, *rounding, *columns, n_samples)
+
+    def _unit(self, variance: Row) -> Row | float:
+        return _column_units(HOST, variance) if self.standardize else 1.0
 
     def _offset(self, sums: Row) -> Row:
         """What is left of the mean to subtract, which is nothing if the fit does not centre."""
@@ -207,7 +218,7 @@ def _peaks(block: Block) -> Sums:
     return (block.peaks(),)
 
 
-def column_units(engine: Engine, variance: Row) -> Row:
+def _column_units(engine: Engine, variance: Row) -> Row:
     """What standardising divides each column by. A constant one keeps 1."""
     return engine.xp.sqrt(engine.xp.where(variance > 0, variance, 1.0))
 

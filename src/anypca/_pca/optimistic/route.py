@@ -9,6 +9,7 @@ contract holds it gives None, and the careful route takes over.
 
 import math
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from anypca._accuracy.one_look import (
     excess_of_matrix,
     smallest,
 )
-from anypca._backend import Column, Scalar
+from anypca._backend import Column, HostArray, Rows, Scalar
 from anypca._linalg import HOST
 from anypca._linalg.eigenpairs import EIGH_ROUNDING
 from anypca._linalg.ritz import LostRank
@@ -31,7 +32,7 @@ from anypca._pca.optimistic.plan import can_lift, plan
 from anypca._pca.optimistic.thin_pass import check_against_rows, lift
 from anypca._pca.options import Options
 from anypca._sources.dense import DenseRows
-from anypca._sources.scatter import Measurement, Scatter, column_units
+from anypca._sources.scatter import Measurement, Scatter
 from anypca._sources.weights import leaves_a_divisor
 
 _REASON = "it was predicted to be the fastest, and passed its first check of accuracy"
@@ -46,20 +47,31 @@ _CANCELLATION = 20
 _SPARE, _SPARE_FOR_A_CHECK = 1, 12
 
 
+class _Solution(NamedTuple):
+    """On the host. The variances have the sum of the weights as their divisor."""
+
+    values: Column
+    vectors: Rows
+    discarded: Scalar
+    error: float
+    rank: HostArray | int
+
+
 def fit_optimistically(source: DenseRows, options: Options) -> PCAModel | None:
     """The model, or None if the data need more care or another route is faster."""
     engine, k = source.engine, options.most_components(source, source.n_rows)
     contract = Contract.of(engine.eps(source.dtype), options.tol)
     if not (measurements := plan(source, options, k, contract)):
         return None
-    with engine.working(), suppress(LostRank, np.linalg.LinAlgError):
+    working = engine.working(is_tiny=measurements[0].is_tiny)
+    with working, suppress(LostRank, np.linalg.LinAlgError):
         for measurement in measurements:
             scatter = measurement.scatter(_MEAN_TOLERANCE * contract.deviation)
             if scatter is None or not leaves_a_divisor(scatter.fewest_samples, options.correction):
                 return None
             may_check = len(measurements) == 1 and measurement.can_be_checked
-            if model := _solve(measurement, scatter, options, k, contract, may_check):
-                return model
+            if solution := _solve(measurement, scatter, options, k, contract, may_check):
+                return _model(measurement, scatter, options, solution)
     return None
 
 
@@ -70,12 +82,9 @@ def _solve(
     k: int,
     contract: Contract,
     may_check: bool,
-) -> PCAModel | None:
+) -> _Solution | None:
     """`may_check` allows a pass that checks a doubtful result against the rows."""
-    source, variance = measurement.source, scatter.variance
-    unit = column_units(HOST, variance) if options.standardize else 1.0
-    features = variance / unit**2 if options.standardize else variance
-    total = HOST.xp.sum(features, -1, keepdims=True)
+    source, total = measurement.source, HOST.xp.sum(scatter.feature_variance, -1, keepdims=True)
     spare = _SPARE if source.engine.on_host else _SPARE_FOR_A_CHECK
     if (found := quick_pairs(scatter, options, k, spare, total, contract)) is None:
         return None
@@ -96,39 +105,39 @@ def _solve(
         if not may_check or found is None:
             return None
         pairs, discarded = check_against_rows(
-            measurement, scatter, rounding, found[0], k, unit, discarded
+            measurement, scatter, rounding, found[0], k, discarded
         )
         values = pairs.values
-        error = excess(contract, values, pairs.error, pairs.residual)
-        discarded = np.where(discarded > contract.negligible(values[..., :1, :]), discarded, 0.0)
-    if not error <= 1:
-        return None
-    variances, rank = values.mT, k
-    if not smallest(values[..., -1:, :] / values[..., :1, :]) > contract.null_level(1.0):
-        if measurement.is_wide or not is_double:
+        if not (error := excess(contract, values, pairs.error, pairs.residual)) <= 1:
             return None
-        variances, is_live = zeroed_if_null(variances, contract)
-        rank = is_live.sum(-1, keepdims=True)
+        discarded = np.where(discarded > contract.negligible(values[..., :1, :]), discarded, 0.0)
+    if smallest(values[..., -1:, :] / values[..., :1, :]) > contract.null_level(1.0):
+        return _Solution(values, pairs.vectors[..., :k, :], discarded, error, k)
+    if measurement.is_wide or not is_double:  # null components need lifting or finer products
+        return None
+    variances, is_live = zeroed_if_null(values.mT, contract)
+    rank = is_live.sum(-1, keepdims=True)
+    return _Solution(variances.mT, pairs.vectors[..., :k, :], discarded, error, rank)
 
-    vectors = pairs.vectors[..., :k, :]
+
+def _model(
+    measurement: Measurement, scatter: Scatter, options: Options, solution: _Solution
+) -> PCAModel:
+    source, (values, vectors, discarded, error, rank) = measurement.source, solution
     if measurement.is_wide:
-        components = lift(measurement, scatter, vectors, unit)
+        solver, components = "gram", lift(measurement, scatter, vectors)
     else:
-        components = source.engine.from_numpy(vectors * signs(HOST, vectors), source.dtype)
-    # So far the divisor was the sum of the weights. Standardised variances are 1 with any divisor.
+        signed = vectors * signs(HOST, vectors)
+        solver, components = "covariance", source.engine.from_numpy(signed, source.dtype)
     inflation = scatter.n_samples / (scatter.n_samples - options.correction)
-    scale = HOST.ones(variance.shape)
-    if options.standardize:
-        scale = np.where(variance > 0, unit * inflation**0.5, 1.0)
+    variances, features = values.mT, scatter.feature_variance
+    if options.standardize:  # then the variances are the same with any divisor
+        scale = np.where(features > 0, scatter.unit * inflation**0.5, 1.0)
     else:
-        variances, discarded, features = (
-            variances * inflation,
-            discarded * inflation,
-            features * inflation,
-        )
+        scale, features = HOST.ones(features.shape), features * inflation
+        variances, discarded = variances * inflation, discarded * inflation
     mean = scatter.shift + scatter.offset
     summary = Summary(variances, discarded, mean, scale, features, scatter.n_samples, rank)
-    solver = "gram" if measurement.is_wide else "covariance"
     diagnostics = Diagnostics(solver, _REASON, source.passes.count, error)
     return build_model(source, options, components, summary, diagnostics)
 

@@ -7,7 +7,7 @@ from anypca._accuracy.one_look import (
     ceiling_outside,
     errors_against_rows,
 )
-from anypca._backend import Array, Row, Rows, Scalar
+from anypca._backend import Array, Rows, Scalar
 from anypca._linalg import HOST
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.orthonormal import cholesky_qr
@@ -25,16 +25,14 @@ def check_against_rows(
     rounding: Rounding,
     pairs: Eigenpairs,
     k: int,
-    unit: Row,
     discarded: Scalar | None,
 ) -> tuple[Eigenpairs, Scalar]:
     """One thin pass, for the best pairs in the span of these, and for the discarded variance.
 
     Rounding in the matrix then only tilts that span, which changes a variance in the second order.
-    `unit` is what standardising divides each column by.
     """
     source, engine, dtype = measurement.source, measurement.source.engine, measurement.dtype
-    basis, ceiling = pairs.vectors, 0.0
+    basis, ceiling, unit = pairs.vectors, 0.0, scatter.unit
     if pairs.length < source.n_features:  # the last pair only bounds what lies outside the others
         basis, ceiling = basis[..., :-1, :], ceiling_outside(pairs, rounding)
     # The pass sees rounded directions and a rounded mean, so the host works with just those.
@@ -75,7 +73,7 @@ def check_against_rows(
     return Eigenpairs(values, vectors, errors, residuals).leading(k), discarded
 
 
-def lift(measurement: Measurement, scatter: Scatter, left: Rows, unit: Row) -> Array:
+def lift(measurement: Measurement, scatter: Scatter, left: Rows) -> Array:
     """The components U·X of wide data, from the eigenvectors U of X·Xᵀ."""
     source, engine = measurement.source, measurement.source.engine
     preparation = scatter.preparation._replace(keeps_half=False)
@@ -84,7 +82,7 @@ def lift(measurement: Measurement, scatter: Scatter, left: Rows, unit: Row) -> A
     parts = [source.read_columns(span, preparation).combine(coefficients) for span in spans]
     rows = engine.cast(engine.xp.concat(parts, axis=-1), engine.wide)
     if measurement.standardize:
-        rows /= engine.from_numpy(unit, engine.wide)
+        rows /= engine.from_numpy(scatter.unit, engine.wide)
     # This also clears each component of the traces that rounding left in it of larger ones.
     rows = engine.cast(cholesky_qr(engine, rows), source.dtype)
     rows *= signs(engine, rows)
