@@ -38,7 +38,7 @@ class Scatter(NamedTuple):
     shift: Row  # the mean is shift + offset
     offset: Row
     variance: Row
-    unit: Row | float  # what standardising divides each column by, or else 1
+    unit: Row  # what standardising divides each column by, or else the number 1
     n_samples: HostArray | float  # of shape (…, 1, 1), if there are weights
 
     @property

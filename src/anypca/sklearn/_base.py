@@ -34,12 +34,13 @@ _FOREIGN_DTYPE = 2  # the `isbuiltin` of a dtype that another library defines, s
 class Estimator(TransformerMixin, BaseEstimator):
     def _validate_params(self) -> None:
         """Only those that are not at their defaults, as a small fit would notice checking all."""
+        kind: type = type(self)
         changed = {
             name: value
-            for name, default in _defaults(type(self)).items()
+            for name, default in _defaults(kind).items()
             if (value := getattr(self, name)) is not default
         }
-        validate_parameter_constraints(self._parameter_constraints, changed, type(self).__name__)
+        validate_parameter_constraints(self._parameter_constraints, changed, kind.__name__)
 
     def _rows(self, X: Any, *, reset: bool = False, least: int = 1) -> Array:
         """`X` as a matrix, with its columns recorded or else compared with those of the fit."""

@@ -80,7 +80,8 @@ def quick_pairs(
         (variances,) = to_host(engine, values[:, 0])
         k = min(k, count_for_share(variances, total.item(), options.share, contract.eps))
         values, vectors = values[: k + spare], vectors[: k + spare]
-    return Eigenpairs(*to_host(engine, values, vectors), None, None), k
+    values, vectors = to_host(engine, values, vectors)
+    return Eigenpairs(values, vectors, None, None), k
 
 
 def _iterated(
