@@ -6,7 +6,7 @@ find the values by bisection, which takes longer than a full decomposition of a 
 """
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from anypca._backend import Column, Rows, Square
 
@@ -14,6 +14,7 @@ _SMALLEST = 32  # a smaller matrix is decomposed in full in the time of these ca
 _LARGEST = 1024  # SciPy keeps the GIL in these calls, which would stall other threads for too long
 _LARGEST_SHARE = 1 / 3  # of the vectors. Inverse iteration takes longer for more
 _PANEL = 32  # columns that LAPACK reduces at once
+_PANEL_FACTOR = 65 * 64  # values in which `dormqr` keeps the triangular factor of a panel
 # In ε: the residuals, relative to the matrix's norm, and the loss of orthogonality that a full
 # decomposition has too. Inverse iteration can have more on a cluster of eigenvalues.
 _MOST_RESIDUAL, _MOST_OVERLAP = 10, 1000
@@ -32,15 +33,19 @@ def eigh(matrix: Square, count: int) -> tuple[Column, Rows]:
     ascending, _ = lapack.dsterf(diagonal, beside)
     one_block = np.ones(size, np.int32)
     columns, _ = lapack.dstein(diagonal, beside, ascending[-count:], one_block, size * one_block)
-    columns[1:] = lapack.dormqr("L", "N", reflectors[1:, :-1], factors, columns[1:], count)[0]
+    # With the least room LAPACK applies one reflector at a time, which suits only a few vectors.
+    room = count if count < _PANEL else _PANEL * count + _PANEL_FACTOR
+    columns[1:] = lapack.dormqr("L", "N", reflectors[1:, :-1], factors, columns[1:], room)[0]
     vectors = columns.T[::-1].copy()
-    products, norm = vectors @ matrix, max(ascending[-1], -ascending[0])
+    # The products are SciPy's too, as the threads of NumPy's BLAS would compete with its own.
+    products, norm = blas.dgemm(1.0, matrix.T, vectors.T).T, max(ascending[-1], -ascending[0])
     # Rayleigh quotients are the more accurate values, but rounding can put equal ones out of order.
     values = np.minimum.accumulate(np.vecdot(products, vectors))[:, None]
 
-    residuals, overlaps = (products - values * vectors) / norm, vectors @ vectors.T
+    residuals = (products - values * vectors) / norm
+    overlaps = blas.dgemm(1.0, vectors.T, vectors.T, trans_a=True).T
     overlaps.flat[:: count + 1] -= 1
     are_small = np.vecdot(residuals, residuals).max() <= (_MOST_RESIDUAL * _EPS) ** 2
-    if not (are_small and np.vdot(overlaps, overlaps) <= (_MOST_OVERLAP * _EPS) ** 2):
+    if not (are_small and np.vecdot(overlaps, overlaps).sum() <= (_MOST_OVERLAP * _EPS) ** 2):
         raise np.linalg.LinAlgError("Inverse iteration did not reach working precision.")
     return values, vectors
