@@ -206,12 +206,14 @@ def test_the_inverse_of_a_linear_kernel_restores_the_mean():
     assert_allclose(pca.inverse_transform(pca.transform(x)), x, atol=1e-5)
 
 
-def test_the_inverse_is_kernel_ridge_regression_with_an_intercept():
-    x, new = cloud(40) + 30, cloud(5, 2, seed=1)
-    pca = KernelPCA(2, kernel="rbf", alpha=0.1, fit_inverse_transform=True).fit(x)
+@pytest.mark.parametrize(("kernel", "mean"), [("rbf", 30), ("sigmoid", 0)])
+def test_the_inverse_is_kernel_ridge_regression_with_an_intercept(kernel, mean):
+    """The sigmoid's system is not positive definite."""
+    x, new = 3 * cloud(40) + mean, cloud(5, 2, seed=1)
+    pca = KernelPCA(2, kernel=kernel, alpha=0.01, fit_inverse_transform=True).fit(x)
     known = pca.X_transformed_fit_
-    among, across = (kernel_matrix(a, known, gamma=0.25).astype(float) for a in (known, new))
-    system = np.block([[among + 0.1 * np.eye(40), np.ones((40, 1))], [np.ones(40), 0]])
+    among, across = (kernel_matrix(a, known, kernel, 0.25).astype(float) for a in (known, new))
+    system = np.block([[among + 0.01 * np.eye(40), np.ones((40, 1))], [np.ones(40), 0]])
     solution = np.linalg.solve(system, np.vstack([x, np.zeros(4)]))
     assert_allclose(pca.inverse_transform(new), across @ solution[:40] + solution[40])
 

@@ -78,6 +78,10 @@ class Decompositions:
             return self._on_host(Decompositions.solve_lower, triangle, rows)
         return self._xp.linalg.inv(triangle) @ rows
 
+    def solve_symmetric(self, matrix: Square, columns: Array) -> Array:
+        """`matrix`⁻¹·columns. Some libraries are faster where the matrix is positive definite."""
+        return self._xp.linalg.solve(matrix, columns)
+
     def inverse_cholesky(self, matrix: Square) -> Square:
         """L⁻¹, where L·Lᵀ is the positive definite `matrix`."""
         if self._needs_host:

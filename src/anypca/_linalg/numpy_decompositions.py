@@ -50,6 +50,14 @@ class NumpyDecompositions(Decompositions):
                 return values, vectors
         return super().leading_eigh(matrix, count)
 
+    def solve_symmetric(self, matrix: Square, columns: Array) -> Array:
+        def solve(matrix: Square) -> Factors:
+            # The transpose is the same matrix in LAPACK's layout.
+            _, solution, failure = lapack.dposv(matrix.T, columns, lower=1)
+            return (np.linalg.solve(matrix, columns) if failure else solution,)
+
+        return self._decompose(solve, matrix)[0]
+
     def svd(self, matrix: Rows) -> tuple[Column, Rows]:
         _, values, vectors = self._decompose(partial(np.linalg.svd, full_matrices=False), matrix)
         return values[..., None], vectors

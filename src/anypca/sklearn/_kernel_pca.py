@@ -152,13 +152,12 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
             scores = engine.borrow(self.model_.scores)
             against = similarity(self._kernel(), engine, scores, engine.wide)
             among, rows = in_strips(engine, against, scores, n), kept_rows(source)
-        with engine.library.making_model():  # BLAS has its own threads back
             rows = engine.cast(rows, engine.wide)
             means, mean = xp.mean(among, axis=0), xp.mean(rows, axis=0)
             among = double_centre(engine, among)
             # The constant keeps the system regular where alpha is 0, and changes nothing else.
             among += self.alpha * engine.eye(n) + xp.linalg.trace(among) / n**2
-            dual = xp.linalg.solve(among, rows - mean)
+            dual = engine.decompose.solve_symmetric(among, rows - mean)
             dual -= xp.mean(dual, axis=0)
             self.dual_coef_ = engine.export(engine.copy(dual, source.dtype))
             exported = engine.export(engine.cast(dual, source.dtype))  # shows if that is edited
