@@ -115,7 +115,7 @@ class _Parts(NamedTuple):
     def errors(self, unkept: HostArray) -> HostArray:
         """The sum of each column's, for a model whose residuals are E + T·diag(unkept)·axes."""
         axes = unkept[:, None] * self.axes
-        residuals = self.squares + np.vecdot(axes, 2 * self.mixed + self.scatter @ axes, axis=0)
+        residuals = self.squares + np.sum(axes * (2 * self.mixed + self.scatter @ axes), axis=0)
         leverages = (1 - unkept) @ self.axes**2
         return np.maximum(residuals, 0) / np.maximum(1 - leverages, self.eps) ** 2
 

@@ -88,8 +88,8 @@ class Refitter:
         xp = self.model._library.xp
         matrix = self.model._layout.flatten(xp, self.x)
         x = xp.broadcast_to(matrix, (len(counts), *matrix.shape))
-        batched = {"batch_dims": 1, "weights": counts, "weight_kind": "counts"}
-        unlabelled = dict.fromkeys(["feature_axis", "feature_names", "start"])
+        batched: dict[str, Any] = {"batch_dims": 1, "weights": counts, "weight_kind": "counts"}
+        unlabelled: dict[str, Any] = dict.fromkeys(["feature_axis", "feature_names", "start"])
         return fit(x, k, **self._options | batched | unlabelled | changed_options), x
 
     def refitted(self, weights: RowWeights, n_components: Any, **changed_options: Any) -> Self:
