@@ -56,6 +56,9 @@ _BLOCK_READS, _BLOCK_OPERATIONS = 40, 16
 SHORTEST_RESTART = 256  # a shorter basis costs so little that restarting it only loses
 _MATRIX_READS = 40  # adding up, scaling and copying an entry of a matrix, in reads of a float32
 _COMPONENT_READS = 10  # likewise, measuring, signing and copying an entry of a lifted component
+# The host's width is chosen for pairs that take so many times the fitted vectors, as those of real
+# weights and word counts do. A width that suits a long run loses little on a short one.
+_SLOW_PAIRS = 1.6
 _FLATTER_RISK = 1.12  # an iteration has to win by this much, as the spectrum may be flatter
 LAST_RESORT = 1e100  # the seconds of a method that is to be taken only if no other has room
 
@@ -157,8 +160,11 @@ class Iteration(NamedTuple):
         return check > step + self.rates.step
 
     def best(self, k: int) -> tuple[float, int]:
-        """The least seconds, and their width. Narrow blocks take fewer vectors, and more passes."""
-        return min([(self.seconds(k, self.length(k, w), w), w) for w in _WIDTHS])
+        """The seconds, and the best width. Narrow blocks take fewer vectors, and more passes."""
+        padding = (_SLOW_PAIRS - 1) * FALLING.vectors_and_steps(k, self.residual)[0]
+        padding = padding if self.engine.on_host else 0
+        width = min(_WIDTHS, key=lambda w: self.seconds(k, self.length(k, w) + padding, w))
+        return self.seconds(k, self.length(k, width), width), width
 
     def cost(self, k: int) -> Cost:
         seconds, width = self.best(k)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
@@ -19,6 +19,7 @@ from anypca._linalg.eigenpairs import Eigenpairs, joined
 from anypca._linalg.graded import by_quotients, gains_from_quotients
 from anypca._linalg.memory import has_room
 from anypca._linalg.orthonormal import cholesky_qr
+from anypca._linalg.threads import serial
 from anypca._pca import costs
 from anypca._pca.costs import Cost, Workload
 from anypca._pca.leading import Symmetric, can_decompose, leading_eigenpairs
@@ -37,6 +38,9 @@ Solve: TypeAlias = Callable[[Side, Request, float], tuple[Eigenpairs, Side]]
 # If at least this share of all pairs is accurate, refining the others costs less than redoing all
 # products in float64.
 _REFINE_FROM = 0.6
+# LAPACK's threads spin for a while after a decomposition. Below this size, that slows the lifting
+# of so many features for each row by more than they have saved.
+_WORTH_SPINNING, _LONG_LIFT = 700, 20
 
 
 class Method(NamedTuple):
@@ -52,6 +56,8 @@ class Method(NamedTuple):
 
 def _by_covariance(data: Side, request: Request, budget: float) -> tuple[Eigenpairs, Side]:
     engine, size, can_widen = data.engine, data.size, data.dtype != data.engine.wide
+    is_lifted_long = data.source.n_features >= _LONG_LIFT * size
+    keeps_threads = engine.on_host and is_lifted_long and size < _WORTH_SPINNING
 
     def decompose(matrix: Square) -> Eigenpairs:
         is_of_features = isinstance(data, Centred) and request.share is None
@@ -63,7 +69,8 @@ def _by_covariance(data: Side, request: Request, budget: float) -> tuple[Eigenpa
         ):
             return by_quotients(matrix)
         margin = ITERATION_MARGIN / 2  # the matrix has rounding of its own
-        return leading_eigenpairs(Symmetric.of(engine, matrix), request, margin, SPARE).pairs
+        with serial() if keeps_threads else nullcontext():
+            return leading_eigenpairs(Symmetric.of(engine, matrix), request, margin, SPARE).pairs
 
     refining = costs.REFINING_COPIES * costs.matrix_bytes(size, math.prod(data.batch_shape))
     refine_from = _REFINE_FROM * size if can_widen else 0
