@@ -7,7 +7,9 @@ import numpy as np
 
 from anypca._accuracy.request import Request
 from anypca._accuracy.rounding import (
+    SPARE,
     hidden_error,
+    largest_spread_outside,
     measured_error,
     rounding_error,
     spread,
@@ -85,6 +87,24 @@ class CovarianceRule(RefinementRule):
         if accurate < min(k, self.refine_from):
             raise TooCoarse
         return assessed, accurate
+
+    def span_to_refine(
+        self, squares: Row, spectrum: Eigenpairs, k: int
+    ) -> tuple[Eigenpairs, Column] | None:
+        engine, xp, last = self.engine, self.engine.xp, min(k + SPARE, spectrum.length) - 1
+        if last <= k:
+            return None
+        leading, following = spectrum.leading(last), (..., slice(last, last + 1), slice(None))
+        ceiling = spectrum.values[following] + spectrum.error[following]
+        ceiling += self.level * largest_spread_outside(engine, leading.vectors, squares)
+        # The part of each vector's product that will probably be found outside the span.
+        trace = xp.sum(squares, axis=-1, keepdims=True)
+        rounding = self.level * xp.sqrt(spread(engine, leading.vectors, squares) * trace)
+        leaks = (leading.residual + rounding) / _BOUND_OVER_MEASURE
+        values = spectrum.values[..., :k, :]
+        room = self.request.value_bounds(engine, values) * (values - ceiling)
+        is_likely = xp.all(xp.sum(leaks**2, axis=-2, keepdims=True) < room)
+        return (leading, ceiling) if is_likely else None
 
     def _is_worth_measuring(self, pairs: Eigenpairs, rounding: Column, hidden: Column) -> bool:
         """Whether the pairs would probably pass with their true rounding in place of its bound."""

@@ -7,7 +7,7 @@ If any that is wanted falls short, the data are multiplied again to refine it.
 from collections.abc import Callable
 from typing import Protocol
 
-from anypca._backend import Row, Square
+from anypca._backend import Column, Row, Square
 from anypca._linalg.eigenpairs import Eigenpairs, all_eigenpairs
 from anypca._solvers import refinement
 from anypca._solvers.operators import Data
@@ -19,6 +19,11 @@ class Rule(refinement.Rule, Protocol):
     ) -> tuple[Eigenpairs, int]:
         """The wanted pairs with their errors, and how many of them, from the first, will do."""
 
+    def span_to_refine(
+        self, diagonal: Row, spectrum: Eigenpairs, k: int
+    ) -> tuple[Eigenpairs, Column] | None:
+        """Leading pairs in whose span `k` can probably be refined, and a bound on all outside."""
+
 
 def solve(data: Data, rule: Rule, decompose: Callable[[Square], Eigenpairs]) -> Eigenpairs:
     """`decompose` gives at least the wanted eigenpairs of a matrix."""
@@ -27,6 +32,13 @@ def solve(data: Data, rule: Rule, decompose: Callable[[Square], Eigenpairs]) -> 
     pairs, accurate = rule.assess_covariance(matrix, diagonal, spectrum)
     if accurate == pairs.length:
         return pairs
+    settled = pairs.leading(accurate)
+    if span := rule.span_to_refine(diagonal, spectrum, pairs.length):
+        leading, ceiling = span
+        refined = refinement.refine_leading(data, rule, leading, settled, ceiling)
+        k = rule.wanted(refined.values)
+        if k < refined.length and rule.count_accurate(refined) >= k:
+            return refined.leading(k)
     if spectrum.length < data.size:
         spectrum = all_eigenpairs(data.engine, matrix)
-    return refinement.refine(data, rule, spectrum, settled=pairs.leading(accurate))
+    return refinement.refine(data, rule, spectrum, settled)

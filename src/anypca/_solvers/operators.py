@@ -30,3 +30,6 @@ class Data(Operator, Protocol):
 
     def restrict(self, vectors: Rows) -> tuple[Rows, Square]:
         """V·C, and V·C·Vᵀ as the Gram matrix of X·Vᵀ, which keeps small variances accurate."""
+
+    def scores_gram(self, vectors: Rows) -> Square:
+        """Only the second result of `restrict`, which saves one of its two large products."""

@@ -8,12 +8,16 @@ accurate as an SVD of X would give them, and its eigenvectors W turn V into bett
 from typing import NamedTuple, Protocol
 
 from anypca._backend import Column, Row, Rows, Square
+from anypca._linalg import Engine
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.graded import graded_eigh
 from anypca._solvers.operators import Data
 
 # Each round starts from less correlated scores, and so has less error. Few data need a second one.
 _MOST_ROUNDS = 3
+# Leaving settled vectors out of H takes a second product, for their coupling with the others. That
+# is less work than one product with all vectors only if this share of them is settled.
+_WORTH_LEAVING_OUT = 1 / 3
 
 
 class Rule(Protocol):
@@ -50,21 +54,57 @@ def project(data: Data, basis: Rows, known: Column) -> Projection:
 
 def refine(data: Data, rule: Rule, spectrum: Eigenpairs, settled: Eigenpairs) -> Eigenpairs:
     """The wanted pairs, from a rough but whole `spectrum` whose first pairs are `settled`."""
-    engine, matmul, count = data.engine, data.engine.products.matmul, settled.length
-    values, basis = spectrum.values, spectrum.vectors
+    engine, values, basis = data.engine, spectrum.values, spectrum.vectors
+    if settled.length < _WORTH_LEAVING_OUT * spectrum.length:
+        settled = settled.leading(0)
     for _ in range(_MOST_ROUNDS):
-        matrix, diagonal, _ = project(data, basis, values[..., :count, :])
+        if settled.length:
+            matrix, diagonal, _ = project(data, basis, values[..., : settled.length, :])
+        else:
+            matrix = data.scores_gram(basis)
+            diagonal = abs(engine.xp.linalg.diagonal(matrix))[..., None, :]
         values, rotation = graded_eigh(engine, matrix, rule.resolution)
-        basis = matmul(rotation, basis)
-
-        k = rule.wanted(values)
-        new = slice(count, max(k, count))
-        new_values, new_rows = values[..., new, :], rotation[..., new, :]
-        errors = rule.refined_error(new_values, new_rows, diagonal)
-        residuals = engine.products.row_norms(matmul(new_rows, matrix) - new_values * new_rows)
-        errors = engine.xp.concat([settled.error, errors], axis=-2)
-        residuals = engine.xp.concat([settled.residual, residuals], axis=-2)
-        pairs = Eigenpairs(values, basis, errors, residuals).leading(k)
-        if rule.count_accurate(pairs) == k:
+        basis = engine.products.matmul(rotation, basis)
+        errors = _errors(engine, rule, matrix, diagonal, values, rotation, settled)
+        pairs = Eigenpairs(values, basis, *errors).leading(rule.wanted(values))
+        if rule.count_accurate(pairs) == pairs.length:
             break
     return pairs
+
+
+def refine_leading(
+    data: Data, rule: Rule, leading: Eigenpairs, settled: Eigenpairs, ceiling: Column
+) -> Eigenpairs:
+    """All `leading` pairs, refined in their own span. No variance outside it exceeds `ceiling`.
+
+    If the part R of V·C lies outside the span, then a true value exceeds its Ritz value θ by at
+    most ‖R‖² / (θ − ceiling) (Parlett, 1998, chapter 11).
+    """
+    engine, xp, count = data.engine, data.engine.xp, settled.length
+    matmul, row_norms = engine.products.matmul, engine.products.row_norms
+    matrix, diagonal, products = project(data, leading.vectors, settled.values)
+    values, rotation = graded_eigh(engine, matrix, rule.resolution)
+    errors, residuals = _errors(engine, rule, matrix, diagonal, values, rotation, settled)
+
+    outside = products - matmul(matrix[..., count:, :], leading.vectors)
+    leaks, gaps = row_norms(matmul(rotation[..., count:], outside)), values - ceiling
+    rises = xp.where(gaps > 0, xp.sum(leaks**2, axis=-2, keepdims=True) / gaps, xp.inf)
+    return Eigenpairs(values, matmul(rotation, leading.vectors), errors + rises, residuals + leaks)
+
+
+def _errors(
+    engine: Engine,
+    rule: Rule,
+    matrix: Square,
+    diagonal: Row,
+    values: Column,
+    rotation: Rows,
+    settled: Eigenpairs,
+) -> tuple[Column, Column]:
+    """Of each eigenpair of H, the error of its value and its residual."""
+    products, xp = engine.products, engine.xp
+    values, rows = values[..., settled.length :, :], rotation[..., settled.length :, :]
+    errors = rule.refined_error(values, rows, diagonal)
+    residuals = products.row_norms(products.matmul(rows, matrix) - values * rows)
+    errors = xp.concat([settled.error, errors], axis=-2)
+    return errors, xp.concat([settled.residual, residuals], axis=-2)

@@ -156,7 +156,8 @@ class Centred:
         if self.keeps_mean(prepared.source):
             unshifted = prepared.preparation._replace(shift=None)
             prepared = PreparedRows(prepared.source, unshifted, self.moments.mean)
-        return self._products(prepared, vectors, gram=False)[0]
+        total, sums = self._sum_scores(prepared, vectors, gram=False, product=True)
+        return self._product(sums, total, prepared.offset)
 
     def keeps_mean(self, source: Source) -> bool:
         """Whether `multiply` reads the prepared `source` in place, and subtracts the mean later.
@@ -178,24 +179,37 @@ class Centred:
 
     def restrict(self, vectors: Rows) -> tuple[Rows, Square]:
         """V·C, and V·C·Vᵀ as the Gram matrix of the scores X·Vᵀ."""
-        product, mean, gram = self._products(self._prepared, vectors, gram=True)
-        return product, gram - mean * mean.mT if self.center else gram
+        total, gram, sums = self._sum_scores(self._prepared, vectors, gram=True, product=True)
+        return self._product(sums, total, self._prepared.offset), self._gram(gram, total)
 
-    def _products(self, prepared: PreparedRows, vectors: Rows, gram: bool) -> Sums:
-        """V·C, the mean of the scores, which only rounding keeps from 0, and their Gram matrix."""
+    def scores_gram(self, vectors: Rows) -> Square:
+        """V·C·Vᵀ alone."""
+        total, gram = self._sum_scores(self._prepared, vectors, gram=True, product=False)
+        return self._gram(gram, total)
+
+    def _sum_scores(self, prepared: PreparedRows, vectors: Rows, gram: bool, product: bool) -> Sums:
+        """One pass of `_score_sums`."""
         engine, (source, preparation, offset) = self.engine, prepared
-        scaled, n = vectors / self.unit, self.moments.n_rows
+        scaled = vectors / self.unit
         if scaled.ndim == 2:  # sparse products would lay them out by feature for each block
             directions = engine.copy(scaled.mT, self.dtype).mT
         else:
             directions = engine.cast(scaled, self.dtype)
         centres = engine.cast(engine.products.dot(scaled, offset.mT), self.dtype)
-        step = partial(_products, directions=directions, centres=centres, gram=gram)
-        sums, total, *rest = source.reduce(step, preparation)
+        step = partial(
+            _score_sums, directions=directions, centres=centres, gram=gram, product=product
+        )
+        return source.reduce(step, preparation)
+
+    def _product(self, sums: Rows, total: Column, offset: Row) -> Rows:
         product = -total * offset  # the rest is in place, as a sparse pass takes little longer
         product += sums
-        product /= n * self.unit
-        return product, *(each / n for each in (total, *rest))
+        product /= self.moments.n_rows * self.unit
+        return product
+
+    def _gram(self, sums: Square, total: Column) -> Square:
+        gram, mean = sums / self.moments.n_rows, total / self.moments.n_rows
+        return gram - mean * mean.mT if self.center else gram
 
     def triangle(self) -> Rows:
         """A matrix R with RᵀR = C, and with no more rows than X has rows or columns."""
@@ -218,11 +232,20 @@ class Centred:
 # The steps of a pass are plain functions, so that they can be sent to other processes.
 
 
-def _products(block: Block, directions: Rows, centres: Column, gram: bool) -> Sums:
+def _score_sums(block: Block, directions: Rows, centres: Column, gram: bool, product: bool) -> Sums:
+    """The scores' total, which only rounding keeps from 0 if the rows are centred.
+
+    Then follow their Gram matrix and their product with the rows, each if it is asked for.
+    """
+    products, roots = block.engine.products, block.roots
     scores = block.project(directions)
-    scores -= centres * block.roots
-    sums = block.combine(scores), block.engine.products.dot(scores, block.roots.mT)
-    return (*sums, block.engine.products.gram(scores.mT)) if gram else sums
+    scores -= centres * roots
+    sums = [products.dot(scores, roots.mT)]
+    if gram:
+        sums.append(products.gram(scores.mT))
+    if product:
+        sums.append(block.combine(scores))
+    return tuple(sums)
 
 
 def _centred_values(block: Block, offset: Row, unit: Row) -> Rows:

@@ -86,6 +86,15 @@ class Transposed:
         product, gram = self._products(vectors, gram=True)
         return product, gram
 
+    def scores_gram(self, vectors: Rows) -> Square:
+        """U·C·Uᵀ alone."""
+        coefficients = self.engine.cast(self._centre(vectors), self.dtype)
+
+        def gram(block: Block, factor: Row) -> Sums:
+            return (self.engine.products.gram(self._combine(block, coefficients, factor).mT),)
+
+        return self._reduce(gram)[0]
+
     def _products(self, vectors: Rows, gram: bool) -> Sums:
         coefficients = self.engine.cast(self._centre(vectors), self.dtype)
 
