@@ -83,7 +83,7 @@ def test_columns_at_both_ends_of_the_range(lib, copies, center):
     assert_allclose((restored - mean) / scale, kept, atol=2e-4)  # 1e-41 has only four digits
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-10)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 5e-12)])
 @pytest.mark.parametrize("distance", [1, 30, 1e3, 1e5, 1e7])
 @pytest.mark.parametrize("smallest", [1, 1e-3])
 def test_a_mean_along_a_component_costs_its_scores_no_digits(dtype, tolerance, distance, smallest):

@@ -16,9 +16,8 @@ Arrays = TypeVar("Arrays", bound=tuple[Rows, ...])
 # worst case needs a component along the mean, and up to this distance it is still only a small part
 # of the error that the contract allows a deviation.
 _FARTHEST_MEAN = 32
-# The contract leaves float64 ten thousand times as many ε of a score's own deviation as it leaves
-# float32. The mean may use a tenth of that.
-_ROOM_IN_FLOAT64 = 1000
+# float64 has digits to spare. With a mean this much farther, its scores still keep about twelve.
+_ROOM_IN_FLOAT64 = 50
 
 
 def on_engine(engine: Engine, arrays: Arrays) -> Arrays:

@@ -97,7 +97,8 @@ class DenseRows(LocalRows):
             return step(self._read_kept(box, preparation, square))
 
         shape, products = (self.column_length, self.n_features), self.engine.products
-        if square and not self.batch_shape and products.shares_gram_itself(*shape, self._x.dtype):
+        is_one_matrix = not (self.batch_shape or is_file(self._x))
+        if square and is_one_matrix and products.shares_gram_itself(*shape, self._x.dtype):
             return self.fold_blocks(of_box, [self._everything], combine)
         most = (
             self._longest_square_block(preparation)
