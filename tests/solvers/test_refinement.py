@@ -19,8 +19,9 @@ def vectors_in(monkeypatch):
     """How many vectors each call of a block's two products took."""
     counts = {"project": [], "combine": []}
     for name, seen in counts.items():
+        product = getattr(Block, name)
 
-        def counted(block, vectors, product=getattr(Block, name), seen=seen):
+        def counted(block, vectors, product=product, seen=seen):
             seen.append(len(vectors))
             return product(block, vectors)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, DType, HostArray, Row, Rows
+from anypca._backend import Array, DType, Row, Rows
 from anypca._inputs.checks import first_true
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
@@ -19,12 +19,14 @@ from anypca._sources.integer_block import IntegerBlock
 from anypca._sources.local import FEWEST_COLUMNS, FEWEST_ROWS, UNLABELLED, Labels, LocalRows
 from anypca._sources.moments import Moments, is_near_origin, side_by_side
 from anypca._sources.passes import PassLog
+from anypca._sources.preparing import prepared, take_rows
 from anypca._sources.sample import Sample
 from anypca._sources.source import Combine, Step, Sums, add
 
 _ALL = slice(None)
 _SAMPLE_ROWS = 128  # their mean is within about a tenth of a deviation of the true one
 _FILE_READ_COST = 10  # of a pass over a file, relative to one over memory
+_CACHED_BYTES = 2**30  # the system keeps a memmap up to this size in memory after its first pass
 _BYTES_GRAM_COST = 0.55  # integers of one byte always suit the float32 products of `IntegerBlock`
 _SMALL_PART = 1 / 4  # of a block. Shifting so few values takes no longer than deciding not to
 _QUICK_TO_SHIFT = 2**15  # values, which take no longer to shift than a few rows take to examine
@@ -50,7 +52,7 @@ class DenseRows(LocalRows):
     ) -> None:
         super().__init__(x, layout, weights, labels, passes)
         self._x, self._layout = x, layout
-        if is_file(x) or isinstance(x, np.memmap):
+        if is_file(x) or (isinstance(x, np.memmap) and x.nbytes > _CACHED_BYTES):
             self.read_cost = _FILE_READ_COST
         is_byte = self.engine.on_host and x.dtype.itemsize == 1 and not self.signature.single
         if is_byte and self.mean_weight is None:
@@ -261,7 +263,7 @@ class DenseRows(LocalRows):
         if self.n_rows == self.column_length:
             stored = self._values(box)
         elif (kept := np.flatnonzero(self._weights_in(box, np.bool))).size:
-            stored = _take_rows(self._values(box), kept)
+            stored = take_rows(self._values(box), kept)
         else:  # one row of zeros gives the step's results their shapes
             return self._read(tuple(slice(side.start, side.start + 1) for side in box), preparation)
         if preparation.mean_weight is not None or self.mean_weight is not None:
@@ -287,36 +289,8 @@ class DenseRows(LocalRows):
         return Block(engine, values, roots)
 
     def _prepared(self, stored: Rows, preparation: Preparation, roots: Row = None) -> Rows:
-        """A step works in place if an earlier one has made a copy."""
-        engine, values, is_copy = self.engine, stored, self._is_copy(stored)
-        if (shift := preparation.shift) is not None:
-            exact = self._exact(preparation)
-            if is_copy and stored.dtype == exact == shift.dtype:
-                values = engine.subtract_row(stored, shift, overwrite=True)
-            else:
-                values = engine.shifted(stored, shift, exact)
-        if not preparation.keeps_half:
-            values = engine.cast(values, preparation.dtype)
-        if preparation.unit is not None:
-            values = values / preparation.unit
-        if roots is None:
-            return values
-        if values is stored and not is_copy:
-            return values * roots.mT
-        values *= roots.mT
-        return values
-
-    def _is_copy(self, stored: Rows) -> bool:
-        """Whether reading made new memory. A file may keep what it returns."""
-        if not self.engine.on_host:
-            return False
-        return stored.flags.owndata and stored.flags.writeable and not is_file(self._x)
-
-
-def _take_rows(rows: HostArray, kept: HostArray) -> HostArray:
-    """In the layout that the rows have, as transposing them takes several times as long."""
-    if rows.strides[0] >= rows.strides[1]:
-        return rows.take(kept, axis=0)
-    taken = np.empty((len(kept), rows.shape[1]), rows.dtype, order="F")
-    rows.T.take(kept, axis=1, out=taken.T, mode="clip")  # any other mode would copy `out`
-    return taken
+        engine, exact = self.engine, self._exact(preparation)
+        # What is read is a view of the user's memory, unless it owns its own. A file may keep that.
+        is_copy = engine.on_host and stored.flags.owndata and stored.flags.writeable
+        is_copy = is_copy and stored is not self._x and not is_file(self._x)
+        return prepared(engine, stored, preparation, exact, roots, is_copy)
