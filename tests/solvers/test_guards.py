@@ -240,6 +240,14 @@ def test_drift_is_left_only_while_it_is_harmless(monkeypatch, dtype):
     assert 0 < left.count(None) < len(left) * 2 / 3
 
 
+def test_drift_leaves_lifted_components_orthogonal(monkeypatch):
+    monkeypatch.setattr("anypca._accuracy.lifting._TELLTALE_STRETCH", np.inf)  # which may miss it
+    part = scipy.sparse.random_array((120, 500), density=0.05, rng=0)
+    x = scipy.sparse.block_diag([part] * 5, format="csr")
+    model = anypca.fit(x, 30, solver="krylov", center=False)
+    assert_contract(model, x.toarray(), center=False)
+
+
 def test_an_iteration_that_cannot_converge_ends(monkeypatch):
     monkeypatch.setattr(Contract, "residual_bound", lambda *_: -1.0)
     monkeypatch.setattr("anypca._pca.pace._HOPELESS", 2)

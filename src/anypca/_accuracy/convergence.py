@@ -39,6 +39,7 @@ _SAME_STAGE = 1 / 16
 # The share of each bound that drift may use up, and the most drift whatever the bounds are, up to
 # which one projection removes it to well within rounding.
 _DRIFT_MARGIN, _MOST_DRIFT = 1 / 16, 1e-5
+_DRIFT_ANGLE = 1 / 4  # likewise, of the bound on the orthogonality of lifted components
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class LanczosRule:
         has_converged &= residuals + drift <= self.margin * residual_bounds
         # What this stage cannot resolve is left to a later one.
         if missing := int(np.max(np.count_nonzero(is_final & ~has_converged, axis=-2))):
-            harmless = self._harmless_drift(np.minimum(bounds, residual_bounds) / top)
+            harmless = self._harmless_drift(values, np.minimum(bounds, residual_bounds), top)
             return Verdict(k, missing, harmless_drift=harmless)
         noise = noise + drift
         if _may_hide_copies(ritz, k, residuals + noise, bounds):
@@ -104,12 +105,16 @@ class LanczosRule:
             self.product_eps * quotients + self.basis_eps * abs(values[..., :1, :])
         )
 
-    def _harmless_drift(self, relative_bounds: HostArray) -> float:
+    def _harmless_drift(self, values: HostArray, bounds: HostArray, top: HostArray) -> float:
         """A drift changes H by as much, relative to the largest value.
 
         A share may yet want smaller values, and one product's rounding would soon exceed less.
         """
-        drift = min(_DRIFT_MARGIN * float(relative_bounds.min()), _MOST_DRIFT)
+        allowed = _DRIFT_MARGIN * bounds
+        if self.request.will_be_lifted:  # which turns an error in H into an angle
+            angle = _DRIFT_ANGLE * self.request.contract.orthogonality
+            allowed = np.minimum(allowed, angle * values)
+        drift = min(float(np.min(allowed / top)), _MOST_DRIFT)
         is_of_use = self.request.share is None and drift > STABLE_ROUNDING * self.product_eps
         return drift if is_of_use else 0.0
 

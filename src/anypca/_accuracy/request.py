@@ -46,6 +46,7 @@ class Request:
     seed: int = 0
     share: Share | None = None
     guesses: Rows = None  # of the eigenvectors, in any library
+    will_be_lifted: bool = False  # whether the vectors are those of X·Xᵀ
 
     def wanted(self, engine: Engine, values: Column) -> int:
         """How many of these accurate leading `values` are wanted."""

@@ -132,7 +132,9 @@ def _transposed(
     rank = max(data.moments.n_rows - data.center, 1)
 
     def attempt(side: Transposed) -> Eigenpairs:
-        of_rows = replace(request, count=min(request.count, rank), guesses=None)
+        of_rows = replace(
+            request, count=min(request.count, rank), guesses=None, will_be_lifted=True
+        )
         left, _ = solve(side, of_rows, budget)
         if request.count > rank and request.share is None:
             left = joined(engine, left, Eigenpairs(*[0 * array for array in left.leading(1)]))
