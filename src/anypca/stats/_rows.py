@@ -64,8 +64,11 @@ def hotelling_t2(model: PCAModel, x: Any, components: Components = None) -> Arra
     positions = chosen(model, components)
 
     def t2(engine: Engine, projection: Projection, rows: Rows) -> Rows:
-        index = engine.xp.asarray(positions, device=engine.device)
-        scores = engine.xp.take(whitened(engine, projection, rows), index, axis=-1)
+        scores = whitened(engine, projection, rows)
+        if components is not None:
+            scores = engine.xp.take(
+                scores, engine.xp.asarray(positions, device=engine.device), axis=-1
+            )
         return engine.xp.vecdot(scores, scores)[..., None]
 
     return column(model, for_each_row(model, x, t2, 1), 0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_like_dataframe, is_polars_dataframe
+from narwhals.dependencies import is_pandas_like_dataframe, is_polars_dataframe, is_pyarrow_table
 
 from anypca._backend import Array, HostArray
 from anypca._inputs.containers.arrays import to_array
@@ -14,6 +14,7 @@ from anypca._inputs.names import some
 
 # Polars finds a common type for these that holds each of them as well as float64 does.
 _PLAIN_POLARS = {"Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "UInt16", "UInt8"}
+_PLAIN_ARROW = {"double", "float", "int64", "int32", "int16", "int8", "uint32", "uint16", "uint8"}
 _LONGEST_EXACT = 2.0**53  # float64 holds every integer up to this
 _DENSEST_SPARSE = 0.5  # the share of entries beyond which they and their positions save no memory
 
@@ -130,6 +131,11 @@ def _numbers(native: Any) -> Array:
         kinds = {kind.__name__ for kind in set(map(type, native.dtypes))}
         if kinds and kinds <= _PLAIN_POLARS:
             return np.asarray(native.to_numpy(), np.float32 if kinds == {"Float32"} else np.float64)
+    if is_pyarrow_table(native):
+        kinds = set(map(str, set(native.schema.types)))
+        if kinds and kinds <= _PLAIN_ARROW:
+            columns = [column.to_numpy() for column in native.columns]  # with NaN for nulls
+            return np.array(columns, np.float32 if kinds == {"float"} else np.float64).T
     frame = nw.from_native(native, eager_only=True)
     schema = frame.schema
     _refuse(

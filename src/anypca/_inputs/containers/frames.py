@@ -68,7 +68,7 @@ def accepts(x: Any) -> bool:
 
 def _is_usual_frame(x: Any) -> bool:
     """The tests for all the rarer kinds would add much to the time of a small table."""
-    return is_pandas_dataframe(x) or is_polars_dataframe(x)
+    return is_pandas_dataframe(x) or is_polars_dataframe(x) or is_pyarrow_table(x)
 
 
 def _is_arrow_part(x: Any) -> bool:
@@ -86,7 +86,7 @@ def feature_labels(x: Any) -> tuple[Any, ...]:
         return tuple(x.columns)
     if is_pandas_like_dataframe(x) or is_pandas_like_series(x):
         return TitledNames.of(plain_labels(x.axes[-1]), x.axes[-1].names)
-    if is_instance(x, "pyarrow", "RecordBatch"):
+    if is_pyarrow_table(x) or is_instance(x, "pyarrow", "RecordBatch"):
         return tuple(x.column_names)
     if is_into_series(x) or _is_arrow_part(x):
         return ()
