@@ -9,11 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import anndata
 import dask.array
 import h5py
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import scipy.sparse
 import torch
 import xarray as xr
@@ -21,6 +24,8 @@ import xarray as xr
 import anypca
 import inputs
 from anypca import stats
+
+jax.config.update("jax_enable_x64", True)  # or its float64 cases would be float32 ones
 
 _FOLDER = tempfile.TemporaryDirectory()
 _SPARSE_SHARE = 0.05  # of the cells, which the sparse interface keeps
@@ -64,8 +69,11 @@ INTERFACES: dict[str, Callable[[np.ndarray], Any]] = {
     "unaligned": unaligned,
     "tensor": torch.from_numpy,
     "unaligned-tensor": lambda x: torch.from_numpy(unaligned(x)),
+    "jax": jax.numpy.asarray,
     "pandas": lambda x: pd.DataFrame(x).add_prefix("x"),
     "polars": lambda x: pl.from_numpy(x, orient="row"),
+    "arrow": lambda x: pa.table({f"x{i}": column for i, column in enumerate(x.T)}),
+    "anndata": anndata.AnnData,
     "xarray": lambda x: xr.DataArray(x, dims=("time", "place")),
     "memmap": memmap,
     "hdf5": lambda x: h5py.File(tempfile.TemporaryFile(), "w").create_dataset("x", data=x),  # noqa: SIM115
@@ -75,6 +83,7 @@ INTERFACES: dict[str, Callable[[np.ndarray], Any]] = {
 _CONTAINERS: dict[str, Callable[[np.ndarray], Any]] = {
     "pandas": lambda x: pd.DataFrame(x, copy=False),
     "polars": INTERFACES["polars"],
+    "arrow": INTERFACES["arrow"],
     "xarray": INTERFACES["xarray"],
 }
 ALL = tuple(INTERFACES)
@@ -159,8 +168,8 @@ class Case:
 
     @property
     def native(self) -> Any:
-        """The same for code that works on tensors too."""
-        return self.x if torch.is_tensor(self.x) else self.array
+        """The same for code that works on torch's and JAX's arrays too."""
+        return self.x if isinstance(self.x, torch.Tensor | jax.Array) else self.array
 
     @cached_property
     def model(self) -> anypca.PCAModel:
@@ -193,6 +202,7 @@ class Case:
 
 
 def as_numpy(x: Any) -> np.ndarray:
+    x = x.X if isinstance(x, anndata.AnnData) else x
     return x.toarray() if scipy.sparse.issparse(x) else np.asarray(x)
 
 

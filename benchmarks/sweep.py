@@ -17,6 +17,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,8 @@ _NOT_RACED = (
     *("extra_repr", "_extra_state", "onnx_converter", "onnx_shape_calculator"),
     *("Diagnostics.", "LabelledArray.", "Report."),
 )
+# By the name of their type: Dask's results are lazy, and JAX's are computed in the background.
+_FINISHING = {"Array": methodcaller("compute"), "ArrayImpl": methodcaller("block_until_ready")}
 _TIMING_SECONDS = 0.02  # a quick call is repeated for so long, and its best time counts
 _LONG_CALL = 0.2  # seconds, below which a call is timed at least twice
 _GLANCE = 0.005  # seconds, over which other threads are watched
@@ -103,8 +106,8 @@ COSTS = {
 def finished(call: Call, case: Case) -> Any:
     answer = call(case)
     for part in answer if isinstance(answer, tuple) else [answer]:
-        if hasattr(type(part), "compute"):  # Dask's results are lazy
-            part.compute()
+        if finish := _FINISHING.get(type(part).__name__):
+            finish(part)
     return answer
 
 
@@ -133,7 +136,7 @@ def races(entry: Entry, size: str, seed: int, options: Any) -> Iterator[dict[str
         if options.interfaces:
             others = [name for name in others if {name, "all"} & set(options.interfaces)]
         elif size == "large":  # all of them would take an hour
-            others = rng.permutation(others)[: len(others) // 4 + 1].tolist()
+            others = rng.permutation(others)[: len(others) // 5 + 1].tolist()
         plain = math.nan
         for interface in (first, *others):
             result = race(entry, Case(drawn, interface), COSTS[options.cost])
