@@ -14,6 +14,7 @@ from anypca._linalg.workers import ThreadWorkers
 # its tiles are copied across the diagonal, and as narrow tiles run slower than one syrk.
 _SHARED_PRODUCT = 1e7
 _SHARED_GRAM = 1e8
+_PACKING = 12  # BLAS copies each value first, in the time of at least so many multiplications
 _NARROWEST_SHARED_GRAM = 256
 # A brief Gram matrix is over before new workers have paid their way, whereas BLAS's threads exist
 # already. They pay from so many multiplications and columns, and up to so many values.
@@ -44,7 +45,7 @@ class NumpyProducts(Products):
 
     def matmul(self, a: Array, b: Array) -> Array:
         rows, columns = a.shape[-2], b.shape[-1]
-        if a.size * columns < _SHARED_PRODUCT:
+        if a.size * columns + _PACKING * (a.size + b.size) < _SHARED_PRODUCT:
             return a @ b
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         result = np.empty((*batch, rows, columns), np.result_type(a, b))
