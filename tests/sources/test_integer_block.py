@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import anypca
 from anypca._linalg import HOST
+from anypca._sources import integer_block
 from anypca._sources.integer_block import IntegerBlock
 from contract import assert_contract
 
@@ -25,24 +26,33 @@ ROWS = {
 }
 
 
-@pytest.mark.parametrize("kind", ROWS)
-def test_sums_about_any_shift(kind, monkeypatch):
-    (x, is_narrow), seen, gram = ROWS[kind], set(), HOST.products.gram
+@pytest.fixture
+def itemsizes(monkeypatch):
+    """Those of the rows whose Gram matrices are formed."""
+    seen, gram = set(), HOST.products.gram
     monkeypatch.setattr(HOST.products, "gram", lambda rows: seen.add(rows.itemsize) or gram(rows))
+    return seen
+
+
+@pytest.mark.parametrize("kind", ROWS)
+def test_sums_about_any_shift(kind, itemsizes):
+    x, is_narrow = ROWS[kind]
     shift = np.rint(4 * x.mean(axis=-2, keepdims=True)) / 4
     sums, squares, products = IntegerBlock(HOST, x, shift).moment_sums(cross=True, squares=True)
     quarters = (4 * (x - shift)).astype(int)
     assert np.array_equal(4 * sums, quarters.sum(axis=-2, keepdims=True))
     assert np.array_equal(16 * squares, (quarters**2).sum(axis=-2, keepdims=True))
     assert np.array_equal(16 * products, quarters.mT @ quarters)
-    assert (seen == {4}) == is_narrow
+    assert (itemsizes == {4}) == is_narrow
 
 
 @pytest.mark.parametrize("solver", ["covariance", "svd"])
 @pytest.mark.parametrize("options", [{}, {"standardize": True}, {"weights": PIXELS[:, 0] > 9}])
-def test_a_fit_of_pixels_with_a_null_component(solver, options):
+def test_a_fit_of_pixels_with_a_null_component(solver, options, monkeypatch, itemsizes):
+    monkeypatch.setattr(integer_block, "_FEWEST_MULTIPLICATIONS", 0)
     x = np.c_[PIXELS, 255 - PIXELS[:, :1]]
     model = anypca.fit(x, solver=solver, **options)
     assert_contract(model, x, **options)
     assert_allclose(model.mean, np.average(x, 0, options.get("weights")), rtol=1e-14)
     assert model.rank == 48
+    assert (4 in itemsizes) == (solver == "covariance")

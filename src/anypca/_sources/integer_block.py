@@ -14,8 +14,8 @@ from anypca._sources.block import Block, Preparation
 
 _EXACT = 2**24
 _PLANNED = _EXACT * 2 / 3  # for an average run, which leaves room for one with larger values
-# Shorter runs, narrower rows and smaller blocks gain less than it costs to convert and test them.
-_SHORTEST_RUN, _FEWEST_COLUMNS, _FEWEST_VALUES = 512, 48, 2**17
+# Shorter runs, narrower rows and smaller products gain less than it costs to convert and test them.
+_SHORTEST_RUN, _FEWEST_COLUMNS, _FEWEST_MULTIPLICATIONS = 512, 48, 2.5e7
 _FIRST_ROWS = 30  # which show at little cost if the values are far too large
 
 
@@ -24,7 +24,8 @@ class IntegerBlock(Block):
 
     @staticmethod
     def suits(stored: Rows, preparation: Preparation) -> bool:
-        is_large = stored.shape[-1] >= _FEWEST_COLUMNS and stored.size >= _FEWEST_VALUES
+        width = stored.shape[-1]
+        is_large = width >= _FEWEST_COLUMNS and stored.size * width >= _FEWEST_MULTIPLICATIONS
         is_only_shifted = preparation.unit is None and preparation.dtype == np.float64
         return stored.dtype.kind in "biu" and is_large and is_only_shifted
 
@@ -33,7 +34,7 @@ class IntegerBlock(Block):
         self._shift = 0.0 * stored[..., :1, :] if shift is None else shift
 
     @property
-    def values(self) -> Rows:  # type: ignore[override]
+    def values(self) -> Rows:
         """They are made only for a step that needs them."""
         return self.engine.shifted(self._stored, self._shift, self.engine.wide)
 
