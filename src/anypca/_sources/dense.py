@@ -19,7 +19,7 @@ from anypca._sources.integer_block import IntegerBlock
 from anypca._sources.local import FEWEST_COLUMNS, FEWEST_ROWS, UNLABELLED, Labels, LocalRows
 from anypca._sources.moments import Moments, is_near_origin, side_by_side
 from anypca._sources.passes import PassLog
-from anypca._sources.preparing import prepared, take_rows
+from anypca._sources.preparing import cleared, prepared, take_rows
 from anypca._sources.sample import Sample
 from anypca._sources.source import Combine, Step, Sums, add
 
@@ -280,11 +280,13 @@ class DenseRows(LocalRows):
         # Rows without weight may hold NaN, so multiplying them by 0 would not do.
         if preparation.mean_weight is None and self.mean_weight is None:
             mask = self._weights_in(box, xp.bool)
-            return Block(engine, xp.where(mask.mT, self._prepared(stored, preparation), 0.0), mask)
+            values = self._prepared(stored, preparation)
+            return Block(engine, cleared(engine, values, mask, values is not stored), mask)
         roots = self._roots(self._weights_in(box), preparation)
         if self.n_rows == self.column_length and not self.batch_shape:  # every row has weight
             return Block(engine, self._prepared(stored, preparation, roots), roots)
-        values = xp.where(roots.mT > 0, self._prepared(stored, preparation), 0.0)
+        values = self._prepared(stored, preparation)
+        values = cleared(engine, values, roots > 0, values is not stored)
         values *= roots.mT
         return Block(engine, values, roots)
 

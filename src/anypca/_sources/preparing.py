@@ -31,6 +31,15 @@ def prepared(
     return values
 
 
+def cleared(engine: Engine, rows: Rows, is_kept: Row, is_copy: bool) -> Rows:
+    """A copy with zeros in all but the kept rows. It may be `rows` if that already `is_copy`."""
+    if not engine.on_host:
+        return engine.xp.where(is_kept.mT, rows, 0.0)
+    rows = rows if is_copy else rows.copy("K")
+    rows[~is_kept[..., 0, :]] = 0  # `where` would decide for each value
+    return rows
+
+
 def take_rows(rows: HostArray, kept: HostArray) -> HostArray:
     """In the layout that the rows have, as transposing them takes several times as long."""
     if rows.strides[0] >= rows.strides[1]:
