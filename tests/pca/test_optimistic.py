@@ -300,3 +300,13 @@ def test_a_share_that_takes_many_components_of_wide_data_is_not_lifted_in_float6
     model, x, _ = fit_on_card(awkward("noise", 80, 4000), 0.99)
     assert not is_optimistic(model)
     assert_contract(model, x)
+
+
+@pytest.mark.parametrize("shape", [(500_000, 2), (20_000, 11)])
+@pytest.mark.parametrize("value", [0.1, 0.3, 0.7])
+def test_long_sums_of_equal_terms_in_an_unshifted_mean(shape, value):
+    rows = (value * (np.random.default_rng(0).random(shape) < 0.5)).astype("float32")
+    model, exact = anypca.fit(rows, 1), rows.astype(float)
+    assert_allclose(model.mean, exact.mean(axis=0), rtol=5e-6)
+    top = np.linalg.eigvalsh(np.cov(exact.T))[-1]
+    assert_allclose(model.explained_variance**0.5, top**0.5, rtol=2e-5)

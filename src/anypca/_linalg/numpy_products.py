@@ -27,6 +27,7 @@ _WIDE_PANEL = 768  # columns beyond which a wider tile runs no faster
 _LOCKED_SIZE = 500
 # Equal terms all round the same way, so no more squares than this are added one after another.
 _RUN_LENGTH = 32
+_LONGEST_DOUBLE_SUM = 2**13  # terms, whose rounding in float64 is still far below the contract's
 # BLAS multiplies this many columns at once, and any that are left over several times as slowly.
 _KERNEL_WIDTH = 4
 # Joining rows to avoid that multiplies more. It pays for rows below this size, and for this many.
@@ -63,7 +64,11 @@ class NumpyProducts(Products):
         return 1
 
     def inner(self, a: Rows, b: Rows) -> Array:
-        return self.dot(a.mT, b)  # blocks are short, and BLAS adds in shorter runs
+        # BLAS breaks up the sums of a product of two matrices, but not those with a single vector.
+        is_short = b.dtype == np.float64 and b.shape[-2] <= _LONGEST_DOUBLE_SUM
+        if is_short or 1 not in (a.shape[-1], b.shape[-1]):
+            return self.dot(a.mT, b)
+        return self.long_inner(a, b)
 
     def shares_gram_itself(self, rows: int, size: int, dtype: DType) -> bool:
         is_brief = rows * size <= _BRIEF_VALUES and size in _BRIEF_COLUMNS
