@@ -133,6 +133,19 @@ def test_repeated_names():
         anypca.fit(FRAME).transform(pd.concat([FRAME, FRAME.b], axis=1))
 
 
+def test_repeated_names_among_other_columns_do_no_harm():
+    table = HOLDERS["pyarrow"].append_column("z", [X[:, 0]]).append_column("z", [X[:, 1]])
+    for frame in (table, table.to_pandas()):
+        assert_allclose(np.asarray(anypca.fit(FRAME, 2).transform(frame)), SCORES)
+
+
+def test_a_polars_column_of_objects():
+    vectors = pl.DataFrame([pl.Series("b", list(X), pl.Object)])
+    assert_allclose(anypca.fit(vectors, 2).components, WANTED.components)
+    with pytest.raises(TypeError, match="Column 'b' holds Object"):
+        anypca.fit(pl.DataFrame([pl.Series("b", [object()] * 30, pl.Object)]))
+
+
 NOT_NUMBERS = {
     "text": with_b("x"),
     "digits": with_b(FRAME.b.astype(str).astype(object)),

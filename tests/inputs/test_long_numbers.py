@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -104,6 +105,23 @@ def test_edited_rows(hold, missing):
     ]:
         result = np.asarray(edit(x))
         assert_allclose(result, expected, rtol=4 * np.finfo(result.dtype).eps, atol=1e-9)
+
+
+@needs_longdouble
+@pytest.mark.parametrize("hold", [pd.DataFrame.copy, pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.parametrize("gap", [None, 0, 50])
+def test_impute_leaves_the_long_integers_of_a_frame_as_they_are(hold, gap):
+    times = pd.array(2**60 + 1001 * STEPS[:, 0], "Int64")
+    frame = pd.DataFrame({"value": STEPS.sum(axis=1) * 1.0, "time": times}, copy=True)
+    frame.loc[5, "value"] = np.nan
+    if gap is not None:
+        frame.loc[gap, "time"] = None
+    x = hold(frame)
+    filled = np.asarray(anypca.fit(x, 1, missing="estimate", standardize=True).impute(x)["time"])
+    assert filled.dtype == np.int64
+    errors = filled - times.to_numpy(np.int64)
+    assert not errors[frame.time.notna()].any()
+    assert abs(errors).max() < 5 * 1001
 
 
 def test_ica_and_a_model_that_estimates_gaps():

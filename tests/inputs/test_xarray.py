@@ -116,3 +116,14 @@ def test_a_model_of_a_frame_matches_a_dimension_to_its_columns():
 def test_errors(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("field", [FIELD, FIELD.chunk(time=7)], ids=["in memory", "lazy"])
+def test_scores_have_no_name(field):
+    assert MODEL.transform(field).name is None
+
+
+@pytest.mark.parametrize("coordinate", ["u", ("time", np.arange(20))], ids=["scalar", "of rows"])
+def test_another_coordinate_called_component_gives_way(coordinate):
+    scores = MODEL.transform(FIELD.assign_coords(component=coordinate))
+    xr.testing.assert_identical(scores, MODEL.transform(FIELD))

@@ -1,6 +1,7 @@
 """The numbers in a data frame, with NaN for missing ones."""
 
 import numbers
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -14,6 +15,7 @@ from anypca._inputs.names import some
 
 # Polars finds a common type for these that holds each of them as well as float64 does.
 _PLAIN_POLARS = {"Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "UInt16", "UInt8"}
+# NumPy reads these as they are, with NaN for nulls.
 _PLAIN_ARROW = {"double", "float", "int64", "int32", "int16", "int8", "uint32", "uint16", "uint8"}
 _LONGEST_EXACT = 2.0**53  # float64 holds every integer up to this
 _DENSEST_SPARSE = 0.5  # the share of entries beyond which they and their positions save no memory
@@ -41,25 +43,42 @@ def vectors_in(frame: Any) -> HostArray | None:
 
 def _holds_vectors(column: nw.Series[Any]) -> bool:
     if column.dtype == nw.Object:
-        known = column.drop_nulls()
-        return len(known) > 0 and isinstance(known.to_native().iloc[0], np.ndarray | list | tuple)
+        return isinstance(next(iter(column.drop_nulls()), None), np.ndarray | list | tuple)
     return column.dtype in (nw.List, nw.Array)
 
 
 def _with_all_digits(values: Array, frame: Any) -> Array:
-    """`values`, or a longdouble copy if they have rounded long integers, such as nanoseconds.
-
-    Only a column that stays far from 0 loses digits that matter, and its first row shows that.
-    """
-    if values.dtype != np.float64 or len(values) == 0:
+    """`values`, or a longdouble copy if they have rounded long integers, such as nanoseconds."""
+    if values.dtype != np.float64:
         return values
-    for i in np.flatnonzero(abs(values[0]) > _LONGEST_EXACT):
-        column = nw.from_native(frame, eager_only=True)[:, int(i)]
-        if column.dtype.is_integer():
-            values = values.astype(np.longdouble, copy=False)
-            known = ~np.isnan(values[:, i])
-            values[known, i] = column.drop_nulls().to_numpy()
+    for i, column in _long_integers(values, frame):
+        values = values.astype(np.longdouble, copy=False)
+        values[~np.isnan(values[:, i]), i] = column.drop_nulls().to_numpy()
     return values
+
+
+def unchanged_integers(frame: Any, values: Array, result: Array) -> Iterator[tuple[int, HostArray]]:
+    """The long integer columns of `values` in which `result` has at most filled the gaps."""
+    for i, column in _long_integers(values, frame):
+        before, after = values[:, i], result[:, i]
+        if np.where(np.isnan(before), np.isfinite(after), after == before).all():
+            dtype = np.int64 if column.dtype.is_signed_integer() else np.uint64
+            yield i, np.rint(after).astype(dtype)
+
+
+def _long_integers(values: Array, frame: Any) -> Iterator[tuple[int, nw.Series[Any]]]:
+    """The columns of `frame` that float64 would round, with their positions.
+
+    Only a column that stays far from 0 loses digits that matter, and any one value shows that.
+    """
+    if len(values) == 0:
+        return
+    sizes = abs(values[0])
+    if (gaps := np.isnan(sizes)).any():
+        sizes[gaps] = abs(np.fmax.reduce(values[:, gaps]))
+    for i in np.flatnonzero(sizes > _LONGEST_EXACT).tolist():
+        if (column := nw.from_native(frame, eager_only=True)[:, i]).dtype.is_integer():
+            yield i, column
 
 
 def _pandas_numbers(frame: Any) -> Array:
@@ -134,7 +153,7 @@ def _numbers(native: Any) -> Array:
     if is_pyarrow_table(native):
         kinds = set(map(str, set(native.schema.types)))
         if kinds and kinds <= _PLAIN_ARROW:
-            columns = [column.to_numpy() for column in native.columns]  # with NaN for nulls
+            columns = [column.to_numpy() for column in native.columns]
             return np.array(columns, np.float32 if kinds == {"float"} else np.float64).T
     frame = nw.from_native(native, eager_only=True)
     schema = frame.schema

@@ -22,7 +22,7 @@ from narwhals.dependencies import (
 from anypca._backend import Array
 from anypca._inputs.containers import arrays
 from anypca._inputs.containers.base import Unpacked, Wanted, is_instance, require_columns
-from anypca._inputs.containers.frame_values import numbers_in, vectors_in
+from anypca._inputs.containers.frame_values import numbers_in, unchanged_integers, vectors_in
 from anypca._inputs.names import Names, TitledNames, needs_picking, plain_labels, positions_of
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # as Arrow and Parquet store that of pandas
@@ -53,9 +53,25 @@ class Table(Unpacked):
         return library.DataFrame(values, index=frame.index, columns=columns, copy=False)
 
     def with_features(self, values: Array, names: Names) -> Any:
-        if values.dtype == np.longdouble:  # which held long integers, and which few frames take
-            values = values.astype(np.float64)
-        return self.with_components(values, names or range(values.shape[-1]))
+        labels = names or range(values.shape[-1])
+        if values.dtype != np.longdouble:
+            return self.with_components(values, labels)
+        # Few frames take longdouble, but float64 must not round the cells that `impute` leaves.
+        result = self.with_components(values.astype(np.float64), labels)
+        if values.ndim == 2 and values.shape[1] == self.frame.shape[1]:
+            for position, integers in unchanged_integers(self.frame, self.values, values):
+                result = _with_column(result, position, integers)
+        return result
+
+
+def _with_column(frame: Any, position: int, values: Array) -> Any:
+    """It may write to `frame`."""
+    if is_pandas_like_dataframe(frame):
+        frame.isetitem(position, values)
+        return frame
+    wrapped = nw.from_native(frame, eager_only=True)
+    column = nw.new_series(wrapped.columns[position], values, backend=wrapped.implementation)
+    return wrapped.with_columns(column).to_native()
 
 
 def accepts(x: Any) -> bool:
@@ -137,7 +153,8 @@ def _without_index(x: Any, columns: tuple[Any, ...]) -> tuple[Any, ...]:
     if is_pandas_like_dataframe(x):
         return columns
     metadata = (x.schema.pandas_metadata if is_pyarrow_table(x) else None) or {}
-    if not (index := metadata.get("index_columns", ())) and "__" not in "".join(columns):
+    index = metadata.get("index_columns", ())
+    if not index and not _UNNAMED_INDEX.search("".join(columns)):  # quicker than name by name
         return columns
     return tuple([name for name in columns if not (name in index or _UNNAMED_INDEX.match(name))])
 
@@ -149,6 +166,8 @@ def _picked(x: Any, names: Names, columns: tuple[Any, ...]) -> Any:
             x = x.iloc[:, positions]
         elif is_polars_dataframe(x):
             x = x[:, positions]
+        elif is_pyarrow_table(x):  # narwhals refuses repeated names, even of columns left out
+            x = x.select(positions)
         else:
             x = nw.from_native(x).select(nw.nth(positions)).to_native()
     return x.collect() if is_polars_lazyframe(x) else x

@@ -112,7 +112,9 @@ def data_array(
         variables.update(along.variables)
         indexes.update(along.xindexes)
     names = [*leading, *(along.name for along in dimensions)]
-    return xarray.DataArray(values, xarray.Coordinates(variables, indexes), names)
+    result = xarray.DataArray(values, xarray.Coordinates(variables, indexes), names)
+    result.name = None  # xarray would name it after the hash of a Dask array's tasks
+    return result
 
 
 def accepts(x: Any) -> bool:
