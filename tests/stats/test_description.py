@@ -116,6 +116,15 @@ def test_rows_of_any_layout(iris):
     assert stats.row_cos2(model, model.mean).tolist() == [0, 0]
 
 
+@pytest.mark.parametrize("power", [-0.8, 0.8])
+def test_supplementary_variables_in_any_units(lib, iris, power):
+    x = lib(iris)
+    model, unit = anypca.fit(x, 2), float(np.finfo(to_numpy(x).dtype).max) ** power
+    expected = np.corrcoef(iris.T, to_numpy(model.transform(x)).T)[:4, 4:]
+    correlations = stats.supplementary_variables(model, x, lib(iris * unit))
+    assert_allclose(to_numpy(correlations), expected, atol=1e-5)
+
+
 def test_categories(lib, iris):
     labels = ["b"] * 50 + [None] * 50 + ["a"] * 50
     model = anypca.fit(lib(iris), 2)

@@ -35,7 +35,7 @@ def principal_angles(a: PCAModel, b: PCAModel) -> Array:
             "features must be the same, and the batches must broadcast."
         )
     theirs = theirs[..., feature_order(a, b)]
-    small, large = sorted(map(_orthonormal_columns, (ours, theirs)), key=lambda a: a.shape[-1])
+    small, large = sorted(map(_orthonormal_columns, (ours, theirs)), key=lambda q: q.shape[-1])
     overlap = large.mT @ small
     cosines = np.linalg.svdvals(overlap)
     sines = np.linalg.svdvals(small - large @ overlap)[..., ::-1]

@@ -184,6 +184,8 @@ def _of_unit_length(engine: Engine, values: Array, weights: Array) -> Array:
     """Each line of `values` centred, weighted and normalised."""
     xp, heaviest = engine.xp, int(engine.xp.argmax(weights))
     values = values - values[:, heaviest : heaviest + 1]  # makes a constant line exactly 0
+    sizes = xp.max(abs(values), axis=1, keepdims=True)
+    values /= xp.where(sizes > 0, sizes, 1.0)  # so that squares neither overflow nor vanish
     values -= xp.sum(weights * values, axis=1, keepdims=True) / xp.sum(weights)
     values *= xp.sqrt(weights)
     lengths = engine.products.row_norms(values)

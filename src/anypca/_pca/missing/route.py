@@ -74,7 +74,8 @@ def _weights_of_complete_rows(source: LocalRows, survey: Survey) -> Array:
 
 def _is_complete(is_empty: Row, block: Block) -> Rows:
     xp = block.engine.xp
-    return xp.all((block.values == block.values) | is_empty, axis=-1, keepdims=True)
+    has_value = block.values == block.values  # false for NaN alone, and quicker than ~isnan
+    return xp.all(has_value | is_empty, axis=-1, keepdims=True)
 
 
 def _check_rows_left(complete: LocalRows, survey: Survey, options: Options) -> None:
