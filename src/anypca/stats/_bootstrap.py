@@ -21,7 +21,7 @@ from anypca.stats._labelled import LabelledArray
 from anypca.stats._refit import Refitter
 from anypca.stats._tables import Report, by_feature, labelled, table
 
-_COPIES = 3  # of all resamples' components: one by one, stacked, and less their mean
+_COPIES = 3  # of all resamples' components: in batches, joined, and less their mean
 
 
 @dataclass(frozen=True, eq=False, repr=False)

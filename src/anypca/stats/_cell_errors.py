@@ -1,8 +1,8 @@
 """The errors with which a fit of the other rows predicts each cell of a fold from its row.
 
 For a normal model, such an error is the cell's residual divided by 1 minus its leverage. Both
-functions here give, for 0, 1, 2, … components, the weighted sum of the squared errors and that of
-the cells. They fit no further than the caller reads.
+public functions yield a pair for each of 0, 1, 2, … components: the sum of the squared errors and
+the number of cells, both weighted. They fit more components only when the caller asks for more.
 """
 
 import warnings
@@ -31,7 +31,7 @@ _TOLERANCE = 1e-2  # of a fit that estimates cells. The error is flat around its
 
 
 def errors_with_gaps(rows: Refitter, fold: HostArray, most: int) -> Iterator[HostArray]:
-    """Each number takes a fit, as the best model of incomplete rows is no part of a larger one."""
+    """Each number of components needs a fit, as truncating a model of such rows is not optimal."""
     others, measure = rows.weights.without(fold), partial(_of_rows, rows.model.scale[None, :])
     for k in range(1, most + 1):
         # A model that the values do not determine shows that in its error.
@@ -62,7 +62,7 @@ def _of_rows(unit: Row, normal: Normal, rows: Rows) -> Rows:
 
 
 def errors_without_gaps(rows: Refitter, fold: HostArray, most: int) -> Iterator[HostArray]:
-    """All rows have the same leverages, so one fit and one pass serve many numbers."""
+    """All rows have the same leverages, so one fit and one pass serve many components."""
     others, weights = rows.weights.without(fold), np.where(fold, rows.weights.values, 0.0)
     source, first, last = rows.source(weights), 0, min(_FIRST_FIT, most)
     has_values = ~np.isnan(on_host(rows.model.mean))
@@ -73,19 +73,22 @@ def errors_without_gaps(rows: Refitter, fold: HostArray, most: int) -> Iterator[
         cells, parts = weights.sum() * has_values.sum(), _Parts.of(model, source)
         discarded = on_host(model.noise_variance) * (model.n_features - last)
         for k in range(first, last + 1):
-            noise = discarded + on_host(model.explained_variance)[k:].sum()
-            yield np.array([parts.errors(_unkept(model, k, noise, parts.eps)) @ factors, cells])
-            if k > 0 and noise == 0:  # further components would be null
+            rest = discarded + on_host(model.explained_variance)[k:].sum()
+            yield np.array([parts.errors(_unkept(model, k, rest, parts.eps)) @ factors, cells])
+            if k > 0 and rest == 0:  # further components would be null
                 return
         first, last = last + 1, min(2 * last, most)
 
 
-def _unkept(model: PCAModel, k: int, discarded: float, eps: float) -> HostArray:
-    """The part of each score that the `Normal` of the first k components takes for noise."""
+def _unkept(model: PCAModel, k: int, rest: float, eps: float) -> HostArray:
+    """The fraction of each score that a model of the first k components takes for noise.
+
+    `rest` is the variance beyond those. The noise is the same as in `Normal.of`.
+    """
     parts, variances = np.ones(model.n_components), spectrum(model)[: min(k, model.rank)]
     if len(variances):
         n_others = len(nonzero_variances(model)) - len(variances)
-        noise = discarded / n_others if n_others > 0 else variances[-1]
+        noise = rest / n_others if n_others > 0 else variances[-1]
         noise = noise or eps**LEAST_NOISE_POWER * variances[-1]
         parts[: len(variances)] = np.clip(noise / variances, MATRIX_RESOLUTION * eps, 1)
     return parts
@@ -113,7 +116,7 @@ class _Parts(NamedTuple):
         return cls(axes, squares[0], mixed, scatter, engine.eps(engine.wide))
 
     def errors(self, unkept: HostArray) -> HostArray:
-        """The sum of each column's, for a model whose residuals are E + T·diag(unkept)·axes."""
+        """Each column's sum of squared errors, if the residuals are E + T·diag(unkept)·axes."""
         axes = unkept[:, None] * self.axes
         residuals = self.squares + np.sum(axes * (2 * self.mixed + self.scatter @ axes), axis=0)
         leverages = (1 - unkept) @ self.axes**2

@@ -23,8 +23,8 @@ from anypca.stats._incomplete import unusable_rows
 from anypca.stats._weights import RowWeights
 
 _MOST_COPIED = 2**22  # values at a time, as large data are never copied
-_VALUES_IN_A_BATCH = 2**19  # of small fits, whose weighted copies then stay in the cache
-_SMALLEST_BATCH = 8  # that repays its own fixed cost
+_VALUES_IN_A_BATCH = 2**19  # at most, so that the weighted copies of the rows stay in the cache
+_SMALLEST_BATCH = 8  # fewer fits save less time than it takes to set up a batch
 _BYTES_PER_ROW = 160  # on the host: a row's weights, its statistics and their ranking, at the peak
 
 
@@ -75,14 +75,19 @@ class Refitter:
 
     @property
     def fits_at_once(self) -> int:
-        """For `fit_each`. A batch saves each fit's fixed cost, which is most of a small one."""
+        """How many fits to ask of `fit_each`. A small fit is mostly overhead, which they share."""
         if not (self.model._library.holds(self.x) and self.model.missing == "raise"):
             return 1
         count = _VALUES_IN_A_BATCH // math.prod(self.x.shape)
         return count if count >= _SMALLEST_BATCH else 1
 
     def fit_each(self, counts: HostArray, k: int, **changed_options: Any) -> tuple[PCAModel, Any]:
-        """A fit for each row of `counts`, as a batch unless there is only one, and its rows."""
+        """Fit once for each line of `counts`, which says how often each row is used.
+
+        Returns:
+            The model, which is a batch unless there is only one line, and the rows in the shape
+            that it takes.
+        """
         if len(counts) == 1:
             return self.fit(RowWeights(counts[0], "counts"), k, **changed_options), self.x
         xp = self.model._library.xp

@@ -22,9 +22,11 @@ from anypca.stats._tables import Report, feature_labels, labelled
 from anypca.stats._variables import loadings
 
 _MOST_SWEEPS = 5000  # far more than a criterion with a clear best rotation takes
-# A clear best rotation is reached within so many sweeps. Others are crept up to by small angles,
-# and overshooting those (successive over-relaxation) gets there in a fraction of the sweeps.
-_PLAIN_SWEEPS, _SMALL_ANGLE, _OVERSHOOT = 40, 0.01, 1.6
+# Where the criterion is flat, the sweeps creep towards its maximum. Turning each plane too far
+# (successive over-relaxation) then gets there in a fraction of the sweeps.
+_PLAIN_SWEEPS = 40  # which come first, and are enough if the maximum is clear
+_SMALL_ANGLE = 0.01  # in radians. Overshooting a larger one might lead to another local maximum
+_OVERSHOOT = 1.6  # any factor below 2 still raises the criterion at every turn
 _ROUNDING = 1e-13  # of the criterion's slope in float64, relative to the sum of its terms
 
 

@@ -112,7 +112,8 @@ def _gaps(block: Block) -> Sums:
             "The cells that a sparse matrix leaves out are zeros, so a fit cannot drop or estimate "
             "missing ones. Pass a dense array with NaN in them, or leave out the argument missing."
         )
-    if engine.on_host and np.isfinite(block.sums()).all():  # far quicker than looking at each cell
+    # A finite sum shows that all its terms are finite, far sooner than a look at each does.
+    if engine.on_host and np.isfinite(block.sums()).all():
         return engine.zeros((1, values.shape[-1])), engine.zeros((1, values.shape[-1]))
     gaps = xp.count_nonzero(xp.isnan(values), axis=0, keepdims=True)
     infinities = xp.any(xp.isinf(values), axis=0, keepdims=True)
