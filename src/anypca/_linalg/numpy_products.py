@@ -72,7 +72,7 @@ class NumpyProducts(Products):
 
     def shares_gram_itself(self, rows: int, size: int, dtype: DType) -> bool:
         is_brief = rows * size <= _BRIEF_VALUES and size in _BRIEF_COLUMNS
-        # In float32 the rounding would depend on the number of BLAS's threads.
+        # The rounding can depend on the number of BLAS's threads, which would show in float32.
         return is_brief and rows * size * size >= _BRIEF_GRAM and dtype == np.float64
 
     def gram(self, x: Rows) -> Square:

@@ -138,7 +138,8 @@ class PCAModel(Record, kind="pca"):
         mean, variance = self.mean[..., None, :], self.feature_variance[..., None, :]
         if self.missing != "raise":  # the mapper passes over the features that have no mean
             mean = self._library.xp.where(self._library.xp.isnan(mean), 0.0, mean)
-        zca, least = self.whiten == "zca", self.explained_variance[..., None, -1:]
+        last = max(self.explained_variance.shape[-1] - 1, 0)  # an estimator may have no components
+        zca, least = self.whiten == "zca", self.explained_variance[..., None, last:]
         return Projection(
             mean, scale, self.components, variance, whitening, colouring, zca, mixing, least
         )

@@ -87,7 +87,8 @@ def from_covariance(
         "Pass the rows to fit, which needs no such matrix.",
     )
     with engine.working():
-        covariance = engine.cast(engine.borrow(matrix), engine.wide)
+        # On CuPy, `cast` would turn subnormal values into 0.
+        covariance = engine.copy(engine.borrow(matrix), engine.wide)
         _check(engine, covariance, eps, settings.standardize)
         moments = _moments(engine, covariance, mean)
     signature = Signature(engine, dtype == engine.xp.float32, shape[:-1], -1, names, moments.n_rows)
