@@ -163,8 +163,8 @@ def report(table: pd.DataFrame, options: Any) -> None:
         if options.cost != "memory":
             show("The same, where over a millisecond is lost", losing.head(_LISTED), options)
         dearer = table[(table["over plain"] > 1.5) & (table["ours"] > _NOTICEABLE)]
-        dearest = dearer.sort_values("over plain", ascending=False)
-        show("Interfaces that cost most over a plain array", dearest.head(_LISTED), options)
+        dearest = dearer.sort_values("over plain", ascending=False).groupby("interface").head(2)
+        show("Where each interface costs most over a plain array", dearest, options)
     figures = {"races": "count", "median": "median", "worst": "min"}
     summary = table.groupby(["family", "size"])["ratio"].agg(**figures).unstack()
     columns = [(figure, size) for size in options.sizes for figure in figures]
@@ -189,12 +189,13 @@ def main() -> None:
         sys.exit(f"These public names need an entry in benchmarks/entries: {', '.join(names)}.")
 
     warnings.simplefilter("ignore")
-    gc.freeze()  # or a collection would search all that the imports have made, for 0.2 s
     results, failures = [], []
     for family, entries in FAMILIES.items():
         for entry in entries:
             if not any(word in entry.name or word == family for word in options.words):
                 continue
+            gc.collect()
+            gc.freeze()  # or a collection would search all that imports and caches hold, for 0.2 s
             start = time.perf_counter()
             for size, seed in ((size, seed) for size in options.sizes for seed in options.seeds):
                 try:
