@@ -120,6 +120,16 @@ def test_the_global_generator_is_left_alone(estimator):
     np.testing.assert_equal(np.random.get_state()[1:3], before)  # noqa: NPY002
 
 
+def test_the_defaults_of_a_subclass_are_checked_too():
+    class Exact(PCA):
+        def __init__(self, n_components=2, svd_solver="exact"):
+            super().__init__(n_components, svd_solver=svd_solver)
+
+    with pytest.raises(ValueError, match="'svd_solver' parameter of Exact"):
+        Exact().fit(X)
+    assert Exact(svd_solver="full").fit(X).n_components_ == 2
+
+
 def test_importing_anypca_does_not_load_scikit_learn():
     code = "import sys, anypca; assert not {'sklearn', 'scipy.spatial'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -37,7 +37,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         kind: type = type(self)
         changed = {
             name: value
-            for name, default in _defaults(kind).items()
+            for name, default in _checked_defaults(kind).items()
             if (value := getattr(self, name)) is not default
         }
         validate_parameter_constraints(self._parameter_constraints, changed, kind.__name__)
@@ -85,9 +85,16 @@ class Estimator(TransformerMixin, BaseEstimator):
 
 
 @cache
-def _defaults(kind: type) -> dict[str, Any]:
+def _checked_defaults(kind: type[Estimator]) -> dict[str, Any]:
+    """The default of each parameter, or `empty` where a subclass has one that is not valid."""
     parameters = inspect.signature(kind).parameters.values()
-    return {each.name: each.default for each in parameters if each.kind != each.VAR_KEYWORD}
+    defaults = {each.name: each.default for each in parameters if each.kind != each.VAR_KEYWORD}
+    for name, default in defaults.items():
+        try:
+            validate_parameter_constraints(kind._parameter_constraints, {name: default}, "")
+        except ValueError:
+            defaults[name] = inspect.Parameter.empty
+    return defaults
 
 
 def as_matrix(X: Any, estimator: Estimator, least: int = 1) -> Array:
