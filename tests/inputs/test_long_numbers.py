@@ -47,12 +47,13 @@ every_holder = pytest.mark.parametrize(
     [
         lambda x: x.astype(np.uint64) + np.uint64(2**63),
         lambda x: x.astype(np.longdouble),
+        lambda x: x.astype(x.dtype.newbyteorder()),
         lambda x: x.tolist(),
         lambda x: pd.DataFrame({"time": x[:, 0], "value": STEPS[:, 1] * 1.0}),
         lambda x: pd.DataFrame(x).astype("Int64"),
         lambda x: pl.DataFrame({"time": x[:, 0], "value": STEPS[:, 1] * 1.0}),
     ],
-    ids=["uint64", "longdouble", "list", "pandas", "nullable", "polars"],
+    ids=["uint64", "longdouble", "swapped bytes", "list", "pandas", "nullable", "polars"],
 )
 
 

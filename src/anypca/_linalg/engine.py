@@ -113,6 +113,8 @@ class Engine:
         """stored − shift in `dtype`, with the digits that converting `stored` first would lose."""
         if stored.dtype == dtype:
             return self.subtract_row(stored, shift)
+        if self.on_host and not stored.dtype.isnative:  # its dtype would equal none of those below
+            stored = stored.astype(stored.dtype.newbyteorder())
         if self.on_host and stored.dtype == np.longdouble:
             return self.cast(stored - shift, dtype)
         if self._may_round(stored, shift):

@@ -35,8 +35,9 @@ def as_floats(engine: Engine, rows: Rows, dtype: DType) -> Rows:
 
 def is_long(library: Library, dtype: DType) -> bool:
     """Whether values of a user's `dtype` can have more digits than float64 has."""
-    xp = library.xp
-    return dtype in (xp.int64, xp.uint64) or (library is NUMPY and dtype == np.longdouble)
+    if library is NUMPY:  # `type` is the same in either byte order
+        return np.dtype(dtype.type) in (np.int64, np.uint64, np.longdouble)
+    return dtype in (library.xp.int64, library.xp.uint64)
 
 
 def _exact(engine: Engine, rows: Rows, dtype: DType) -> DType:
