@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import anypca
 from anypca._backend import torch_private
@@ -31,6 +33,31 @@ def test_inside_function_transform():
     for transformed in (note, torch.vmap(note), torch.func.grad(note)):
         transformed(torch.ones(2))
     assert seen == [False, True, True]
+
+
+def test_is_only_recorded():
+    seen = []
+
+    def note(x):
+        seen.append(torch_private.is_only_recorded(x))
+        return x + 1
+
+    real = note(torch.ones(2))
+    make_fx(note)(real)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        fake = note(real)
+    note(fake)
+    assert seen == [False, True, True, True]
+
+
+@pytest.mark.parametrize("n_rows", [600, 15_000], ids=["at once", "in blocks"])
+def test_numpy_takes_no_part_in_a_recorded_transform(n_rows):
+    x = torch.from_numpy(ROWS)
+    model, rows = anypca.fit(x, 3), x.repeat(n_rows // len(x), 1)
+    recorded = make_fx(lambda rows: model.transform(rows))(0 * rows)
+    assert_allclose(recorded(rows), model.transform(rows))
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        assert model.transform(mode.from_tensor(rows)).shape == (n_rows, 3)
 
 
 def test_assume_constant_result_marks_a_function_as_torch_does():

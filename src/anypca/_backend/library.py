@@ -148,7 +148,7 @@ class Library:
         return self.full_precision()
 
     def tracks_gradient(self, x: Array) -> bool:
-        """Whether results have to be computed from `x` by its own library, to be differentiated."""
+        """Whether only its own library may compute with `x`, as it differentiates or traces."""
         return False
 
     def with_derivatives(

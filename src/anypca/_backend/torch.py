@@ -15,7 +15,7 @@ from anypca._backend.arrays import Array, DType, HostArray
 from anypca._backend.interrupts import interrupt_safe, temporarily
 from anypca._backend.library import Backward, Library
 from anypca._backend.torch_matmul import matmul, precision_is_lowered
-from anypca._backend.torch_private import inside_function_transform
+from anypca._backend.torch_private import inside_function_transform, is_only_recorded
 
 # `torch.vmap` has no rule for the `moveaxis` that array-api-compat uses for these two.
 NAMESPACE = SimpleNamespace(**vars(array_api_compat.torch))
@@ -102,6 +102,7 @@ class TorchLibrary(Library):
             or torch.compiler.is_compiling()
             or torch.jit.is_tracing()  # type: ignore[attr-defined]
             or inside_function_transform()
+            or is_only_recorded(x)
             or forward_ad.unpack_dual(x).tangent is not None
         )
 

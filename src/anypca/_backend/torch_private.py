@@ -13,6 +13,16 @@ def inside_function_transform() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def is_only_recorded(x: torch.Tensor) -> bool:
+    """Whether `x` is a fake tensor, which has no values, or steps on it are faked or recorded.
+
+    NumPy would read memory that is not there, and `make_fx` would not see what NumPy does.
+    """
+    keys = torch._C._TorchDispatchModeKey
+    is_traced = torch._C._get_dispatch_mode(keys.FAKE) or torch._C._get_dispatch_mode(keys.PROXY)
+    return bool(is_traced) or isinstance(x, torch._subclasses.FakeTensor)
+
+
 def assume_constant_result(function: F) -> F:
     """`torch.compiler.assume_constant_result`, without its import, which takes a second."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
