@@ -31,6 +31,15 @@ def test_the_state_dict_holds_all_behaviour(fitted, tmp_path):
     assert_close(fresh.inverse_transform(fresh(x)), model.inverse_transform(model.transform(x)))
 
 
+def test_buffers_may_become_parameters():
+    x = torch.from_numpy(IMAGES)
+    model = anypca.fit(x, 3, feature_axis=1, whiten="zca")
+    module = PCAModule.from_model(model)
+    for name, buffer in list(module.named_buffers()):
+        setattr(module, name, torch.nn.Parameter(buffer))
+    assert_close(module(x), model.transform(x))
+
+
 def test_to_autocast_and_training(fitted):
     x, model, module = fitted
     with torch.autocast(x.device.type, torch.bfloat16):

@@ -97,13 +97,12 @@ class PCAModule(torch.nn.Module):
         return self._map(scores, inverse=True)
 
     def _map(self, x: torch.Tensor, inverse: bool) -> torch.Tensor:
-        # An attribute of a module takes ten times as long to read, but tools can move a buffer.
-        own, names = (
-            self._buffers,
-            ("components", "mean", "scale", "colouring" if inverse else "whitening"),
-        )
-        buffers: list[Any] = [own[name] if name in own else getattr(self, name) for name in names]
-        return _map_rows(x, buffers, own["zca"] is not None, self.feature_axis, self._half, inverse)
+        names = "zca", "components", "mean", "scale", "colouring" if inverse else "whitening"
+        # Reading `_buffers` is ten times as fast as reading an attribute, which serves only where a
+        # tool has turned a buffer into a parameter or a plain attribute.
+        own: dict[str, Any] = self._buffers
+        zca, *buffers = [own[name] if name in own else getattr(self, name) for name in names]
+        return _map_rows(x, buffers, zca is not None, self.feature_axis, self._half, inverse)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """Every cast comes through here. A mean in half precision would shift all scores."""
