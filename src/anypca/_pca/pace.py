@@ -80,6 +80,9 @@ class Pace:
         stride = per_pair * verdict.missing - ritz.width
         if self.iteration.check_is_dearer(ritz.length + stride, ritz.width):
             stride = max(per_pair, _VECTORS_PER_SLOW_PAIR) * verdict.missing
+            expected = self.iteration.length(verdict.wanted, ritz.width)
+            if self.iteration.engine.on_host and ritz.multiplied < expected / 2:
+                stride = min(stride, expected - ritz.multiplied)  # so early a guess is rough
         stride = max(stride, _CHECK_INTERVAL * ritz.length)
         if verdict.is_a_guess:  # a guess from a short basis can be far too high
             stride = min(stride, ritz.length)

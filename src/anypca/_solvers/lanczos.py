@@ -86,7 +86,10 @@ def solve(
         elif verdict.errors is not None:  # all wanted pairs have converged
             return space.eigenpairs(ritz, verdict.errors), ritz.quotients[..., :k, :]
         else:
-            if len(space) + width > pace.longest(k, width):
+            # A missing pair takes at least a vector, and a basis that is nearly full would need
+            # another check only to be restarted.
+            longest = pace.longest(k, width)
+            if len(space) + width + min(verdict.missing, (longest - k) // 4) > longest:
                 space.restart(ritz, k, keep=_worth_keeping(ritz, k))
             stride = pace.stride(ritz, verdict, len(space))
 
