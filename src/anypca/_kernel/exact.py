@@ -6,10 +6,13 @@ values against the fitted rows, less their means, times v/√λ. The fitted rows
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from anypca._accuracy.request import Request
-from anypca._backend import DType, Rows, Square, is_array, is_dask, is_sparse
+from anypca._backend import DType, HostArray, Rows, Scalar, Square, is_array, is_dask, is_sparse
 from anypca._kernel.checks import asymmetry, kept_rows, refuse_asymmetry
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.matrix import (
@@ -23,8 +26,9 @@ from anypca._kernel.matrix import (
 from anypca._kernel.solution import Solution, count_live
 from anypca._kernel.survey import survey
 from anypca._kernel.unit import OutOfRange, Unit
-from anypca._linalg import HOST
-from anypca._linalg.eigenpairs import Eigenpairs
+from anypca._linalg import HOST, Engine
+from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs
+from anypca._linalg.orthonormal import project_out
 from anypca._linalg.transfer import to_host
 from anypca._models.model import Diagnostics
 from anypca._pca.leading import Symmetric, leading_eigenpairs, will_iterate
@@ -37,6 +41,8 @@ _FUNCTION_COST, _SHARED_KERNEL = 40, 6e7
 # Rounding that cannot be made smaller is the resolution of the matrix, and no fault of the fit. It
 # is reported only where it spoils a component that has this share of the largest eigenvalue.
 _LEADING_SHARE = 1e-3
+# The share of that rounding which a residual gets: twice what data with few distinct values show.
+_RESIDUAL_NOISE = 1 / 4
 
 
 def of_rows(source: LocalRows, kernel: Kernel, request: Request, memory: float | None) -> Solution:
@@ -61,7 +67,11 @@ def of_rows(source: LocalRows, kernel: Kernel, request: Request, memory: float |
         else:
             matrix = WholeMatrix(engine, values(rows))
         can_widen = kernel.is_built_in and values.dtype != engine.wide
-        return _solve(found.kernel, matrix, values.rounding, request, can_widen)._replace(rows=rows)
+        solution = _solve(found.kernel, matrix, values.rounding, request, can_widen)
+        diagnostics = solution.diagnostics
+        if found.is_constant:  # it has no components, however its kernel was rounded
+            diagnostics = replace(diagnostics, error_estimate=0.0)
+        return solution._replace(rows=rows, diagnostics=diagnostics)
 
     if source.dtype == engine.wide or not kernel.is_built_in:
         return attempt(source.dtype)
@@ -109,44 +119,37 @@ def _solve(
     """`rounding` is the entries' relative error. `can_widen` says that it can be made smaller."""
     engine, xp, n = matrix.engine, matrix.engine.xp, matrix.size
     means, diagonal = matrix.times(engine.ones((1, n)) / n), matrix.diagonal()
-    unit = Unit.of(engine, xp.concat([means[0, :], diagonal]), matrix.dtype)
-
-    def centre(vectors: Rows) -> Rows:
-        return vectors - xp.sum(vectors, axis=1, keepdims=True) / n
-
-    multiply_one = None
-    if isinstance(matrix, WholeMatrix):
-        multiply_one = matrix.times_one(1 / unit.checked(unit.size))
-    centred = Symmetric(
-        engine,
-        n,
-        multiply=lambda vectors: centre(unit.divide(matrix.times(centre(vectors)))),
-        dense=lambda: double_centre(engine, unit.divide(matrix.dense())),
-        eps=engine.eps(matrix.dtype),
-        product_cost=_STORED_PRODUCT_COST if matrix.stored else 1.0,
-        multiply_one=multiply_one,
-        is_centred=True,
-    )
+    entries = Unit.of(engine, xp.concat([means[0, :], diagonal]), matrix.dtype)
+    # Solvers expect values of about 1, and centring leaves little of a nearly constant kernel.
+    diagonal = diagonal - 2 * means[0, :] + xp.sum(means) / n
+    least = engine.eps(matrix.dtype) * entries.size
+    unit = entries._replace(size=xp.maximum(xp.max(abs(diagonal)), least))
+    centred = _centred(matrix, unit)
     pairs, solver, reason, products = leading_eigenpairs(centred, request)
     pairs = pairs.leading(request.count)
-    totals = xp.sum(diagonal - means[0, :]), engine.products.row_norms(unit.divide(means))
-    values, error, residual, trace, length_of_means, size = to_host(
-        engine, pairs.values, pairs.error, pairs.residual, *totals, unit.size
-    )
-    divisor = unit.checked(size)
 
     # Centring cancels the means, but not the rounding that they brought.
-    noise = rounding * length_of_means.item() * n**0.5
-    is_judged = can_widen | (abs(values) >= _LEADING_SHARE * abs(values[0, 0]))
-    excess = request.excess(HOST, Eigenpairs(values, None, error + noise * is_judged, residual))
+    noise = engine.products.row_norms(unit.divide(means)) * float(rounding * n**0.5)
+    if kernel.may_be_indefinite:  # a negative eigenvalue may be far larger than any positive one
+        noise += max(rounding, STABLE_ROUNDING * centred.eps) * _rough_norm(centred, request.seed)
+    totals = noise, xp.sum(diagonal), entries.size, unit.size
+    values, error, residual, noise, trace, largest, size = to_host(
+        engine, pairs.values, pairs.error, pairs.residual, *totals
+    )
+    entries.checked(largest)
+    divisor = float(size) or 1.0
+    excess = _excess(request, Eigenpairs(values, None, error, residual), noise, can_widen)
     rank = count_live(values, request.contract, noise)
 
     live = pairs.leading(rank)
-    vectors, roots = centre(live.vectors), live.values**0.5
+    vectors, roots = _centre(engine, live.vectors), live.values**0.5
     if solver == "krylov":
         # An iteration leaves residuals, by which √λ·v differs from what `transform` gives.
-        products = centred.multiply(vectors) if products is None else products[:rank, :]
-        scores = products * (divisor**0.5 / roots)
+        if products is None:
+            # Their parts along the other vectors are only rounding, which correlates the scores.
+            residuals = project_out(engine, centred.multiply(vectors), vectors)
+            products = live.values * vectors + residuals
+        scores = products[:rank, :] * (divisor**0.5 / roots)
         reason = f"{reason}; {matrix.stored:.0%} of the kernel was stored"
     else:
         scores = vectors * (roots * divisor**0.5)
@@ -158,5 +161,60 @@ def _solve(
         centroid=means,
         scores=scores.mT,
         widened=matrix.dtype == engine.wide,
-        diagnostics=Diagnostics(solver, reason, matrix.passes, float(excess.max())),
+        diagnostics=Diagnostics(solver, reason, matrix.passes, excess),
+    )
+
+
+def _centred(matrix: KernelMatrix, unit: Unit) -> Symmetric:
+    """H·K·H, divided by the `unit`."""
+    engine, xp = matrix.engine, matrix.engine.xp
+
+    def multiply(vectors: Rows) -> Rows:
+        return _centre(engine, unit.divide(matrix.times(_centre(engine, vectors))))
+
+    def dense() -> Square:
+        whole = double_centre(engine, unit.divide(matrix.dense()))
+        # This moves the constant vector's eigenvalue from 0, where small components would mix with
+        # it, to a negative value that is no larger than the matrix.
+        whole -= xp.max(abs(xp.linalg.diagonal(whole))) / matrix.size
+        return whole
+
+    multiply_one = None
+    if isinstance(matrix, WholeMatrix):
+        multiply_one = matrix.times_one(1 / (unit.size or 1.0))
+    return Symmetric(
+        engine,
+        matrix.size,
+        multiply,
+        dense,
+        eps=engine.eps(matrix.dtype),
+        product_cost=_STORED_PRODUCT_COST if matrix.stored else 1.0,
+        multiply_one=multiply_one,
+        is_centred=True,
+    )
+
+
+def _centre(engine: Engine, vectors: Rows) -> Rows:
+    return vectors - engine.xp.sum(vectors, axis=1, keepdims=True) / vectors.shape[1]
+
+
+def _rough_norm(matrix: Symmetric, seed: int) -> Scalar:
+    """By a step of the power method. It is close if few eigenvalues dominate, and else too low."""
+    engine, row_norms = matrix.engine, matrix.engine.products.row_norms
+    once = matrix.multiply(engine.normal((1, matrix.size), np.random.default_rng(seed)))
+    length = engine.at_least(row_norms(once), engine.xp.finfo(engine.wide).smallest_normal)
+    return row_norms(matrix.multiply(once / length))
+
+
+def _excess(request: Request, pairs: Eigenpairs, noise: HostArray, can_widen: bool) -> float:
+    """The largest error as a multiple of its bound, with the `noise` that rounding left in K."""
+    values, _, error, residual = pairs
+    if can_widen:
+        error, residual = error + noise, residual + _RESIDUAL_NOISE * noise
+    else:
+        error = error + noise * (values.clip(0) >= _LEADING_SHARE * values[0, 0])
+    # The bounds expect a largest value of about 1, which a negative one may dwarf.
+    top = max(values[0, 0], noise.item()) or 1.0
+    return float(
+        request.excess(HOST, Eigenpairs(values / top, None, error / top, residual / top)).max()
     )

@@ -86,6 +86,8 @@ def mean_row(engine: Engine, rows: Rows) -> Row:
 
 
 def _of_product(kernel: Kernel, engine: Engine, centres: Rows, dtype: DType) -> Similarity:
+    if kernel.function in ("poly", "sigmoid") and kernel.coef0 < 0:
+        dtype = engine.wide  # as coef0 may cancel the products, and leave only their rounding
     dot, centres = engine.products.dot, engine.cast(centres, dtype)
     if kernel.function == "cosine":
         centres = unit_rows(engine, centres)

@@ -101,9 +101,10 @@ def fit_kernel(
         model = finish(source, solution, n_components)
     if not (excess := model.diagnostics.error_estimate) <= 1:
         warn_caller(
-            f"The kernel's values vary so little beside their size that their rounding may be "
-            f"{excess:.2g} times what the accuracy contract allows. Centre or rescale the data, "
-            "compute the kernel in float64, or pass a larger tol.",
+            f"The rounding of the kernel's values may be {excess:.2g} times what the accuracy "
+            "contract allows, because they vary so little beside their size, or because the "
+            "large eigenvalues are negative. Centre or rescale the data, compute the kernel in "
+            "float64, or pass a larger tol.",
             AccuracyWarning,
         )
     return model

@@ -46,6 +46,13 @@ class Kernel(Record, kind="kernel"):
         return not callable(self.function) and self.function != "precomputed"
 
     @property
+    def may_be_indefinite(self) -> bool:
+        """Whether its matrix can have negative eigenvalues."""
+        if self.function == "poly":
+            return self.coef0 < 0 or not self.degree.is_integer()
+        return self.function == "sigmoid" or not self.is_built_in
+
+    @property
     def distance_power(self) -> int | None:
         """The p of a kernel exp(−γ·Σ|aᵢ − bᵢ|^p), and None for any other."""
         return None if callable(self.function) else _DISTANCE_POWERS.get(self.function)

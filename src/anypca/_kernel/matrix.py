@@ -34,9 +34,13 @@ def storage_for(engine: Engine, size: int, dtype: DType, asked: float | None) ->
 
 
 def double_centre(engine: Engine, matrix: Array) -> Array:
-    """H·K·H, where H subtracts the mean."""
-    matrix = matrix - engine.xp.mean(matrix, axis=0, keepdims=True)
-    matrix -= engine.xp.mean(matrix, axis=1, keepdims=True)
+    """H·K·H for a symmetric K, where H subtracts the mean.
+
+    Rows and columns lose the very same means, so that their rounding leaves the result symmetric.
+    """
+    means = engine.xp.mean(matrix, axis=1, keepdims=True)
+    matrix = matrix - means
+    matrix -= (means - engine.xp.mean(means)).mT
     return matrix
 
 

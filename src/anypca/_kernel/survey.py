@@ -23,6 +23,7 @@ class Survey(NamedTuple):
     centres: Rows  # the rows that the model keeps
     mean: Row  # of all rows
     exponents: HostArray  # of a distance kernel, between each centre and the centres' mean
+    is_constant: bool  # whether all rows are the same
 
     def similarity(self, dtype: DType) -> Similarity:
         """The kernel against the centres, in `dtype` or wider."""
@@ -59,7 +60,8 @@ def survey(source: LocalRows, kernel: Kernel, centres: Rows, are_all: bool = Fal
         _refuse_lost_digits(source, mean, deviation)
     kernel = kernel.scaled_to(mean, deviation)
     check_function(engine, kernel, centres)
-    return Survey(engine, kernel, centres, centroid, (kernel.gamma or 0.0) * distances)
+    exponents = (kernel.gamma or 0.0) * distances
+    return Survey(engine, kernel, centres, centroid, exponents, not deviation.any())
 
 
 def _sums(block: Block) -> Sums:

@@ -12,7 +12,7 @@ from anypca._accuracy.request import Request, top_of
 from anypca._backend import HostArray, Rows, Square
 from anypca._linalg import Engine
 from anypca._linalg.cached import stays_in_cache, vector_product
-from anypca._linalg.eigenpairs import EIGH_ROUNDING, STABLE_ROUNDING, Eigenpairs, no_pairs
+from anypca._linalg.eigenpairs import EIGH_ROUNDING, STABLE_ROUNDING, Eigenpairs
 from anypca._linalg.memory import has_room, require_memory
 from anypca._pca import costs
 from anypca._pca.pace import GaveUp, Pace
@@ -57,6 +57,11 @@ class Symmetric:
             is_stored=True,
             multiply_one=vector_product(matrix) if is_cached else None,
         )
+
+    def null(self) -> Rows:
+        """The rows that are known to have the eigenvalue 0, which an iteration stays clear of."""
+        shape = *self.batch_shape, int(self.is_centred), self.size
+        return self.engine.ones(shape) / self.size**0.5
 
 
 class Leading(NamedTuple):
@@ -104,9 +109,8 @@ def iterate_plainly(
         for_values = np.maximum(contract.variance_bound(values, top), EIGH_ROUNDING * top)
         return margin * np.minimum(for_values, contract.residual_bound(values, top))
 
-    constant = np.full((int(matrix.is_centred), size), size**-0.5)
     count, rng = request.count + spare, np.random.default_rng(request.seed)
-    if not (found := plain_lanczos.solve(matrix.multiply_one, constant, count, allowed, rng)):
+    if not (found := plain_lanczos.solve(matrix.multiply_one, matrix.null(), count, allowed, rng)):
         return None
     pairs, residuals = found
     return Leading(pairs, "krylov", _FEW_WANTED, pairs.values * pairs.vectors + residuals)
@@ -171,9 +175,9 @@ def _iterate(
     )
     pairs, _ = lanczos.solve(
         matrix,
-        LanczosRule(request, size, matrix.eps, eps, margin, spare),
+        LanczosRule(request, size - int(matrix.is_centred), matrix.eps, eps, margin, spare),
         Pace(iteration, engine.memory(), budget),
         np.random.default_rng(request.seed),
-        no_pairs(engine, matrix.batch_shape, size).vectors,
+        matrix.null(),
     )
     return pairs._replace(error=pairs.error + STABLE_ROUNDING * eps * abs(pairs.values[..., :1, :]))
