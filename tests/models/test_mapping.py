@@ -133,3 +133,13 @@ def test_derived_models_share_no_array(fit):
                 np.asarray(value)[...] = 7
     assert pickle.dumps(model) == before
     assert_array_equal(model.transform(ROWS), expected)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_moderate_mean_costs_a_small_component_no_digits(standardize):
+    rows = with_spectrum(9000, 8, "harmonic", rotate=False) * np.geomspace(1, 1e-3, 8)
+    rows = rows @ np.linalg.qr(np.random.default_rng(0).standard_normal((8, 8)))[0]
+    x = (rows + 11 * rows.std(axis=0)).astype("float32")
+    model = anypca.fit(x, whiten=True, standardize=standardize)
+    expected = (x.astype(float) - model.mean) / model.scale @ model.components.T
+    assert_allclose(model.transform(x), expected / model.explained_variance**0.5, atol=1e-3)

@@ -16,6 +16,9 @@ Arrays = TypeVar("Arrays", bound=tuple[Rows, ...])
 # worst case needs a component along the mean, and up to this distance it is still only a small part
 # of the error that the contract allows a deviation.
 _FARTHEST_MEAN = 32
+# A small component would lose digits even so. Hence each feature's mean also has to be within
+# `_FARTHEST_MEAN` deviations of the last component, or else within this many of its own.
+_NEGLIGIBLE_MEAN = 2
 # float64 has digits to spare. With a mean this much farther, its scores still keep about twelve.
 _ROOM_IN_FLOAT64 = 50
 
@@ -83,15 +86,15 @@ class Standardisation(NamedTuple):
 def _is_near(
     mean: HostArray, scale: HostArray | None, variance: HostArray, least: HostArray | None
 ) -> bool:
-    """Whether `mean` is within `_FARTHEST_MEAN` of the origin, in every member of a batch."""
+    """Whether `mean` can stay in the rows during a product, in every member of a batch."""
     with np.errstate(all="ignore"):
-        units = np.sqrt(variance)
-        if least is not None and least.size:  # rounding far below every score is harmless too
-            room = _ROOM_IN_FLOAT64 if mean.dtype == np.float64 else 1
-            units = np.maximum(units, room * np.sqrt(least))
-        if scale is not None:
-            units *= scale
-        distances = mean / (units + np.finfo(units.dtype).smallest_subnormal)
+        sizes, units = abs(mean if scale is None else mean / scale), np.sqrt(variance)
+        if least is not None and least.size:
+            last = (_ROOM_IN_FLOAT64 if mean.dtype == np.float64 else 1) * np.sqrt(least)
+            if (sizes > np.maximum(_NEGLIGIBLE_MEAN * units, _FARTHEST_MEAN * last)).any():
+                return False
+            units = np.maximum(units, last)  # rounding far below every score is harmless too
+        distances = sizes / (units + np.finfo(units.dtype).smallest_subnormal)
         return bool((np.vecdot(distances, distances) <= _FARTHEST_MEAN**2).all())
 
 
