@@ -8,7 +8,8 @@ from anypca._pca.costs import SHORTEST_RESTART, Iteration, residual_digits, rest
 
 _WIDENING = 4  # a block that was too narrow grows so much, to start again seldom
 _EARLY_CHECK = 5  # steps after which a flat spectrum shows, while giving up still saves much
-# Where steps are cheap, the first check waits for this share of the vectors that are expected.
+# Where steps are cheap, the first check waits for this share of the vectors that are expected,
+# but for no more than twice the fewest, as a steep spectrum needs just those.
 _FIRST_CHECK = 0.8
 _VECTORS_PER_PAIR = 1.6  # a missing pair takes at least one more vector, and mostly about two
 # Where a check costs more than a step, it is better to assume what a slowly falling spectrum takes.
@@ -45,8 +46,8 @@ class Pace:
         iteration, (_, width) = self.iteration, self.iteration.best(count)
         length = count + 2 * width
         if iteration.engine.on_host and iteration.check_is_dearer(length, width):
-            length = max(length, int(_FIRST_CHECK * iteration.length(count, width)))
-            length = min(length, self.longest(count, width))
+            later = int(_FIRST_CHECK * iteration.length(count, width))
+            length = min(max(length, later), 2 * length, self.longest(count, width))
         if_flat = iteration._replace(is_flat=True).length(count, width)
         may_give_up = iteration.seconds(count, if_flat, width) > self.budget
         return width, min(length, _EARLY_CHECK * width) if may_give_up else length

@@ -169,7 +169,7 @@ class KrylovSpace:
         larger = engine.zeros((*batch, length, length))
         self._projected = xpx.at(larger)[..., known, known].set(self._projected)
         if end > self._storage.shape[-2]:
-            rows = self._room if end <= self._room else end + end // 2
+            rows = max(end, self._room, self._storage.shape[-2] * 3 // 2)
             larger, basis = engine.zeros((*batch, min(rows, size), size)), self._basis()
             self._storage = xpx.at(larger)[..., : basis.shape[-2], :].set(basis)
 
