@@ -27,7 +27,8 @@ _UNIT_ROW_ROUNDING = 4  # in ε: how far the rounding of a row may move it once 
 def solve(source: LocalRows, kernel: Kernel, request: Request, tol: float | None) -> Solution:
     """Rows resolve more than a kernel matrix would, but are rounded by their distance from 0."""
     engine, eps = source.engine, source.engine.eps(source.dtype)
-    n, k = source.n_rows, min(request.count, source.n_features)
+    n = source.n_rows
+    k = min(request.count, source.n_features, n - 1)  # centring leaves n rows no higher rank
     needed = _SCORE_COPIES * n * k * engine.xp.finfo(source.dtype).bits / 8
     task = f"A kernel PCA, which keeps {k:,} scores for each of {n:,} rows,"
     require_memory(engine, needed, task, "Ask for fewer, or use anypca.fit.")
