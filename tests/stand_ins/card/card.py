@@ -19,7 +19,8 @@ from stand_ins.card.trace import Trace
 _HOST_DECOMPOSITIONS = {
     np.linalg: ("eigh", "eigvalsh", "svd"),
     scipy.linalg: ("eigh", "eigvalsh", "svd"),
-    scipy.linalg.lapack: ("dsyevd", "dsyevr", "ssyevd", "ssyevr"),
+    # `dsytrd` starts a partial decomposition, which is charged as a full one.
+    scipy.linalg.lapack: ("dsyevd", "dsyevr", "dsytrd", "ssyevd", "ssyevr"),
 }
 
 
