@@ -156,11 +156,12 @@ def test_results_that_are_left_untaken_hold_nothing():
         list(results)
 
 
-def test_the_caller_does_the_work_of_a_thread_that_cannot_start(monkeypatch):
-    def refuse(_):
+@pytest.mark.parametrize("start", ["threading.Thread.start", "_thread.start_new_thread"])
+def test_the_caller_does_the_work_of_a_thread_that_cannot_start(monkeypatch, start):
+    def refuse(*_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setattr(start, refuse)
     assert list(HOST.workers.map(abs, range(-9, 0))) == list(range(9, 0, -1))
 
 

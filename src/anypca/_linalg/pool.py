@@ -98,14 +98,15 @@ class Pool:
         return task.result()
 
     def _grow(self, count: int) -> None:
+        """If the system allows no more threads, the caller and those that exist do all the work."""
         if self._wanted < count:
             self._wanted = count
             # Ctrl-C inside `Thread.start` can leave the new thread stuck. Only the main thread is
             # ever interrupted, so a bare thread, which one call in C starts, does it instead.
-            _thread.start_new_thread(self._start_threads, ())
+            with suppress(RuntimeError):
+                _thread.start_new_thread(self._start_threads, ())
 
     def _start_threads(self) -> None:
-        # If the system allows no more threads, the others and the caller do all the work.
         with self._starting, suppress(RuntimeError):
             while len(self._threads) < self._wanted and not self._closed:
                 thread = threading.Thread(target=self._work, name="anypca", daemon=True)
