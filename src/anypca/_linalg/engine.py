@@ -119,9 +119,8 @@ class Engine:
             return self.cast(stored - shift, dtype)
         if self._may_round(stored, shift):
             low = stored & (_ROUNDED_INTEGERS - 1)  # torch has no `%` or `-` for uint64
-            return self.shifted(self.cast(stored ^ low, dtype), shift, dtype) + self.cast(
-                low, dtype
-            )
+            high = self.cast(stored ^ low, dtype)
+            return self.shifted(high, shift, dtype) + self.cast(low, dtype)
         return self.subtract_row(self.cast(stored, dtype), shift, overwrite=True)
 
     def _may_round(self, stored: Rows, shift: Row) -> bool:

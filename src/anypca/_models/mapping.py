@@ -6,7 +6,6 @@ gradients flow and compilers can trace; block by block on the engine; or lazily 
 """
 
 import math
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -29,7 +28,7 @@ from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.memory import require_memory
-from anypca._linalg.workers import spans
+from anypca._linalg.workers import CORES, spans
 from anypca._models.standardisation import Standardisation, as_floats, is_long, on_engine
 from anypca._sources.block import Block, Preparation
 from anypca._sources.dense import DenseRows
@@ -41,10 +40,8 @@ BlockFunction: TypeAlias = Callable[[Block], Rows]
 
 _FEW_VALUES = 2**16  # for which looking for a faster way takes longer than it can save
 _BLOCKS_THAT_REPAY_WORKERS = 2
-_THIN_RESULT = (
-    32  # values for each row, up to which reading the rows takes most of a product's time
-)
-_MOST_WORKERS = os.cpu_count() or 1
+# Up to this many results for each row, reading the rows takes most of a product's time.
+_THIN_RESULT = 32
 _TEMPORARIES = 4  # arrays as large as a strip, which should all stay in the cache
 _SHORTEST_STRIP = 128  # rows, below which a product is slower than leaving the cache
 
@@ -247,10 +244,9 @@ def _map_in_blocks(function: RowFunction, source: LocalRows, dtype: DType) -> Ar
             first = on_engine(engine, function.standardisation)
             preparation = Preparation(dtype, first.mean, first.scale)
         elif function.keeps_dtype and (long := _long_dtype(source)) is not None:
-            preparation, dtype = (
-                Preparation(long),
-                long if engine.xp.isdtype(long, "real floating") else dtype,
-            )
+            preparation = Preparation(long)
+            if engine.xp.isdtype(long, "real floating"):  # integers give the model's dtype
+                dtype = long
         of_block = function.prepare(engine)
         return source.map(
             lambda block: engine.cast(of_block(block), dtype), preparation, function.n_outputs
@@ -270,7 +266,7 @@ def _require_room(function: RowFunction, source: LocalRows, dtype: DType) -> Non
     engine, n = source.engine, source.n_rows
     pending = n  # a device joins them at the end
     if engine.on_host:  # each worker holds the part from one block
-        pending = min(n, _MOST_WORKERS * engine.block_size // max(function.n_inputs, 1))
+        pending = min(n, CORES * engine.block_size // max(function.n_inputs, 1))
     row_bytes = math.prod(source.batch_shape) * function.n_outputs * engine.xp.finfo(dtype).bits / 8
     task = f"A result of {function.n_outputs:,} values for each of {n:,} rows"
     remedy = "Pass fewer rows at a time, or a Dask array."

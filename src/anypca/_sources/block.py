@@ -19,9 +19,7 @@ class Preparation(NamedTuple):
     shift: Array = None
     unit: Array = None
     mean_weight: Array = None
-    keeps_half: bool = (
-        False  # whether half-precision values stay so, for `sums`, `squares` and `gram`
-    )
+    keeps_half: bool = False  # whether half precision stays so, for `sums`, `squares` and `gram`
 
     def columns(self, span: slice) -> "Preparation":
         shift, unit = (None if row is None else row[..., span] for row in (self.shift, self.unit))

@@ -57,7 +57,10 @@ class LinearEstimator(ProjectingEstimator):
         )
 
     def _assembled(self) -> PCAModel:
-        """For an estimator that was given saved arrays in place of a fit."""
+        """For an estimator that was given saved arrays in place of a fit.
+
+        Unknown variances are 0, with which `transform` always subtracts the mean first.
+        """
         library, (k, d) = library_of(self.components_), self.components_.shape
         ones = library.ones((d,), self.components_.dtype)
         return PCAModel(

@@ -161,7 +161,7 @@ def _map_rows(
     components, *rows = buffers
     if components.ndim > 2:
         rows = [row.unsqueeze(-2) for row in rows]
-    mean, scale, factors = rows
+    mean, scale, factors = rows  # those of whitening, or of colouring for the inverse
     projection = Projection(mean, scale, components, None, factors, factors, zca)
     function = projection.to_rows() if inverse else projection.to_scores()
     library = TORCH_ON_CPU if components.is_cpu else TorchLibrary(components.device)

@@ -15,7 +15,7 @@ _FEW_VALUES = 2**18
 _TINY_PRODUCT = 1e6  # multiplications, up to which float32 saves less than its shift costs
 _UNTHREADED_VALUES, _UNTHREADED_SIZE = 6000, 32  # below these BLAS keeps to one thread by itself
 _LEADING_PART = 1 / 3  # of the components. Later ones are often too small for float32's products
-_SPARE = 1e6  # products whose ε is this far below the allowed residual have digits to spare
+_AMPLE_MARGIN = 1e6  # products whose ε is this far below the allowed residual have digits to spare
 # Up to this size the host decomposes a matrix, or iterates on it, in less time than a device does.
 _SMALL_SIZE = 72
 # On a device, a product that takes no longer than this many steps of Lanczos is cheaper than any
@@ -52,10 +52,10 @@ def plan(source: DenseRows, options: Options, k: int, contract: Contract) -> lis
         return []
     moves_to_host = engine.wide == engine.xp.float32 or (size <= _SMALL_SIZE and batch == 1)
     how = bool(options.center), bool(options.standardize), options.weight_kind, moves_to_host
-    finest = (contract.residual + ROW_RESOLUTION * contract.eps) / _SPARE
+    ample_eps = (contract.residual + ROW_RESOLUTION * contract.eps) / _AMPLE_MARGIN
     is_tiny = values <= _UNTHREADED_VALUES and size < _UNTHREADED_SIZE
     return [
-        Measurement(source, dtype, *how, engine.on_host and engine.eps(dtype) < finest, is_tiny)
+        Measurement(source, dtype, *how, engine.on_host and engine.eps(dtype) < ample_eps, is_tiny)
         for dtype in dtypes
     ]
 

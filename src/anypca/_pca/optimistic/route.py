@@ -93,8 +93,8 @@ def _solve(
         return None
     is_double = source.engine.eps(measurement.dtype) == HOST.eps(HOST.wide)
     rounding = Rounding.of(scatter.level, scatter.diagonal, scatter.subtracted, is_double)
-    is_simple = pairs.error is None and not source.batch_shape
-    error = crude_excess(contract, pairs, k, rounding) if is_simple else math.inf
+    has_crude_bound = pairs.error is None and not source.batch_shape  # exact pairs of a single PCA
+    error = crude_excess(contract, pairs, k, rounding) if has_crude_bound else math.inf
     if not error <= 1:
         error = excess_of_matrix(contract, pairs, k, rounding)
     values = pairs.values[..., :k, :]
