@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -76,6 +77,15 @@ def test_a_model_that_takes_gaps(hold, missing, standardize):
     model = replace(plain, missing=missing)
     for function in (PCAModel.transform, PCAModel.reconstruction_error, stats.hotelling_t2):
         assert_allclose(np.asarray(function(model, x)), np.asarray(function(plain, x)))
+
+
+@needs_longdouble
+def test_a_dask_frame():
+    x = dask.dataframe.from_pandas(pd.DataFrame(STEPS + 2**60), npartitions=2)
+    model = anypca.fit(x)
+    assert_allclose(model.explained_variance, VARIANCES)
+    assert_allclose(model.transform(x).compute().var(), VARIANCES)
+    assert (model.project(x).compute().dtypes == np.float64).all()
 
 
 @needs_longdouble

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from anypca._backend import Array, is_dask
 from anypca._inputs.containers import frames
 from anypca._inputs.containers.base import Unpacked, Wanted, is_instance
@@ -22,6 +24,8 @@ class LazyTable(Unpacked):
         return dask.dataframe.from_dask_array(values, list(names), self.frame.index)
 
     def with_features(self, values: Array, names: Names) -> Any:
+        if is_dask(values):  # whose blocks are longdouble where `_numbers` gave that
+            values = values.map_blocks(np.asarray, values.dtype, dtype=values.dtype)
         return self.with_components(values, names or range(values.shape[-1]))
 
     def aligned(self, other: Any, name: str) -> Any:
@@ -49,4 +53,6 @@ def read(x: Any, wanted: Wanted) -> Unpacked:
 
 
 def _numbers(part: Any, names: Names, dtype: Any) -> Array:
-    return frames.read(part, Wanted(names)).values.astype(dtype, copy=False)
+    values = frames.read(part, Wanted(names)).values
+    # Only the values show that integers are too long for `dtype`, which was settled without them.
+    return values if values.dtype == np.longdouble else values.astype(dtype, copy=False)
