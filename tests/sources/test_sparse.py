@@ -211,3 +211,12 @@ def test_a_column_of_long_integers(lib, sparse, solver):
     steps[:, 4] = np.arange(100)
     x = sparse(steps + (np.arange(12) == 4) * 2**60)
     assert_contract(anypca.fit(x, 3, solver=solver), steps)
+
+
+@pytest.mark.parametrize("value", [0.3, 0.7])
+def test_the_equal_scores_of_a_very_long_block_are_added_in_runs(value):
+    is_set = np.sort(np.random.default_rng(1).random((1_000_000, 2)) < 0.4, axis=0)
+    rows = is_set * np.float32(value)
+    model = anypca.fit(scipy.sparse.csr_array(rows), 1, solver="krylov")
+    top = np.linalg.eigvalsh(np.cov(rows.T))[-1]
+    assert_allclose(model.explained_variance**0.5, top**0.5, rtol=5e-5)

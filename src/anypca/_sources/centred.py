@@ -10,6 +10,7 @@ from anypca._linalg import Engine
 from anypca._sources.block import Block, Preparation
 from anypca._sources.moments import Moments
 from anypca._sources.source import Source, Sums, add, fold
+from anypca._sources.sparse_block import LONGEST_SUM
 from anypca._sources.weights import WeightKind, leaves_a_divisor
 
 # In deviations: a mean up to this adds only a small factor to the rounding of a thin product.
@@ -240,7 +241,10 @@ def _score_sums(block: Block, directions: Rows, centres: Column, gram: bool, pro
     products, roots = block.engine.products, block.roots
     scores = block.project(directions)
     scores -= centres * roots
-    sums = [products.dot(scores, roots.mT)]
+    if block.engine.on_host:  # which would add even a million scores one after another
+        sums = [products.long_inner(scores.mT, roots.mT, LONGEST_SUM)]
+    else:
+        sums = [products.dot(scores, roots.mT)]
     if gram:
         sums.append(products.gram(scores.mT))
     if product:
