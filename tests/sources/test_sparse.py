@@ -151,6 +151,37 @@ def test_a_block_with_long_sums_is_multiplied_in_float64(shape):
         assert block.values.dtype == dtype
 
 
+def equal_groups(sizes, width, value):
+    """Each group of equal rows has `width` columns to itself."""
+    blocks = [np.full((size, width), value, "float32") for size in sizes]
+    return scipy.sparse.csr_array(scipy.sparse.block_diag([*blocks, np.zeros((1, 70), "float32")]))
+
+
+@pytest.mark.parametrize("n_components", [3, 0.9999])
+@pytest.mark.parametrize("value", [0.1, 1.7])
+def test_small_components_beside_long_sums_of_equal_terms(n_components, value):
+    x = equal_groups([4000, 4000, 100], 20, value)
+    assert_contract(anypca.fit(x, n_components, solver="krylov"), x.toarray())
+
+
+def test_the_scores_of_very_full_rows():
+    x = scipy.sparse.csr_array(equal_groups([100_000, 50_000], 2, 0.1).T)[:6]
+    model = anypca.fit(x, 2)
+    expected = (x.toarray().astype(float) - model.mean) @ model.components.T.astype(float)
+    assert_allclose(model.transform(x), expected, atol=2e-5 * abs(expected).max())
+
+
+def test_a_tight_tol_takes_no_further_copies_of_the_entries(monkeypatch):
+    monkeypatch.setattr("anypca._linalg.numpy.NumpyEngine.block_size", 2**14)
+    x = scipy.sparse.random_array((8000, 400), density=0.1, dtype="float32", rng=0)
+    x = scipy.sparse.csr_array(x / np.arange(1, 401, dtype="float32"))
+    tracemalloc.start()
+    anypca.fit(x, 2, solver="krylov", tol=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * (x.data.nbytes + x.indices.nbytes)
+
+
 def test_never_dense():
     x = scipy.sparse.random_array((30_000, 10_000), density=5e-4, rng=0) * (
         1 / np.arange(1, 10_001)

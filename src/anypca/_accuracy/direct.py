@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -80,7 +81,7 @@ class CovarianceRule(RefinementRule):
         if accurate < k and self._is_worth_measuring(pairs, rounding, hidden):
             bounds = request.value_bounds(engine, pairs.values)[..., accurate:, :]
             doubted, rng = pairs.vectors[..., accurate:, :], np.random.default_rng(request.seed)
-            measured = measured_error(engine, self.multiply, matrix, doubted, bounds, rng)
+            measured = measured_error(engine, partial(self._miss, matrix), doubted, bounds, rng)
             rounding = xp.concat([rounding[..., :accurate, :], measured], axis=-2)
             assessed = pairs._replace(error=pairs.error + xp.maximum(rounding, hidden))
             accurate = self.count_accurate(assessed)
@@ -105,6 +106,9 @@ class CovarianceRule(RefinementRule):
         room = self.request.value_bounds(engine, values) * (values - ceiling)
         is_likely = xp.all(xp.sum(leaks**2, axis=-2, keepdims=True) < room)
         return (leading, ceiling) if is_likely else None
+
+    def _miss(self, matrix: Square, probes: Rows) -> Rows:
+        return self.multiply(probes) - self.engine.products.matmul(probes, matrix)
 
     def _is_worth_measuring(self, pairs: Eigenpairs, rounding: Column, hidden: Column) -> bool:
         """Whether the pairs would probably pass with their true rounding in place of its bound."""

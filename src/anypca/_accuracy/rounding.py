@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from anypca._backend import Column, Row, Rows, Square
+from anypca._backend import Column, Row, Rows
 from anypca._linalg import Engine
 from anypca._linalg.eigenpairs import Eigenpairs
 
@@ -72,20 +72,19 @@ def largest_spread_outside(engine: Engine, vectors: Rows, diagonal: Row) -> Colu
 
 def measured_error(
     engine: Engine,
-    multiply: Callable[[Rows], Rows],
-    matrix: Square,
+    miss: Callable[[Rows], Rows],
     vectors: Rows,
     bounds: Column,
     rng: np.random.Generator,
 ) -> Column:
-    """In place of `rounding_error`, from one thin pass that `multiply` makes over the data.
+    """In place of `rounding_error`, from one thin pass over the data.
 
+    `miss` gives the product of some rows with the data, less their product with a rounded matrix.
     Between these vectors, and in units of their `bounds`, the matrix has some error F. No
     eigenvalue moves by much more than the norm of its row of F, which random probes estimate.
     """
     products, scaled = engine.products, vectors / bounds**0.5
     mixtures = engine.normal((*vectors.shape[:-2], _PROBES, vectors.shape[-2]), rng)
-    probes = products.dot(mixtures, scaled)
-    misses = multiply(probes) - products.matmul(probes, matrix)
+    misses = miss(products.dot(mixtures, scaled))
     norms = products.row_norms(products.dot(scaled, misses.mT)) / _PROBES**0.5
     return _PROBE_SHORTFALL * norms * bounds

@@ -13,8 +13,8 @@ from anypca._accuracy.convergence import ITERATION_MARGIN, KrylovRule
 from anypca._accuracy.direct import CovarianceRule, RefinementRule, SvdRule, TooCoarse
 from anypca._accuracy.lifting import GramRule
 from anypca._accuracy.request import Request
-from anypca._accuracy.rounding import SPARE
-from anypca._backend import Square
+from anypca._accuracy.rounding import SPARE, measured_error
+from anypca._backend import Rows, Square
 from anypca._linalg.eigenpairs import Eigenpairs, joined
 from anypca._linalg.graded import by_quotients, gains_from_quotients
 from anypca._linalg.memory import has_room
@@ -101,20 +101,47 @@ def _by_krylov(data: Side, request: Request, budget: float) -> tuple[Eigenpairs,
 def _narrow_first(
     solve: Solve[Centred], data: Centred, request: Request, budget: float
 ) -> tuple[Eigenpairs, Centred]:
-    """Where a tight `tol` calls for wide products, try to do with one that measures the result.
+    """Iterate with narrow products, and with wide ones only if those prove too coarse.
 
-    Narrow products round by far less than their bound on all but data with few distinct values.
+    A tight `tol` or long sums leave that in doubt, but only data with few distinct values fail.
     """
     engine, source = data.engine, data.source
-    if request.share is None and costs.iterates_narrow_first(source, data.dtype):
-        rough, _ = solve(replace(data, dtype=source.dtype), request, budget)
-        vectors = cholesky_qr(engine, engine.cast(rough.vectors, engine.wide))
-        rule = RefinementRule(engine, request, _level(data, request.count))
-        pairs = krylov.best_in_span(data, rule, rough._replace(vectors=vectors))
-        pairs = pairs._replace(error=pairs.error + rough.error)
+    is_tight = costs.iterates_narrow_first(source, data.dtype)
+    is_worth_trying = (
+        request.share is None if is_tight else data.dtype != engine.wide and source.has_long_sums
+    )
+    if not is_worth_trying:
+        return solve(data, request, budget)
+    # The narrow copy is dropped at once, and with it the blocks that it has kept.
+    rough = solve(replace(data, dtype=source.dtype), request, budget)[0]
+    wide = replace(data, dtype=engine.wide)
+    rule = RefinementRule(engine, request, _level(wide, request.count))
+    if not is_tight:
+        pairs = _with_measured_rounding(wide, request, rough)
         if rule.count_accurate(pairs) == pairs.length:
             return pairs, data
-    return solve(data, request, budget)
+    if request.share is None:
+        vectors = cholesky_qr(engine, engine.cast(rough.vectors, engine.wide))
+        pairs = krylov.best_in_span(wide, rule, rough._replace(vectors=vectors))
+        pairs = pairs._replace(error=pairs.error + rough.error)
+        if rule.count_accurate(pairs) == pairs.length:
+            return pairs, wide
+    return solve(wide, request, budget)
+
+
+def _with_measured_rounding(wide: Centred, request: Request, pairs: Eigenpairs) -> Eigenpairs:
+    """The same pairs, whose errors include what a thin pass over the `wide` data shows."""
+    engine, dot = wide.engine, wide.engine.products.dot
+    vectors, bounds = (
+        engine.cast(pairs.vectors, engine.wide),
+        request.value_bounds(engine, pairs.values),
+    )
+
+    def miss(probes: Rows) -> Rows:
+        return wide.multiply(probes) - dot(dot(probes, vectors.mT) * pairs.values.mT, vectors)
+
+    rounding = measured_error(engine, miss, vectors, bounds, np.random.default_rng(request.seed))
+    return pairs._replace(error=pairs.error + rounding)
 
 
 def _by_svd(data: Centred, request: Request, budget: float) -> tuple[Eigenpairs, Centred]:

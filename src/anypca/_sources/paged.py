@@ -41,6 +41,7 @@ class PagedRows(Partitioned, LocalRows):
             first = next(self._opened())
             self.product_cost, self.gram_cost = first.product_cost, first.gram_cost
             self.read_cost = _READ_COST * first.read_cost
+            self.has_long_sums = self.engine.on_host  # as any later page may
         self.column_length = None  # type: ignore[assignment]
 
     def _opened(self) -> Iterator[LocalRows]:

@@ -19,7 +19,13 @@ from anypca._sources.local import UNLABELLED, Labels, LocalRows
 from anypca._sources.moments import Moments
 from anypca._sources.passes import PassLog
 from anypca._sources.source import Combine, Step, Sums, add
-from anypca._sources.sparse_block import LONGEST_SUM, SparseBlock, TwoWayBlock, shift_full_columns
+from anypca._sources.sparse_block import (
+    LONGEST_SUM,
+    SparseBlock,
+    TwoWayBlock,
+    longest_row,
+    shift_full_columns,
+)
 from anypca._sources.split_block import Split, SplitBlock
 
 # Times of SciPy's products. To fit them again, time `x @ dense` and `x.T @ x` for a sparse `x` and
@@ -37,6 +43,7 @@ _ENTRIES_PER_FEATURE = 32
 # use of every core, and for the speed of float32.
 _FEWEST_ENTRIES_PER_FEATURE, _SMALLEST_BLOCK = 4, 1 / 16
 _TINY_MATRIX = 1 / 8  # of a block
+_SHORT_SUM = 256  # so few terms round no worse than in a dense product, even if they are equal
 _USUAL_SUM = 0.9  # of the longest, which leaves room for blocks that are fuller than the average
 _COLUMN_BLOCKS = 4  # each scans all entries to find its own, so there are just enough to share
 
@@ -94,6 +101,13 @@ class SparseRows(LocalRows):
         split = Split.cheapest(self._matrix.rows(self._dense_spans()[0]))
         return 1.0 if split is None else split.cost
 
+    @cached_property
+    def has_long_sums(self) -> bool:  # type: ignore[override]
+        if not self.engine.on_host:
+            return False
+        longest_column = self._fullness.max(initial=0) * self.column_length
+        return bool(max(longest_column, longest_row(self._matrix)) > _SHORT_SUM)
+
     def _dense_spans(self) -> list[slice]:
         return spans(self.column_length, self._block_length(self.n_features, True, 1))
 
@@ -136,7 +150,7 @@ class SparseRows(LocalRows):
 
     def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
         def part(span: slice) -> Array:
-            return step(self._read_rows(span, preparation))
+            return step(self._read_rows(span, preparation).with_safe_sums(of_columns=False))
 
         return self.engine.export(self.engine.workers.assemble(part, self._row_spans(), axis=-2))
 
@@ -315,6 +329,7 @@ class _KeptBlocks(SparseRows):
             return read(span, preparation)
         key = read.__name__, span.start, span.stop
         if key not in self._blocks:
-            block = read(span, preparation)
-            self._blocks[key] = TwoWayBlock(block) if self.engine.on_host else block
+            self._blocks[key] = read(span, preparation)
+        elif self.engine.on_host and not isinstance(self._blocks[key], TwoWayBlock):
+            self._blocks[key] = TwoWayBlock(self._blocks[key])  # which one pass would not repay
         return self._blocks[key]

@@ -35,19 +35,24 @@ class SparseBlock(Block):
         self._shift = None if shift is None else self._widen(shift)
         self._for_times = self.values
 
-    def with_safe_sums(self) -> "SparseBlock":
-        """The same rows, which are multiplied in the widest float if any sum is long."""
+    def with_safe_sums(self, *, of_columns: bool = True) -> "SparseBlock":
+        """The same rows, which are multiplied in the widest float if any sum is too long.
+
+        Only the sums along rows count, unless those `of_columns` will be formed too.
+        """
         engine, matrix = self.engine, self._matrix
-        if matrix.data.dtype == engine.wide or not self._has_long_sums():
+        if matrix.data.dtype == engine.wide or not self._has_too_long_sums(of_columns):
             return self
         return SparseBlock(engine, _in_dtype(engine, matrix, engine.wide), self.roots, self._shift)
 
-    def _has_long_sums(self) -> bool:
+    def _has_too_long_sums(self, of_columns: bool) -> bool:
         """On the host only. A device has its sums in the widest float anyway."""
-        (rows, width), (_, indices, indptr, _) = self._matrix.shape, self._matrix
-        if width > LONGEST_SUM and np.diff(indptr).max(initial=0) > LONGEST_SUM:
+        (rows, width), indices = self._matrix.shape, self._matrix.indices
+        if width > LONGEST_SUM and longest_row(self._matrix) > LONGEST_SUM:
             return True
-        return rows > LONGEST_SUM and np.bincount(indices).max(initial=0) > LONGEST_SUM
+        if not of_columns or rows <= LONGEST_SUM:
+            return False
+        return bool(np.bincount(indices).max(initial=0) > LONGEST_SUM)
 
     def times(self, vectors: Rows) -> Array:
         columns = self._widen(vectors).mT
@@ -128,6 +133,11 @@ class TwoWayBlock(SparseBlock):
 
     def _combine_stored(self, coefficients: Rows) -> Rows:
         return (self._transposed @ coefficients.T).T
+
+
+def longest_row(matrix: Csr) -> int:
+    """In entries, on the host only."""
+    return int(np.diff(matrix.indptr).max(initial=0))
 
 
 def shift_full_columns(
