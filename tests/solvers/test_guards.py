@@ -11,6 +11,7 @@ import scipy.sparse
 
 import anypca
 from anypca._accuracy.contract import Contract
+from anypca._linalg import HOST
 from anypca._linalg.drift import DriftGauge
 from anypca._pca.methods import SOLVERS
 from anypca._sources.centred import Centred
@@ -196,6 +197,11 @@ def test_scores_that_cancel_among_large_columns_get_a_stage_of_their_own(torch_l
 def test_a_stage_does_not_iterate_for_components_that_it_cannot_resolve():
     x = with_deviations(500, np.r_[1, 1e-5 * np.linspace(1, 0.5, 399)])
     assert check(x, 3, "krylov").diagnostics.passes < 45  # and 62 if both stages did
+
+
+def test_spare_pairs_beyond_the_rank_are_not_iterated_for(monkeypatch):
+    monkeypatch.setattr(HOST.decompose, "leading_eigh", None)  # the way out, after giving up
+    check(np.random.default_rng(0).standard_normal((5, 2500)), 2, "covariance")
 
 
 def test_a_long_basis_is_restarted(monkeypatch):

@@ -82,6 +82,9 @@ class LanczosRule:
         is_final = is_resolved(values, noise, bounds) if self.locked is not None else np.True_
         has_converged = errors + drift <= self.margin * bounds
         has_converged &= residuals + drift <= self.margin * residual_bounds
+        # A spare pair that is only the matrix's rounding never settles, and shows the gap as it is.
+        is_spare = np.arange(k)[:, None] >= wanted - self._earlier
+        has_converged |= is_spare & (abs(values) + residuals <= noise)
         # What this stage cannot resolve is left to a later one.
         if missing := int(np.max(np.count_nonzero(is_final & ~has_converged, axis=-2))):
             harmless = self._harmless_drift(values, np.minimum(bounds, residual_bounds), top)
