@@ -310,3 +310,12 @@ def test_long_sums_of_equal_terms_in_an_unshifted_mean(shape, value):
     assert_allclose(model.mean, exact.mean(axis=0), rtol=5e-6)
     top = np.linalg.eigvalsh(np.cov(exact.T))[-1]
     assert_allclose(model.explained_variance**0.5, top**0.5, rtol=2e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_moderate_mean_costs_the_scales_no_digits(seed):
+    rng = np.random.default_rng(seed)
+    is_set = np.sort(rng.random((40_000, 7)) < 0.5, axis=0)
+    rows = ((is_set + 0.1) * rng.uniform(0.1, 1, 7)).astype("float32")
+    model = anypca.fit(rows, 1, standardize=True)
+    assert_allclose(model.scale, rows.std(axis=0, ddof=1, dtype=float), rtol=1e-6)

@@ -96,6 +96,9 @@ class Measurement(NamedTuple):
             return plain._replace(keeps_half=True)
         if not self.center:
             return plain
+        if source.engine.on_host and self.standardize and not self.has_spare_digits:
+            # A mean that stays in the rows rounds each column's unit, which no later check sees.
+            return plain._replace(shift=source.guess_shift(self.dtype))
         if source.engine.on_host or not self.is_wide:
             shift = source.quick_shift(self.dtype, may_be_rough=self.has_spare_digits)
             return Preparation(self.dtype, shift, mean_weight=plain.mean_weight)
