@@ -164,6 +164,12 @@ def test_small_components_beside_long_sums_of_equal_terms(n_components, value):
     assert_contract(anypca.fit(x, n_components, solver="krylov"), x.toarray())
 
 
+@pytest.mark.parametrize("value", [0.1, 1.3])
+def test_a_small_component_among_columns_that_round_alike(value):
+    x = equal_groups([1000, 1000, 1000, 10], 20, value)[:-1, :61]
+    assert_contract(anypca.fit(x, 3, solver="covariance"), x.toarray())
+
+
 def test_the_scores_of_very_full_rows():
     x = scipy.sparse.csr_array(equal_groups([100_000, 50_000], 2, 0.1).T)[:6]
     model = anypca.fit(x, 2)

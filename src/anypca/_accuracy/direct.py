@@ -9,6 +9,7 @@ import numpy as np
 from anypca._accuracy.request import Request
 from anypca._accuracy.rounding import (
     SPARE,
+    count_twins,
     hidden_error,
     largest_spread_outside,
     measured_error,
@@ -74,11 +75,14 @@ class CovarianceRule(RefinementRule):
         pairs = spectrum.leading(k)
         if request.contract.matrix_eps:  # the contract allows for a matrix that is all there is
             return pairs, k
-        rounding = rounding_error(engine, pairs.vectors, squares, self.level)
+        rounding = if_distinct = rounding_error(engine, pairs.vectors, squares, self.level)
+        if engine.on_host:  # a device would have to launch many more kernels
+            twins = count_twins(matrix)
+            rounding = rounding_error(engine, pairs.vectors, twins * squares, self.level)
         hidden = hidden_error(engine, spectrum.values, spectrum.vectors, k, squares, self.level)
         assessed = pairs._replace(error=pairs.error + xp.maximum(rounding, hidden))
         accurate = self.count_accurate(assessed)
-        if accurate < k and self._is_worth_measuring(pairs, rounding, hidden):
+        if accurate < k and self._is_worth_measuring(pairs, if_distinct, hidden):
             bounds = request.value_bounds(engine, pairs.values)[..., accurate:, :]
             doubted, rng = pairs.vectors[..., accurate:, :], np.random.default_rng(request.seed)
             measured = measured_error(engine, partial(self._miss, matrix), doubted, bounds, rng)

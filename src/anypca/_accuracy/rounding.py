@@ -8,15 +8,34 @@ from collections.abc import Callable
 
 import numpy as np
 
-from anypca._backend import Column, Row, Rows
+from anypca._backend import Column, HostArray, Row, Rows
 from anypca._linalg import Engine
 from anypca._linalg.eigenpairs import Eigenpairs
+from anypca._linalg.workers import spans
 
 # Pairs to find beyond the wanted ones. They show the gap below those, and cost an iteration little.
 SPARE = 4
 
 _PROBES = 8  # a pass with so few vectors costs little more than reading the data
 _PROBE_SHORTFALL = 4  # eight probes fall short by this factor once in several thousand times
+
+# Columns of few distinct values have been seen to round alike from a little above this correlation.
+_TWIN_CORRELATION = 0.95
+_ROWS_AT_ONCE = 32  # of a matrix, so that what is derived from them stays in the cache
+
+
+def count_twins(matrix: HostArray) -> HostArray:
+    """For each column behind a Gram matrix, how many are nearly multiples of it, itself included.
+
+    Twins round alike, so their errors add up where those of other columns cancel.
+    """
+    squares = np.diagonal(matrix, axis1=-2, axis2=-1)[..., None, :]
+    lengths = np.sqrt(np.where(squares > 0, squares, np.inf))
+    counts = np.zeros(squares.shape)
+    for span in spans(matrix.shape[-1], _ROWS_AT_ONCE):
+        least = _TWIN_CORRELATION * lengths[..., span].mT * lengths
+        counts += np.count_nonzero(abs(matrix[..., span, :]) > least, axis=-2, keepdims=True)
+    return np.maximum(counts, 1)
 
 
 def spread(engine: Engine, vectors: Rows, diagonal: Row) -> Column:
