@@ -11,7 +11,7 @@ import scipy.sparse
 
 import anypca
 from anypca._accuracy.contract import Contract
-from anypca._linalg import HOST
+from anypca._accuracy.convergence import LanczosRule
 from anypca._linalg.drift import DriftGauge
 from anypca._pca.methods import SOLVERS
 from anypca._sources.centred import Centred
@@ -200,8 +200,10 @@ def test_a_stage_does_not_iterate_for_components_that_it_cannot_resolve():
 
 
 def test_spare_pairs_beyond_the_rank_are_not_iterated_for(monkeypatch):
-    monkeypatch.setattr(HOST.decompose, "leading_eigh", None)  # the way out, after giving up
+    judge, checks = LanczosRule.judge, []
+    monkeypatch.setattr(LanczosRule, "judge", lambda *args: checks.append(1) or judge(*args))
     check(np.random.default_rng(0).standard_normal((5, 2500)), 2, "covariance")
+    assert 0 < len(checks) < 5
 
 
 def test_a_long_basis_is_restarted(monkeypatch):
