@@ -86,9 +86,7 @@ class Weights(NamedTuple):
             totals = WeightTotals(n_rows, counts, counts, True, is_mask)
             return cls(broadcast > 0 if facts else broadcast, totals)
         # A product would wake the threads of BLAS, which then spin beside the fit's own workers.
-        squares = flat / _or_one(xp, total)
-        squares *= squares
-        concentration = xp.sum(squares, axis=-1, keepdims=True)
+        concentration = xp.sum((flat / _or_one(xp, total)) ** 2, axis=-1, keepdims=True)
         effective = xp.where(total > 0, 1 / _or_one(xp, concentration), 0.0)
         return cls(broadcast, WeightTotals(n_rows, total, effective, whole))
 
