@@ -252,6 +252,17 @@ def test_full_precision(dtype):
     assert_contract(model, rows, tol=0)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_full_precision_where_equal_terms_would_round_along_a_mean(seed):
+    rng = np.random.default_rng(seed)
+    rows = (rng.random((1500, 20)) < 0.3) * rng.random(20)
+    model = anypca.fit(rows, 1, tol=0)
+    centred, vector = rows - rows.mean(0, np.longdouble), model.components[0]
+    residual = centred @ vector @ centred / 1499 - model.explained_variance * vector
+    # docs/accuracy.md gives this limit for such columns. Unshifted, they reach three times as much.
+    assert np.linalg.norm(residual) <= 4 / 3 * 20 * 2.0**-52 * model.explained_variance
+
+
 @pytest.mark.parametrize(("mean", "dtype"), [(30, "float32"), (1e4, "float64")])
 @pytest.mark.parametrize("shape", [(3000, 40), (40, 3000)], ids=["tall", "wide"])
 def test_the_host_shifts_a_far_mean_before_its_first_product(shape, mean, dtype):
@@ -281,6 +292,14 @@ def test_the_crude_bound_is_never_below_the_full_one():
         rounding = Rounding.of(1e-5, np.diag(matrix) + mean**2, mean, is_double=False)
         crude, full = (f(contract, pairs, k, rounding) for f in (crude_excess, excess_of_matrix))
         assert crude >= full * (1 - 1e-9)
+
+
+@pytest.mark.parametrize("solver", ["auto", "covariance"])
+def test_a_small_component_among_columns_that_round_alike(solver):
+    groups = np.eye(4)[np.repeat(range(4), [1000, 1000, 1000, 14])]
+    rows = 1.3 * np.repeat(groups, [20, 20, 20, 1], axis=1)
+    model, x, _ = fit_on_card(rows, 3, sums="sequential", solver=solver)
+    assert_contract(model, x)
 
 
 def test_squares_that_lose_their_digits():

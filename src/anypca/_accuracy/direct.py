@@ -75,10 +75,10 @@ class CovarianceRule(RefinementRule):
         pairs = spectrum.leading(k)
         if request.contract.matrix_eps:  # the contract allows for a matrix that is all there is
             return pairs, k
-        rounding = if_distinct = rounding_error(engine, pairs.vectors, squares, self.level)
-        if engine.on_host:  # a device would have to launch many more kernels
-            twins = count_twins(matrix)
-            rounding = rounding_error(engine, pairs.vectors, twins * squares, self.level)
+        if_distinct, rounding = (
+            rounding_error(engine, pairs.vectors, diagonal, self.level)
+            for diagonal in (squares, count_twins(engine, matrix) * squares)
+        )
         hidden = hidden_error(engine, spectrum.values, spectrum.vectors, k, squares, self.level)
         assessed = pairs._replace(error=pairs.error + xp.maximum(rounding, hidden))
         accurate = self.count_accurate(assessed)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from anypca._backend import Column, HostArray, Row, Rows
+from anypca._backend import Column, Row, Rows, Square
 from anypca._linalg import Engine
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.workers import spans
@@ -22,20 +22,22 @@ _PROBE_SHORTFALL = 4  # eight probes fall short by this factor once in several t
 # Columns of few distinct values have been seen to round alike from a little above this correlation.
 _TWIN_CORRELATION = 0.95
 _ROWS_AT_ONCE = 32  # of a matrix, so that what is derived from them stays in the cache
+_PARTS_ON_A_DEVICE = 2  # which keeps that to the size of one more matrix
 
 
-def count_twins(matrix: HostArray) -> HostArray:
+def count_twins(engine: Engine, matrix: Square) -> Row:
     """For each column behind a Gram matrix, how many are nearly multiples of it, itself included.
 
     Twins round alike, so their errors add up where those of other columns cancel.
     """
-    squares = np.diagonal(matrix, axis1=-2, axis2=-1)[..., None, :]
-    lengths = np.sqrt(np.where(squares > 0, squares, np.inf))
-    counts = np.zeros(squares.shape)
-    for span in spans(matrix.shape[-1], _ROWS_AT_ONCE):
-        least = _TWIN_CORRELATION * lengths[..., span].mT * lengths
-        counts += np.count_nonzero(abs(matrix[..., span, :]) > least, axis=-2, keepdims=True)
-    return np.maximum(counts, 1)
+    xp, size = engine.xp, matrix.shape[-1]
+    squares = xp.linalg.diagonal(matrix)[..., None, :]
+    lengths = xp.sqrt(xp.where(squares > 0, squares, xp.inf))
+    shortened, counts = _TWIN_CORRELATION * lengths.mT, engine.zeros(squares.shape)
+    for span in spans(size, _ROWS_AT_ONCE if engine.on_host else -(-size // _PARTS_ON_A_DEVICE)):
+        are_twins = abs(matrix[..., span, :]) > shortened[..., span, :] * lengths
+        counts += engine.cast(xp.count_nonzero(are_twins, axis=-2, keepdims=True), engine.wide)
+    return engine.at_least(counts, 1.0)
 
 
 def spread(engine: Engine, vectors: Rows, diagonal: Row) -> Column:

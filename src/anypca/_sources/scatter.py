@@ -96,8 +96,10 @@ class Measurement(NamedTuple):
             return plain._replace(keeps_half=True)
         if not self.center:
             return plain
-        if source.engine.on_host and self.standardize and not self.has_spare_digits:
-            # A mean that stays in the rows rounds each column's unit, which no later check sees.
+        is_unchecked = self.standardize or self.dtype == source.engine.wide
+        if source.engine.on_host and is_unchecked and not self.has_spare_digits:
+            # A mean that stays in the rows rounds each column's unit, and float64's last digits of
+            # a residual. No later check sees those.
             return plain._replace(shift=source.guess_shift(self.dtype))
         if source.engine.on_host or not self.is_wide:
             shift = source.quick_shift(self.dtype, may_be_rough=self.has_spare_digits)
