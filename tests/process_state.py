@@ -1,5 +1,6 @@
 """What a fit has to leave as it found it, and ways to cut a fit short."""
 
+import gc
 import itertools
 import sys
 import threading
@@ -44,6 +45,7 @@ def interrupt_at_every_step(action):
     """
     for step in itertools.count():
         trace, previous = _Interrupter(step), sys.gettrace()
+        gc.disable()  # Python would discard an interrupt in a callback of the collector, as JAX has
         sys.settrace(trace)
         try:
             action()
@@ -55,6 +57,7 @@ def interrupt_at_every_step(action):
             return
         finally:
             sys.settrace(previous)
+            gc.enable()
 
 
 class _Interrupter:
