@@ -56,7 +56,7 @@ def in_hdf5(x, folder):
 
 
 def in_zarr(x, folder):
-    return zarr.create_array(folder / "x.zarr", data=x, chunks=(max(len(x) // 8, 30), x.shape[1]))
+    return zarr.create_array(folder / "x.zarr", data=x, chunks=(max(len(x) // 32, 30), x.shape[1]))
 
 
 def memmap(x, folder):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 import anypca
 from anypca import plot, stats
@@ -125,7 +126,8 @@ def test_nothing_lazy_or_sparse_is_filled_in(kind, tmp_path_factory, monkeypatch
     for entry, call in BOUNDED.items():
         call(small)  # which imports what it needs
         tracemalloc.start()
-        call(x)
+        with threadpool_limits(1):  # each further worker holds a block of its own
+            call(x)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert peak < LARGE.nbytes / 2, (entry, peak)

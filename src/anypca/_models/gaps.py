@@ -141,7 +141,10 @@ def _prepare_around_gaps(
     def of_rows(rows: Rows) -> Rows:
         if takes_rows:
             rows = rows if normal is None else normal.imputed(rows)
-            rows = xp.where(is_empty, engine.zeros((), rows.dtype), rows)
+            if rows.dtype == xp.uint64:  # for which torch 2.9 has no `where`
+                rows = rows * xp.astype(~is_empty, rows.dtype)
+            else:
+                rows = xp.where(is_empty, engine.zeros((), rows.dtype), rows)
         result = of_block(Block(engine, rows))
         return xp.where(is_empty, xp.nan, result) if gives_rows else result
 
