@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import anypca
@@ -141,3 +142,21 @@ def test_ica_and_a_model_that_estimates_gaps():
     for fit in (anypca.fit_ica, lambda x: anypca.fit(x, 2, missing="estimate")):
         ours, expected = (fit(x).transform(x) for x in (far, near))
         assert_allclose(ours - ours.mean(axis=0), expected, atol=1e-2)
+
+
+@pytest.mark.parametrize("how", ["dense", "sparse", "stream"])
+def test_a_constant_long_integer_is_no_feature_under_weights(how):
+    rng = np.random.default_rng(0)
+    small, weights = rng.integers(100, size=(210, 2)), rng.integers(1, 4, 210)
+    x = np.c_[small, np.tile(2**62 + 777 + 37 * np.arange(8), (210, 1))]
+    if how == "stream":
+        accumulator = anypca.Accumulator()
+        for part in np.split(np.arange(210), 30):
+            accumulator.update(x[part], weights[part])
+        model = accumulator.fit(2, standardize=True)
+    else:
+        x = scipy.sparse.csr_array(x) if how == "sparse" else x
+        model = anypca.fit(x, 2, weights=weights, standardize=True)
+    expected = np.linalg.eigvalsh(np.corrcoef(np.repeat(small, weights, axis=0).T))[::-1]
+    assert_allclose(model.feature_variance, [1, 1] + [0] * 8)
+    assert_allclose(model.explained_variance, expected, rtol=1e-9)

@@ -12,7 +12,7 @@ from anypca._linalg import Engine, engine_of
 from anypca._linalg.workers import spans
 from anypca._sources.block import Block, Preparation
 from anypca._sources.measure import measure
-from anypca._sources.moments import Moments, is_near_origin
+from anypca._sources.moments import Moments, is_near_origin, with_exact_constants
 from anypca._sources.passes import PassLog
 from anypca._sources.signature import Signature
 from anypca._sources.source import Source, Sums
@@ -155,12 +155,13 @@ class LocalRows(Source):
                 preparation = preparation._replace(unit=unit)
                 continue
             if is_near_origin(engine, moments.offset, moments.deviation, slack=2):
-                break
+                return moments
             shift = engine.cast(moments.mean, dtype)
             if preparation.shift is not None and engine.xp.all(shift == preparation.shift):
                 break  # no float lies nearer to the mean
             preparation = preparation._replace(shift=shift, unit=None)
-        return moments
+        is_whole = engine.library.rounding_of(self.stored_dtype) == 0
+        return with_exact_constants(engine, moments) if is_whole else moments
 
     def _better_unit(self, preparation: Preparation, squares: Array, each_column: bool) -> Array:
         """Units in which squares neither overflow nor vanish, or None if they did not."""

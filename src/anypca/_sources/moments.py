@@ -15,6 +15,8 @@ from anypca._sources.weights import WeightTotals
 # harmless if no column's mean is farther from 0 than the first of these, in deviations, and if the
 # squares of those distances average no more than the second.
 _FARTHEST_MEAN, _MEAN_SQUARE = 1 / 2, 1 / 32
+_CANCELLED = 200  # in ε of the squared offset: the rounding that is left when that is subtracted
+_LONGEST_EXACT = 2**53  # up to which float64 holds every whole number
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +96,23 @@ def is_near_origin(engine: Engine, mean: Row, deviation: Row, slack: float = 1.0
         return False
     ratio = distance / np.where(deviation > 0, deviation, 1.0)
     return bool(np.vdot(ratio, ratio) <= ratio.size * slack * _MEAN_SQUARE)
+
+
+def with_exact_constants(engine: Engine, moments: Moments) -> Moments:
+    """For integers too long for a float, whose shift may stay hundreds away from a constant column.
+
+    Weights then leave rounding in that column's variance, which standardising would make a feature.
+    """
+    xp, offset = engine.xp, moments.offset
+    noise = _CANCELLED * engine.eps(engine.wide) * (offset / moments.unit) ** 2
+    varies = (moments.variance > noise) | (abs(moments.shift) < _LONGEST_EXACT)
+    covariance = moments.covariance
+    return replace(
+        moments,
+        offset=xp.where(varies, offset, xp.round(offset)),
+        variance=xp.where(varies, moments.variance, 0.0),
+        covariance=None if covariance is None else xp.where(varies & varies.mT, covariance, 0.0),
+    )
 
 
 def merge(engine: Engine, a: Moments, b: Moments) -> Moments:
