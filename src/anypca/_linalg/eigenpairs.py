@@ -89,8 +89,9 @@ class LiftedCounts(NamedTuple):
     unaffected: int  # are too large to be spoilt so
 
 
-def all_eigenpairs(engine: Engine, matrix: Square) -> Eigenpairs:
-    values, vectors = engine.decompose.eigh(matrix)
+def direct_eigenpairs(engine: Engine, matrix: Square, count: int) -> Eigenpairs:
+    """The first `count` pairs, whose only error is the rounding of the decomposition."""
+    values, vectors = engine.decompose.leading_eigh(matrix, count)
     rounding = engine.xp.zeros_like(values) + EIGH_ROUNDING * values[..., :1, :]
     return Eigenpairs(values, vectors, rounding, rounding)
 

@@ -12,7 +12,7 @@ from anypca._accuracy.request import Request, top_of
 from anypca._backend import HostArray, Rows, Square
 from anypca._linalg import Engine
 from anypca._linalg.cached import stays_in_cache, vector_product
-from anypca._linalg.eigenpairs import EIGH_ROUNDING, STABLE_ROUNDING, Eigenpairs
+from anypca._linalg.eigenpairs import EIGH_ROUNDING, STABLE_ROUNDING, Eigenpairs, direct_eigenpairs
 from anypca._linalg.memory import has_room, require_memory
 from anypca._pca import costs
 from anypca._pca.pace import GaveUp, Pace
@@ -90,9 +90,7 @@ def leading_eigenpairs(
             except GaveUp as error:
                 reason = str(error)
     count = min(request.count + spare, size) if request.share is None else size
-    values, vectors = engine.decompose.leading_eigh(matrix.dense(), count)
-    rounding = engine.xp.zeros_like(values) + EIGH_ROUNDING * values[..., :1, :]
-    return Leading(Eigenpairs(values, vectors, rounding, rounding), "dense", reason)
+    return Leading(direct_eigenpairs(engine, matrix.dense(), count), "dense", reason)
 
 
 def iterate_plainly(

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from anypca._backend import Column, Row, Square
-from anypca._linalg.eigenpairs import Eigenpairs, all_eigenpairs
+from anypca._linalg.eigenpairs import Eigenpairs, direct_eigenpairs
 from anypca._solvers import refinement
 from anypca._solvers.operators import Data
 
@@ -40,5 +40,5 @@ def solve(data: Data, rule: Rule, decompose: Callable[[Square], Eigenpairs]) -> 
         if k < refined.length and rule.count_accurate(refined) >= k:
             return refined.leading(k)
     if spectrum.length < data.size:
-        spectrum = all_eigenpairs(data.engine, matrix)
+        spectrum = direct_eigenpairs(data.engine, matrix, data.size)
     return refinement.refine(data, rule, spectrum, settled)
