@@ -1,7 +1,6 @@
 """Principal component analysis on any array: right by default, and fast."""
 
 from anypca import stats
-from anypca._accuracy.contract import AccuracyWarning
 from anypca._ica.fit import ConvergenceWarning, fit_ica
 from anypca._ica.model import ICAModel
 from anypca._kernel.fit import fit_kernel
@@ -13,6 +12,7 @@ from anypca._pca.fit import fit
 from anypca._pca.fit_batches import fit_batches
 from anypca._pca.from_covariance import from_covariance
 from anypca._pca.svd import svd
+from anypca._solve.contract import AccuracyWarning
 
 __all__ = [
     "Accumulator",

@@ -12,7 +12,7 @@ import anypca
 from anypca import stats
 from anypca._backend import library_of
 from anypca._linalg import engine_for
-from anypca._sources.opening import open_rows
+from anypca._rows.opening import open_rows
 from contract import assert_contract, with_spectrum
 
 ROWS = (with_spectrum(400, 30, "harmonic") + 100).astype("float32")

@@ -33,8 +33,8 @@ def buffer(request, monkeypatch):
     if request.param == "in blocks":
         monkeypatch.setattr("anypca._pca.buffer._MOST_HOST_ROWS", 22)
         monkeypatch.setattr("anypca._pca.buffer._MOST_DEVICE_ROWS", 22)
-        monkeypatch.setattr("anypca._sources.intake._MOST_ROWS", 70)
-        monkeypatch.setattr("anypca._sources.running._MOST_BLOCKS", 3)
+        monkeypatch.setattr("anypca._rows.intake._MOST_ROWS", 70)
+        monkeypatch.setattr("anypca._rows.running._MOST_BLOCKS", 3)
 
 
 @pytest.mark.usefixtures("buffer")

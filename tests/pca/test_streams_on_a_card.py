@@ -129,8 +129,8 @@ def test_inexact_products_with_truncating_sums(dtype, mean, monkeypatch):
 @pytest.mark.parametrize("weights", [None, torch.bool, torch.int64, torch.float32])
 def test_an_update_waits_once_and_has_no_large_float64_product(chip, exact, weights, monkeypatch):
     monkeypatch.setattr("anypca._pca.buffer._MOST_DEVICE_ROWS", 200)
-    monkeypatch.setattr("anypca._sources.intake._MOST_ROWS", 256)
-    monkeypatch.setattr("anypca._sources.running._MOST_BLOCKS", 3)
+    monkeypatch.setattr("anypca._rows.intake._MOST_ROWS", 256)
+    monkeypatch.setattr("anypca._rows.running._MOST_BLOCKS", 3)
     with Card(chip) as card, tf32(chip == "H100"):
         total = anypca.Accumulator(exact=exact, feature_axis=-1)
         for length in (40, 40, 40, 0, 100, 300):  # held, held, filling, empty, large, in blocks
@@ -217,7 +217,7 @@ def test_a_stream_plans_with_free_memory():
 
 
 def test_a_large_batch_is_not_copied(monkeypatch):
-    monkeypatch.setattr("anypca._sources.intake._BLOCK_VALUES", 2**14)
+    monkeypatch.setattr("anypca._rows.intake._BLOCK_VALUES", 2**14)
     with Card("RTX 4090") as card:
         images = torch.randn(40, 16, 32, 32, device="cuda")
         before = to_numpy(images).copy()

@@ -4,7 +4,6 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from anypca._accuracy.contract import AccuracyWarning
 from anypca._backend import NUMPY, Array, HostArray, convert, eager
 from anypca._backend.caller import warn_caller
 from anypca._ica.contrasts import CONTRASTS, ContrastName
@@ -16,8 +15,9 @@ from anypca._inputs.checks import as_array
 from anypca._inputs.door import FeatureAxis, unpack
 from anypca._pca.finish import signs
 from anypca._pca.options import Options
-from anypca._sources.local import LocalRows
-from anypca._sources.opening import open_unbatched
+from anypca._rows.local import LocalRows
+from anypca._rows.opening import open_unbatched
+from anypca._solve.contract import AccuracyWarning
 
 Algorithm = Literal["parallel", "deflation"]
 

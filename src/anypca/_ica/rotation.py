@@ -23,7 +23,7 @@ from anypca._ica.steps import Step, steps
 from anypca._ica.sums import sum_over_rows
 from anypca._linalg import HOST, Engine
 from anypca._linalg.transfer import to_host
-from anypca._sources.source import Sums
+from anypca._rows.source import Sums
 
 # A sample of the rows takes the early steps, if it is large enough to point the right way.
 _SAMPLE_SHARE = 8  # one row in so many

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from anypca._backend import Rows
 from anypca._linalg import Engine
 from anypca._linalg.workers import spans
-from anypca._sources.source import Sums, add, fold
+from anypca._rows.source import Sums, add, fold
 
 _TEMPORARIES = 8  # a block's outputs are this much smaller than the cache, which holds its rows too
 _LEAST_ROWS_PER_SOURCE = 4  # in a block, to repay adding its k × k result

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._accuracy.contract import Contract
 from anypca._backend import Array, Rows
 from anypca._ica.sums import sum_over_rows
 from anypca._linalg import HOST
@@ -14,10 +13,11 @@ from anypca._models.mapping import in_strips, map_source
 from anypca._models.projection import Projection
 from anypca._pca.fit import fit_source
 from anypca._pca.options import Options
-from anypca._sources.block import Block
-from anypca._sources.local import LocalRows
-from anypca._sources.measure import block_sums
-from anypca._sources.source import Sums
+from anypca._rows.block import Block
+from anypca._rows.local import LocalRows
+from anypca._rows.measure import block_sums
+from anypca._rows.source import Sums
+from anypca._solve.contract import Contract
 
 _UNEVEN = 1e4  # the ratio of two columns' variances from which the smaller would lose digits
 _ROW_COPIES = 2  # the whitened rows, and either their correction or the sources

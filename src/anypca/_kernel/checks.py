@@ -12,9 +12,9 @@ from anypca._linalg import Engine
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
 from anypca._linalg.workers import spans
-from anypca._sources.copies import all_rows
-from anypca._sources.local import Labels, LocalRows
-from anypca._sources.opening import open_rows
+from anypca._rows.copies import all_rows
+from anypca._rows.local import Labels, LocalRows
+from anypca._rows.opening import open_rows
 
 WIDE_BYTES = 8
 # Kept rows exist as they are, as differences from their mean, and twice on the way to a product.

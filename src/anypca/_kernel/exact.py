@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from anypca._accuracy.request import Request
 from anypca._backend import DType, HostArray, Rows, Scalar, Square, is_array, is_dask, is_sparse
 from anypca._kernel.checks import asymmetry, kept_rows, refuse_asymmetry
 from anypca._kernel.kernel import Kernel
@@ -32,7 +31,8 @@ from anypca._linalg.orthonormal import project_out
 from anypca._linalg.transfer import to_host
 from anypca._models.model import Diagnostics
 from anypca._pca.leading import Symmetric, leading_eigenpairs, will_iterate
-from anypca._sources.local import LocalRows
+from anypca._rows.local import LocalRows
+from anypca._solve.request import Request
 
 _REMEDY = "Ask for fewer, or approximate the kernel with landmarks=1000."
 _STORED_PRODUCT_COST = 0.5  # only one triangle is read

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from anypca._accuracy.request import Request
 from anypca._backend import Rows, Square
 from anypca._kernel.checks import ROW_COPIES, WIDE_BYTES
 from anypca._kernel.features import FeatureMap
@@ -18,7 +17,8 @@ from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
 from anypca._models.model import Diagnostics
 from anypca._pca.leading import Symmetric, leading_eigenpairs
-from anypca._sources.local import LocalRows
+from anypca._rows.local import LocalRows
+from anypca._solve.request import Request
 
 # A variance is real if it is this many times its rounding, and so right to about 1%.
 _ABOVE_ROUNDING = 100

@@ -11,11 +11,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from anypca._accuracy.contract import Contract
 from anypca._backend import Array, DType, Row, Rows
 from anypca._inputs.checks import as_array
 from anypca._kernel.kernel import Kernel, KernelFunction
 from anypca._linalg import Engine
+from anypca._solve.contract import Contract
 
 FeatureMap: TypeAlias = Callable[[Rows], Rows]
 

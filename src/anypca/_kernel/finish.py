@@ -6,7 +6,7 @@ from anypca._kernel.solution import Solution
 from anypca._kernel.standardised import StandardisedRows
 from anypca._kernel.unit import check_range
 from anypca._pca.finish import signs
-from anypca._sources.local import LocalRows
+from anypca._rows.local import LocalRows
 
 
 def finish(source: LocalRows, solution: Solution, k: int | None) -> KernelModel:

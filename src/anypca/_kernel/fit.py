@@ -4,8 +4,6 @@ import math
 import numbers
 from typing import Any
 
-from anypca._accuracy.contract import AccuracyWarning, Contract
-from anypca._accuracy.request import Request
 from anypca._backend import eager
 from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_flag, real_number, whole_number
@@ -16,8 +14,10 @@ from anypca._kernel.kernel import Kernel, KernelFunction, KernelName
 from anypca._kernel.model import KernelModel, calling
 from anypca._kernel.standardised import StandardisedRows
 from anypca._pca.options import Options
-from anypca._sources.local import LocalRows
-from anypca._sources.opening import open_unbatched
+from anypca._rows.local import LocalRows
+from anypca._rows.opening import open_unbatched
+from anypca._solve.contract import AccuracyWarning, Contract
+from anypca._solve.request import Request
 
 
 @eager

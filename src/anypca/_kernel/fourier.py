@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from anypca._accuracy.request import Request
 from anypca._backend import HostArray
 from anypca._kernel import feature_pca, features
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.solution import Solution
 from anypca._kernel.survey import survey
-from anypca._sources.copies import sample_rows
-from anypca._sources.local import LocalRows
+from anypca._rows.copies import sample_rows
+from anypca._rows.local import LocalRows
+from anypca._solve.request import Request
 
 _SAMPLE_ROWS = 1000  # that the model keeps, which is enough to fix its signs and learn its inverse
 _MOST_VARIANCE = 1 / 2  # that of a cosine whose angle takes all values

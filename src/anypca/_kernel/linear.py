@@ -4,7 +4,6 @@ The features of the linear kernel are the rows, and those of the cosine kernel t
 length 1.
 """
 
-from anypca._accuracy.request import Request
 from anypca._backend import HostArray
 from anypca._inputs.layout import Layout
 from anypca._kernel import features
@@ -17,8 +16,9 @@ from anypca._models.mapping import map_source
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit_source
 from anypca._pca.options import Options
-from anypca._sources.dense import DenseRows
-from anypca._sources.local import LocalRows
+from anypca._rows.dense import DenseRows
+from anypca._rows.local import LocalRows
+from anypca._solve.request import Request
 
 _SCORE_COPIES = 3  # as they are computed, with their signs, and with the null components
 _UNIT_ROW_ROUNDING = 4  # in ε: how far the rounding of a row may move it once it has length 1

@@ -3,10 +3,10 @@
 from anypca._backend import DType, Row, Rows
 from anypca._kernel.features import FeatureMap
 from anypca._linalg.workers import spans
-from anypca._sources.block import Block, Preparation
-from anypca._sources.measure import measure
-from anypca._sources.moments import Moments
-from anypca._sources.source import Combine, Source, Step, Sums, add, fold
+from anypca._rows.block import Block, Preparation
+from anypca._rows.measure import measure
+from anypca._rows.moments import Moments
+from anypca._rows.source import Combine, Source, Step, Sums, add, fold
 
 _SHORTEST_STRIP = 2048  # rows, which repay adding their m × m result to the total
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from anypca._accuracy.request import Request
 from anypca._backend import HostArray, Rows
 from anypca._kernel import feature_pca
 from anypca._kernel.checks import open_landmarks
@@ -23,8 +22,9 @@ from anypca._kernel.unit import Unit, usable_range
 from anypca._linalg.transfer import to_host
 from anypca._models.mapping import in_strips
 from anypca._models.standardisation import Standardisation
-from anypca._sources.copies import all_rows, sample_rows
-from anypca._sources.local import LocalRows
+from anypca._rows.copies import all_rows, sample_rows
+from anypca._rows.local import LocalRows
+from anypca._solve.request import Request
 
 # Dividing by √λ magnifies rounding, so directions of small λ are left out. That of the covariance
 # grows by λ₁/λ: a floor of ε to this power leaves it 3/8 of its digits, six in float64.

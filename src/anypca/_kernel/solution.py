@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._accuracy.contract import Contract
 from anypca._backend import Array, HostArray, Row, Rows
 from anypca._kernel.kernel import Kernel
 from anypca._models.model import Diagnostics
+from anypca._solve.contract import Contract
 
 
 class Solution(NamedTuple):

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from anypca._backend import Array, DType, Row, Rows
 from anypca._models.mapping import map_dense
-from anypca._sources.block import Block, Preparation
-from anypca._sources.centred import Centred
-from anypca._sources.local import LocalRows
-from anypca._sources.source import Combine, Source, Step, Sums, add, fold
+from anypca._rows.block import Block, Preparation
+from anypca._rows.centred import Centred
+from anypca._rows.local import LocalRows
+from anypca._rows.source import Combine, Source, Step, Sums, add, fold
 
 
 class StandardisedRows(LocalRows):

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._accuracy.contract import Contract
 from anypca._backend import DType, HostArray, Row, Rows
 from anypca._kernel.checks import check_function
 from anypca._kernel.features import Similarity, distances_of, mean_row, similarity
@@ -12,9 +11,10 @@ from anypca._kernel.kernel import Kernel
 from anypca._kernel.mapped import MappedRows
 from anypca._linalg import Engine
 from anypca._linalg.transfer import to_host
-from anypca._sources.block import Block, Preparation
-from anypca._sources.local import LocalRows
-from anypca._sources.source import Sums
+from anypca._rows.block import Block, Preparation
+from anypca._rows.local import LocalRows
+from anypca._rows.source import Sums
+from anypca._solve.contract import Contract
 
 
 class Survey(NamedTuple):

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import Array, Column, Row, Rows, Scalar
 from anypca._linalg import Engine
 from anypca._linalg.masked import Factored, masked_grams, split_gaps, strips
 from anypca._models.mapping import BlockFunction, RowFunction, RowMapper, map_dense
 from anypca._models.standardisation import on_engine
-from anypca._sources.block import Block
+from anypca._rows.block import Block
+from anypca._solve.contract import MATRIX_RESOLUTION
 
 Missing: TypeAlias = Literal["raise", "drop", "estimate"]  # what a fit does with missing cells
 MissingInRows: TypeAlias = Literal["estimate", "propagate"]  # what a fitted model does with them

@@ -30,10 +30,10 @@ from anypca._linalg import Engine, engine_for
 from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import CORES, spans
 from anypca._models.standardisation import Standardisation, as_floats, is_long, on_engine
-from anypca._sources.block import Block, Preparation
-from anypca._sources.dense import DenseRows
-from anypca._sources.local import LocalRows
-from anypca._sources.opening import open_local
+from anypca._rows.block import Block, Preparation
+from anypca._rows.dense import DenseRows
+from anypca._rows.local import LocalRows
+from anypca._rows.opening import open_local
 
 # From a block to a row of results for each of its rows.
 BlockFunction: TypeAlias = Callable[[Block], Rows]
@@ -173,7 +173,7 @@ class RowMapper:
         return convert(result, dtype)
 
     def _map_lazily(self, function: RowFunction, x: Any) -> Any:
-        from anypca._sources.dask import map_rows
+        from anypca._rows.dask import map_rows
 
         self._check_library(library_of(x._meta))
         self._check_rows(function, x)

@@ -1,7 +1,7 @@
 """What a float32 copy of a float64 model can still hold."""
 
-from anypca._accuracy.contract import Contract, null_level
 from anypca._backend import Array, Library
+from anypca._solve.contract import Contract, null_level
 
 
 def still_resolved(variances: Array, live: Array, eps: float) -> Array:

@@ -10,7 +10,7 @@ from anypca._linalg import Engine
 from anypca._linalg.memory import require_memory
 from anypca._models.mapping import BlockFunction, RowFunction, map_dense
 from anypca._models.standardisation import Standardisation, as_floats, on_engine
-from anypca._sources.block import Block
+from anypca._rows.block import Block
 
 # From a projection and a block, both of one engine, to a row of results for each row.
 ProjectionStep: TypeAlias = Callable[["Projection", Block], Rows]

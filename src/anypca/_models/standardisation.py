@@ -7,7 +7,7 @@ import numpy as np
 
 from anypca._backend import NUMPY, DType, HostArray, Library, Row, Rows, Scalar
 from anypca._linalg import Engine
-from anypca._sources.block import Block
+from anypca._rows.block import Block
 
 Arrays = TypeVar("Arrays", bound=tuple[Rows, ...])
 

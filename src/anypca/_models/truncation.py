@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from anypca._accuracy.share import count_for_share
 from anypca._backend import Array, library_of
 from anypca._inputs.arguments import whole_number
+from anypca._solve.share import count_for_share
 
 
 def count_to_keep(k: Any, shares: Array) -> int:

@@ -21,9 +21,9 @@ from anypca._models.store import Record
 from anypca._pca.options import FitOptions
 from anypca._pca.stream import Stream
 from anypca._pca.summary import History, Summary, stream_options
-from anypca._sources.moments import Moments
-from anypca._sources.signature import Signature
-from anypca._sources.weights import WeightTotals
+from anypca._rows.moments import Moments
+from anypca._rows.signature import Signature
+from anypca._rows.weights import WeightTotals
 
 
 class Accumulator:

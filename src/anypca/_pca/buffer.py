@@ -8,8 +8,8 @@ import numpy as np
 
 from anypca._backend import DType, HostArray
 from anypca._linalg import Engine
-from anypca._sources.local import LocalRows
-from anypca._sources.pieces import Piece
+from anypca._rows.local import LocalRows
+from anypca._rows.pieces import Piece
 
 # The buffer holds as many bytes as the float64 matrix does, but at least these. A device has to
 # repay its launches. The host has memory to spare, and needs several blocks to keep workers busy.

@@ -2,9 +2,6 @@
 
 from dataclasses import replace
 
-from anypca._accuracy.contract import Contract
-from anypca._accuracy.convergence import ITERATION_MARGIN
-from anypca._accuracy.request import Request, Share, TooMany
 from anypca._backend import DType
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._models.model import Diagnostics, PCAModel
@@ -13,8 +10,11 @@ from anypca._pca.finish import discarded_variance, finish
 from anypca._pca.options import Options
 from anypca._pca.pace import GaveUp
 from anypca._pca.plan import Plan, make_plan, refuse
-from anypca._sources.centred import Centred
-from anypca._sources.source import Source
+from anypca._rows.centred import Centred
+from anypca._rows.source import Source
+from anypca._solve.contract import Contract
+from anypca._solve.convergence import ITERATION_MARGIN
+from anypca._solve.request import Request, Share, TooMany
 
 
 def fit_carefully(source: Source, options: Options) -> PCAModel:

@@ -9,12 +9,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from anypca._accuracy.contract import ROW_RESOLUTION
 from anypca._backend import DType
 from anypca._linalg import Engine
 from anypca._linalg.memory import has_room
 from anypca._linalg.rates import Rates
-from anypca._sources.source import Source
+from anypca._rows.source import Source
+from anypca._solve.contract import ROW_RESOLUTION
 
 
 class LengthFit(NamedTuple):

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anypca._accuracy.contract import Contract
 from anypca._backend import Array, Column, HostArray, Rows, Scalar
 from anypca._inputs.members import in_member
 from anypca._linalg import Engine
@@ -14,8 +13,9 @@ from anypca._models.model import Diagnostics, PCAModel
 from anypca._models.store import plain_number
 from anypca._models.whitening import check_whiten
 from anypca._pca.options import Options
-from anypca._sources.centred import Centred
-from anypca._sources.source import Source
+from anypca._rows.centred import Centred
+from anypca._rows.source import Source
+from anypca._solve.contract import Contract
 
 _TIE = 1 - 1e-5  # an entry that is at least this share of the largest ties with it
 # In ε of the total variance: below this, a difference from the total has lost most of its digits.

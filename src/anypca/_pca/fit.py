@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
-from anypca._accuracy.contract import AccuracyWarning
 from anypca._backend import Array, eager, is_dask, is_sparse, library_of
 from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_choice, check_flag
@@ -14,18 +13,19 @@ from anypca._models.gaps import Missing
 from anypca._models.model import PCAModel
 from anypca._models.whitening import Whiten
 from anypca._pca.careful import fit_carefully
-from anypca._pca.gradient import attach_gradients
+from anypca._pca.gradient.attach import attach_gradients
 from anypca._pca.methods import Solver
 from anypca._pca.missing.route import fit_with_gaps
 from anypca._pca.optimistic.route import fit_optimistically
 from anypca._pca.options import Options
 from anypca._pca.start import start_vectors
-from anypca._sources.dense import DenseRows
-from anypca._sources.opening import open_rows
-from anypca._sources.passes import PassLog
-from anypca._sources.source import Source
-from anypca._sources.sparse import SparseRows
-from anypca._sources.weights import WeightKind
+from anypca._rows.dense import DenseRows
+from anypca._rows.opening import open_rows
+from anypca._rows.passes import PassLog
+from anypca._rows.source import Source
+from anypca._rows.sparse import SparseRows
+from anypca._rows.weights import WeightKind
+from anypca._solve.contract import AccuracyWarning
 
 # A gradient divides the error of a component by the gaps between variances. So a float32 fit that
 # is to be differentiated iterates to a tenth of the usual residual.
@@ -116,7 +116,7 @@ def fit(
         return fit_with_gaps(open_with, weights, missing, options, fit_source)
     source: Source
     if is_dask(x):
-        from anypca._sources.dask import DaskRows
+        from anypca._rows.dask import DaskRows
 
         layout = Layout.of(x.shape, opened.feature_axis, batch_dims)
         source = DaskRows(x, layout, weights, opened.names, passes)

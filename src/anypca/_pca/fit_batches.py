@@ -16,10 +16,10 @@ from anypca._pca.fit import fit_source
 from anypca._pca.options import FitOptions
 from anypca._pca.stream import Stream, bytes_for_stream
 from anypca._pca.summary import stream_options
-from anypca._sources.batches import Batches
-from anypca._sources.local import Labels, LocalRows
-from anypca._sources.opening import open_rows
-from anypca._sources.passes import PassLog
+from anypca._rows.batches import Batches
+from anypca._rows.local import Labels, LocalRows
+from anypca._rows.opening import open_rows
+from anypca._rows.passes import PassLog
 
 _ONCE = (
     "a generator can be read only once. Pass a DataLoader, a list, or an object whose __iter__ "

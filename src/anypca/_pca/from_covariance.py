@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from typing import Any, Unpack
 
-from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import Array, eager, library_of
 from anypca._inputs.arguments import check_flag, real_number
 from anypca._inputs.checks import as_array, first_true
@@ -16,12 +15,13 @@ from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._models.store import plain_number
 from anypca._pca.fit import fit_source
-from anypca._pca.gradient import attach_covariance_gradients
+from anypca._pca.gradient.attach import attach_covariance_gradients
 from anypca._pca.options import FitOptions, Options
-from anypca._sources.known import KnownMoments
-from anypca._sources.moments import Moments
-from anypca._sources.signature import Signature
-from anypca._sources.weights import WeightTotals
+from anypca._rows.known import KnownMoments
+from anypca._rows.moments import Moments
+from anypca._rows.signature import Signature
+from anypca._rows.weights import WeightTotals
+from anypca._solve.contract import MATRIX_RESOLUTION
 
 _WORKING_COPIES = 5  # of the matrix in the widest float, which `_check` holds at once at most
 

@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._accuracy.convergence import ITERATION_MARGIN, LanczosRule
-from anypca._accuracy.request import Request, top_of
 from anypca._backend import HostArray, Rows, Square
 from anypca._linalg import Engine
 from anypca._linalg.cached import stays_in_cache, vector_product
@@ -16,7 +14,9 @@ from anypca._linalg.eigenpairs import EIGH_ROUNDING, STABLE_ROUNDING, Eigenpairs
 from anypca._linalg.memory import has_room, require_memory
 from anypca._pca import costs
 from anypca._pca.pace import GaveUp, Pace
-from anypca._solvers import lanczos, plain_lanczos
+from anypca._solve import lanczos, plain_lanczos
+from anypca._solve.convergence import ITERATION_MARGIN, LanczosRule
+from anypca._solve.request import Request, top_of
 
 _SMALL_SIZE = 64  # up to which `eigh` takes less time than one step of an iteration
 _LANCZOS_ADVANTAGE = 0.7  # of the time of `eigh`, which unlike Lanczos is the same for any spectrum

@@ -9,11 +9,6 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from anypca._accuracy.convergence import ITERATION_MARGIN, KrylovRule
-from anypca._accuracy.direct import CovarianceRule, RefinementRule, SvdRule, TooCoarse
-from anypca._accuracy.lifting import GramRule
-from anypca._accuracy.request import Request
-from anypca._accuracy.rounding import SPARE, measured_error
 from anypca._backend import Rows, Square
 from anypca._linalg.eigenpairs import Eigenpairs, joined
 from anypca._linalg.graded import by_quotients, gains_from_quotients
@@ -24,10 +19,15 @@ from anypca._pca import costs
 from anypca._pca.costs import Cost, Workload
 from anypca._pca.leading import Symmetric, can_decompose, leading_eigenpairs
 from anypca._pca.pace import GaveUp, Pace
-from anypca._solvers import covariance, gram, krylov, svd
-from anypca._sources.centred import Centred
-from anypca._sources.source import Source
-from anypca._sources.transposed import Transposed
+from anypca._rows.centred import Centred
+from anypca._rows.source import Source
+from anypca._rows.transposed import Transposed
+from anypca._solve import covariance, gram, krylov, svd
+from anypca._solve.convergence import ITERATION_MARGIN, KrylovRule
+from anypca._solve.direct import CovarianceRule, RefinementRule, SvdRule, TooCoarse
+from anypca._solve.lifting import GramRule
+from anypca._solve.request import Request
+from anypca._solve.rounding import SPARE, measured_error
 
 Solver = Literal["auto", "covariance", "gram", "svd", "krylov"]
 

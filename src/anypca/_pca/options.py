@@ -8,8 +8,8 @@ from anypca._backend import Rows
 from anypca._inputs.arguments import check_choice, check_flag, real_number, whole_number
 from anypca._models.whitening import Whiten, check_whiten
 from anypca._pca.methods import SOLVERS, Solver
-from anypca._sources.source import Source
-from anypca._sources.weights import WeightKind
+from anypca._rows.source import Source
+from anypca._rows.weights import WeightKind
 
 _WEIGHT_KINDS = (None, *get_args(WeightKind))
 

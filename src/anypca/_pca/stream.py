@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import is_sparse
 from anypca._inputs.door import FeatureAxis, unpack
 from anypca._inputs.layout import Layout
@@ -15,16 +14,17 @@ from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
 from anypca._pca.buffer import DeviceBuffer, HostBuffer, buffer_bytes, capacity
 from anypca._pca.summary import History, Summary, merge_if_any
-from anypca._sources.block import Block, Preparation
-from anypca._sources.dense import DenseRows
-from anypca._sources.intake import Arithmetic, Intake, totals_on_host
-from anypca._sources.local import Labels, LocalRows
-from anypca._sources.moments import Moments
-from anypca._sources.opening import open_rows
-from anypca._sources.pieces import Piece, unchecked_weights
-from anypca._sources.running import RunningScatter
-from anypca._sources.signature import Signature
-from anypca._sources.source import Sums
+from anypca._rows.block import Block, Preparation
+from anypca._rows.dense import DenseRows
+from anypca._rows.intake import Arithmetic, Intake, totals_on_host
+from anypca._rows.local import Labels, LocalRows
+from anypca._rows.moments import Moments
+from anypca._rows.opening import open_rows
+from anypca._rows.pieces import Piece, unchecked_weights
+from anypca._rows.running import RunningScatter
+from anypca._rows.signature import Signature
+from anypca._rows.source import Sums
+from anypca._solve.contract import MATRIX_RESOLUTION
 
 # What is alive at once, at most. A fit has the moments, their scaled copy, and four matrices in
 # `eigh`. An update has fewer matrices, but also the buffer, blocks of its rows, and on a device

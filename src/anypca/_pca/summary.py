@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._accuracy.contract import MATRIX_RESOLUTION, Contract
 from anypca._linalg import Engine
 from anypca._linalg.transfer import to_host
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit_source
 from anypca._pca.options import FitOptions, Options
-from anypca._sources.known import KnownMoments
-from anypca._sources.moments import Moments, merge
-from anypca._sources.signature import Signature
+from anypca._rows.known import KnownMoments
+from anypca._rows.moments import Moments, merge
+from anypca._rows.signature import Signature
+from anypca._solve.contract import MATRIX_RESOLUTION, Contract
 
 _FLOAT32_EPS = float(np.finfo(np.float32).eps)
 

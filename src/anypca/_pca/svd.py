@@ -15,9 +15,9 @@ from anypca._linalg.orthonormal import cholesky_qr, orthonormalize_in_order, ran
 from anypca._models.model import PCAModel
 from anypca._pca.finish import OutOfRange, signs
 from anypca._pca.fit import fit
-from anypca._sources.block import Preparation
-from anypca._sources.local import LocalRows
-from anypca._sources.opening import open_local
+from anypca._rows.block import Preparation
+from anypca._rows.local import LocalRows
+from anypca._rows.opening import open_local
 
 # Of the longer factor at the peak: as it was multiplied, and while it is made orthonormal.
 _FACTOR_COPIES = 6

@@ -21,8 +21,8 @@ from anypca._inputs.door import is_labelled, score_values, unpack
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
 from anypca._models.store import Record
-from anypca._sources.opening import open_local
-from anypca._sources.paged import pages_of_dask
+from anypca._rows.opening import open_local
+from anypca._rows.paged import pages_of_dask
 from anypca.sklearn._onnx import convert_linear, give_shape
 
 R = TypeVar("R", bound=Record)

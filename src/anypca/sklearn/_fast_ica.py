@@ -18,9 +18,9 @@ from anypca._ica.rotation import FastIca
 from anypca._ica.whitening import Whitened, require_room, whiten
 from anypca._linalg import Engine
 from anypca._linalg.threads import serial
-from anypca._sources.copies import all_rows
-from anypca._sources.local import LocalRows
-from anypca._sources.opening import open_rows
+from anypca._rows.copies import all_rows
+from anypca._rows.local import LocalRows
+from anypca._rows.opening import open_rows
 from anypca.sklearn._base import Estimator, as_matrix, as_used, finite_result, seed_of
 
 

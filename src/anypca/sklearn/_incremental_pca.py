@@ -9,8 +9,8 @@ from anypca._backend import Array, convert, library_of
 from anypca._inputs.arguments import check_flag
 from anypca._pca.accumulator import Accumulator, row_count
 from anypca._pca.fit import fit
-from anypca._sources.copies import all_rows
-from anypca._sources.opening import open_rows
+from anypca._rows.copies import all_rows
+from anypca._rows.opening import open_rows
 from anypca.sklearn._base import require_finite
 from anypca.sklearn._linear import LinearEstimator
 

@@ -22,7 +22,7 @@ from anypca._kernel.model import KernelModel
 from anypca._linalg import HOST, engine_for, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._models.mapping import in_strips
-from anypca._sources.opening import open_rows
+from anypca._rows.opening import open_rows
 from anypca.sklearn._base import Estimator, arpack_tol, as_matrix, as_used, require_finite, seed_of
 from anypca.sklearn._onnx import convert_kernel
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from anypca._accuracy.contract import null_level
 from anypca._backend import Array, library_of
 from anypca._linalg import engine_for
 from anypca._linalg.memory import require_memory
 from anypca._models.model import Diagnostics, PCAModel
+from anypca._solve.contract import null_level
 from anypca.sklearn._base import Estimator, as_matrix, as_used, finite_result
 
 _BYTES_PER_ENTRY = 3 * 8  # of a d × d result: a product, a multiple of the identity, and their sum

@@ -15,7 +15,7 @@ from anypca._backend import NUMPY, Array, convert, library_of
 from anypca._inputs.door import aligned
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
-from anypca._sources.weights import WeightKind
+from anypca._rows.weights import WeightKind
 from anypca.sklearn._base import arpack_tol, finite_result, seed_of
 from anypca.sklearn._linear import LinearEstimator, log_densities
 from anypca.sklearn._nulls import with_settled_nulls

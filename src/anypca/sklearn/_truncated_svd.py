@@ -7,7 +7,7 @@ from sklearn import decomposition
 from anypca._backend import Array
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
-from anypca._sources.opening import open_rows
+from anypca._rows.opening import open_rows
 from anypca.sklearn._base import arpack_tol, as_used, seed_of
 from anypca.sklearn._linear import ProjectingEstimator
 

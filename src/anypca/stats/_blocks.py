@@ -13,7 +13,7 @@ from anypca._models.mapping import map_dense
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 from anypca._models.standardisation import Standardisation
-from anypca._sources.block import Block
+from anypca._rows.block import Block
 from anypca.stats._host import on_host
 
 # From a projection that whitens, and dense rows that are centred and scaled, to a row for each.

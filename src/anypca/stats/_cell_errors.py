@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._accuracy.contract import MATRIX_RESOLUTION, AccuracyWarning
 from anypca._backend import HostArray, Row, Rows
 from anypca._linalg.masked import split_gaps
 from anypca._linalg.transfer import to_device, to_host
 from anypca._models.gaps import LEAST_NOISE_POWER, Normal
 from anypca._models.model import PCAModel
-from anypca._sources.block import Block, Preparation
-from anypca._sources.local import LocalRows
-from anypca._sources.source import Sums, add
+from anypca._rows.block import Block, Preparation
+from anypca._rows.local import LocalRows
+from anypca._rows.source import Sums, add
+from anypca._solve.contract import MATRIX_RESOLUTION, AccuracyWarning
 from anypca.stats._checks import is_complete
 from anypca.stats._host import nonzero_variances, on_host, spectrum
 from anypca.stats._incomplete import measure_rows

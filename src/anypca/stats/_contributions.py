@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import Rows
 from anypca._linalg import Engine
 from anypca._models.projection import Projection
+from anypca._solve.contract import MATRIX_RESOLUTION
 from anypca.stats._blocks import RowStatistic, whitened
 from anypca.stats._distances import squared_terms
 

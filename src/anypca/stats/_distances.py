@@ -3,11 +3,11 @@
 from functools import partial
 from typing import Any
 
-from anypca._accuracy.contract import null_level
 from anypca._backend import Array, HostArray, Row, Rows
 from anypca._linalg import Engine
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
+from anypca._solve.contract import null_level
 from anypca.stats._blocks import for_each_row
 from anypca.stats._constants import Constants, watching
 from anypca.stats._host import on_host

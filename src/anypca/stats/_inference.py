@@ -5,12 +5,12 @@ from statistics import NormalDist
 
 import numpy as np
 
-from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import Array, HostArray
 from anypca._inputs.arguments import check_flag
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
+from anypca._solve.contract import MATRIX_RESOLUTION
 from anypca.stats._checks import (
     Components,
     check_centred,

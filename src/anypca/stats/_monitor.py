@@ -16,7 +16,7 @@ from anypca._models.display import html_paragraph, listed, model_html
 from anypca._models.gaps import MissingInRows
 from anypca._models.model import PCAModel
 from anypca._models.store import Record
-from anypca._sources.weights import WeightKind
+from anypca._rows.weights import WeightKind
 from anypca.stats._baseline import proven_outliers, screened
 from anypca.stats._blocks import RowStatistic, column, for_each_row
 from anypca.stats._calibration import distances_to_calibrate, held_out_distances, limits_for

@@ -11,7 +11,7 @@ from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
-from anypca._sources.weights import WeightKind
+from anypca._rows.weights import WeightKind
 from anypca.stats._checks import check_centred, check_complete, check_single, chosen_live
 from anypca.stats._host import on_device, on_host
 from anypca.stats._labelled import LabelledArray

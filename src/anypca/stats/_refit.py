@@ -17,8 +17,8 @@ from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
-from anypca._sources.local import LocalRows
-from anypca._sources.opening import open_rows
+from anypca._rows.local import LocalRows
+from anypca._rows.opening import open_rows
 from anypca.stats._incomplete import unusable_rows
 from anypca.stats._weights import RowWeights
 

@@ -13,7 +13,7 @@ from anypca._inputs.door import aligned, is_labelled, unpack
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
-from anypca._sources.weights import WeightKind
+from anypca._rows.weights import WeightKind
 from anypca.stats._blocks import score_columns
 from anypca.stats._checks import check_single
 from anypca.stats._groups import factorize

@@ -9,7 +9,7 @@ from anypca._backend import HostArray
 from anypca._inputs.arguments import check_choice
 from anypca._inputs.door import aligned
 from anypca._linalg import HOST
-from anypca._sources.weights import WeightKind, Weights
+from anypca._rows.weights import WeightKind, Weights
 
 
 class RowWeights(NamedTuple):

@@ -12,9 +12,9 @@ from anypca._pca.accumulator import Accumulator, summary_of
 from anypca._pca.fit import fit_source
 from anypca._pca.options import FitOptions, Options
 from anypca._pca.summary import Summary, merge_if_any
-from anypca._sources.local import Labels, LocalRows
-from anypca._sources.opening import open_rows
-from anypca._sources.signature import Signature
+from anypca._rows.local import Labels, LocalRows
+from anypca._rows.opening import open_rows
+from anypca._rows.signature import Signature
 from anypca.torch._channel import Channel, Group, as_current, message_device
 from anypca.torch._ranks import Shards, attempt, combine_ranks, serve, unwrap
 

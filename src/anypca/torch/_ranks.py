@@ -7,9 +7,9 @@ apart, whatever their hardware, and an error anywhere reaches all of them.
 from collections.abc import Callable
 
 from anypca._linalg import Engine
-from anypca._sources.local import LocalRows
-from anypca._sources.partitioned import Partitioned, R
-from anypca._sources.signature import Signature
+from anypca._rows.local import LocalRows
+from anypca._rows.partitioned import Partitioned, R
+from anypca._rows.signature import Signature
 from anypca.torch._channel import Channel
 
 

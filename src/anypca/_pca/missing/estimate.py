@@ -7,17 +7,17 @@ from operator import attrgetter
 
 import numpy as np
 
-from anypca._accuracy.contract import AccuracyWarning, Contract
-from anypca._accuracy.share import count_for_share
 from anypca._backend import HostArray
 from anypca._backend.caller import warn_caller
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
 from anypca._models.model import ESTIMATING_SOLVER, Diagnostics, PCAModel
 from anypca._pca.finish import Summary, build_model, check_range, signs
+from anypca._pca.missing import em
 from anypca._pca.missing.incomplete import Incomplete
 from anypca._pca.missing.survey import column_label
-from anypca._solvers import em
+from anypca._solve.contract import AccuracyWarning, Contract
+from anypca._solve.share import count_for_share
 
 # The change in the parameters, as a share of their deviations, at which the iteration stops. Either
 # is far below what the missing cells leave uncertain.

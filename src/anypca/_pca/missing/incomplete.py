@@ -6,19 +6,19 @@ from functools import partial, reduce
 
 import numpy as np
 
-from anypca._accuracy.contract import MATRIX_RESOLUTION
 from anypca._backend import Array, HostArray
 from anypca._linalg.masked import split_gaps, strips
 from anypca._linalg.transfer import to_device, to_host
 from anypca._pca.careful import fit_carefully
+from anypca._pca.missing import em
 from anypca._pca.missing.survey import Spread, unweighted
 from anypca._pca.options import Options
-from anypca._solvers import em
-from anypca._sources.block import Block, Preparation
-from anypca._sources.filled import FilledRows
-from anypca._sources.local import LocalRows
-from anypca._sources.source import Sums, add
-from anypca._sources.weights import leaves_a_divisor
+from anypca._rows.block import Block, Preparation
+from anypca._rows.filled import FilledRows
+from anypca._rows.local import LocalRows
+from anypca._rows.source import Sums, add
+from anypca._rows.weights import leaves_a_divisor
+from anypca._solve.contract import MATRIX_RESOLUTION
 
 _START_TOLERANCE = 0.1  # of the start's residuals, which the first steps remove anyway
 _LEAST_START_SIGNAL = 0.1  # of a component's variance. A row of zeros in W would stay so

@@ -15,10 +15,10 @@ from anypca._pca.missing.estimate import estimate
 from anypca._pca.missing.incomplete import Incomplete
 from anypca._pca.missing.survey import Spread, Survey, column_label
 from anypca._pca.options import Options
-from anypca._sources.block import Block, Preparation
-from anypca._sources.filled import FilledRows
-from anypca._sources.local import LocalRows
-from anypca._sources.source import Source
+from anypca._rows.block import Block, Preparation
+from anypca._rows.filled import FilledRows
+from anypca._rows.local import LocalRows
+from anypca._rows.source import Source
 
 
 def fit_with_gaps(

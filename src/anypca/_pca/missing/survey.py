@@ -10,9 +10,9 @@ from anypca._linalg import Engine
 from anypca._linalg.masked import split_gaps
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_device, to_host
-from anypca._sources.block import Block, Preparation
-from anypca._sources.local import FEWEST_ROWS, LocalRows
-from anypca._sources.source import Sums, add
+from anypca._rows.block import Block, Preparation
+from anypca._rows.local import FEWEST_ROWS, LocalRows
+from anypca._rows.source import Sums, add
 
 # In ε: a block's values come multiplied by a weight's root, and dividing by it again leaves this.
 _WEIGHTING_ROUNDING = 2

@@ -5,11 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from anypca._accuracy.contract import Contract
-from anypca._accuracy.one_look import ITERATION_SHARE, iteration_errors, outer_value, shortfall
-from anypca._accuracy.request import Request
-from anypca._accuracy.rounding import SPARE
-from anypca._accuracy.share import count_for_share
 from anypca._backend import HostArray, Square
 from anypca._linalg import HOST, Engine
 from anypca._linalg.eigenpairs import EIGH_ROUNDING, HOST_EIGH_SIZE, Eigenpairs
@@ -19,9 +14,14 @@ from anypca._linalg.transfer import to_host
 from anypca._pca import costs
 from anypca._pca.leading import Symmetric, can_decompose, iterate_plainly
 from anypca._pca.options import Options
-from anypca._solvers import subspace
-from anypca._solvers.subspace import Filter
-from anypca._sources.scatter import Scatter
+from anypca._rows.scatter import Scatter
+from anypca._solve import subspace
+from anypca._solve.contract import Contract
+from anypca._solve.one_look import ITERATION_SHARE, iteration_errors, outer_value, shortfall
+from anypca._solve.request import Request
+from anypca._solve.rounding import SPARE
+from anypca._solve.share import count_for_share
+from anypca._solve.subspace import Filter
 
 _LEAST_OVERSAMPLING = 16  # further vectors in a block, which cost little and speed it up
 # k further vectors converge well. From this many on, three quarters of k still do so before the

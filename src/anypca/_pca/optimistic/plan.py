@@ -2,13 +2,13 @@
 
 import math
 
-from anypca._accuracy.contract import ROW_RESOLUTION, Contract
 from anypca._backend import DType
 from anypca._linalg.memory import has_room
 from anypca._pca import costs
 from anypca._pca.options import Options
-from anypca._sources.dense import DenseRows
-from anypca._sources.scatter import Measurement
+from anypca._rows.dense import DenseRows
+from anypca._rows.scatter import Measurement
+from anypca._solve.contract import ROW_RESOLUTION, Contract
 
 # Up to this many values, the host forms a matrix in float64 faster than it checks one in float32.
 _FEW_VALUES = 2**18

@@ -13,14 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._accuracy.contract import Contract
-from anypca._accuracy.one_look import (
-    Rounding,
-    crude_excess,
-    excess,
-    excess_of_matrix,
-    smallest,
-)
 from anypca._backend import Column, HostArray, Rows, Scalar
 from anypca._linalg import HOST
 from anypca._linalg.eigenpairs import EIGH_ROUNDING
@@ -31,9 +23,17 @@ from anypca._pca.optimistic.pairs import quick_pairs
 from anypca._pca.optimistic.plan import can_lift, plan
 from anypca._pca.optimistic.thin_pass import check_against_rows, lift
 from anypca._pca.options import Options
-from anypca._sources.dense import DenseRows
-from anypca._sources.scatter import Measurement, Scatter
-from anypca._sources.weights import leaves_a_divisor
+from anypca._rows.dense import DenseRows
+from anypca._rows.scatter import Measurement, Scatter
+from anypca._rows.weights import leaves_a_divisor
+from anypca._solve.contract import Contract
+from anypca._solve.one_look import (
+    Rounding,
+    crude_excess,
+    excess,
+    excess_of_matrix,
+    smallest,
+)
 
 _REASON = "it was predicted to be the fastest, and passed its first check of accuracy"
 

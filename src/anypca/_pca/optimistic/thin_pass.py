@@ -2,11 +2,6 @@
 
 import numpy as np
 
-from anypca._accuracy.one_look import (
-    Rounding,
-    ceiling_outside,
-    errors_against_rows,
-)
 from anypca._backend import Array, Rows, Scalar
 from anypca._linalg import HOST
 from anypca._linalg.eigenpairs import Eigenpairs
@@ -14,9 +9,14 @@ from anypca._linalg.orthonormal import cholesky_qr
 from anypca._linalg.ritz import rayleigh_ritz
 from anypca._linalg.transfer import to_host
 from anypca._pca.finish import signs
-from anypca._sources.block import Block
-from anypca._sources.scatter import Measurement, Scatter
-from anypca._sources.source import Sums
+from anypca._rows.block import Block
+from anypca._rows.scatter import Measurement, Scatter
+from anypca._rows.source import Sums
+from anypca._solve.one_look import (
+    Rounding,
+    ceiling_outside,
+    errors_against_rows,
+)
 
 
 def check_against_rows(

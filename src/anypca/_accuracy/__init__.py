@@ -1,1 +1,0 @@
-"""The accuracy contract, and what decides whether a result meets it."""

@@ -1,0 +1,199 @@
+"""The backward pass of a fit.
+
+It turns the gradients of the model's arrays into one of the covariance matrix. The gradient of each
+row is then an affine function of that row, which takes one pass.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeAlias
+
+from anypca._backend import Array, Row, Rows, Scalar, Square
+from anypca._inputs.layout import Layout
+from anypca._linalg import Engine
+from anypca._models.model import PCAModel
+from anypca._pca.gradient.perturbation import Kept
+from anypca._rows.block import Block, Preparation
+from anypca._rows.dense import DenseRows
+
+# The gradients of a model's arrays by their names. One that the loss does not use is left out.
+Gradients: TypeAlias = Mapping[str, Array]
+
+_FEW_VALUES = 2**17  # which are prepared once for all steps, and not shared among workers
+
+
+class _OfCovariance(NamedTuple):
+    """Twice the gradient of the covariance in the fitted scale: leftᵀ·right, plus a diagonal."""
+
+    left: Rows
+    right: Rows
+    diagonal: Row | None
+
+    def scaled(self, factor: float) -> "_OfCovariance":
+        diagonal = None if self.diagonal is None else self.diagonal * factor
+        return _OfCovariance(self.left, self.right * factor, diagonal)
+
+    def matrix(self, engine: Engine) -> Square:
+        matrix = engine.products.matmul(self.left.mT, self.right)
+        if self.diagonal is not None:
+            matrix += engine.cast(engine.eye(matrix.shape[-1]), matrix.dtype) * self.diagonal
+        return matrix
+
+    def multiplier(self, engine: Engine, n_rows: int) -> Callable[[Rows], Rows]:
+        """Multiplies rows by it. The d × d matrix is formed only if so many rows repay that."""
+        dot, (rank, d) = engine.products.dot, self.left.shape[-2:]
+        if d * (n_rows + rank) <= 2 * n_rows * rank:
+            matrix = self.matrix(engine)
+            return lambda rows: dot(rows, matrix)
+
+        def multiply(rows: Rows) -> Rows:
+            product = dot(dot(rows, self.left.mT), self.right)
+            if self.diagonal is not None:
+                product += rows * self.diagonal
+            return product
+
+        return multiply
+
+
+def _of_covariance(
+    engine: Engine,
+    model: PCAModel,
+    gradients: Gradients,
+    solve_outside: Callable[[Kept, Rows], Rows],
+    is_varying: Row | None = None,
+) -> tuple[_OfCovariance, Row]:
+    """With it comes the part of its diagonal that is the gradient of the logarithm of the scale.
+
+    `is_varying` says which columns are not constant, if their variances do not show that.
+    """
+    xp, (k, d) = engine.xp, model.components.shape[-2:]
+    values = engine.borrow(model.explained_variance)
+    of_values, of_variances = gradients.get("explained_variance"), gradients.get("feature_variance")
+    if of_values is None:
+        of_values = xp.zeros_like(values)
+    if "noise_variance" in gradients:
+        of_rest = gradients["noise_variance"][..., None] / max(d - k, 1)
+        of_values = of_values - of_rest
+        of_variances = of_rest if of_variances is None else of_variances + of_rest
+    kept = Kept(engine, values[..., None], engine.borrow(model.components))
+    sensitivity = kept.sensitivity(
+        of_values[..., None], gradients.get("components"), gradients.get("_coupling"), solve_outside
+    )
+    diagonal, of_scale = None if of_variances is None else 2 * of_variances[..., None, :], None
+    if model.standardize:
+        variances = engine.borrow(model.feature_variance)[..., None, :]
+        of_scale = -kept.of_units(sensitivity)
+        if diagonal is not None:
+            of_scale -= diagonal * variances
+        if "scale" in gradients:
+            of_scale += (gradients["scale"] * engine.borrow(model.scale))[..., None, :]
+        # A constant column keeps the scale 1.
+        of_scale = xp.where(variances > 0 if is_varying is None else is_varying, of_scale, 0.0)
+        diagonal = of_scale if diagonal is None else diagonal + of_scale
+    return _OfCovariance(*kept.factors(sensitivity), diagonal), of_scale
+
+
+def to_matrix(
+    model: PCAModel, engine: Engine, gradients: Gradients, matrix: Square, *mean: Array
+) -> list[Array]:
+    """The gradients of a covariance matrix, and of the mean if one was given."""
+    scale, matmul = engine.borrow(model.scale)[..., None, :], engine.products.matmul
+
+    def solve_outside(kept: Kept, rows: Rows) -> Rows:
+        rest = engine.cast(engine.borrow(matrix), engine.wide) / scale / scale.mT
+        rest, vectors = rest / 2 + rest.mT / 2, engine.cast(kept.vectors, engine.wide)
+        for _ in range(2):  # from each side
+            rest = (rest - matmul(matmul(rest, vectors.mT), vectors)).mT
+        return kept.solve_with_matrix(engine.cast(rest, rows.dtype), rows)
+
+    twice = _of_covariance(engine, model, gradients, solve_outside)[0].matrix(engine)
+    of_mean = engine.export(gradients["mean"]) if "mean" in gradients else None
+    return [engine.export((twice + twice.mT) / 4 / scale / scale.mT), *(of_mean for _ in mean)]
+
+
+class _Rows:
+    """A fit's rows as its covariance holds them: centred, scaled, and times the root of a weight.
+
+    The covariance is `share` times their Gram matrix, and the weights add up to `inflation`.
+    """
+
+    def __init__(self, engine: Engine, model: PCAModel, x: Rows, weights: Row = None) -> None:
+        dtype, n = engine.float_for(model.components.dtype), x.shape[-2]
+        self.share: float = 1 / (n - model.correction) if weights is None else 1.0
+        self.inflation: Scalar = n * self.share
+        if weights is not None:
+            self.inflation = engine.cast(engine.xp.sum(weights, axis=-1, keepdims=True), dtype)
+            weights = engine.export(engine.copy(weights[..., 0, :], engine.wide))
+        self.source = DenseRows(x, Layout(x.ndim - 2), weights)
+        mean, self.scale = (engine.borrow(each)[..., None, :] for each in (model.mean, model.scale))
+        self._preparation = Preparation(
+            dtype, mean if model.center else None, self.scale if model.standardize else None
+        )
+        self._whole = None
+        if math.prod(x.shape) <= _FEW_VALUES:
+            self._whole = self.source.read_columns(slice(None), self._preparation)
+
+    def map(self, step: Callable[[Block], Rows]) -> Array:
+        if self._whole is None:
+            return self.source.map(step, self._preparation, self.source.n_features)
+        return self.source.engine.export(step(self._whole))
+
+    def solve_outside(self, kept: Kept, targets: Rows) -> Rows:
+        """The components come off the rows and not off their Gram matrix, which would cancel."""
+
+        def residuals(block: Block) -> Rows:
+            rest = kept.engine.products.dot(block.times(kept.vectors), kept.vectors)
+            rest -= block.values
+            rest *= self.share**0.5
+            return rest
+
+        return kept.solve_with_rows(kept.engine.borrow(self.map(residuals)), targets)
+
+
+def to_rows(
+    model: PCAModel, engine: Engine, gradients: Gradients, x: Rows, *shares: Row
+) -> list[Array]:
+    """The gradients of the rows, and of any `shares`: their weights over each of two divisors.
+
+    The first divisor is that of the mean, and the second that of the covariance.
+    """
+    rows = _Rows(engine, model, x, engine.borrow(shares[1]) if shares else None)
+    offset = is_varying = None
+    if model.standardize and not model.center:  # the scale is still measured about the mean
+        moments = rows.source.moments(rows.scale.dtype, cross=False, each_column=True)
+        offset = engine.cast(moments.mean, rows.scale.dtype) / rows.scale
+        is_varying = moments.deviation > 0
+    twice, of_scale = _of_covariance(engine, model, gradients, rows.solve_outside, is_varying)
+    multiply = twice.scaled(rows.share).multiplier(engine, x.shape[-2])
+    of_mean: Row = gradients["mean"][..., None, :] * rows.scale if "mean" in gradients else None
+    constant: Row = None
+    if of_mean is not None:
+        constant = of_mean * (rows.share / rows.inflation)
+    elif offset is not None:
+        constant = of_scale * offset * -rows.share
+
+    def of_rows(block: Block) -> Rows:
+        result = multiply(block.values)
+        if constant is not None:
+            result += block.roots.mT * constant if shares else constant
+        if shares:
+            result *= block.roots.mT
+        if model.standardize:
+            result /= rows.scale
+        return result
+
+    def of_shares(block: Block) -> Rows:
+        xp, dot, values = engine.xp, engine.products.dot, block.values
+        of_second = xp.vecdot(values, multiply(values))[..., None] / 2
+        if offset is not None:
+            of_second += dot(values - offset / 2, constant.mT)
+        of_first = xp.zeros_like(of_second) if of_mean is None else dot(values, of_mean.mT)
+        return xp.concat([of_first, of_second], axis=-1)
+
+    of_x = rows.map(of_rows) if x.requires_grad else None
+    if not (shares and shares[0].requires_grad):
+        return [of_x, *(None for _ in shares)]
+    # With a mask for weights, blocks hold the rows themselves, and zeros for any padding.
+    mask = engine.cast(engine.borrow(shares[0]) > 0, engine.wide)
+    both = _Rows(engine, model, x, mask).map(of_shares).mT
+    return [of_x, both[..., :1, :], both[..., 1:, :]]

@@ -1,0 +1,298 @@
+"""A dense array in memory or in a file, read in blocks and never copied whole."""
+
+import math
+import sys
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from anypca._backend import Array, DType, Row, Rows
+from anypca._inputs.checks import first_true
+from anypca._inputs.layout import Layout
+from anypca._inputs.views import is_file
+from anypca._linalg.workers import spans
+from anypca._rows.block import Block, Preparation
+from anypca._rows.boxes import Box, consecutive_boxes, count_rows, spread_box
+from anypca._rows.integer_block import IntegerBlock
+from anypca._rows.local import FEWEST_COLUMNS, FEWEST_ROWS, UNLABELLED, Labels, LocalRows
+from anypca._rows.moments import Moments, is_near_origin, side_by_side
+from anypca._rows.passes import PassLog
+from anypca._rows.preparing import cleared, prepared, take_rows
+from anypca._rows.sample import Sample
+from anypca._rows.source import Combine, Step, Sums, add
+
+_ALL = slice(None)
+_SAMPLE_ROWS = 128  # their mean is within about a tenth of a deviation of the true one
+_FILE_READ_COST = 10  # of a pass over a file, relative to one over memory
+_CACHED_BYTES = 2**30  # the system keeps a memmap up to this size in memory after its first pass
+_BYTES_GRAM_COST = 0.55  # integers of one byte always suit the float32 products of `IntegerBlock`
+_SMALL_PART = 1 / 4  # of a block. Shifting so few values takes no longer than deciding not to
+_QUICK_TO_SHIFT = 2**15  # values, which take no longer to shift than a few rows take to examine
+_QUICK_SAMPLE_ROWS = 32
+# In deviations: the farthest that a quick sample's mean may be for the origin to serve as a shift.
+_NEAR_DISTANCE, _ROUGH_DISTANCE = 1.5, 10
+_MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
+# Work that repays starting a second worker: the values to map, or the seconds of a Gram matrix.
+_SHARED_VALUES, _SHARED_SECONDS = 2**17, 5e-4
+_TALL_HALVES = 4  # rows for each column. With fewer, workers are faster on tiles of the matrix
+_PARTS_OF_A_VIEW = 4  # a device copies one at a time, and each more would cost its launches
+_LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
+
+
+class DenseRows(LocalRows):
+    def __init__(
+        self,
+        x: Array,
+        layout: Layout,
+        weights: Any = None,
+        labels: Labels = UNLABELLED,
+        passes: PassLog | None = None,
+    ) -> None:
+        super().__init__(x, layout, weights, labels, passes)
+        self._x, self._layout = x, layout
+        if is_file(x) or (isinstance(x, np.memmap) and x.nbytes > _CACHED_BYTES):
+            self.read_cost = _FILE_READ_COST
+        is_byte = self.engine.on_host and x.dtype.itemsize == 1 and not self.signature.single
+        if is_byte and self.mean_weight is None:
+            self.gram_cost = _BYTES_GRAM_COST
+
+    @property
+    def can_stay_half(self) -> bool:
+        """Whether the engine can multiply the values as they are stored."""
+        return self.mean_weight is None and self.engine.products.reads_half(self._x.dtype)
+
+    @property
+    def _everything(self) -> Box:
+        return tuple([slice(0, length) for length in self._samples])
+
+    def values(self) -> Array:
+        """All rows as they are stored, with the shape (…, n, d)."""
+        return self._layout.flatten(self.engine.xp, self.engine.borrow(self._x[...]))
+
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+        """Wide data are measured in panels of columns, as even a few rows leave the cache."""
+        rows = self.column_length
+        panels = spans(
+            self.n_features, self._block_length(min(rows, _SAMPLE_ROWS), False, FEWEST_COLUMNS)
+        )
+        wide = 0 < rows <= (_SAMPLE_ROWS if is_file(self._x) else self.n_features)
+        if cross or not wide or len(panels) == 1:
+            return super().moments(dtype, cross=cross, each_column=each_column)
+
+        def measure(columns: slice) -> Moments:
+            labels = self.labels._replace(first_column=columns.start)
+            x = self.engine.library.sliced(self._x, self._index(self._everything, columns))
+            panel = DenseRows(x, self._layout, self.weights, labels)
+            return LocalRows.moments(panel, dtype, cross=False, each_column=each_column)
+
+        return side_by_side(
+            self.engine,
+            list(self.passes.watch(self.engine.workers.map(measure, panels), len(panels))),
+        )
+
+    def reduce(
+        self, step: Step, preparation: Preparation, combine: Combine = add, *, square: bool = False
+    ) -> Sums:
+        def of_box(box: Box) -> Sums:
+            return step(self._read_kept(box, preparation, square))
+
+        shape, products = (self.column_length, self.n_features), self.engine.products
+        is_one_matrix = not (self.batch_shape or is_file(self._x))
+        if square and is_one_matrix and products.shares_gram_itself(*shape, self._x.dtype):
+            return self.fold_blocks(of_box, [self._everything], combine)
+        most = (
+            self._longest_square_block(preparation)
+            if square
+            else self._longest_thin_block(self.column_length)
+        )
+        return self.fold_blocks(of_box, self._boxes(square, most=most), combine)
+
+    def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
+        boxes, start = {(0, 0): tuple(slice(0, 0) for _ in self._samples)}, 0
+        parts = []
+        # Each block reads a model's whole matrix, which a block of very few rows would not repay.
+        least = min(2 * min(self.n_features, width), _MOST_ROWS_FORCED)
+        most = self._block_length(width, False, least)
+        if not self.engine.on_host or math.prod(self._x.shape) >= _SHARED_VALUES:
+            most = min(most, -(-self.column_length // 2))  # two workers get a block each
+        for box in self._boxes(least=least, most=most):
+            parts.append(slice(start, start + count_rows(box)))
+            boxes[start, parts[-1].stop] = box
+            start = parts[-1].stop
+        rows = self.engine.workers.assemble(
+            lambda span: step(self._read(boxes[span.start, span.stop], preparation)), parts, axis=-2
+        )
+        return self.engine.export(self._layout.unflatten(self.engine.xp, rows, self._samples))
+
+    def read_columns(self, span: slice, preparation: Preparation) -> Block:
+        return self._read(self._everything, preparation.columns(span), span)
+
+    def column_spans(self, square: bool, preparation: Preparation | None = None) -> list[slice]:
+        most = self._block_length(self.column_length, square, FEWEST_COLUMNS)
+        if not square:
+            most = min(most, self._longest_thin_block(self.n_features))
+        if preparation is not None:
+            most = min(most, self._longest_block(self.n_features, preparation))
+        return spans(self.n_features, most)
+
+    def _longest_thin_block(self, length: int) -> int:
+        """A part of all `length` rows or columns. Two workers get one each, where that pays."""
+        is_shared = self.engine.on_host and math.prod(self._x.shape) >= 2 * _SHARED_VALUES
+        return -(-length // 2) if is_shared else length
+
+    def _longest_square_block(self, preparation: Preparation) -> int:
+        """Where the host's Gram matrix is worth sharing, two workers get a block each."""
+        rows, width = self.column_length, self.n_features
+        if not self.engine.on_host:
+            return self._longest_block(rows, preparation)
+        rates = self.engine.rates
+        flop = rates.wide_flop if preparation.dtype == self.engine.wide else rates.flop
+        seconds = math.prod(self._x.shape) * (width * flop + rates.read)
+        is_shared = seconds >= _SHARED_SECONDS and rows >= _TALL_HALVES * width
+        return -(-rows // 2) if is_shared else rows
+
+    def _longest_block(self, length: int, preparation: Preparation) -> int:
+        """A part of all `length` rows or columns, whose copies on a device take the input's room.
+
+        A block is copied once as it is prepared, and about once more by a product. The host's
+        blocks are far smaller anyway.
+        """
+        if self.engine.on_host:
+            return sys.maxsize
+        if preparation.keeps_half:
+            return length if self.weights is None else -(-length // 2)
+        is_narrower = self._x.dtype != preparation.dtype
+        return -(-length // (4 if is_narrower else 2))
+
+    def guess_shift(self, dtype: DType) -> Row | None:
+        sample = self._sample(dtype)
+        return None if is_near_origin(self.engine, sample.mean, sample.deviation()) else sample.mean
+
+    def quick_shift(self, dtype: DType, *, may_be_rough: bool) -> Row | None:
+        """`guess_shift`, with less work where the array is small.
+
+        A shift `may_be_rough` where products have digits to spare. Then any row will do.
+        """
+        engine, values = self.engine, math.prod(self._x.shape)
+        if not engine.on_host:  # deciding makes a device wait
+            is_small = values <= _SMALL_PART * engine.block_size
+            return self._sample(dtype).mean if is_small else self.guess_shift(dtype)
+        if may_be_rough and values <= _QUICK_TO_SHIFT and self.weights is None:
+            return engine.cast(self._values((slice(0, 1),) * len(self._samples)), dtype)
+        sample = self._sample(dtype, _QUICK_SAMPLE_ROWS)
+        farthest = _ROUGH_DISTANCE if may_be_rough else _NEAR_DISTANCE
+        is_near = engine.xp.all(abs(sample.mean) <= farthest * sample.deviation())
+        return None if is_near else sample.mean
+
+    def _sample(self, dtype: DType, count: int = _SAMPLE_ROWS) -> Sample:
+        if is_file(self._x):  # scattered rows would decode every chunk
+            box = consecutive_boxes(self._samples, count)[0]
+        else:
+            box = spread_box(self._samples, count)
+        weights = None if self.weights is None else self._weights_in(box)
+        return Sample(self.engine, self.engine.cast(self._values(box), dtype), weights)
+
+    def find_non_finite(self) -> str | None:
+        xp = self.engine.xp
+        for box in self._boxes():
+            values = self._values(box)
+            bad = ~xp.isfinite(values)
+            if self.weights is not None:
+                bad &= self._weights_in(box).mT > 0
+            if xp.any(bad):
+                *batch, position, column = index = first_true(self.engine, bad)
+                inside = np.unravel_index(position, [side.stop - side.start for side in box])
+                row = [int(side.start + i) for side, i in zip(box, inside, strict=True)]
+                return self._describe_non_finite(float(values[index]), row, column, batch)
+        return None
+
+    def _boxes(
+        self, square: bool = False, least: int = FEWEST_ROWS, most: int = sys.maxsize
+    ) -> list[Box]:
+        rows = max(min(self._block_length(self.n_features, square, least), most), 1)
+        if self.batch_shape and not self.engine.on_host and self._is_copied_to_flatten():
+            rows = min(rows, max(-(-self.column_length // _PARTS_OF_A_VIEW), FEWEST_ROWS))
+        if self.column_length <= rows:
+            return [self._everything]
+        chunks = getattr(self._x, "chunks", None)
+        if (
+            chunks
+            and self._x.ndim == 2
+            and self.feature_axis == -1
+            and chunks[0] <= _LARGEST_CHUNK * rows
+        ):
+            # A file decodes whole chunks, so blocks end where chunks do.
+            rows, n = max(rows // chunks[0], 1) * chunks[0], self._samples[0]
+            return [(slice(i, min(i + rows, n)),) for i in range(0, max(n, 1), rows)]
+        return consecutive_boxes(self._samples, rows)
+
+    def _is_copied_to_flatten(self) -> bool:
+        """As the view of (batch, heads, tokens, dim) that has the heads in front is."""
+        if (strides := self.engine.library.strides(self._x)) is None:
+            return False
+        steps = zip(self._samples, self._layout.split(strides)[1], strict=True)
+        axes = [(length, step) for length, step in steps if length > 1]
+        return any(outer != length * step for (_, outer), (length, step) in pairwise(axes))
+
+    def _index(self, box: Box, columns: slice) -> Box:
+        index = [_ALL] * len(self.batch_shape) + list(box)
+        index.insert(self._layout.axis(len(index) + 1), columns)
+        return tuple(index)
+
+    def _values(self, box: Box, columns: slice = _ALL) -> Array:
+        """Part of the array as it is stored, with the shape (…, rows, features)."""
+        stored = self.engine.read(self._x, self._index(box, columns))
+        return self._layout.flatten(self.engine.xp, stored)
+
+    def _weights_in(self, box: Box, dtype: DType = None) -> Row:
+        """In `dtype`, or else in the widest float."""
+        rows = count_rows(box)
+        if self.weights is None:
+            return self.engine.ones((1, rows))
+        weights = self.engine.cast(self.weights.values[(..., *box)], dtype or self.engine.wide)
+        return self.engine.xp.reshape(weights, (*self.batch_shape, 1, rows))
+
+    def _read_kept(self, box: Box, preparation: Preparation, square: bool) -> Block:
+        """For sums over rows. The host leaves out those without weight. A device would wait."""
+        engine = self.engine
+        if not engine.on_host or (self.batch_shape and self.weights is not None):
+            return self._read(box, preparation)
+        kept: Any = _ALL
+        if self.n_rows == self.column_length:
+            stored = self._values(box)
+        elif (kept := np.flatnonzero(self._weights_in(box, np.bool))).size:
+            stored = take_rows(self._values(box), kept)
+        else:  # one row of zeros gives the step's results their shapes
+            return self._read(tuple(slice(side.start, side.start + 1) for side in box), preparation)
+        if preparation.mean_weight is not None or self.mean_weight is not None:
+            roots = self._roots(self._weights_in(box)[..., kept], preparation)
+            return Block(engine, self._prepared(stored, preparation, roots), roots)
+        if square and IntegerBlock.suits(stored, preparation):
+            return IntegerBlock(engine, stored, preparation.shift)
+        return Block(engine, self._prepared(stored, preparation))
+
+    def _read(self, box: Box, preparation: Preparation, columns: slice = _ALL) -> Block:
+        engine, xp, stored = self.engine, self.engine.xp, self._values(box, columns)
+        if preparation.mean_weight is None and self.weights is None:
+            return Block(engine, self._prepared(stored, preparation))
+        # Rows without weight may hold NaN, so multiplying them by 0 would not do.
+        if preparation.mean_weight is None and self.mean_weight is None:
+            mask = self._weights_in(box, xp.bool)
+            values = self._prepared(stored, preparation)
+            return Block(engine, cleared(engine, values, mask, values is not stored), mask)
+        roots = self._roots(self._weights_in(box), preparation)
+        if self.n_rows == self.column_length and not self.batch_shape:  # every row has weight
+            return Block(engine, self._prepared(stored, preparation, roots), roots)
+        values = self._prepared(stored, preparation)
+        values = cleared(engine, values, roots > 0, values is not stored)
+        values *= roots.mT
+        return Block(engine, values, roots)
+
+    def _prepared(self, stored: Rows, preparation: Preparation, roots: Row = None) -> Rows:
+        engine, exact = self.engine, self._exact(preparation)
+        # What is read is a view of the user's memory, unless it owns its own. A file may keep that.
+        is_copy = engine.on_host and stored.flags.owndata and stored.flags.writeable
+        is_copy = is_copy and stored is not self._x and not is_file(self._x)
+        return prepared(engine, stored, preparation, exact, roots, is_copy)

@@ -1,0 +1,191 @@
+"""Rows that one process can read at will, and the pass that measures their moments."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from anypca._backend import Array, DType, Scalar
+from anypca._inputs.layout import Layout
+from anypca._linalg import Engine, engine_of
+from anypca._linalg.workers import spans
+from anypca._rows.block import Block, Preparation
+from anypca._rows.measure import measure
+from anypca._rows.moments import Moments, is_near_origin, with_exact_constants
+from anypca._rows.passes import PassLog
+from anypca._rows.signature import Signature
+from anypca._rows.source import Source, Sums
+from anypca._rows.weights import Weights, WeightTotals
+
+_ATTEMPTS = 4  # one pass is the rule; a poor shift and extreme units can each cost another
+
+# A block of fewer rows, or of fewer columns, makes for a slow product.
+FEWEST_ROWS, FEWEST_COLUMNS = 64, 256
+_NARROWEST = 64  # narrower rows count as this wide, as their scores and weights need room too
+# Adding a square result to the total costs as much as a few hundred more rows would. So such a
+# block is several times as long as it is wide, and for a great width at least twice.
+_SQUARE_BLOCK, _LONG_BLOCK, _LEAST_SQUARE_BLOCK = 8, 4096, 2
+# A mean square has to lie this many powers of ε above the smallest float. Then a null component's
+# variance, which is ε² of it, still has digits.
+_POWERS_OF_EPS = 2.5
+
+_REMEDY_FOR_NAN = (
+    'anypca.fit takes missing and masked values with missing="estimate", which uses all the others,'
+    ' or missing="drop", which leaves out empty columns and then incomplete rows. Elsewhere,'
+    " remove or impute them first."
+)
+_REMEDY_FOR_INFINITY = "Replace infinite values, or give their rows a weight of 0."
+
+
+class Labels(NamedTuple):
+    """What messages call some rows and their columns."""
+
+    names: tuple[Any, ...] | None = None  # of the features
+    first_row: tuple[int, ...] = ()  # its index in the larger array that these rows are cut from
+    part: str = ""  # the batch or the rank that these rows are, as in "batch 3"
+    first_column: int = 0  # likewise, where the columns are cut from wider rows
+
+
+UNLABELLED = Labels()
+
+
+class LocalRows(Source):
+    """A dense array, a file or a sparse matrix. Larger sources are made of these."""
+
+    column_length: int
+
+    def __init__(
+        self, x: Any, layout: Layout, weights: Any, labels: Labels, passes: PassLog | None
+    ) -> None:
+        engine = engine_of(x)
+        self.stored_dtype: DType = x.dtype
+        single = engine.float_for(x.dtype) == engine.xp.float32
+        batch, self._samples, width = layout.split(tuple(x.shape))
+        self.column_length, self.labels = math.prod(self._samples), labels
+        if not (weights is None or isinstance(weights, Weights)):
+            weights = Weights.read(weights, engine, batch, self._samples)
+        self.weights: Weights | None = weights
+        n_rows = self.column_length if self.weights is None else self.weights.totals.n_rows
+        shape = (*batch, width)
+        super().__init__(
+            Signature(engine, single, shape, layout.feature_axis, labels.names, n_rows), passes
+        )
+
+    @property
+    def mean_weight(self) -> Scalar | None:
+        """That of the rows which have weight, or None if it is 1."""
+        if self.weights is None or self.weights.totals.is_mask:
+            return None
+        return self.weights.totals.total / self.n_rows
+
+    def weight_totals(self) -> WeightTotals:
+        if self.weights is None:
+            return WeightTotals.of_equal_rows(self.engine, self.batch_shape, self.n_rows)
+        return self.weights.totals
+
+    @abstractmethod
+    def guess_shift(self, dtype: DType) -> Array:
+        """A row near the mean, or None if the origin seems near enough. It may be wrong."""
+
+    @abstractmethod
+    def find_non_finite(self) -> str | None:
+        """Describe the first NaN or infinity in a row that has weight."""
+
+    @abstractmethod
+    def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
+        """Join the results of `step`, each of shape (…, rows, width), in the rows' own layout."""
+
+    @abstractmethod
+    def read_columns(self, span: slice, preparation: Preparation) -> Block:
+        """Some whole columns."""
+
+    def column_spans(self, square: bool) -> list[slice]:
+        """The blocks in which to read columns. `square` is as for `reduce`."""
+        return spans(
+            self.n_features, self._block_length(self.column_length, square, FEWEST_COLUMNS)
+        )
+
+    def _block_length(self, width: int, square: bool, least: int) -> int:
+        """How many rows or columns of this `width` make a block."""
+        length = self.engine.block_size // max(width * math.prod(self.batch_shape), _NARROWEST)
+        if square:
+            least = min(_SQUARE_BLOCK * width, max(_LONG_BLOCK, _LEAST_SQUARE_BLOCK * width))
+        return max(length, least)
+
+    def _exact(self, preparation: Preparation) -> DType:
+        """The dtype in which to shift, as float64 values may not be rounded before that."""
+        return preparation.dtype if self.dtype == self.engine.xp.float32 else self.dtype
+
+    def _roots(self, weights: Array, preparation: Preparation) -> Array:
+        xp, mean = self.engine.xp, preparation.mean_weight
+        weights = weights if mean is None else weights / xp.where(mean > 0, mean, 1.0)
+        return self.engine.cast(xp.sqrt(weights), preparation.dtype)
+
+    def _describe_non_finite(
+        self, value: float, row: Sequence[int], column: int, batch: Sequence[int] = ()
+    ) -> str:
+        column += self.labels.first_column
+        part = f" of {self.labels.part}" if self.labels.part else ""
+        index = tuple(
+            int(i + start) for i, start in zip_longest(row, self.labels.first_row, fillvalue=0)
+        )
+        remedy = _REMEDY_FOR_NAN if math.isnan(value) else _REMEDY_FOR_INFINITY
+        return (
+            f"The data hold {'NaN' if math.isnan(value) else 'infinity'} at row "
+            f"{index[0] if len(index) == 1 else index}, column "
+            f"{self.feature_names[column] if self.feature_names else column!r}"
+            f"{f' of matrix {list(batch)}' if batch else ''}{part}. {remedy}"
+        )
+
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+        """Measure about a guess of the mean, and again if that or the units prove poor."""
+        engine = self.engine
+        totals = self.weight_totals()
+        if self.n_rows == 0:
+            row = engine.zeros((*self.batch_shape, 1, self.n_features))
+            return Moments(totals, row, row, row + 1, row, None)
+        preparation = Preparation(dtype, self.guess_shift(dtype), None, self.mean_weight)
+        for _ in range(_ATTEMPTS):
+            moments, squares = measure(
+                self, preparation, totals, cross=cross, each_column=each_column
+            )
+            unit = self._better_unit(preparation, squares, each_column)
+            if unit is not None:
+                preparation = preparation._replace(unit=unit)
+                continue
+            if is_near_origin(engine, moments.offset, moments.deviation, slack=2):
+                return moments
+            shift = engine.cast(moments.mean, dtype)
+            if preparation.shift is not None and engine.xp.all(shift == preparation.shift):
+                break  # no float lies nearer to the mean
+            preparation = preparation._replace(shift=shift, unit=None)
+        is_whole = engine.library.rounding_of(self.stored_dtype) == 0
+        return with_exact_constants(engine, moments) if is_whole else moments
+
+    def _better_unit(self, preparation: Preparation, squares: Array, each_column: bool) -> Array:
+        """Units in which squares neither overflow nor vanish, or None if they did not."""
+        engine, xp = self.engine, self.engine.xp
+        limits = xp.finfo(preparation.dtype)
+        relevant = squares if each_column else xp.max(squares, axis=-1, keepdims=True)
+        least = float(limits.smallest_normal) / float(limits.eps) ** _POWERS_OF_EPS
+        in_range = (relevant > least) & (relevant < xp.inf)
+        if preparation.unit is not None or xp.all(in_range):
+            return None
+        (peaks,) = self.reduce(_peaks, preparation, _larger)
+        if not xp.all(xp.isfinite(peaks)):
+            raise ValueError(
+                self.find_non_finite()
+                or "The values are too far apart for their dtype. Divide the data by a constant."
+            )
+        if xp.all(in_range | (peaks == 0)):  # constant columns
+            return None
+        return engine.cast(xp.where(peaks > 0, peaks, 1.0), preparation.dtype)
+
+
+def _peaks(block: Block) -> Sums:
+    return (block.peaks(),)
+
+
+def _larger(engine: Engine, a: Sums, b: Sums) -> Sums:
+    return (engine.xp.maximum(a[0], b[0]),)
