@@ -20,12 +20,12 @@ import anypca
 from anypca._linalg import HOST
 from anypca._linalg.rates import Rates
 from anypca._pca import costs
-from anypca._pca.leading import Symmetric
+from anypca._solve.leading import Symmetric
 from anypca._pca.pace import Pace
 from anypca._solve import lanczos
 from anypca._solve.contract import Contract
 from anypca._solve.convergence import LanczosRule
-from anypca._solve.request import Request
+from anypca._solve.pairs import Request
 from measure import time_once
 
 SIZE = costs.FITTED_SIZE  # of the operators whose vectors are counted

@@ -119,7 +119,7 @@ BOUNDED = {
 
 @pytest.mark.parametrize("kind", LAZY)
 def test_nothing_lazy_or_sparse_is_filled_in(kind, tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(buffer, "_MOST_HOST_ROWS", 2**9)
+    monkeypatch.setattr(buffer, "_MOST_ROWS", 2**9)
     monkeypatch.setattr(type(HOST), "block_size", 2**14)
     monkeypatch.setattr(anndata_adapter, "_PAGE_ENTRIES", 2**11)
     small, x = (LAZY[kind](rows, tmp_path_factory.mktemp("lazy")) for rows in (X, LARGE))

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import anypca
 from anypca._linalg import HOST
-from anypca._linalg.eigenpairs import Eigenpairs
+from anypca._solve.pairs import Eigenpairs
 from anypca._solve.contract import Contract
 from anypca._solve.one_look import Rounding, crude_excess, excess_of_matrix
 from awkward_rows import KINDS, awkward

@@ -19,7 +19,7 @@ from anypca._pca import stream
 from anypca._pca.accumulator import summary_of
 
 ROWS = np.random.default_rng(0).standard_normal((60, 3)) + np.arange(60)[:, None]
-STREAM_CODE = r"(accumulator|buffer|intake|moments|running|stream|summary)\.py$"
+STREAM_CODE = r"(accumulator|buffer|measure|moments|stream|summary)\.py$"
 
 
 def assert_holds(total, rows):
@@ -57,8 +57,7 @@ def interrupts(action, code=STREAM_CODE):
 
 @pytest.fixture
 def small_buffer(monkeypatch):
-    monkeypatch.setattr("anypca._pca.buffer._MOST_HOST_ROWS", 20)
-    monkeypatch.setattr("anypca._pca.buffer._MOST_DEVICE_ROWS", 20)
+    monkeypatch.setattr("anypca._pca.buffer._MOST_ROWS", 20)
 
 
 @pytest.mark.usefixtures("small_buffer")

@@ -31,10 +31,8 @@ def resolution(lib, x):
 @pytest.fixture(params=["buffered", "in blocks"])
 def buffer(request, monkeypatch):
     if request.param == "in blocks":
-        monkeypatch.setattr("anypca._pca.buffer._MOST_HOST_ROWS", 22)
-        monkeypatch.setattr("anypca._pca.buffer._MOST_DEVICE_ROWS", 22)
-        monkeypatch.setattr("anypca._rows.intake._MOST_ROWS", 70)
-        monkeypatch.setattr("anypca._rows.running._MOST_BLOCKS", 3)
+        monkeypatch.setattr("anypca._pca.buffer._MOST_ROWS", 22)
+        monkeypatch.setattr("anypca._linalg.sliced.MOST_ROWS", 70)
 
 
 @pytest.mark.usefixtures("buffer")

@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import anypca
 from anypca._linalg import engine_of
 from anypca._linalg.rates import CONSUMER_RATES
-from anypca._linalg.running import running_products
 from contract import assert_contract, excess, to_numpy, with_spectrum
 from stand_ins.card import Card, tf32
 
@@ -22,21 +21,20 @@ def weak_float64(lib, monkeypatch):
     if engine.on_host or not lib.has_float64:
         pytest.skip("slices are for devices with float64")
     monkeypatch.setattr(type(engine), "rates", CONSUMER_RATES)
-    monkeypatch.setattr("anypca._pca.buffer._MOST_DEVICE_ROWS", 2)
+    monkeypatch.setattr("anypca._pca.buffer._MOST_ROWS", 2)
     return lib
 
 
-@pytest.mark.parametrize("n_digits", [3, 4])
 @pytest.mark.parametrize("shape", [(5, 3), (1500, 25), (2, 40, 9)])
-def test_integer_grams_are_exact(weak_float64, shape, n_digits):
-    top = 127 * 256 ** (n_digits - 1)
-    x = RNG.integers(-top, top, shape).astype("float32")
+def test_sliced_grams_of_whole_numbers_are_exact(weak_float64, shape):
+    top = 127 * 256**3
+    x = RNG.integers(-top, top, shape).astype("float64")
     x[..., 0], x[..., 1] = top, -128 * 257  # the largest digits, which could overflow a sum
     whole = x.astype(np.int64).astype(object)
     expected = (whole.mT @ whole).astype(float)
-    engine = engine_of(x := weak_float64(x))
-    gram = to_numpy(running_products(engine).integer_gram(x, n_digits))
-    assert_allclose((gram + gram.mT) / 2, expected, rtol=0, atol=1e-15 * expected.max())
+    rounded, gram = engine_of(there := weak_float64(x)).products.sliced_gram(there)
+    assert_array_equal(to_numpy(rounded), x)
+    assert_allclose(to_numpy(gram), expected, rtol=0, atol=1e-15 * expected.max())
 
 
 def awkward_rows(kind, n=3000, d=20):
@@ -92,7 +90,7 @@ def test_the_rounded_rows_are_centred_exactly():
 
 
 def test_sliced_products_of_a_batch_of_matrices(weak_float64, monkeypatch):
-    monkeypatch.setattr("anypca._linalg.torch_running._WORTH_A_LAUNCH", 50 * 20 * 20)
+    monkeypatch.setattr("anypca._linalg.torch_sliced.WORTH_A_LAUNCH", 50 * 20 * 20)
     heads = awkward_rows("drift", 600).reshape(2, 3, 100, 20)
     total = anypca.Accumulator(batch_dims=2)
     model = (
@@ -128,9 +126,8 @@ def test_inexact_products_with_truncating_sums(dtype, mean, monkeypatch):
 @pytest.mark.parametrize("exact", [True, False])
 @pytest.mark.parametrize("weights", [None, torch.bool, torch.int64, torch.float32])
 def test_an_update_waits_once_and_has_no_large_float64_product(chip, exact, weights, monkeypatch):
-    monkeypatch.setattr("anypca._pca.buffer._MOST_DEVICE_ROWS", 200)
-    monkeypatch.setattr("anypca._rows.intake._MOST_ROWS", 256)
-    monkeypatch.setattr("anypca._rows.running._MOST_BLOCKS", 3)
+    monkeypatch.setattr("anypca._pca.buffer._MOST_ROWS", 200)
+    monkeypatch.setattr("anypca._linalg.sliced.MOST_ROWS", 256)
     with Card(chip) as card, tf32(chip == "H100"):
         total = anypca.Accumulator(exact=exact, feature_axis=-1)
         for length in (40, 40, 40, 0, 100, 300):  # held, held, filling, empty, large, in blocks
@@ -217,7 +214,7 @@ def test_a_stream_plans_with_free_memory():
 
 
 def test_a_large_batch_is_not_copied(monkeypatch):
-    monkeypatch.setattr("anypca._rows.intake._BLOCK_VALUES", 2**14)
+    monkeypatch.setattr("anypca._linalg.engine.Engine.block_size", 2**14)
     with Card("RTX 4090") as card:
         images = torch.randn(40, 16, 32, 32, device="cuda")
         before = to_numpy(images).copy()

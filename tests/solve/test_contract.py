@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anypca
-from anypca._pca.methods import SOLVERS
+from anypca._solve.choice import SOLVERS
 from backends import to_numpy
 from contract import SPECTRA, assert_contract, excess, excess_with_copies, with_spectrum
 

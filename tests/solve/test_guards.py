@@ -11,7 +11,7 @@ import scipy.sparse
 
 import anypca
 from anypca._linalg.drift import DriftGauge
-from anypca._pca.methods import SOLVERS
+from anypca._solve.choice import SOLVERS
 from anypca._rows.centred import Centred
 from anypca._rows.transposed import Transposed
 from anypca._solve.contract import Contract
@@ -266,7 +266,7 @@ def test_an_iteration_that_cannot_converge_ends(monkeypatch):
 @pytest.mark.parametrize("solver", ["auto", "covariance"])
 def test_an_iteration_on_a_flat_spectrum_gives_way_to_eigh(monkeypatch, solver):
     monkeypatch.setattr("anypca._pca.fit.fit_optimistically", lambda *_: None)
-    monkeypatch.setattr("anypca._pca.leading.iterate_plainly", lambda *_: None)
+    monkeypatch.setattr("anypca._solve.leading.iterate_plainly", lambda *_: None)
     monkeypatch.setattr("anypca._linalg.tridiagonal.pays", lambda *_: False)
     sizes, eigh = [], np.linalg.eigh
     monkeypatch.setattr(np.linalg, "eigh", lambda m: sizes.append(len(m)) or eigh(m))

@@ -10,7 +10,7 @@ import anypca
 from anypca._linalg import HOST
 from anypca._linalg.rates import CONSUMER_RATES, DATA_CENTRE_RATES
 from anypca._pca.costs import Workload
-from anypca._pca.methods import SOLVERS, Solver
+from anypca._solve.choice import SOLVERS, Solver
 from anypca._pca.plan import make_plan
 from anypca._rows.opening import open_rows
 from anypca._rows.passes import PassLog

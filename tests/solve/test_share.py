@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anypca
-from anypca._pca.methods import SOLVERS
+from anypca._solve.choice import SOLVERS
 from anypca.stats import share_rule
 from contract import with_spectrum
 

@@ -5,8 +5,6 @@ import pickle
 import numpy as np
 import pytest
 
-from anypca._linalg import tridiagonal
-
 torch = pytest.importorskip("torch")
 
 from stand_ins.card import Card, Product  # noqa: E402
@@ -45,9 +43,7 @@ def test_decompositions_on_the_host_are_charged_alike(card):
         np.linalg.eigh(np.eye(50))
     with card.trace() as with_torch:
         torch.linalg.eigh(torch.eye(50))
-    with card.trace() as in_part:
-        tridiagonal.eigh(np.diag(np.arange(50.0)), 3)
-    assert with_numpy.seconds() == with_torch.seconds() == in_part.seconds() > 0
+    assert with_numpy.seconds() == with_torch.seconds() > 0
 
 
 def test_a_loaded_card_runs_out_of_memory():

@@ -1,6 +1,5 @@
 """NumPy."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,22 +9,6 @@ from anypca._backend.library import Library
 
 _EPS = {np.float32: 2.0**-23, np.float64: 2.0**-52}
 _BFLOAT16_EPS = 2.0**-7
-
-
-def _reduction(ufunc: np.ufunc) -> Any:
-    def reduce(x: Array, axis: Any = None, dtype: DType = None, keepdims: bool = False) -> Array:
-        return ufunc.reduce(x, axis, dtype, keepdims=keepdims)
-
-    return reduce
-
-
-# NumPy's own functions spend longer in their wrappers than a small fit does on arithmetic.
-_NAMESPACE = SimpleNamespace(**vars(np))
-_NAMESPACE.sum, _NAMESPACE.max, _NAMESPACE.min, _NAMESPACE.all, _NAMESPACE.any = map(
-    _reduction, (np.add, np.maximum, np.minimum, np.logical_and, np.logical_or)
-)
-_NAMESPACE.linalg = SimpleNamespace(**vars(np.linalg))
-_NAMESPACE.linalg.diagonal = lambda x: x.diagonal(0, -2, -1)
 
 
 class NumpyLibrary(Library):
@@ -73,4 +56,4 @@ class NumpyLibrary(Library):
         return np.asarray(x)
 
 
-NUMPY = NumpyLibrary(_NAMESPACE, "cpu")
+NUMPY = NumpyLibrary(np, "cpu")

@@ -26,13 +26,13 @@ from anypca._kernel.solution import Solution, count_live
 from anypca._kernel.survey import survey
 from anypca._kernel.unit import OutOfRange, Unit
 from anypca._linalg import HOST, Engine
-from anypca._linalg.eigenpairs import STABLE_ROUNDING, Eigenpairs
 from anypca._linalg.orthonormal import project_out
-from anypca._linalg.transfer import to_host
+from anypca._linalg.transfer import to_device
 from anypca._models.model import Diagnostics
-from anypca._pca.leading import Symmetric, leading_eigenpairs, will_iterate
 from anypca._rows.local import LocalRows
-from anypca._solve.request import Request
+from anypca._solve import judge
+from anypca._solve.leading import Symmetric, leading_eigenpairs, will_iterate
+from anypca._solve.pairs import Eigenpairs, Request
 
 _REMEDY = "Ask for fewer, or approximate the kernel with landmarks=1000."
 _STORED_PRODUCT_COST = 0.5  # only one triangle is read
@@ -50,7 +50,7 @@ def of_rows(source: LocalRows, kernel: Kernel, request: Request, memory: float |
     engine, n = source.engine, source.n_rows
     iterates = will_iterate(engine, n, request, _REMEDY)
     rows = kept_rows(source)
-    found = survey(source, kernel, rows, are_all=True)
+    found = survey(source, kernel, rows)
 
     def attempt(dtype: DType) -> Solution:
         values = found.similarity(dtype)
@@ -125,37 +125,34 @@ def _solve(
     least = engine.eps(matrix.dtype) * entries.size
     unit = entries._replace(size=xp.maximum(xp.max(abs(diagonal)), least))
     centred = _centred(matrix, unit)
-    pairs, solver, reason, products = leading_eigenpairs(centred, request)
-    pairs = pairs.leading(request.count)
 
     # Centring cancels the means, but not the rounding that they brought.
     noise = engine.products.row_norms(unit.divide(means)) * float(rounding * n**0.5)
     if kernel.may_be_indefinite:  # a negative eigenvalue may be far larger than any positive one
-        noise += max(rounding, STABLE_ROUNDING * centred.eps) * _rough_norm(centred, request.seed)
+        noise += max(rounding, judge.STABLE_ROUNDING * centred.eps) * _rough_norm(
+            centred, request.seed
+        )
     totals = noise, xp.sum(diagonal), entries.size, unit.size
-    values, error, residual, noise, trace, largest, size = to_host(
-        engine, pairs.values, pairs.error, pairs.residual, *totals
-    )
+    pairs, fetched, solver, reason = leading_eigenpairs(centred, request, also=totals)
+    pairs, (noise, trace, largest, size) = pairs.leading(request.count), fetched
     entries.checked(largest)
     divisor = float(size) or 1.0
-    excess = _excess(request, Eigenpairs(values, None, error, residual), noise, can_widen)
-    rank = count_live(values, request.contract, noise)
+    excess = _excess(request, pairs, noise, can_widen)
+    rank = count_live(pairs.values, request.contract, noise)
 
-    live = pairs.leading(rank)
-    vectors, roots = _centre(engine, live.vectors), live.values**0.5
+    values, vectors = to_device(engine, *pairs.leading(rank)[:2])
+    vectors, roots = _centre(engine, vectors), values**0.5
     if solver == "krylov":
-        # An iteration leaves residuals, by which √λ·v differs from what `transform` gives.
-        if products is None:
-            # Their parts along the other vectors are only rounding, which correlates the scores.
-            residuals = project_out(engine, centred.multiply(vectors), vectors)
-            products = live.values * vectors + residuals
-        scores = products[:rank, :] * (divisor**0.5 / roots)
+        # An iteration leaves residuals, by which √λ·v differs from what `transform` gives. Their
+        # parts along the other vectors are only rounding, which correlates the scores.
+        residuals = project_out(engine, centred.multiply(vectors), vectors)
+        scores = (values * vectors + residuals) * (divisor**0.5 / roots)
         reason = f"{reason}; {matrix.stored:.0%} of the kernel was stored"
     else:
         scores = vectors * (roots * divisor**0.5)
     return Solution(
         kernel=kernel,
-        eigenvalues=values[:rank, 0] * divisor,
+        eigenvalues=pairs.values[:rank, 0] * divisor,
         trace=float(trace),
         coefficients=vectors / (roots * divisor**0.5),
         centroid=means,
@@ -179,9 +176,6 @@ def _centred(matrix: KernelMatrix, unit: Unit) -> Symmetric:
         whole -= xp.max(abs(xp.linalg.diagonal(whole))) / matrix.size
         return whole
 
-    multiply_one = None
-    if isinstance(matrix, WholeMatrix):
-        multiply_one = matrix.times_one(1 / (unit.size or 1.0))
     return Symmetric(
         engine,
         matrix.size,
@@ -189,7 +183,6 @@ def _centred(matrix: KernelMatrix, unit: Unit) -> Symmetric:
         dense,
         eps=engine.eps(matrix.dtype),
         product_cost=_STORED_PRODUCT_COST if matrix.stored else 1.0,
-        multiply_one=multiply_one,
         is_centred=True,
     )
 
@@ -208,13 +201,13 @@ def _rough_norm(matrix: Symmetric, seed: int) -> Scalar:
 
 def _excess(request: Request, pairs: Eigenpairs, noise: HostArray, can_widen: bool) -> float:
     """The largest error as a multiple of its bound, with the `noise` that rounding left in K."""
-    values, _, error, residual = pairs
+    values, vectors, error, residual = pairs
     if can_widen:
         error, residual = error + noise, residual + _RESIDUAL_NOISE * noise
     else:
         error = error + noise * (values.clip(0) >= _LEADING_SHARE * values[0, 0])
     # The bounds expect a largest value of about 1, which a negative one may dwarf.
     top = max(values[0, 0], noise.item()) or 1.0
-    return float(
-        request.excess(HOST, Eigenpairs(values / top, None, error / top, residual / top)).max()
-    )
+    scaled = Eigenpairs(values / top, vectors, error / top, residual / top)
+    estimate = judge.Estimate(scaled, 0 * error)
+    return float(judge.excess(HOST, request.contract, estimate, pairs.length).max())

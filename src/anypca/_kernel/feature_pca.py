@@ -1,7 +1,5 @@
 """Kernel PCA as the PCA of a few features, whose covariance takes one pass over the rows."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from anypca._backend import Rows, Square
@@ -12,13 +10,13 @@ from anypca._kernel.solution import Solution, count_live
 from anypca._kernel.survey import Survey
 from anypca._kernel.unit import Unit
 from anypca._linalg import HOST
-from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.memory import require_memory
-from anypca._linalg.transfer import to_host
+from anypca._linalg.transfer import to_device, to_host
 from anypca._models.model import Diagnostics
-from anypca._pca.leading import Symmetric, leading_eigenpairs
 from anypca._rows.local import LocalRows
-from anypca._solve.request import Request
+from anypca._solve import judge
+from anypca._solve.leading import Symmetric, leading_eigenpairs
+from anypca._solve.pairs import Request
 
 # A variance is real if it is this many times its rounding, and so right to about 1%.
 _ABOVE_ROUNDING = 100
@@ -59,28 +57,30 @@ def solve(
     variances, trace, coefficients, excess = np.zeros(0), 0.0, moments.covariance[:0, :], 0.0
     if size := covariance.shape[0]:
         unit = Unit.of(engine, xp.linalg.diagonal(covariance), engine.wide)
-        request = replace(request, count=min(request.count, size))
-        leading = leading_eigenpairs(Symmetric.of(engine, unit.divide(covariance)), request)
-        pairs = leading.pairs.leading(request.count)
-        coefficients = times(pairs.vectors, basis)
-        # What a component's variance would be if nothing cancelled among its features.
-        uncancelled = engine.products.dot(coefficients**2, moments.variance.mT)
-        totals = uncancelled, xp.linalg.trace(covariance), unit.size
-        values, error, residual, uncancelled, total, largest = to_host(
-            engine, pairs.values, pairs.error, pairs.residual, *totals
+        request = request._replace(count=min(request.count, size))
+        matrix, also = (
+            Symmetric.of(engine, unit.divide(covariance)),
+            (xp.linalg.trace(covariance), unit.size),
         )
-        excess = np.max(request.excess(HOST, Eigenpairs(values, None, error, residual)))
-        values, trace = values * unit.checked(largest), float(total)
+        pairs, (total, largest), *_ = leading_eigenpairs(matrix, request, also=also)
+        pairs = pairs.leading(request.count)
+        estimate = judge.Estimate(pairs, 0 * pairs.error)
+        excess = judge.excess(HOST, request.contract, estimate, pairs.length).max()
+        coefficients = times(*to_device(engine, pairs.vectors), basis)
+        # What a component's variance would be if nothing cancelled among its features.
+        uncancelled = to_host(engine, coefficients)[0] ** 2 @ moments.variance.mT
+        values, trace = pairs.values * unit.checked(largest), float(total)
         rounding = size**0.5 * engine.eps(kept.dtype) * uncancelled
         rank = count_live(values, request.contract, _ABOVE_ROUNDING * rounding)
         variances, coefficients = values[:rank, 0], coefficients[:rank, :]
+    (centroid,) = to_device(engine, moments.mean)
     return Solution(
         kernel=found.kernel,
         eigenvalues=n * variances,
         trace=n * trace,
         coefficients=coefficients,
-        centroid=moments.mean,
-        scores=engine.products.dot(engine.cast(kept, engine.wide) - moments.mean, coefficients.mT),
+        centroid=centroid,
+        scores=engine.products.dot(engine.cast(kept, engine.wide) - centroid, coefficients.mT),
         widened=kept.dtype == engine.wide,
         diagnostics=Diagnostics(solver, "it was asked for", source.passes.count, float(excess)),
         rows=found.centres,

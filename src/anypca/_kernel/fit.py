@@ -17,7 +17,7 @@ from anypca._pca.options import Options
 from anypca._rows.local import LocalRows
 from anypca._rows.opening import open_unbatched
 from anypca._solve.contract import AccuracyWarning, Contract
-from anypca._solve.request import Request
+from anypca._solve.pairs import Request
 
 
 @eager

@@ -15,7 +15,7 @@ from anypca._kernel.solution import Solution
 from anypca._kernel.survey import survey
 from anypca._rows.copies import sample_rows
 from anypca._rows.local import LocalRows
-from anypca._solve.request import Request
+from anypca._solve.pairs import Request
 
 _SAMPLE_ROWS = 1000  # that the model keeps, which is enough to fix its signs and learn its inverse
 _MOST_VARIANCE = 1 / 2  # that of a cosine whose angle takes all values

@@ -14,11 +14,11 @@ from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
 from anypca._models.mapping import map_source
 from anypca._models.model import PCAModel
-from anypca._pca.fit import fit_source
+from anypca._pca.fit_source import fit_source
 from anypca._pca.options import Options
 from anypca._rows.dense import DenseRows
 from anypca._rows.local import LocalRows
-from anypca._solve.request import Request
+from anypca._solve.pairs import Request
 
 _SCORE_COPIES = 3  # as they are computed, with their signs, and with the null components
 _UNIT_ROW_ROUNDING = 4  # in ε: how far the rounding of a row may move it once it has length 1

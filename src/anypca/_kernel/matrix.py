@@ -10,11 +10,12 @@ import numpy as np
 
 from anypca._backend import Array, DType, HostArray
 from anypca._linalg import Engine
-from anypca._linalg.cached import stays_in_cache, vector_product
 from anypca._linalg.memory import has_room, require_memory
+from anypca._linalg.orthonormal import project_out_twice
 from anypca._linalg.workers import spans
 
 _STORED_SHARE = 1 / 2  # of the memory that is left. The iteration and the user need the rest
+_LARGEST_WHOLE = 2048  # a larger matrix leaves the cache, and only its triangle is worth keeping
 _STRIP_ROWS = 128  # enough for a fast product, and so few that little lies beyond the diagonal
 _MOST_SINGLY = 4  # vectors that are faster one by one, as BLAS copies the matrix for a block
 _UNKNOWN_MEMORY = 2**32  # bytes to store a kernel in, where a device does not say what it has
@@ -34,20 +35,15 @@ def storage_for(engine: Engine, size: int, dtype: DType, asked: float | None) ->
 
 
 def double_centre(engine: Engine, matrix: Array) -> Array:
-    """H·K·H for a symmetric K, where H subtracts the mean.
-
-    Rows and columns lose the very same means, so that their rounding leaves the result symmetric.
-    """
-    means = engine.xp.mean(matrix, axis=1, keepdims=True)
-    matrix = matrix - means
-    matrix -= (means - engine.xp.mean(means)).mT
-    return matrix
+    """H·K·H for a symmetric K, where H subtracts the mean. It may overwrite K."""
+    size = matrix.shape[-1]
+    return project_out_twice(engine, matrix, engine.ones((1, size), matrix.dtype) / size**0.5)
 
 
 def can_be_whole(engine: Engine, size: int, dtype: DType, memory: float) -> bool:
     """Whether a `WholeMatrix` suits this size, and fits into `memory` bytes."""
     needed = size**2 * engine.xp.finfo(dtype).bits / 8
-    return stays_in_cache(engine, size) and needed <= memory
+    return engine.on_host and size <= _LARGEST_WHOLE and needed <= memory
 
 
 class WholeMatrix:
@@ -84,15 +80,6 @@ class WholeMatrix:
             return engine.cast((narrow[:, None, :] @ self._values)[:, 0, :], engine.wide)
         # The transpose is the same matrix, in the layout that BLAS reads faster.
         return engine.cast(engine.products.matmul(narrow, self._values.T), engine.wide)
-
-    def times_one(self, factor: float) -> Callable[[HostArray], HostArray]:
-        product = vector_product(self._values, factor)
-
-        def counted(vector: HostArray) -> HostArray:
-            self.passes += 1
-            return product(vector)
-
-        return counted
 
     def dense(self) -> Array:
         self.passes += 1

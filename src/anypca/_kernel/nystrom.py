@@ -24,7 +24,7 @@ from anypca._models.mapping import in_strips
 from anypca._models.standardisation import Standardisation
 from anypca._rows.copies import all_rows, sample_rows
 from anypca._rows.local import LocalRows
-from anypca._solve.request import Request
+from anypca._solve.pairs import Request
 
 # Dividing by √λ magnifies rounding, so directions of small λ are left out. That of the covariance
 # grows by λ₁/λ: a floor of ε to this power leaves it 3/8 of its digits, six in float64.
@@ -48,8 +48,9 @@ def solve(source: LocalRows, kernel: Kernel, wanted: Any, request: Request) -> S
     among = engine.cast(in_strips(engine, precise, landmarks, m), engine.wide)
     unit = Unit.of(engine, among, engine.wide)
     among = unit.divide(among)
+    norm = xp.linalg.vector_norm(among)
     values, vectors = engine.decompose.eigh(double_centre(engine, among))
-    spectrum, norm, size = to_host(engine, values[:, 0], xp.linalg.vector_norm(among), unit.size)
+    spectrum, norm, size = to_host(engine, values[:, 0], norm, unit.size)
     divisor = unit.checked(size)
 
     floor = max(

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from anypca._backend import Array, DType, Row, Rows
 from anypca._models.mapping import map_dense
 from anypca._rows.block import Block, Preparation
-from anypca._rows.centred import Centred
 from anypca._rows.local import LocalRows
+from anypca._rows.preparing import prepared
+from anypca._rows.scaling import Convention, Scaling
 from anypca._rows.source import Combine, Source, Step, Sums, add, fold
 
 
@@ -24,8 +25,9 @@ class StandardisedRows(LocalRows):
     def of(cls, source: LocalRows) -> "StandardisedRows":
         """With the means and scales that `fit` would use. It reads the rows once."""
         engine, xp = source.engine, source.engine.xp
-        data = Centred.measure(source, engine.wide, cross=False, standardize=True)
-        mean, scale = (engine.cast(row, source.dtype) for row in (data.moments.mean, data.scale))
+        moments = source.moments(engine.wide, cross=False, each_column=True)
+        rows = moments.mean, Scaling.of(moments, Convention(standardize=True)).scale
+        mean, scale = (engine.from_numpy(row, source.dtype) for row in rows)
         if not xp.all((scale >= xp.finfo(source.dtype).smallest_normal) & (scale < xp.inf)):
             raise ValueError(
                 "A column's deviation lies outside the range of its dtype. Rescale it."
@@ -58,6 +60,5 @@ class StandardisedRows(LocalRows):
         return self._prepared(columns, preparation.columns(span))
 
     def _prepared(self, z_scores: Rows, preparation: Preparation) -> Block:
-        rows = self.engine.cast(z_scores, preparation.dtype)
-        rows = rows if preparation.shift is None else rows - preparation.shift
-        return Block(self.engine, rows if preparation.unit is None else rows / preparation.unit)
+        rows = prepared(self.engine, z_scores, preparation, preparation.dtype, None, is_copy=False)
+        return Block(self.engine, rows)

@@ -10,10 +10,8 @@ from anypca._kernel.features import Similarity, distances_of, mean_row, similari
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.mapped import MappedRows
 from anypca._linalg import Engine
-from anypca._linalg.transfer import to_host
-from anypca._rows.block import Block, Preparation
+from anypca._linalg.transfer import to_device, to_host
 from anypca._rows.local import LocalRows
-from anypca._rows.source import Sums
 from anypca._solve.contract import Contract
 
 
@@ -30,42 +28,20 @@ class Survey(NamedTuple):
         return similarity(self.kernel, self.engine, self.centres, dtype, self.exponents.max())
 
 
-def survey(source: LocalRows, kernel: Kernel, centres: Rows, are_all: bool = False) -> Survey:
-    """On ordinary data it waits for a device once. It raises if a value is not finite.
-
-    `are_all` says that the centres are all rows of the source, which then need not be read again.
-    """
-    engine, xp, n = source.engine, source.engine.xp, source.n_rows
-    shift = engine.cast(mean_row(engine, centres), source.dtype)
-    gaps = centres - shift
-    if are_all:
-        sums, squares = _sums(Block(engine, gaps))
-    else:
-        sums, squares = source.reduce(_sums, Preparation(source.dtype, shift))
-    centroid = engine.cast(shift, engine.wide) + sums / n
-    mean, offset, squares, distances = to_host(
-        engine, centroid, sums / n, squares / n, distances_of(kernel, engine, gaps)
-    )
-    variance, limits = np.maximum(squares - offset**2, 0), xp.finfo(source.dtype)
-    deviation = variance**0.5
-    # Squares that vanished or overflowed, NaN, and centres far from the mean take more passes.
-    least = max(float(limits.smallest_normal) / float(limits.eps), (offset**2).sum())
-    if not least < variance.sum() < np.inf:
-        moments = source.moments(engine.wide, cross=False, each_column=False)
-        gaps, centroid = engine.cast(centres, engine.wide) - mean_row(engine, centres), moments.mean
-        mean, deviation, distances = to_host(
-            engine, centroid, moments.deviation, distances_of(kernel, engine, gaps)
-        )
+def survey(source: LocalRows, kernel: Kernel, centres: Rows) -> Survey:
+    """It raises if a value is not finite."""
+    engine = source.engine
+    moments = source.moments(source.dtype, cross=False, each_column=False)
+    mean, deviation = moments.mean, moments.deviation
     if kernel.distance_power is not None:
         _refuse_lost_digits(source, mean, deviation)
     kernel = kernel.scaled_to(mean, deviation)
     check_function(engine, kernel, centres)
-    exponents = (kernel.gamma or 0.0) * distances
-    return Survey(engine, kernel, centres, centroid, exponents, not deviation.any())
-
-
-def _sums(block: Block) -> Sums:
-    return block.sums(), block.squares()
+    exponents = np.zeros(1)
+    if kernel.distance_power is not None:
+        gaps = engine.cast(centres, engine.wide) - mean_row(engine, centres)
+        exponents = (kernel.gamma or 0.0) * to_host(engine, distances_of(kernel, engine, gaps))[0]
+    return Survey(engine, kernel, centres, *to_device(engine, mean), exponents, not deviation.any())
 
 
 def _refuse_lost_digits(source: LocalRows, mean: HostArray, deviation: HostArray) -> None:
@@ -75,10 +51,10 @@ def _refuse_lost_digits(source: LocalRows, mean: HostArray, deviation: HostArray
     if source.signature.single or eps * abs(mean).max() <= allowed:
         return
     exact = source.moments(engine.wide, cross=False, each_column=False)
-    rounded = MappedRows(source, lambda rows: rows, exact.shift).moments(
+    rounded = MappedRows(source, lambda rows: rows, *to_device(engine, exact.shift)).moments(
         engine.wide, cross=False, each_column=False
     )
-    if engine.xp.max(abs(rounded.deviation - exact.deviation)) > allowed:
+    if abs(rounded.deviation - exact.deviation).max() > allowed:
         raise ValueError(
             "The values have more digits than a float holds, and differ only in the last ones. "
             "Subtract one row from all, which changes no distance."

@@ -8,6 +8,9 @@ import numpy as np
 
 from anypca._backend import NUMPY, Array, Column, Library, Rows, Square
 
+# Up to this size a device's `eigh` is no faster than the host's, and it makes the host wait too.
+_HOST_SIZE = 192
+
 
 class Decompositions:
     widest_eigh = math.inf  # the largest matrix that `eigh` can be trusted with
@@ -16,6 +19,10 @@ class Decompositions:
         self._library, self._xp = library, library.xp
         # A float32 decomposition misses the contract, and Apple's devices have none at all.
         self._needs_host = library.wide == library.xp.float32
+
+    def prefers_host(self, size: int) -> bool:
+        """Whether a matrix of this `size` is better moved to the host, and decomposed there."""
+        return self._needs_host or (self._library is not NUMPY and size <= _HOST_SIZE)
 
     def _on_host(self, routine: Callable[..., Any], *arrays: Array) -> Any:
         library, dtype = self._library, arrays[0].dtype
@@ -26,7 +33,7 @@ class Decompositions:
 
     def eigh(self, matrix: Square) -> tuple[Column, Rows]:
         """Eigenvalues in descending order, and their eigenvectors."""
-        if self._needs_host:
+        if self.prefers_host(matrix.shape[-1]):
             return self._on_host(Decompositions.eigh, matrix)
         xp = self._xp
         values, vectors = xp.linalg.eigh(matrix)
@@ -36,11 +43,6 @@ class Decompositions:
             xp.take_along_axis(values[..., None], order, axis=-2),
             xp.take_along_axis(vectors.mT, rows, axis=-2),
         )
-
-    def leading_eigh(self, matrix: Square, count: int) -> tuple[Column, Rows]:
-        """The first `count` pairs of `eigh`, which some libraries find faster than all."""
-        values, vectors = self.eigh(matrix)
-        return values[..., :count, :], vectors[..., :count, :]
 
     def svd(self, matrix: Rows) -> tuple[Column, Rows]:
         """Singular values in descending order, and their right singular vectors."""
@@ -84,9 +86,9 @@ class Decompositions:
 
     def inverse_cholesky(self, matrix: Square) -> Square:
         """L⁻¹, where L·Lᵀ is the positive definite `matrix`."""
-        if self._needs_host:
-            return self._on_host(Decompositions.inverse_cholesky, matrix)
-        return self._xp.linalg.inv(self._xp.linalg.cholesky(matrix))
+        xp = self._xp
+        identity = xp.eye(matrix.shape[-1], dtype=matrix.dtype, device=self._library.device)
+        return self.solve_lower(self.cholesky(matrix), xp.broadcast_to(identity, matrix.shape))
 
     def is_positive_definite(self, matrix: Square) -> bool:
         return bool(self._xp.all(self._xp.isfinite(Decompositions.cholesky(self, matrix))))

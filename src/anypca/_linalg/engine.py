@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from anypca._linalg.rates import DATA_CENTRE_RATES, Rates
 from anypca._linalg.sparse import SparseKernels
 from anypca._linalg.workers import Workers
 
+_WEAK_FLOAT64 = 8  # times as slow as float32
 _ROUNDED_INTEGERS = 2**11  # float64 holds every 64-bit integer that is a multiple of this
 
 
@@ -46,19 +46,22 @@ class Engine:
     def rates(self) -> Rates:
         return DATA_CENTRE_RATES
 
+    @property
+    def avoids_float64(self) -> bool:
+        """Whether large float64 products are slow here, or the user has shown a wish for speed."""
+        is_weak = self.rates.wide_flop > _WEAK_FLOAT64 * self.rates.flop
+        return not self.on_host and (is_weak or self.library.precision_is_lowered())
+
     def memory(self) -> float:
         """The bytes that a fit may plan with."""
         return math.inf
 
     @interrupt_safe
-    def working(self, is_tiny: bool = False) -> Iterator[None]:
-        """The context of a fit: full precision, no gradients, and no warnings about overflow.
-
-        A fit that `is_tiny` uses no threads, and saves the time of taking BLAS's away.
-        """
-        errors, workers = np.geterr(), nullcontext if is_tiny else self.workers.at_hand
+    def working(self) -> Iterator[None]:
+        """The context of a fit: full precision, no gradients, and no warnings about overflow."""
+        errors = np.geterr()
         try:
-            with self.library.fitting(), workers(), np.errstate(all="ignore"):
+            with self.library.fitting(), self.workers.at_hand(), np.errstate(all="ignore"):
                 yield
         except BaseException:  # Ctrl-C may have cut `errstate` short
             np.seterr(**errors)

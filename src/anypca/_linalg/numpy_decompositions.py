@@ -1,7 +1,6 @@
 """NumPy's decompositions. Workers share a batch, and LAPACK's own threads one large matrix."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
@@ -9,7 +8,6 @@ import numpy as np
 from scipy.linalg import lapack
 
 from anypca._backend import NUMPY, Array, Column, Rows, Square
-from anypca._linalg import tridiagonal
 from anypca._linalg.decompositions import Decompositions
 from anypca._linalg.threads import lent_to_blas
 from anypca._linalg.workers import ThreadWorkers
@@ -18,7 +16,6 @@ Factors: TypeAlias = tuple[Array, ...]
 
 # A batch of m × n matrices, n ≤ m, repays handing it to workers when all its m·n² add up to this.
 _SHARED_BATCH = 1e6
-_TINY_MATRIX = 32  # below this size, NumPy's wrapper takes a good part of the time of `eigh`
 _LARGE_MATRIX = 400  # the size from which LAPACK gains from threads
 
 
@@ -39,16 +36,8 @@ class NumpyDecompositions(Decompositions):
             return routine(matrix)
 
     def eigh(self, matrix: Square) -> tuple[Column, Rows]:
-        is_tiny = matrix.ndim == 2 and len(matrix) < _TINY_MATRIX and matrix.dtype == np.float64
-        values, vectors = _tiny_eigh(matrix) if is_tiny else self._decompose(np.linalg.eigh, matrix)
+        values, vectors = self._decompose(np.linalg.eigh, matrix)
         return values[..., ::-1, None], np.ascontiguousarray(vectors.mT[..., ::-1, :])
-
-    def leading_eigh(self, matrix: Square, count: int) -> tuple[Column, Rows]:
-        if matrix.ndim == 2 and tridiagonal.pays(len(matrix), count):
-            with suppress(np.linalg.LinAlgError):
-                values, vectors = self._decompose(partial(tridiagonal.eigh, count=count), matrix)
-                return values, vectors
-        return super().leading_eigh(matrix, count)
 
     def solve_symmetric(self, matrix: Square, columns: Array) -> Array:
         def solve(matrix: Square) -> Factors:
@@ -69,10 +58,3 @@ class NumpyDecompositions(Decompositions):
     def triangle(self, matrix: Array) -> Array:
         (r,) = self._decompose(lambda part: (np.linalg.qr(part, mode="r"),), matrix)
         return r
-
-
-def _tiny_eigh(matrix: Square) -> Factors:
-    values, vectors, failed = lapack.dsyevd(matrix, lower=1)
-    if failed:
-        raise np.linalg.LinAlgError("Eigenvalues did not converge")
-    return values, vectors

@@ -7,7 +7,7 @@ from functools import reduce
 import array_api_extra as xpx
 import numpy as np
 
-from anypca._backend import Column, Rows, Square
+from anypca._backend import Column, Row, Rows, Square
 from anypca._linalg.engine import Engine
 from anypca._linalg.workers import spans
 
@@ -35,6 +35,18 @@ def project_out(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
         return vectors
     matmul = engine.products.matmul
     return vectors - matmul(matmul(vectors, basis.mT), basis)
+
+
+def project_out_twice(engine: Engine, matrix: Square, direction: Row) -> Square:
+    """P·matrix·P, where P removes a unit vector. It may overwrite the symmetric `matrix`.
+
+    Rows and columns lose the very same terms, so that rounding leaves the result symmetric.
+    """
+    image = engine.products.dot(direction, matrix)
+    outer = direction.mT * (image - (image @ direction.mT / 2) * direction)
+    matrix -= outer
+    matrix -= outer.mT
+    return matrix
 
 
 def cholesky_qr(engine: Engine, vectors: Rows, gram: Square | None = None) -> Rows:

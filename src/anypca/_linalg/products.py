@@ -1,10 +1,14 @@
 """Products as large as the data. All keep the digits of their dtype, also under TF32."""
 
 import math
+import operator
 from collections.abc import Callable
+from functools import reduce
 
 from anypca._backend import NUMPY, Array, Column, DType, Library, Row, Rows, Square
+from anypca._linalg import sliced
 from anypca._linalg.cuda import TENSOR_CORE_ROUNDING
+from anypca._linalg.workers import spans
 
 # A product adds up at most this many rows one after another. Equal terms all round the same way,
 # and then put up to `_RUN_ROUNDING` times ε into the sum.
@@ -83,6 +87,21 @@ class Products:
     def gram(self, x: Rows) -> Square:
         """xᵀx, in `x.dtype` or wider."""
         return self.inner(x, x)
+
+    def sliced_gram(self, x: Rows) -> tuple[Rows, Square]:
+        """The float64 `x` rounded to 31 bits of each column's peak, and its exact Gram matrix."""
+        steps = sliced.steps_of(self._library, x)
+        integers = self._xp.round(x / steps)
+        runs = (integers[..., span, :] for span in spans(x.shape[-2], sliced.MOST_ROWS))
+        gram = reduce(operator.iadd, map(self._integer_gram, runs))
+        gram = gram + gram.mT
+        gram *= steps / 2
+        gram *= steps.mT
+        integers *= steps
+        return integers, gram
+
+    def _integer_gram(self, integers: Rows) -> Square:
+        return sliced.integer_gram(self._library, integers)
 
     def shares_gram_itself(self, rows: int, size: int, dtype: DType) -> bool:
         """Whether one `gram` of all these rows is faster than a block for each worker."""

@@ -7,7 +7,7 @@ import torch
 
 from anypca._backend import NUMPY, Array, Column, DType, Library, Row, Rows, Square
 from anypca._backend.torch import TORCH_ON_CPU
-from anypca._linalg import cuda, tensor_cores
+from anypca._linalg import cuda, tensor_cores, torch_sliced
 from anypca._linalg.decompositions import Decompositions
 from anypca._linalg.engine import Engine
 from anypca._linalg.memory import host_memory
@@ -19,7 +19,6 @@ from anypca._linalg.workers import ThreadWorkers
 
 # Devices whose tensors NumPy can read in place.
 HOST_DEVICES = {"cpu"}
-_HOST_EIGH_SIZE = 128
 
 
 def torch_engine(library: Library, native: bool) -> Engine:
@@ -62,6 +61,11 @@ class TorchEngine(Engine):
     def borrow(self, x: Array) -> Array:
         return x.detach() if x.requires_grad else x
 
+    def shifted(self, stored: Rows, shift: Row, dtype: DType) -> Rows:
+        if stored.dtype.is_floating_point and torch.result_type(stored, shift) == dtype:
+            return stored - shift  # which widens on the way, and saves a pass
+        return super().shifted(stored, shift, dtype)
+
     def take_along(self, x: Array, indices: Array, axis: int) -> Array:
         return x.gather(axis, indices)
 
@@ -81,10 +85,15 @@ class _TorchProducts(Products):
         return (torch.addmm if a.ndim == 2 else torch.baddbmm)(c, a, b, beta=-factor)
 
     def column_squares(self, x: Rows) -> Row:
-        if x.dtype.itemsize > 2:
-            return super().column_squares(x)
-        norms = torch.linalg.vector_norm(x, dim=-2, keepdim=True, dtype=torch.float32)
-        return norms.to(self._library.wide) ** 2
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        return torch.linalg.vector_norm(x, dim=-2, keepdim=True, dtype=dtype) ** 2  # with no copy
+
+    def _integer_gram(self, integers: Rows) -> Square:
+        *batch, n, d = integers.shape
+        is_brief = batch and n * d * d < torch_sliced.WORTH_A_LAUNCH
+        if is_brief or not tensor_cores.available(integers.device):
+            return super()._integer_gram(integers)
+        return torch_sliced.integer_gram(integers)
 
     def reads_half(self, dtype: DType) -> bool:
         return tensor_cores.can_read(dtype) and tensor_cores.available(self._library.device)
@@ -117,12 +126,6 @@ class _TorchDecompositions(Decompositions):
         super().__init__(library)
         self._is_cuda = library.device.type == "cuda"
         self.widest_eigh = cuda.WIDEST_EIGH if self._is_cuda else math.inf
-
-    def eigh(self, matrix: Square) -> tuple[Column, Rows]:
-        # A device's solver has to wait for the host anyway, and takes longer on so little.
-        if self._is_cuda and matrix.shape[-1] <= _HOST_EIGH_SIZE:
-            return self._on_host(Decompositions.eigh, matrix)
-        return super().eigh(matrix)
 
     def svd(self, matrix: Rows) -> tuple[Column, Rows]:
         if not self._is_cuda:

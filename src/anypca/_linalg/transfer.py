@@ -1,11 +1,13 @@
 """Several arrays in one transfer, as each transfer from a device makes the host wait for it."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from anypca._backend import Array, DType, HostArray
 from anypca._linalg.engine import Engine
+from anypca._linalg.numpy import HOST
 
 
 def to_host(engine: Engine, *arrays: Array) -> list[HostArray]:
@@ -27,6 +29,25 @@ def to_device(engine: Engine, *arrays: HostArray, dtype: DType = None) -> list[A
         return [engine.from_numpy(array, dtype) for array in arrays]
     packed = engine.from_numpy(np.concat([np.ravel(array) for array in arrays]), dtype)
     return _unpacked(engine.xp, packed, arrays)
+
+
+def decomposed(
+    engine: Engine,
+    size: int,
+    function: Callable[..., Sequence[Array]],
+    *arrays: Array,
+    also: Sequence[Array] = (),
+) -> tuple[list[HostArray], list[HostArray]]:
+    """`function(engine, *arrays)`, where its decomposition of this `size` is the faster.
+
+    One transfer brings the host its results, and `also` these other arrays.
+    """
+    if not engine.decompose.prefers_host(size):
+        results = function(engine, *arrays)
+        fetched = to_host(engine, *results, *also)
+        return fetched[: len(results)], fetched[len(results) :]
+    fetched = to_host(engine, *arrays, *also)
+    return list(function(HOST, *fetched[: len(arrays)])), fetched[len(arrays) :]
 
 
 def _unpacked(xp: Array, packed: Array, like: tuple[Array, ...]) -> list[Array]:

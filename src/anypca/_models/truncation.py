@@ -7,7 +7,7 @@ import numpy as np
 
 from anypca._backend import Array, library_of
 from anypca._inputs.arguments import whole_number
-from anypca._solve.share import count_for_share
+from anypca._solve.contract import count_for_share
 
 
 def count_to_keep(k: Any, shares: Array) -> int:

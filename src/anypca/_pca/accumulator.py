@@ -196,7 +196,7 @@ class _SavedMoments(Record, kind="moments"):
     def of(cls, moments: Moments) -> "_SavedMoments":
         return cls(
             n_rows=moments.n_rows,
-            weight=moments.weight,
+            weight=moments.weights.total,
             shift=moments.shift,
             offset=moments.offset,
             unit=moments.unit,

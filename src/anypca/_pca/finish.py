@@ -1,4 +1,4 @@
-"""From any route's eigenpairs to a model: units, null components, signs."""
+"""From eigenpairs to a model: units, null components, signs."""
 
 from typing import Any, NamedTuple
 
@@ -6,20 +6,19 @@ import numpy as np
 
 from anypca._backend import Array, Column, HostArray, Rows, Scalar
 from anypca._inputs.members import in_member
-from anypca._linalg import Engine
-from anypca._linalg.eigenpairs import Eigenpairs
+from anypca._linalg import HOST, Engine
 from anypca._linalg.transfer import to_host
 from anypca._models.model import Diagnostics, PCAModel
 from anypca._models.store import plain_number
 from anypca._models.whitening import check_whiten
 from anypca._pca.options import Options
-from anypca._rows.centred import Centred
 from anypca._rows.source import Source
 from anypca._solve.contract import Contract
+from anypca._solve.ladder import Solution
 
 _TIE = 1 - 1e-5  # an entry that is at least this share of the largest ties with it
-# In ε of the total variance: below this, a difference from the total has lost most of its digits.
-_CANCELLED = 2000
+# The discarded variance is a difference, unless that is below so many times its own rounding.
+_CANCELLED = 20
 
 
 class OutOfRange(ValueError):
@@ -56,55 +55,45 @@ def signs(engine: Engine, vectors: Rows) -> Column:
     return xp.copysign(xp.ones_like(first), first)
 
 
-def zeroed_if_null(variances: HostArray, contract: Contract) -> tuple[HostArray, HostArray]:
-    """A row of variances with 0 for those that are clearly null, and which of them are not null."""
-    top = variances[..., :1]
+def finish(solution: Solution, contract: Contract, options: Options) -> PCAModel:
+    operator, values, components, excess, choice = solution
+    engine, source, scaling = operator.engine, operator.source, operator.scaling
+    discarded = _discarded(solution, contract)
+    values, top = values.mT, values[..., :1, :]
+    is_live = values > contract.null_level(top)
     # Setting a variance to 0 adds it to its residual, and may use up a quarter of that one's bound.
     largest_zero = np.minimum(contract.negligible(top), contract.residual_bound(0, top) / 4)
-    return np.where(variances <= largest_zero, 0.0, variances), variances > contract.null_level(top)
+    values = np.where(values <= largest_zero, 0.0, values)
 
-
-def discarded_variance(data: Centred, pairs: Eigenpairs, contract: Contract) -> Scalar:
-    """The variance outside the returned components, in the solver's unit."""
-    engine, xp, values = data.engine, data.engine.xp, pairs.values
-    total = xp.sum(data.diagonal, axis=-1, keepdims=True)
-    if values.shape[-2] >= min(data.size, data.moments.n_rows - data.center):
-        return total * 0
-    rest = total - xp.sum(values, axis=-2, keepdims=True)
-    if not contract.matrix_eps and xp.any(rest < _CANCELLED * engine.eps(data.dtype) * total):
-        rest = data.variance_outside(pairs.vectors)
-    return xp.where(rest > contract.negligible(values[..., :1, :]), rest, 0.0)
-
-
-def finish(
-    data: Centred,
-    pairs: Eigenpairs,
-    discarded: Scalar,
-    contract: Contract,
-    diagnostics: Diagnostics,
-    options: Options,
-) -> PCAModel:
-    """The model for a careful solver's pairs, which are in the unit of `data`."""
-    engine, source, mean = data.engine, data.source, data.moments.mean
-    scale = data.scale if data.standardize else engine.ones(mean.shape)
-    values, discarded, diagonal, norm, inflation, mean, scale, n_samples = to_host(
-        engine,
-        *(pairs.values.mT, discarded, data.diagonal, data.norm, data.inflation),
-        *(mean, scale, data.n_samples),
-    )
-    values, is_live = zeroed_if_null(values, contract)
-    # The square of the norm may overflow where the result does not.
+    norm = scaling.norm  # whose square may overflow where the results do not
     variances, discarded, features = (
-        each * norm * inflation * norm for each in (values, discarded, diagonal)
+        each * norm * scaling.inflation * norm for each in (values, discarded, scaling.diagonal)
     )
-    mean, rank = mean if data.center else np.zeros(mean.shape), is_live.sum(-1, keepdims=True)
-    summary = Summary(variances, discarded, mean, scale, features, n_samples, rank)
+    mean = operator.moments.mean if options.center else np.zeros(features.shape)
+    rank = is_live.sum(-1, keepdims=True)
+    summary = Summary(variances, discarded, mean, scaling.scale, features, scaling.n_samples, rank)
     check_range(source, summary, is_live, norm, contract)
-    # A slice of a larger basis would keep all of that alive, but a lifted one is ours and large.
-    is_ours = pairs.vectors.dtype == source.dtype and diagnostics.solver == "gram"
-    components = pairs.vectors if is_ours else engine.copy(pairs.vectors, source.dtype)
-    components *= signs(engine, components)
+
+    if operator.is_transposed:  # then they are ours alone, and may be as large as the data
+        components = engine.cast(components, source.dtype)
+        components *= signs(engine, components)
+    else:
+        components = engine.from_numpy(components * signs(HOST, components), source.dtype)
+    diagnostics = Diagnostics(choice.solver, choice.reason, source.passes.count, excess)
     return build_model(source, options, components, summary, diagnostics)
+
+
+def _discarded(solution: Solution, contract: Contract) -> HostArray:
+    """The variance outside the components, in the operator's unit."""
+    operator, values, components, *_ = solution
+    engine, total = operator.engine, operator.scaling.trace
+    if values.shape[-2] >= operator.most_rank:
+        return 0 * total
+    rest = total - values.sum(axis=-2, keepdims=True)
+    rounding = operator.level(operator.size) * total
+    if not contract.matrix_eps and (rest < _CANCELLED * rounding).any():
+        rest = to_host(engine, operator.variance_outside(components))[0].sum(-1, keepdims=True)
+    return np.where(rest > contract.negligible(values[..., :1, :]), rest, 0.0)
 
 
 def build_model(

@@ -5,27 +5,22 @@ from functools import partial
 from typing import Any, get_args
 
 from anypca._backend import Array, eager, is_dask, is_sparse, library_of
-from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.door import FeatureAxis, unpack
 from anypca._inputs.layout import Layout
 from anypca._models.gaps import Missing
 from anypca._models.model import PCAModel
 from anypca._models.whitening import Whiten
-from anypca._pca.careful import fit_carefully
+from anypca._pca.fit_source import fit_source
 from anypca._pca.gradient.attach import attach_gradients
-from anypca._pca.methods import Solver
 from anypca._pca.missing.route import fit_with_gaps
-from anypca._pca.optimistic.route import fit_optimistically
 from anypca._pca.options import Options
 from anypca._pca.start import start_vectors
-from anypca._rows.dense import DenseRows
 from anypca._rows.opening import open_rows
 from anypca._rows.passes import PassLog
 from anypca._rows.source import Source
-from anypca._rows.sparse import SparseRows
 from anypca._rows.weights import WeightKind
-from anypca._solve.contract import AccuracyWarning
+from anypca._solve.choice import Solver
 
 # A gradient divides the error of a component by the gaps between variances. So a float32 fit that
 # is to be differentiated iterates to a tenth of the usual residual.
@@ -129,17 +124,3 @@ def fit(
     if tol is None and source.signature.single:
         options = replace(options, tol=_TOL_FOR_GRADIENTS)
     return attach_gradients(fit_source(source, options), x, weights, options.weight_kind)
-
-
-def fit_source(source: Source, options: Options) -> PCAModel:
-    """The optimistic route if that can show that the contract holds, or else the careful one."""
-    source = source.dense_if_tiny() if isinstance(source, SparseRows) else source
-    model = fit_optimistically(source, options) if isinstance(source, DenseRows) else None
-    model = model or fit_carefully(source, options)
-    if not (excess := model.diagnostics.error_estimate) <= 1:
-        warn_caller(
-            f"The {model.diagnostics.solver} solver's error may be {excess:.2g} times what the "
-            'accuracy contract allows. Use solver="svd", or pass a larger tol.',
-            AccuracyWarning,
-        )
-    return model

@@ -12,7 +12,7 @@ from anypca._inputs.containers.arrays import first_leaf
 from anypca._inputs.door import FeatureAxis, is_labelled, unpack
 from anypca._linalg.memory import has_room, require_memory
 from anypca._models.model import PCAModel
-from anypca._pca.fit import fit_source
+from anypca._pca.fit_source import fit_source
 from anypca._pca.options import FitOptions
 from anypca._pca.stream import Stream, bytes_for_stream
 from anypca._pca.summary import stream_options

@@ -4,17 +4,20 @@ import math
 from dataclasses import replace
 from typing import Any, Unpack
 
+import numpy as np
+
 from anypca._backend import Array, eager, library_of
 from anypca._inputs.arguments import check_flag, real_number
 from anypca._inputs.checks import as_array, first_true
 from anypca._inputs.door import is_labelled, unpack
 from anypca._inputs.members import in_member
 from anypca._inputs.names import positions_of
-from anypca._linalg import Engine, engine_of
+from anypca._linalg import HOST, Engine, engine_of
 from anypca._linalg.memory import require_memory
+from anypca._linalg.transfer import to_host
 from anypca._models.model import PCAModel
 from anypca._models.store import plain_number
-from anypca._pca.fit import fit_source
+from anypca._pca.fit_source import fit_source
 from anypca._pca.gradient.attach import attach_covariance_gradients
 from anypca._pca.options import FitOptions, Options
 from anypca._rows.known import KnownMoments
@@ -102,21 +105,20 @@ def from_covariance(
 
 
 def _moments(engine: Engine, covariance: Array, mean: Any) -> Moments:
-    xp = engine.xp
-    variance = engine.at_least(xp.linalg.diagonal(covariance)[..., None, :], 0.0)
-    zeros = shift = engine.zeros(variance.shape)
+    (diagonal,) = to_host(engine, engine.xp.linalg.diagonal(covariance)[..., None, :])
+    zeros = shift = np.zeros(diagonal.shape)
     if mean is not None:
         mean, wanted = as_array(mean, "mean"), tuple(covariance.shape[:-1])
         if tuple(mean.shape) != wanted:
             raise ValueError(f"mean must have the shape {wanted}, but has {tuple(mean.shape)}.")
         library_of(mean).float_for(mean.dtype)
-        shift = engine.convert(mean, engine.wide)[..., None, :]
-        if not xp.all(xp.isfinite(shift)):
+        shift = HOST.convert(mean, HOST.wide)[..., None, :]
+        if not np.isfinite(shift).all():
             raise ValueError("mean holds NaN or infinity.")
     full_rank = covariance.shape[-1] + 1  # rows enough for any spectrum
     symmetric = (half := covariance / 2) + half.mT
-    weights = WeightTotals.of_equal_rows(engine, covariance.shape[:-2], full_rank)
-    return Moments(weights, shift, zeros, zeros + 1, variance, symmetric)
+    weights = WeightTotals.of_equal_rows(tuple(covariance.shape[:-2]), full_rank)
+    return Moments(weights, shift, zeros, zeros + 1, np.maximum(diagonal, 0), symmetric)
 
 
 def _check(engine: Engine, matrix: Array, eps: float, standardize: bool) -> None:

@@ -7,9 +7,10 @@ from typing import TypedDict, get_args
 from anypca._backend import Rows
 from anypca._inputs.arguments import check_choice, check_flag, real_number, whole_number
 from anypca._models.whitening import Whiten, check_whiten
-from anypca._pca.methods import SOLVERS, Solver
+from anypca._rows.scaling import Convention
 from anypca._rows.source import Source
 from anypca._rows.weights import WeightKind
+from anypca._solve.choice import SOLVERS, Solver
 
 _WEIGHT_KINDS = (None, *get_args(WeightKind))
 
@@ -64,6 +65,11 @@ class Options:
     @property
     def share(self) -> float:
         return float(self.n_components or 1)
+
+    @property
+    def convention(self) -> Convention:
+        flags = bool(self.center), bool(self.standardize)
+        return Convention(*flags, float(self.correction), self.weight_kind)
 
     def most_components(self, source: Source, n_rows: int) -> int:
         """The number of components, or for a share the most that it could be."""

@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from anypca._linalg import Engine
-from anypca._linalg.transfer import to_host
 from anypca._models.model import PCAModel
-from anypca._pca.fit import fit_source
+from anypca._pca.fit_source import fit_source
 from anypca._pca.options import FitOptions, Options
 from anypca._rows.known import KnownMoments
 from anypca._rows.moments import Moments, merge
 from anypca._rows.signature import Signature
-from anypca._solve.contract import MATRIX_RESOLUTION, Contract
+from anypca._solve.contract import MATRIX_RESOLUTION
 
 _FLOAT32_EPS = float(np.finfo(np.float32).eps)
 
@@ -81,7 +80,7 @@ class Summary(NamedTuple):
         counts = self.moments.weights.n_samples(
             "counts" if self.history.weights_count_rows else None
         )
-        return float(self.signature.engine.xp.max(counts))
+        return float(counts.max())
 
     def fit(self, options: Options) -> PCAModel:
         signature, moments, history = self
@@ -100,28 +99,14 @@ class Summary(NamedTuple):
         model = fit_source(KnownMoments(moments, signature, eps, passes=1), options)
         if eps < _FLOAT32_EPS:
             return model
-        return _with_matrix_error(model, signature.engine, eps, options.tol)
+        reason = (
+            f"{model.diagnostics.reason}, and to float32's accuracy: each variance may be off by "
+            f"{MATRIX_RESOLUTION * eps:.2g} of the largest, and smaller ones are null"
+        )
+        return replace(model, diagnostics=replace(model.diagnostics, reason=reason))
 
 
 def merge_if_any(engine: Engine, a: Moments | None, b: Moments | None) -> Moments | None:
     if a is None or b is None:
         return a or b
     return merge(engine, a, b)
-
-
-def _with_matrix_error(model: PCAModel, engine: Engine, eps: float, tol: float | None) -> PCAModel:
-    """The model, with diagnostics that state what products of float32's accuracy leave unknown."""
-    (variances,) = to_host(engine, engine.borrow(model.explained_variance))
-    top, resolution = variances[..., :1], MATRIX_RESOLUTION * eps
-    contract = Contract.of(engine.library.eps(model.components.dtype), tol, eps)
-    bounds = contract.variance_bound(variances, top)
-    share = float(np.max(resolution * top / np.where(bounds > 0, bounds, 1.0)))
-    diagnostics = replace(
-        model.diagnostics,
-        reason=(
-            f"{model.diagnostics.reason}, and to float32's accuracy: each variance may be off by "
-            f"{resolution:.2g} of the largest, and smaller ones are null"
-        ),
-        error_estimate=max(model.diagnostics.error_estimate, share),
-    )
-    return replace(model, diagnostics=diagnostics)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from anypca._backend import DType
 from anypca._linalg import Engine
 from anypca._rows.local import LocalRows
@@ -59,15 +61,16 @@ class Batches(Partitioned):
         return signature, moments
 
     def _check_same(self, signature: Signature, moments: Moments) -> None:
-        first, xp = self._moments, self.engine.xp
+        first = self._moments
         if (signature.shape, signature.n_rows) != (self.signature.shape, self.n_rows):
             raise _changed(f"{signature.n_rows} rows, where the first had {self.n_rows}")
         slack = _PASSES_COMPARED * self.engine.products.gram_rounding(self.dtype)
-        drift = (moments.shift - first.shift) + (moments.offset - first.offset)
-        drift = xp.maximum(abs(drift), abs(moments.deviation - first.deviation))
-        if xp.any(drift > slack * first.deviation) or xp.any(
-            abs(moments.weight - first.weight) > slack * first.weight
-        ):
+        moved = abs((moments.shift - first.shift) + (moments.offset - first.offset))
+        moved = np.maximum(moved, abs(moments.deviation - first.deviation))
+        weight, earlier = moments.weights.total, first.weights.total
+        if (moved > slack * first.deviation).any() or (
+            abs(weight - earlier) > slack * earlier
+        ).any():
             raise _changed("other means, variances or weights than the first")
 
 

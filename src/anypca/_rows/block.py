@@ -3,27 +3,29 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from anypca._backend import Array, DType, Row, Rows, is_sparse
+from anypca._backend import Array, Column, DType, Row, Rows, Square, is_sparse
 from anypca._linalg import Engine
 
 _LONGEST_PLAIN_SUM = 1024
+# float64 adds up this many float32 rows with an error far below their own, in one fast product.
+_RUN_OF_WIDENED_ROWS = 2**13
 
 
 class Preparation(NamedTuple):
-    """How to read rows: as (x − shift) / unit · √(weight / mean_weight), in `dtype`.
+    """How to read rows: as (x − shift − rest) / unit · √(weight / mean_weight), in `dtype`.
 
-    `shift` and `unit` are rows, of shape (…, 1, d). None leaves that step out.
+    `shift`, `rest` and `unit` are rows, of shape (…, 1, d). None leaves that step out.
     """
 
     dtype: DType
     shift: Array = None
     unit: Array = None
     mean_weight: Array = None
-    keeps_half: bool = False  # whether half precision stays so, for `sums`, `squares` and `gram`
+    rest: Array = None  # of a shift that has more digits than one float holds
 
     def columns(self, span: slice) -> "Preparation":
-        shift, unit = (None if row is None else row[..., span] for row in (self.shift, self.unit))
-        return self._replace(shift=shift, unit=unit)
+        rows = {name: getattr(self, name) for name in ("shift", "unit", "rest")}
+        return self._replace(**{name: r[..., span] for name, r in rows.items() if r is not None})
 
 
 class Block:
@@ -42,6 +44,16 @@ class Block:
             return self.engine.ones((1, self.values.shape[-2]), self.values.dtype)
         is_mask = self._roots.dtype == self.engine.xp.bool
         return self.engine.cast(self._roots, self.values.dtype) if is_mask else self._roots
+
+    def less(self, row: Row) -> Rows:
+        """A copy of the values, as if `row` had been subtracted before they were weighted."""
+        return self.values - (row if self._roots is None else self.roots.mT * row)
+
+    def scores(self, vectors: Rows, centres: Column) -> "Block":
+        """The block of each row's products with the `vectors`, less those of a mean row."""
+        scores = self.project(vectors)
+        scores -= centres if self._roots is None else centres * self.roots
+        return Block(self.engine, scores.mT, self._roots)
 
     def sums(self) -> Row:
         """The weighted sum of the rows."""
@@ -86,6 +98,19 @@ class Block:
         if cross:
             sums.append(self.gram())
         return tuple(sums)
+
+    def widened_sums(self) -> tuple[Row, Square]:
+        """`sums` and `gram` for rows that were stored in float32 or less, and are read as float64.
+
+        Such rows leave a device digits to spare, so it can take long sums, or round the rows.
+        """
+        engine, values = self.engine, self.values
+        if engine.on_host:
+            return self.sums(), self.gram()
+        if not engine.avoids_float64:
+            return self.sums(), engine.products.long_inner(values, values, _RUN_OF_WIDENED_ROWS)
+        rounded, gram = engine.products.sliced_gram(values)
+        return Block(engine, rounded, self._roots).sums(), gram
 
     def peaks(self) -> Array:
         """The largest magnitude in each column, as a row."""

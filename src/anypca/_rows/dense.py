@@ -17,10 +17,9 @@ from anypca._rows.block import Block, Preparation
 from anypca._rows.boxes import Box, consecutive_boxes, count_rows, spread_box
 from anypca._rows.integer_block import IntegerBlock
 from anypca._rows.local import FEWEST_COLUMNS, FEWEST_ROWS, UNLABELLED, Labels, LocalRows
-from anypca._rows.moments import Moments, is_near_origin, side_by_side
+from anypca._rows.moments import Moments, is_small, side_by_side
 from anypca._rows.passes import PassLog
 from anypca._rows.preparing import cleared, prepared, take_rows
-from anypca._rows.sample import Sample
 from anypca._rows.source import Combine, Step, Sums, add
 
 _ALL = slice(None)
@@ -28,14 +27,8 @@ _SAMPLE_ROWS = 128  # their mean is within about a tenth of a deviation of the t
 _FILE_READ_COST = 10  # of a pass over a file, relative to one over memory
 _CACHED_BYTES = 2**30  # the system keeps a memmap up to this size in memory after its first pass
 _BYTES_GRAM_COST = 0.55  # integers of one byte always suit the float32 products of `IntegerBlock`
-_SMALL_PART = 1 / 4  # of a block. Shifting so few values takes no longer than deciding not to
-_QUICK_TO_SHIFT = 2**15  # values, which take no longer to shift than a few rows take to examine
-_QUICK_SAMPLE_ROWS = 32
-# In deviations: the farthest that a quick sample's mean may be for the origin to serve as a shift.
-_NEAR_DISTANCE, _ROUGH_DISTANCE = 1.5, 10
 _MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
-# Work that repays starting a second worker: the values to map, or the seconds of a Gram matrix.
-_SHARED_VALUES, _SHARED_SECONDS = 2**17, 5e-4
+_SHARED_VALUES = 2**17  # reading so many repays starting a second worker
 _TALL_HALVES = 4  # rows for each column. With fewer, workers are faster on tiles of the matrix
 _PARTS_OF_A_VIEW = 4  # a device copies one at a time, and each more would cost its launches
 _LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
@@ -59,17 +52,24 @@ class DenseRows(LocalRows):
             self.gram_cost = _BYTES_GRAM_COST
 
     @property
-    def can_stay_half(self) -> bool:
-        """Whether the engine can multiply the values as they are stored."""
-        return self.mean_weight is None and self.engine.products.reads_half(self._x.dtype)
+    def narrowest_dtype(self) -> DType:
+        stays_half = self.engine.products.reads_half(self._x.dtype) and self.mean_weight is None
+        return self._x.dtype if stays_half else self.dtype
 
     @property
     def _everything(self) -> Box:
-        return tuple([slice(0, length) for length in self._samples])
+        return tuple([slice(0, length) for length in self.samples])
 
     def values(self) -> Array:
         """All rows as they are stored, with the shape (…, n, d)."""
-        return self._layout.flatten(self.engine.xp, self.engine.borrow(self._x[...]))
+        xp = self.engine.xp
+        rows = self._layout.flatten(xp, self.engine.borrow(self._x[...]))
+        return (
+            xp.astype(rows, xp.int8) if rows.dtype == xp.bool else rows
+        )  # which has no arithmetic
+
+    def reweighted(self, weights: Any) -> "DenseRows":
+        return DenseRows(self._x, self._layout, weights, self.labels)
 
     def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
         """Wide data are measured in panels of columns, as even a few rows leave the cache."""
@@ -87,10 +87,8 @@ class DenseRows(LocalRows):
             panel = DenseRows(x, self._layout, self.weights, labels)
             return LocalRows.moments(panel, dtype, cross=False, each_column=each_column)
 
-        return side_by_side(
-            self.engine,
-            list(self.passes.watch(self.engine.workers.map(measure, panels), len(panels))),
-        )
+        parts = self.engine.workers.map(measure, panels)
+        return side_by_side(list(self.passes.watch(parts, len(panels))))
 
     def reduce(
         self, step: Step, preparation: Preparation, combine: Combine = add, *, square: bool = False
@@ -102,15 +100,11 @@ class DenseRows(LocalRows):
         is_one_matrix = not (self.batch_shape or is_file(self._x))
         if square and is_one_matrix and products.shares_gram_itself(*shape, self._x.dtype):
             return self.fold_blocks(of_box, [self._everything], combine)
-        most = (
-            self._longest_square_block(preparation)
-            if square
-            else self._longest_thin_block(self.column_length)
-        )
+        most = self._longest_block(self.column_length, preparation, square)
         return self.fold_blocks(of_box, self._boxes(square, most=most), combine)
 
     def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
-        boxes, start = {(0, 0): tuple(slice(0, 0) for _ in self._samples)}, 0
+        boxes, start = {(0, 0): tuple(slice(0, 0) for _ in self.samples)}, 0
         parts = []
         # Each block reads a model's whole matrix, which a block of very few rows would not repay.
         least = min(2 * min(self.n_features, width), _MOST_ROWS_FORCED)
@@ -124,75 +118,65 @@ class DenseRows(LocalRows):
         rows = self.engine.workers.assemble(
             lambda span: step(self._read(boxes[span.start, span.stop], preparation)), parts, axis=-2
         )
-        return self.engine.export(self._layout.unflatten(self.engine.xp, rows, self._samples))
+        return self.engine.export(self._layout.unflatten(self.engine.xp, rows, self.samples))
 
     def read_columns(self, span: slice, preparation: Preparation) -> Block:
         return self._read(self._everything, preparation.columns(span), span)
 
-    def column_spans(self, square: bool, preparation: Preparation | None = None) -> list[slice]:
+    def column_spans(self, preparation: Preparation, square: bool) -> list[slice]:
         most = self._block_length(self.column_length, square, FEWEST_COLUMNS)
-        if not square:
-            most = min(most, self._longest_thin_block(self.n_features))
-        if preparation is not None:
-            most = min(most, self._longest_block(self.n_features, preparation))
+        most = min(most, self._longest_block(self.n_features, preparation, square))
         return spans(self.n_features, most)
 
-    def _longest_thin_block(self, length: int) -> int:
-        """A part of all `length` rows or columns. Two workers get one each, where that pays."""
-        is_shared = self.engine.on_host and math.prod(self._x.shape) >= 2 * _SHARED_VALUES
-        return -(-length // 2) if is_shared else length
-
-    def _longest_square_block(self, preparation: Preparation) -> int:
-        """Where the host's Gram matrix is worth sharing, two workers get a block each."""
-        rows, width = self.column_length, self.n_features
-        if not self.engine.on_host:
-            return self._longest_block(rows, preparation)
-        rates = self.engine.rates
-        flop = rates.wide_flop if preparation.dtype == self.engine.wide else rates.flop
-        seconds = math.prod(self._x.shape) * (width * flop + rates.read)
-        is_shared = seconds >= _SHARED_SECONDS and rows >= _TALL_HALVES * width
-        return -(-rows // 2) if is_shared else rows
-
-    def _longest_block(self, length: int, preparation: Preparation) -> int:
-        """A part of all `length` rows or columns, whose copies on a device take the input's room.
-
-        A block is copied once as it is prepared, and about once more by a product. The host's
-        blocks are far smaller anyway.
-        """
-        if self.engine.on_host:
-            return sys.maxsize
-        if preparation.keeps_half:
-            return length if self.weights is None else -(-length // 2)
-        is_narrower = self._x.dtype != preparation.dtype
-        return -(-length // (4 if is_narrower else 2))
+    def _longest_block(self, length: int, preparation: Preparation, square: bool) -> int:
+        """A part of all `length` rows, or of all columns."""
+        engine, values = self.engine, self.column_length * self.n_features
+        width = values // max(length, 1)
+        if engine.on_host:  # two workers get a block each, where that pays
+            is_shared = math.prod(self._x.shape) >= 2 * _SHARED_VALUES
+            is_shared = is_shared and (not square or length >= _TALL_HALVES * width)
+            return -(-length // 2) if is_shared else length
+        # On a device, the copies of a block take no more room than the input, or than its matrices.
+        # A block is copied as it is prepared, and once more for its Gram matrix.
+        stored = getattr(self._x, "itemsize", 4)
+        growth = min(engine.xp.finfo(preparation.dtype).bits / 8 / stored, 2)
+        is_in_place = self.weights is None and engine.products.reads_half(preparation.dtype)
+        is_large = square or values > engine.block_size // 4  # or else launches matter more
+        parts = 1 if is_in_place else growth * (1 + is_large)
+        return max(math.ceil(length / parts), stored * width if square else 0)
 
     def guess_shift(self, dtype: DType) -> Row | None:
-        sample = self._sample(dtype)
-        return None if is_near_origin(self.engine, sample.mean, sample.deviation()) else sample.mean
-
-    def quick_shift(self, dtype: DType, *, may_be_rough: bool) -> Row | None:
-        """`guess_shift`, with less work where the array is small.
-
-        A shift `may_be_rough` where products have digits to spare. Then any row will do.
-        """
-        engine, values = self.engine, math.prod(self._x.shape)
-        if not engine.on_host:  # deciding makes a device wait
-            is_small = values <= _SMALL_PART * engine.block_size
-            return self._sample(dtype).mean if is_small else self.guess_shift(dtype)
-        if may_be_rough and values <= _QUICK_TO_SHIFT and self.weights is None:
-            return engine.cast(self._values((slice(0, 1),) * len(self._samples)), dtype)
-        sample = self._sample(dtype, _QUICK_SAMPLE_ROWS)
-        farthest = _ROUGH_DISTANCE if may_be_rough else _NEAR_DISTANCE
-        is_near = engine.xp.all(abs(sample.mean) <= farthest * sample.deviation())
-        return None if is_near else sample.mean
-
-    def _sample(self, dtype: DType, count: int = _SAMPLE_ROWS) -> Sample:
+        """The mean of a sample. It is measured from one row, and so exact for a constant column."""
+        engine, xp = self.engine, self.engine.xp
+        if engine.products.reads_half(dtype):  # which no shift would leave in half precision
+            return None
         if is_file(self._x):  # scattered rows would decode every chunk
-            box = consecutive_boxes(self._samples, count)[0]
+            box = consecutive_boxes(self.samples, _SAMPLE_ROWS)[0]
         else:
-            box = spread_box(self._samples, count)
-        weights = None if self.weights is None else self._weights_in(box)
-        return Sample(self.engine, self.engine.cast(self._values(box), dtype), weights)
+            box = spread_box(self.samples, _SAMPLE_ROWS)
+        anchor, total = self._heaviest_row(box, dtype)
+        sample = self._read(box, Preparation(dtype, anchor, None, self.mean_weight))
+        offset = sample.sums() / total
+        mean = anchor + engine.cast(offset, dtype)
+        # A device would have to wait to decide, and a small array is shifted sooner than examined.
+        if not engine.on_host or math.prod(self._x.shape) < _SHARED_VALUES:
+            return mean
+        deviation = xp.sqrt(abs(sample.squares() / total - offset * offset))
+        return None if is_small(mean, deviation) else mean
+
+    def _heaviest_row(self, box: Box, dtype: DType) -> tuple[Row, Any]:
+        """Of the rows in `box`. With it comes their total weight, as a `Preparation` gives it."""
+        engine, xp, rows = self.engine, self.engine.xp, self._values(box)
+        if self.weights is None:
+            return engine.cast(rows[..., :1, :], dtype), rows.shape[-2]
+        weights = self._weights_in(box)
+        total = xp.sum(weights, axis=-1, keepdims=True)
+        index = xp.argmax(weights, axis=-1, keepdims=True)
+        index = xp.broadcast_to(index, (*rows.shape[:-2], 1, rows.shape[-1]))
+        row = engine.take_along(engine.cast(rows, dtype), index, axis=-2)
+        has_weight = total > 0  # rows without it may hold NaN
+        total = total if self.mean_weight is None else total / self.mean_weight
+        return xp.where(has_weight, row, 0.0), xp.where(has_weight, total, 1.0)
 
     def find_non_finite(self) -> str | None:
         xp = self.engine.xp
@@ -224,15 +208,15 @@ class DenseRows(LocalRows):
             and chunks[0] <= _LARGEST_CHUNK * rows
         ):
             # A file decodes whole chunks, so blocks end where chunks do.
-            rows, n = max(rows // chunks[0], 1) * chunks[0], self._samples[0]
+            rows, n = max(rows // chunks[0], 1) * chunks[0], self.samples[0]
             return [(slice(i, min(i + rows, n)),) for i in range(0, max(n, 1), rows)]
-        return consecutive_boxes(self._samples, rows)
+        return consecutive_boxes(self.samples, rows)
 
     def _is_copied_to_flatten(self) -> bool:
         """As the view of (batch, heads, tokens, dim) that has the heads in front is."""
         if (strides := self.engine.library.strides(self._x)) is None:
             return False
-        steps = zip(self._samples, self._layout.split(strides)[1], strict=True)
+        steps = zip(self.samples, self._layout.split(strides)[1], strict=True)
         axes = [(length, step) for length, step in steps if length > 1]
         return any(outer != length * step for (_, outer), (length, step) in pairwise(axes))
 

@@ -26,8 +26,9 @@ class IntegerBlock(Block):
     def suits(stored: Rows, preparation: Preparation) -> bool:
         width = stored.shape[-1]
         is_large = width >= _FEWEST_COLUMNS and stored.size * width >= _FEWEST_MULTIPLICATIONS
-        is_only_shifted = preparation.unit is None and preparation.dtype == np.float64
-        return stored.dtype.kind in "biu" and is_large and is_only_shifted
+        is_only_shifted = preparation.unit is None and preparation.rest is None
+        is_whole = stored.dtype.kind in "biu" and preparation.dtype == np.float64
+        return is_whole and is_large and is_only_shifted
 
     def __init__(self, engine: Engine, stored: Rows, shift: Row | None) -> None:
         self.engine, self._roots, self._stored = engine, None, stored

@@ -3,22 +3,23 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anypca._backend import Array, DType, Scalar
 from anypca._inputs.layout import Layout
-from anypca._linalg import Engine, engine_of
+from anypca._linalg import engine_of
 from anypca._linalg.workers import spans
 from anypca._rows.block import Block, Preparation
-from anypca._rows.measure import measure
-from anypca._rows.moments import Moments, is_near_origin, with_exact_constants
+from anypca._rows.measure import measure_until_settled
+from anypca._rows.moments import Moments
 from anypca._rows.passes import PassLog
 from anypca._rows.signature import Signature
-from anypca._rows.source import Source, Sums
+from anypca._rows.source import Source
 from anypca._rows.weights import Weights, WeightTotals
-
-_ATTEMPTS = 4  # one pass is the rule; a poor shift and extreme units can each cost another
 
 # A block of fewer rows, or of fewer columns, makes for a slow product.
 FEWEST_ROWS, FEWEST_COLUMNS = 64, 256
@@ -26,9 +27,6 @@ _NARROWEST = 64  # narrower rows count as this wide, as their scores and weights
 # Adding a square result to the total costs as much as a few hundred more rows would. So such a
 # block is several times as long as it is wide, and for a great width at least twice.
 _SQUARE_BLOCK, _LONG_BLOCK, _LEAST_SQUARE_BLOCK = 8, 4096, 2
-# A mean square has to lie this many powers of ε above the smallest float. Then a null component's
-# variance, which is ε² of it, still has digits.
-_POWERS_OF_EPS = 2.5
 
 _REMEDY_FOR_NAN = (
     'anypca.fit takes missing and masked values with missing="estimate", which uses all the others,'
@@ -61,10 +59,10 @@ class LocalRows(Source):
         engine = engine_of(x)
         self.stored_dtype: DType = x.dtype
         single = engine.float_for(x.dtype) == engine.xp.float32
-        batch, self._samples, width = layout.split(tuple(x.shape))
-        self.column_length, self.labels = math.prod(self._samples), labels
+        batch, self.samples, width = layout.split(tuple(x.shape))
+        self.column_length, self.labels = math.prod(self.samples), labels
         if not (weights is None or isinstance(weights, Weights)):
-            weights = Weights.read(weights, engine, batch, self._samples)
+            weights = Weights.read(weights, engine, batch, self.samples)
         self.weights: Weights | None = weights
         n_rows = self.column_length if self.weights is None else self.weights.totals.n_rows
         shape = (*batch, width)
@@ -72,16 +70,14 @@ class LocalRows(Source):
             Signature(engine, single, shape, layout.feature_axis, labels.names, n_rows), passes
         )
 
-    @property
+    @cached_property
     def mean_weight(self) -> Scalar | None:
-        """That of the rows which have weight, or None if it is 1."""
-        if self.weights is None or self.weights.totals.is_mask:
-            return None
-        return self.weights.totals.total / self.n_rows
+        """As a `Preparation` takes it."""
+        return None if self.weights is None else self.weights.totals.mean(self.engine)
 
     def weight_totals(self) -> WeightTotals:
         if self.weights is None:
-            return WeightTotals.of_equal_rows(self.engine, self.batch_shape, self.n_rows)
+            return WeightTotals.of_equal_rows(self.batch_shape, self.n_rows)
         return self.weights.totals
 
     @abstractmethod
@@ -100,7 +96,7 @@ class LocalRows(Source):
     def read_columns(self, span: slice, preparation: Preparation) -> Block:
         """Some whole columns."""
 
-    def column_spans(self, square: bool) -> list[slice]:
+    def column_spans(self, preparation: Preparation, square: bool) -> list[slice]:
         """The blocks in which to read columns. `square` is as for `reduce`."""
         return spans(
             self.n_features, self._block_length(self.column_length, square, FEWEST_COLUMNS)
@@ -139,53 +135,11 @@ class LocalRows(Source):
         )
 
     def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
-        """Measure about a guess of the mean, and again if that or the units prove poor."""
-        engine = self.engine
         totals = self.weight_totals()
         if self.n_rows == 0:
-            row = engine.zeros((*self.batch_shape, 1, self.n_features))
+            row = np.zeros((*self.batch_shape, 1, self.n_features))
             return Moments(totals, row, row, row + 1, row, None)
         preparation = Preparation(dtype, self.guess_shift(dtype), None, self.mean_weight)
-        for _ in range(_ATTEMPTS):
-            moments, squares = measure(
-                self, preparation, totals, cross=cross, each_column=each_column
-            )
-            unit = self._better_unit(preparation, squares, each_column)
-            if unit is not None:
-                preparation = preparation._replace(unit=unit)
-                continue
-            if is_near_origin(engine, moments.offset, moments.deviation, slack=2):
-                return moments
-            shift = engine.cast(moments.mean, dtype)
-            if preparation.shift is not None and engine.xp.all(shift == preparation.shift):
-                break  # no float lies nearer to the mean
-            preparation = preparation._replace(shift=shift, unit=None)
-        is_whole = engine.library.rounding_of(self.stored_dtype) == 0
-        return with_exact_constants(engine, moments) if is_whole else moments
-
-    def _better_unit(self, preparation: Preparation, squares: Array, each_column: bool) -> Array:
-        """Units in which squares neither overflow nor vanish, or None if they did not."""
-        engine, xp = self.engine, self.engine.xp
-        limits = xp.finfo(preparation.dtype)
-        relevant = squares if each_column else xp.max(squares, axis=-1, keepdims=True)
-        least = float(limits.smallest_normal) / float(limits.eps) ** _POWERS_OF_EPS
-        in_range = (relevant > least) & (relevant < xp.inf)
-        if preparation.unit is not None or xp.all(in_range):
-            return None
-        (peaks,) = self.reduce(_peaks, preparation, _larger)
-        if not xp.all(xp.isfinite(peaks)):
-            raise ValueError(
-                self.find_non_finite()
-                or "The values are too far apart for their dtype. Divide the data by a constant."
-            )
-        if xp.all(in_range | (peaks == 0)):  # constant columns
-            return None
-        return engine.cast(xp.where(peaks > 0, peaks, 1.0), preparation.dtype)
-
-
-def _peaks(block: Block) -> Sums:
-    return (block.peaks(),)
-
-
-def _larger(engine: Engine, a: Sums, b: Sums) -> Sums:
-    return (engine.xp.maximum(a[0], b[0]),)
+        return measure_until_settled(
+            self, preparation, totals, self.find_non_finite, cross=cross, each_column=each_column
+        )

@@ -1,16 +1,33 @@
-"""Moments from one pass: sums of rows and of their products, about a shift near the mean.
+"""The one way from rows to their moments: sums about a shift that lies near the mean.
 
-This is the shifted algorithm of Chan, Golub and LeVeque (1983). It waits for no device, and leaves
-it to the caller to judge whether the shift was near enough and the squares stayed in range.
+This is the shifted algorithm of Chan, Golub and LeVeque (1983). A pass waits for no device. One
+transfer then shows whether the shift was near enough and the squares stayed in range, and the pass
+is repeated if not.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
-from anypca._backend import Row
+import numpy as np
+
+from anypca._backend import HostArray, Row
+from anypca._linalg import Engine
+from anypca._linalg.transfer import to_host
 from anypca._rows.block import Block, Preparation
-from anypca._rows.moments import Moments
+from anypca._rows.moments import Moments, is_in_range, is_small
 from anypca._rows.source import Source, Sums
 from anypca._rows.weights import WeightTotals
+
+# Describes the first NaN or infinity of some rows, if they have one.
+FindFault: TypeAlias = Callable[[], str | None]
+
+_MOST_PASSES = 4  # one is the rule; a poor shift and extreme units can each cost another
+# A guessed shift is kept if the mean that it leaves is up to this many times what counts as small.
+# Half-precision rows get more slack: shifting them doubles their product, and storing them has
+# already blurred their variances as much as such a mean does.
+_SLACK, _HALF_SLACK = 2, 24
 
 
 def measure(
@@ -20,30 +37,118 @@ def measure(
     *,
     cross: bool,
     each_column: bool = False,
-) -> tuple[Moments, Row]:
-    """The moments, and the mean squares about the shift that they come from.
+) -> tuple[Moments, HostArray]:
+    """One pass. It gives the moments, and the mean squares about the shift that they come from.
 
     `weights` are the totals of the source's, if it has any. The flags are as for `Source.moments`.
     """
     engine, n = source.engine, source.n_rows
-    has_spare_digits = engine.eps(preparation.dtype) < engine.eps(source.dtype)
-    step = partial(
-        block_sums, cross=cross, squares=not cross or (each_column and not has_spare_digits)
-    )
-    sums, *products = source.reduce(step, preparation, square=cross)
-    offset, covariance = sums / n, products.pop() if cross else None
-    squares = (products[0] if products else engine.xp.linalg.diagonal(covariance)[..., None, :]) / n
-    if covariance is not None:
+    has_spare_digits = preparation.dtype == engine.wide != source.dtype
+    if cross and has_spare_digits:
+        sums, *products = source.reduce(_widened_sums, preparation, square=True)
+    else:
+        step = partial(_sums, cross=cross, squares=each_column or not cross)
+        sums, *products = source.reduce(step, preparation, square=cross)
+    covariance = products.pop() if cross else None
+    squares = products[0] if products else engine.xp.linalg.diagonal(covariance)[..., None, :]
+
+    given = [row for row in (preparation.shift, preparation.unit) if row is not None]
+    offset, squares, *given = to_host(engine, sums, squares, *given)
+    offset, squares = offset / n, squares / n
+    if cross:
+        covariance -= sums.mT * (sums / n)
         covariance /= n
-        covariance -= offset.mT * offset
-    variance = engine.at_least(squares - offset * offset, 0.0)
-    ones = engine.ones(offset.shape)
-    unit = ones if preparation.unit is None else engine.cast(preparation.unit, engine.wide)
-    shift = ones - 1 if preparation.shift is None else engine.cast(preparation.shift, engine.wide)
-    weights = weights or WeightTotals.of_equal_rows(engine, source.batch_shape, n)
+    variance = np.maximum(squares - offset * offset, 0.0)
+    unit = np.ones(offset.shape) if preparation.unit is None else given.pop()
+    shift = np.zeros(offset.shape) if preparation.shift is None else given.pop()
+    weights = weights or WeightTotals.of_equal_rows(source.batch_shape, n)
     return Moments(weights, shift, offset * unit, unit, variance, covariance), squares
 
 
-def block_sums(block: Block, cross: bool, squares: bool) -> Sums:
-    """A plain function, so that it can be sent to other processes."""
+def measure_until_settled(
+    source: Source,
+    preparation: Preparation,
+    weights: WeightTotals,
+    find_fault: FindFault,
+    *,
+    cross: bool,
+    each_column: bool,
+) -> Moments:
+    """`measure`, with a better shift or better units for as long as those are needed."""
+    engine, rest = source.engine, np.zeros(())
+    for _ in range(_MOST_PASSES):
+        moments = None  # which frees the last pass's matrix
+        moments, squares = measure(
+            source, preparation, weights, cross=cross, each_column=each_column
+        )
+        is_half = engine.products.reads_half(preparation.dtype)
+        preparation = preparation._replace(dtype=source.dtype) if is_half else preparation
+        is_near = is_small(moments.offset, moments.deviation, _HALF_SLACK if is_half else _SLACK)
+        if preparation.rest is not None:
+            moments = replace(moments, offset=moments.offset + rest)
+
+        sizes = squares if each_column else squares.max(axis=-1, keepdims=True)
+        if (unit := _better_unit(source, preparation, moments, sizes, find_fault)) is not None:
+            preparation = preparation._replace(unit=unit)
+            continue
+        if is_near:
+            break
+        # What rounding leaves of the mean is less than 1, except in long integers.
+        shift = moments.rounded_mean(engine, preparation.dtype)
+        better_rest = np.round((moments.shift - shift) + moments.offset)
+        if (shift == moments.shift).all() and (better_rest == rest).all():
+            break
+        rest = better_rest
+        preparation = preparation._replace(
+            shift=engine.from_numpy(shift, preparation.dtype),
+            rest=engine.from_numpy(rest, preparation.dtype) if rest.any() else None,
+            unit=None,
+        )
+    return moments
+
+
+def _better_unit(
+    source: Source,
+    preparation: Preparation,
+    moments: Moments,
+    squares: HostArray,
+    find_fault: FindFault,
+) -> Row | None:
+    """Units in which squares neither overflow nor vanish, or None if they did not."""
+    engine, dtype = source.engine, preparation.dtype
+    if preparation.unit is not None or (fits := is_in_range(engine, squares, dtype)).all():
+        return None
+    # A column is constant if its squares are 0, and even the least step from its shift would show.
+    stored = engine.xp.finfo(source.dtype)
+    steps = float(stored.eps) * np.maximum(abs(moments.shift), float(stored.smallest_normal))
+    if (fits | ((squares == 0) & is_in_range(engine, steps**2, dtype))).all():
+        return None
+
+    (peaks,) = to_host(engine, *source.reduce(_peaks, preparation, _larger))
+    if not np.isfinite(peaks).all():
+        raise ValueError(
+            find_fault()
+            or "The values are too far apart for their dtype. Divide the data by a constant."
+        )
+    if (fits | (peaks == 0)).all():
+        return None
+    return engine.from_numpy(np.where(peaks > 0, peaks, 1.0), dtype)
+
+
+# The steps of a pass are plain functions, so that they can be sent to other processes.
+
+
+def _sums(block: Block, cross: bool, squares: bool) -> Sums:
     return block.moment_sums(cross, squares)
+
+
+def _widened_sums(block: Block) -> Sums:
+    return block.widened_sums()
+
+
+def _peaks(block: Block) -> Sums:
+    return (block.peaks(),)
+
+
+def _larger(engine: Engine, a: Sums, b: Sums) -> Sums:
+    return (engine.xp.maximum(a[0], b[0]),)

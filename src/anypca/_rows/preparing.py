@@ -19,8 +19,9 @@ def prepared(
         values = engine.subtract_row(stored, shift, overwrite=True)
     elif shift is not None:
         values = engine.shifted(stored, shift, exact)
-    if not preparation.keeps_half:
-        values = engine.cast(values, preparation.dtype)
+    if preparation.rest is not None:
+        values -= preparation.rest
+    values = engine.cast(values, preparation.dtype)
     if preparation.unit is not None:
         values = values / preparation.unit
     if roots is None:

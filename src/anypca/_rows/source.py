@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import TypeAlias, TypeVar
 
-from anypca._backend import Array, DType, Row
+from anypca._backend import Array, DType, HostArray
 from anypca._linalg import Engine
 from anypca._rows.block import Block, Preparation
 from anypca._rows.moments import Moments
@@ -54,15 +54,18 @@ class Source(ABC):
         self.feature_axis, self.feature_names = signature.feature_axis, signature.names
         self.n_rows = signature.n_rows
 
-    def for_many_passes(
-        self, preparation: Preparation, offset: Row
-    ) -> tuple["Source", Preparation, Row]:
-        """The same centred rows, in the form that is cheapest to read again and again.
+    @property
+    def narrowest_dtype(self) -> DType:
+        """In which the rows can be read for their moments: `dtype`, or else half precision."""
+        return self.dtype
 
-        The rows are those that `preparation` gives, less `offset`. A source may move a part of the
-        shift to the offset, or give another source that keeps its prepared blocks.
-        """
-        return self, preparation, offset
+    def sparing_zeros(self, shift: HostArray) -> HostArray:
+        """The part of a `shift` that has to come off before a product, and not after it."""
+        return shift
+
+    def for_many_passes(self, preparation: Preparation) -> "Source":
+        """The same rows, in the form that is cheapest to read so again and again."""
+        return self
 
     def fold_blocks(self, step: Callable[[T], Sums], blocks: Sequence[T], combine: Combine) -> Sums:
         """One pass. A worker combines a few neighbouring blocks while they are in its cache."""

@@ -18,6 +18,7 @@ from anypca._rows.dense import DenseRows
 from anypca._rows.local import UNLABELLED, Labels, LocalRows
 from anypca._rows.moments import Moments
 from anypca._rows.passes import PassLog
+from anypca._rows.preparing import prepared
 from anypca._rows.source import Combine, Step, Sums, add
 from anypca._rows.sparse_block import (
     LONGEST_SUM,
@@ -115,14 +116,11 @@ class SparseRows(LocalRows):
         """A device needs long blocks, and so wide sums. Its dense products can still be narrow."""
         return preparation.dtype if self.engine.on_host else self.engine.wide
 
-    def for_many_passes(
-        self, preparation: Preparation, offset: Row
-    ) -> tuple["SparseRows", Preparation, Row]:
-        if preparation.shift is not None:
-            shift = self.engine.xp.where(self._is_full, preparation.shift, 0.0)
-            offset = offset + (preparation.shift - shift)
-            preparation = preparation._replace(shift=shift)
-        return _KeptBlocks(self, preparation), preparation, offset
+    def sparing_zeros(self, shift: HostArray) -> HostArray:
+        return np.where(self.engine.to_numpy(self._is_full), shift, 0.0)
+
+    def for_many_passes(self, preparation: Preparation) -> "SparseRows":
+        return _KeptBlocks(self, preparation)
 
     def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
         # An error in the mean would spoil every product, and only dense blocks add up accurately.
@@ -195,18 +193,14 @@ class SparseRows(LocalRows):
         """Rows without weights. Once they are dense, no column needs a shift of its own."""
         engine, exact, stored = self.engine, self._exact(preparation), self._matrix.rows(span)
         values = engine.sparse.densify(engine.sparse.matrix(stored))
-        if preparation.shift is not None and values.dtype == exact:
-            values = engine.subtract_row(values, preparation.shift, overwrite=True)
-        elif preparation.shift is not None:
-            values = engine.shifted(values, preparation.shift, exact)
-        values = engine.cast(values, preparation.dtype)
-        if preparation.unit is not None:
-            return Block(engine, values / preparation.unit)
+        values = prepared(engine, values, preparation, exact, None, is_copy=True)
+        if preparation.unit is not None or preparation.rest is not None:
+            return Block(engine, values)
         return SplitBlock(engine, values, stored, preparation.shift)
 
-    def column_spans(self, square: bool) -> list[slice]:
+    def column_spans(self, preparation: Preparation, square: bool) -> list[slice]:
         if square:
-            return super().column_spans(square)
+            return super().column_spans(preparation, square)
         if not self.engine.on_host:
             return spans(self.n_features, -(-self.n_features // _COLUMN_BLOCKS))
         return self._even_column_spans
@@ -241,6 +235,8 @@ class SparseRows(LocalRows):
         engine, xp = self.engine, self.engine.xp
         exact = self._exact(preparation)
         matrix, shift = shift_full_columns(engine, matrix, preparation.shift, is_full, exact)
+        if preparation.rest is not None:  # only a full column can lie so far from 0
+            matrix, _ = shift_full_columns(engine, matrix, preparation.rest, is_full, exact)
         data = engine.cast(matrix.data, self._sum_dtype(preparation))
         if preparation.unit is not None:
             data = data / preparation.unit[0][matrix.indices]

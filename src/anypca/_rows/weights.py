@@ -4,9 +4,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from anypca._backend import Array, Scalar
-from anypca._inputs.checks import read_weights, refuse_bad_weights
-from anypca._linalg import Engine
+from anypca._backend import Array, HostArray, Row, Scalar
+from anypca._inputs.checks import as_array, read_weights, refuse_bad_weights
+from anypca._linalg import HOST, Engine, engine_of
 from anypca._linalg.transfer import to_host
 
 WeightKind: TypeAlias = Literal["counts", "relative"]
@@ -21,35 +21,41 @@ def leaves_a_divisor(n_samples: float, correction: float) -> bool:
 
 
 class WeightTotals(NamedTuple):
-    """All that a fit needs to know of weights, once they have been applied."""
+    """All that a fit needs to know of weights, once they have been applied. It is on the host."""
 
     n_rows: int  # that have weight; the most of any PCA in a batch
-    total: Scalar  # Σw
-    effective: Scalar  # (Σw)²/Σw², the number of equal rows that would be as informative
+    total: HostArray  # Σw, of shape (…, 1, 1)
+    effective: HostArray  # (Σw)²/Σw², the number of equal rows that would be as informative
     whole: bool  # whether every weight is a whole number
     is_mask: bool = False  # whether they are known to be 0 or 1, and every PCA has `n_rows` ones
 
     @classmethod
-    def of_equal_rows(cls, engine: Engine, batch: tuple[int, ...], n_rows: int) -> "WeightTotals":
-        count = engine.xp.full((*batch, 1, 1), n_rows, dtype=engine.wide, device=engine.device)
+    def of_equal_rows(cls, batch: tuple[int, ...], n_rows: int) -> "WeightTotals":
+        count = np.full((*batch, 1, 1), float(n_rows))
         return cls(n_rows, count, count, True, True)
 
-    def n_samples(self, kind: WeightKind | None) -> Scalar:
+    def are_counts(self, kind: WeightKind | None) -> bool:
         """Whole numbers count rows, and other weights are relative, unless `kind` says which."""
-        counts = self.whole if kind is None else kind == "counts"
-        return self.total if counts else self.effective
+        return self.whole if kind is None else kind == "counts"
+
+    def n_samples(self, kind: WeightKind | None) -> HostArray:
+        return self.total if self.are_counts(kind) else self.effective
+
+    def mean(self, engine: Engine) -> Scalar | None:
+        """Of the rows that have weight, on the `engine`. None stands for 1."""
+        return None if self.is_mask else engine.from_numpy(self.total / self.n_rows, engine.wide)
 
     def decayed(self, decay: float) -> "WeightTotals":
         return self._replace(total=self.total * decay, whole=False, is_mask=False)
 
-    def joined(self, engine: Engine, other: "WeightTotals") -> "WeightTotals":
-        xp, total = engine.xp, self.total + other.total
+    def joined(self, other: "WeightTotals") -> "WeightTotals":
+        total = self.total + other.total
         # Shares of the total are squared in place of weights, whose squares might not fit.
         squares = sum(
-            (part.total / _or_one(xp, total)) ** 2 / _or_one(xp, part.effective)
+            (part.total / _or_one(np, total)) ** 2 / _or_one(np, part.effective)
             for part in (self, other)
         )
-        effective = xp.where(total > 0, 1 / _or_one(xp, squares), 0.0)
+        effective = np.where(total > 0, 1 / _or_one(np, squares), 0.0)
         whole, is_mask = self.whole and other.whole, self.is_mask and other.is_mask
         return WeightTotals(self.n_rows + other.n_rows, total, effective, whole, is_mask)
 
@@ -62,33 +68,50 @@ class Weights(NamedTuple):
     def read(
         cls, given: Any, engine: Engine, batch: tuple[int, ...], samples: tuple[int, ...]
     ) -> "Weights":
-        """Check a user's weights and sum them up, with one wait for the device."""
-        xp = engine.xp
-        values = read_weights(given, engine, batch, samples)
-        broadcast = xp.broadcast_to(values, (*batch, *samples))
-        if 0 in broadcast.shape:
-            return cls(broadcast, WeightTotals.of_equal_rows(engine, batch, 0))
-        flat = xp.reshape(broadcast, (*batch, 1, -1))
-        counts = engine.cast(xp.count_nonzero(flat, axis=-1, keepdims=True), engine.wide)
-        total, facts = counts, []
-        if values.dtype != xp.bool:
-            with np.errstate(all="ignore"):
-                total = xp.sum(flat, axis=-1, keepdims=True)
-            facts = [total, xp.min(values), xp.any(values != xp.floor(values))]
-        known_counts, *facts = to_host(engine, counts, *facts)
-        known_total, least, has_fraction = facts or (known_counts, 0, 0)
-        if not (least >= 0 and np.isfinite(known_total).all()):
-            refuse_bad_weights(engine, values)
-            raise ValueError("The sum of the weights overflows. Divide them by a constant.")
-        n_rows, whole = int(known_counts.max()), not has_fraction
-        if whole and (known_total == known_counts).all():  # all are 0 or 1
-            is_mask = bool((known_counts == n_rows).all())
-            totals = WeightTotals(n_rows, counts, counts, True, is_mask)
-            return cls(broadcast > 0 if facts else broadcast, totals)
-        # A product would wake the threads of BLAS, which then spin beside the fit's own workers.
-        concentration = xp.sum((flat / _or_one(xp, total)) ** 2, axis=-1, keepdims=True)
-        effective = xp.where(total > 0, 1 / _or_one(xp, concentration), 0.0)
-        return cls(broadcast, WeightTotals(n_rows, total, effective, whole))
+        """Check a user's weights and sum them up. Only those on a device cost a wait."""
+        given = as_array(given, "weights")
+        holder = HOST if engine_of(given).on_host and not engine.on_host else engine
+        values = read_weights(given, holder, batch, samples)
+        totals, is_binary = _totals(holder, values, batch, samples)
+        if holder is not engine:
+            values = engine.from_numpy(values, engine.wide)
+        if is_binary and values.dtype != engine.xp.bool:
+            values = values > 0
+        return cls(engine.xp.broadcast_to(values, (*batch, *samples)), totals)
+
+
+def total_and_effective(engine: Engine, weights: Row) -> tuple[Scalar, Scalar]:
+    """Σw and (Σw)²/Σw²."""
+    xp = engine.xp
+    total = xp.sum(weights, axis=-1, keepdims=True)
+    # A product would wake the threads of BLAS, which then spin beside the fit's own workers.
+    concentration = xp.sum((weights / _or_one(xp, total)) ** 2, axis=-1, keepdims=True)
+    return total, xp.where(total > 0, 1 / _or_one(xp, concentration), 0.0)
+
+
+def _totals(
+    engine: Engine, values: Array, batch: tuple[int, ...], samples: tuple[int, ...]
+) -> tuple[WeightTotals, bool]:
+    """With them comes whether every weight is 0 or 1."""
+    xp = engine.xp
+    if 0 in (*batch, *samples):
+        return WeightTotals.of_equal_rows(batch, 0), False
+    flat = xp.reshape(xp.broadcast_to(values, (*batch, *samples)), (*batch, 1, -1))
+    facts = [engine.cast(xp.count_nonzero(flat, axis=-1, keepdims=True), engine.wide)]
+    if values.dtype != xp.bool:
+        with np.errstate(all="ignore"):
+            facts += total_and_effective(engine, flat)
+        facts += [xp.min(values), xp.any(values != xp.floor(values))]
+    counts, *facts = to_host(engine, *facts)
+    total, effective, least, has_fraction = facts or (counts, counts, 0, 0)
+    if not (least >= 0 and np.isfinite(total).all()):
+        refuse_bad_weights(engine, values)
+        raise ValueError("The sum of the weights overflows. Divide them by a constant.")
+
+    n_rows, whole = int(counts.max()), not has_fraction
+    if whole and (total == counts).all():
+        return WeightTotals(n_rows, counts, counts, True, bool((counts == n_rows).all())), True
+    return WeightTotals(n_rows, total, effective, whole), False
 
 
 def _or_one(xp: Any, divisor: Any) -> Array:

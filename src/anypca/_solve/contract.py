@@ -1,12 +1,16 @@
-"""The accuracy contract, and the rule for what counts as a null component."""
+"""The accuracy contract, what counts as a null component, and how many a share takes."""
 
 from dataclasses import dataclass
 from functools import lru_cache
 
-from anypca._backend import Array
+import numpy as np
+
+from anypca._backend import Array, HostArray
 
 ROW_RESOLUTION = 20  # in ε·s₁: what an SVD of the rows resolves
 MATRIX_RESOLUTION = 100  # in ε·λ₁: what a covariance or kernel matrix resolves
+_SUM_ROUNDING = 20  # in ε: that of a sum of variances, and of the total that it is compared with
+
 _DOUBLE_EPS = 2.0**-52
 
 # The factors of the bounds on a deviation, a residual and orthogonality, from docs/accuracy.md.
@@ -68,3 +72,19 @@ class Contract:
 
     def residual_bound(self, variances: Array, top: Array) -> Array:
         return self.residual * abs(variances) + (ROW_RESOLUTION * self.eps) * top
+
+
+def tie_tolerance(eps: float) -> float:
+    """The relative difference up to which two variances of precision `eps` count as equal."""
+    return _SUM_ROUNDING * eps
+
+
+def variance_to_reach(total: float, share: float, eps: float) -> float:
+    """A little less than the share of the total, so that rounding cannot miss an exact share."""
+    return share * total * (1 - tie_tolerance(eps))
+
+
+def count_for_share(variances: HostArray, total: float, share: float, eps: float) -> int:
+    """The fewest of the descending `variances` that reach the share, or one more than there are."""
+    reached = np.cumsum(variances, dtype=np.float64) >= variance_to_reach(total, share, eps)
+    return int(np.argmax(reached)) + 1 if reached.any() else len(variances) + 1

@@ -1,20 +1,19 @@
-"""Subspace iteration with Chebyshev filters, for the leading eigenpairs of a matrix at hand.
+"""Subspace iteration with Chebyshev filters, for the leading eigenpairs of a stored matrix.
 
 Rutishauser (1970); in this form, Zhou, Saad, Tiago and Chelikowsky (2006). A block of vectors is
 multiplied by a polynomial of the matrix that is small on the unwanted eigenvalues and grows fast
 above them, and is then made orthonormal again. After some rounds of that, the Rayleigh–Ritz
-procedure gives the best eigenpairs in the span of the block.
+procedure gives the best eigenpairs in the span of the block. No step here reads a value.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
-from anypca._backend import Rows, Scalar, Square
+from anypca._backend import Column, Rows, Scalar, Square
 from anypca._linalg import Engine
 from anypca._linalg.orthonormal import cholesky_qr
-from anypca._linalg.ritz import RitzPairs, rayleigh_ritz
+
+# A basis whose Gram matrix is farther than this from the identity has lost a direction.
+_FAR_FROM_ORTHONORMAL = 1e-3
 
 
 class Filter(NamedTuple):
@@ -25,29 +24,13 @@ class Filter(NamedTuple):
     rounds: int
 
 
-def solve(
-    engine: Engine,
-    matrix: Square,
-    width: int,
-    count: int,
-    first_rounds: int,
-    next_filter: Callable[[RitzPairs], Filter | None],
-    rng: np.random.Generator,
-) -> RitzPairs:
-    """`count` pairs from a block of this `width`. It stops when `next_filter` gives None."""
+def start(engine: Engine, matrix: Square, random: Rows) -> tuple[Rows, Scalar]:
+    """A basis from three power steps, and an estimate of the largest eigenvalue outside it."""
     product = engine.products.matmul
-    # After three power steps, the Rayleigh quotient of the block's last row is an estimate of the
-    # largest unwanted eigenvalue.
-    basis = engine.normal((*matrix.shape[:-2], width, matrix.shape[-1]), rng)
-    basis = cholesky_qr(engine, product(basis, matrix))
+    basis = cholesky_qr(engine, product(random, matrix))
     basis = cholesky_qr(engine, product(product(basis, matrix), matrix))
     last = basis[..., -1:, :]
-    polynomial: Filter | None = Filter(last @ matrix @ last.mT, 2, first_rounds)
-    while polynomial is not None:
-        basis = filtered(engine, matrix, basis, polynomial)
-        pairs = rayleigh_ritz(engine, basis, product(basis, matrix), count)
-        polynomial = next_filter(pairs)
-    return pairs
+    return basis, last @ matrix @ last.mT
 
 
 def filtered(engine: Engine, matrix: Square, basis: Rows, polynomial: Filter) -> Rows:
@@ -61,3 +44,18 @@ def filtered(engine: Engine, matrix: Square, basis: Rows, polynomial: Filter) ->
             before, latest = latest, products.dot_less(latest, mapped, before, 1)
         basis = cholesky_qr(engine, latest)
     return basis
+
+
+def ritz_pairs(engine: Engine, basis: Rows, products: Rows) -> tuple[Column, Rows, Column]:
+    """Values, vectors and residuals from a nearly orthonormal `basis` Q, and the `products` Q·C.
+
+    The values are 0 if the basis has become dependent, as it does on a matrix of lower rank.
+    """
+    xp, gram, identity = engine.xp, basis @ basis.mT, engine.eye(basis.shape[-2])
+    is_sound = xp.max(abs(gram - identity), axis=(-2, -1), keepdims=True) < _FAR_FROM_ORTHONORMAL
+    inverse = engine.decompose.inverse_cholesky(xp.where(is_sound, gram, identity))
+    projected = inverse @ xp.where(is_sound, products @ basis.mT, 0.0) @ inverse.mT
+    values, rotation = engine.decompose.eigh((projected + projected.mT) / 2)
+    rotation = rotation @ inverse
+    vectors = rotation @ basis
+    return values, vectors, engine.products.row_norms(rotation @ products - values * vectors)

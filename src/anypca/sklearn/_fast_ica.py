@@ -116,6 +116,7 @@ def _as_they_are(source: LocalRows) -> Whitened:
     """Rows that the user has whitened."""
     require_room(source, None)
     engine, identity = source.engine, source.engine.eye(source.n_features)
-    variance = source.moments(engine.wide, cross=False, each_column=False).deviation[0, :] ** 2
+    deviation = source.moments(engine.wide, cross=False, each_column=False).deviation
+    variance = engine.from_numpy(deviation[0] ** 2, engine.wide)
     rows = all_rows(source)
     return Whitened(rows, engine.zeros(variance.shape), variance, identity, identity)

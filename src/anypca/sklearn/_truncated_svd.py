@@ -1,10 +1,12 @@
 """`sklearn.decomposition.TruncatedSVD`, on `anypca.fit` without centring."""
 
+import math
 from typing import Any, Self
 
 from sklearn import decomposition
 
 from anypca._backend import Array
+from anypca._linalg.transfer import to_device
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
 from anypca._rows.opening import open_rows
@@ -66,12 +68,13 @@ def _variances(scores: Array, x: Array) -> tuple[Array, Array]:
     The model's are about the origin, and taking the mean off those could cancel all their digits.
     """
     sources = open_rows(scores), open_rows(x)
-    engine, xp, dtype = sources[0].engine, sources[0].engine.xp, sources[0].dtype
+    engine, dtype = sources[0].engine, sources[0].dtype
     with engine.working():
         along, features = (
             source.moments(dtype, cross=False, each_column=True).deviation[0, :] ** 2
             for source in sources
         )
-        total = xp.sum(features)
-        shares = along / xp.where(total > 0, total, xp.inf)
-        return engine.export(engine.cast(along, dtype)), engine.export(engine.cast(shares, dtype))
+        variances, shares = to_device(
+            engine, along, along / (features.sum() or math.inf), dtype=dtype
+        )
+        return engine.export(variances), engine.export(shares)

@@ -11,7 +11,7 @@ from anypca._inputs.arguments import whole_number
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
-from anypca._solve.share import count_for_share, tie_tolerance
+from anypca._solve.contract import count_for_share, tie_tolerance
 from anypca.stats._checks import (
     check_centred,
     check_complete,

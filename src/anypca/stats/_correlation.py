@@ -4,7 +4,7 @@ import math
 
 from anypca._inputs.arguments import check_flag
 from anypca._models.model import PCAModel
-from anypca._solve.share import tie_tolerance
+from anypca._solve.contract import tie_tolerance
 from anypca.stats._host import nonzero_variances, on_host
 
 # Sample variances that agree to this fraction of their standard error were made equal. Two would

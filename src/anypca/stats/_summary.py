@@ -7,7 +7,7 @@ import numpy as np
 from anypca._backend import Array, library_of
 from anypca._ica.model import ICAModel
 from anypca._models.model import PCAModel
-from anypca._solve.share import tie_tolerance
+from anypca._solve.contract import tie_tolerance
 from anypca.stats._checks import AnyModel, check_any_model
 from anypca.stats._host import on_host
 from anypca.stats._labelled import LabelledArray

@@ -9,7 +9,7 @@ from anypca._backend import Array
 from anypca._linalg import Engine, engine_for, engine_of
 from anypca._models.model import PCAModel
 from anypca._pca.accumulator import Accumulator, summary_of
-from anypca._pca.fit import fit_source
+from anypca._pca.fit_source import fit_source
 from anypca._pca.options import FitOptions, Options
 from anypca._pca.summary import Summary, merge_if_any
 from anypca._rows.local import Labels, LocalRows

@@ -19,8 +19,7 @@ from stand_ins.card.trace import Trace
 _HOST_DECOMPOSITIONS = {
     np.linalg: ("eigh", "eigvalsh", "svd"),
     scipy.linalg: ("eigh", "eigvalsh", "svd"),
-    # `dsytrd` starts a partial decomposition, which is charged as a full one.
-    scipy.linalg.lapack: ("dsyevd", "dsyevr", "dsytrd", "ssyevd", "ssyevr"),
+    scipy.linalg.lapack: ("dsyevd", "dsyevr", "ssyevd", "ssyevr"),
 }
 
 

@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from anypca._backend import Array, Square, library_of
+from anypca._inputs.checks import read_weights
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.gradient.backward import to_matrix, to_rows
-from anypca._rows.weights import WeightKind, Weights
+from anypca._rows.weights import WeightKind, Weights, total_and_effective
 
 # At the peak of a backward pass: arrays as large as the rows, as their scores, and as the Gram
 # matrix of their shorter side.
@@ -28,14 +29,12 @@ def attach_gradients(
     rows = model._layout.flatten(xp, x)
     if weights is None:
         return _attach(model, partial(to_rows, model), rows)
-    values, totals = Weights.read(weights, native, batch, samples)
+    totals = Weights.read(weights, engine_for(library), batch, samples).totals
+    values = xp.broadcast_to(read_weights(weights, native, batch, samples), (*batch, *samples))
+    values = xp.reshape(native.cast(values, native.wide), (*batch, 1, -1))
+    total, effective = total_and_effective(native, values)
+    shares, count = values / total, total if totals.are_counts(weight_kind) else effective
     is_tracked = library_of(weights).tracks_gradient(weights)
-    if is_tracked and values.dtype == xp.bool:  # weights of 0 and 1 were read as a mask
-        values = xp.broadcast_to(native.convert(weights, native.wide), values.shape)
-        total = xp.sum(xp.reshape(values, (*batch, 1, -1)), axis=-1, keepdims=True)
-        totals = totals._replace(total=total)
-    shares = xp.reshape(native.cast(values, native.wide), (*batch, 1, -1)) / totals.total
-    count = totals.n_samples(weight_kind)
     corrected = shares * (count / (count - model.correction))
     changes = {"n_samples": native.cast(count[..., 0, 0], dtype)} if is_tracked else {}
     return _attach(model, partial(to_rows, model), rows, shares, corrected, **changes)

@@ -161,8 +161,8 @@ def to_rows(
     offset = is_varying = None
     if model.standardize and not model.center:  # the scale is still measured about the mean
         moments = rows.source.moments(rows.scale.dtype, cross=False, each_column=True)
-        offset = engine.cast(moments.mean, rows.scale.dtype) / rows.scale
-        is_varying = moments.deviation > 0
+        offset = engine.from_numpy(moments.mean, rows.scale.dtype) / rows.scale
+        is_varying = engine.from_numpy(moments.deviation > 0, rows.scale.dtype) > 0
     twice, of_scale = _of_covariance(engine, model, gradients, rows.solve_outside, is_varying)
     multiply = twice.scaled(rows.share).multiplier(engine, x.shape[-2])
     of_mean: Row = gradients["mean"][..., None, :] * rows.scale if "mean" in gradients else None

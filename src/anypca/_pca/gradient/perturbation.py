@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from anypca._backend import Array, Column, Row, Rows, Square
 from anypca._linalg import Engine
-from anypca._pca import costs
 from anypca._pca.gradient import conjugate_gradients
+from anypca._solve import prices
 from anypca._solve.contract import Contract
 
 # Variances tie if they differ by less than this share of the error that the contract allows them.
@@ -119,7 +119,7 @@ class Kept(NamedTuple):
             rows.shape[-2:],
         )
         step_seconds = _STEP_SECONDS + size**2 * (rates.read + 2 * k * rates.flop)
-        if (steps := int(costs.eigh(rates, size) / step_seconds)) < _FEWEST_STEPS:
+        if (steps := int(prices.eigh(engine, size) / step_seconds)) < _FEWEST_STEPS:
             return None
         unit = xp.max(abs(rows), axis=-1, keepdims=True)  # so that no square leaves the range
         targets, inverses = rows / xp.where(unit > 0, unit, 1.0), self._inverse(self.values)

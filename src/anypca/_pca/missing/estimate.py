@@ -16,8 +16,7 @@ from anypca._pca.finish import Summary, build_model, check_range, signs
 from anypca._pca.missing import em
 from anypca._pca.missing.incomplete import Incomplete
 from anypca._pca.missing.survey import column_label
-from anypca._solve.contract import AccuracyWarning, Contract
-from anypca._solve.share import count_for_share
+from anypca._solve.contract import AccuracyWarning, Contract, count_for_share
 
 # The change in the parameters, as a share of their deviations, at which the iteration stops. Either
 # is far below what the missing cells leave uncertain.

@@ -9,7 +9,7 @@ import numpy as np
 from anypca._backend import Array, HostArray
 from anypca._linalg.masked import split_gaps, strips
 from anypca._linalg.transfer import to_device, to_host
-from anypca._pca.careful import fit_carefully
+from anypca._pca.fit_source import fit_source
 from anypca._pca.missing import em
 from anypca._pca.missing.survey import Spread, unweighted
 from anypca._pca.options import Options
@@ -92,7 +92,7 @@ class Incomplete:
     def start(self, k: int) -> em.Parameters:
         """From the PCA of the rows with each column's mean in its gaps."""
         options = replace(self.options, n_components=k, whiten=False, correction=0)
-        model = fit_carefully(self.filled(), replace(options, tol=_START_TOLERANCE))
+        model = fit_source(self.filled(), replace(options, tol=_START_TOLERANCE))
         components, variances, total = (
             np.asarray(model._library.to_numpy(array), np.float64)
             for array in (model.components, model.explained_variance, model.total_variance)

@@ -1,0 +1,318 @@
+"""The data as solvers see them: the weighted, centred and scaled matrix X, from either side."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from anypca._backend import Column, DType, HostArray, Row, Rows, Square
+from anypca._linalg import Engine
+from anypca._linalg.orthonormal import project_out, project_out_twice
+from anypca._linalg.transfer import to_device
+from anypca._rows.block import Block, Preparation
+from anypca._rows.local import LocalRows
+from anypca._rows.moments import Moments, is_small
+from anypca._rows.scaling import Convention, Scaling
+from anypca._rows.source import Source, Sums, add, fold
+
+
+class Formed(NamedTuple):
+    """C as an array, and what sets the size of its rounding."""
+
+    matrix: Square
+    level: float  # as `Products.gram_rounding` gives it
+    squares: Row  # its diagonal as it was multiplied, before any mean came off
+    subtracted: HostArray  # the row m, if mᵀm came off after the product
+
+
+class _Reading(NamedTuple):
+    """X is the rows that `preparation` gives of `source`, less `offset`, over `unit`."""
+
+    source: Source
+    preparation: Preparation
+    offset: HostArray
+    unit: HostArray
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """The symmetric matrix C = XᵀX, or C = X·Xᵀ if it `is_transposed`. Vectors are rows.
+
+    Each method is one pass over the data, with products in `dtype`. Arguments and results are
+    arrays of the engine, in its widest float. No centred copy is ever kept.
+    """
+
+    source: Source
+    convention: Convention
+    moments: Moments
+    scaling: Scaling
+    dtype: DType
+    is_transposed: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        convention: Convention,
+        dtype: DType,
+        *,
+        is_transposed: bool = False,
+        cross: bool = False,
+    ) -> "Operator":
+        """Read the rows for their moments. `cross` forms XᵀX in the same pass."""
+        reading = _narrowest(source, convention, dtype)
+        moments = source.moments(reading, cross=cross, each_column=convention.standardize)
+        return cls(
+            source, convention, moments, Scaling.of(moments, convention), dtype, is_transposed
+        )
+
+    def widened(self) -> "Operator":
+        """With products in the widest float."""
+        return self if self.dtype == self.engine.wide else replace(self, dtype=self.engine.wide)
+
+    @property
+    def engine(self) -> Engine:
+        return self.source.engine
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return self.source.batch_shape
+
+    @property
+    def size(self) -> int:
+        return self._columns.column_length if self.is_transposed else self.source.n_features
+
+    @property
+    def most_rank(self) -> int:
+        """Centring takes one dimension from the rows."""
+        return min(self.source.n_features, self.moments.n_rows - self.convention.center)
+
+    def level(self, size: int) -> float:
+        """The rounding of a Gram matrix of this `size` that is formed from the data."""
+        return self.engine.products.gram_rounding(self.dtype, size)
+
+    def matrix(self) -> Formed:
+        """C itself. XᵀX takes no pass, as it is made from moments that were measured `cross`."""
+        engine, moments, scaling = self.engine, self.moments, self.scaling
+        dtype = _narrowest(self.source, self.convention, self.dtype)
+        level = engine.products.gram_rounding(dtype, self.size)
+        if self.is_transposed:
+            matrix = self._gram_of_rows(dtype)
+            squares = engine.copy(engine.xp.linalg.diagonal(matrix)[..., None, :], engine.wide)
+            if self.convention.center:
+                matrix = project_out_twice(engine, matrix, self._mean_direction)
+            return Formed(matrix, level, squares, np.zeros((1, self.size)))
+
+        subtracted, mean = moments.offset / scaling.unit, moments.mean / scaling.unit
+        rows = moments.unit / scaling.unit, scaling.diagonal + subtracted**2, mean
+        factor, squares, mean = to_device(engine, *rows)
+        matrix = moments.scaled(factor)
+        if not self.convention.center:
+            matrix += mean.mT * mean
+        return Formed(matrix, level, squares, subtracted)
+
+    def multiply(self, vectors: Rows) -> Rows:
+        """V·C."""
+        return self._products(vectors, product=True, gram=False)[0]
+
+    def restrict(self, vectors: Rows) -> tuple[Rows, Square]:
+        """V·C, and V·C·Vᵀ as the Gram matrix of the scores, which keeps small variances right."""
+        product, gram = self._products(vectors, product=True, gram=True)
+        return product, gram
+
+    def scores_gram(self, vectors: Rows) -> Square:
+        """Only the second result of `restrict`, which saves one of its two large products."""
+        return self._products(vectors, product=False, gram=True)[0]
+
+    def lift(self, vectors: Rows) -> Rows:
+        """U·X, for the vectors U of a transposed operator. The result has the products' dtype."""
+        coefficients = self.engine.cast(self._centred(vectors), self.dtype)
+
+        def of_columns(span: slice) -> Rows:
+            block = self._columns.read_columns(span, self._reading.preparation)
+            return _combined(block, coefficients, self._factor[..., span])
+
+        self.source.passes.begin()
+        spans = self._columns.column_spans(self._reading.preparation, square=False)
+        return self.engine.workers.assemble(of_columns, spans, axis=-1)
+
+    def triangle(self) -> Rows:
+        """A matrix R with RᵀR = XᵀX, and with no more rows than X has rows or columns."""
+        (source, preparation, *_), (offset, unit) = self._reading, self._offset_and_unit
+        step = partial(_triangle, offset=offset, unit=unit)
+        return source.reduce(step, preparation, _stack_triangles, square=True)[0]
+
+    def variance_outside(self, components: Rows) -> Row:
+        """What orthonormal `components` leave of each column, summed from the residuals."""
+        source, preparation, *rows = self._reading
+        offset, unit = to_device(self.engine, *rows, dtype=self.dtype)
+        components = self.engine.convert(components, self.dtype)
+        step = partial(_residual_squares, offset=offset, unit=unit, components=components)
+        return source.reduce(step, preparation, square=True)[0]
+
+    @cached_property
+    def _reading(self) -> _Reading:
+        engine, moments = self.engine, self.moments
+        preparation = Preparation(self.dtype, mean_weight=moments.weights.mean(engine))
+        offset = moments.mean * self.convention.center
+        if not is_small(offset, moments.deviation):
+            shift = self.source.sparing_zeros(moments.rounded_mean(engine, self.dtype))
+            preparation = preparation._replace(shift=engine.from_numpy(shift, self.dtype))
+            offset = (moments.shift - shift) + moments.offset
+        source = self.source.for_many_passes(preparation)
+        unit = self.scaling.unit * moments.n_rows**0.5
+        return _Reading(source, preparation, offset, unit)
+
+    @cached_property
+    def _offset_and_unit(self) -> list[Row]:
+        return to_device(self.engine, self._reading.offset, self._reading.unit)
+
+    def _products(self, vectors: Rows, product: bool, gram: bool) -> Sums:
+        """V·C and then the scores' Gram matrix, each if it is asked for."""
+        if self.is_transposed:
+            coefficients = self.engine.cast(self._centred(vectors), self.dtype)
+            step = partial(_column_products, coefficients=coefficients, product=product, gram=gram)
+            sums = self._reduce_columns(step, self._reading.preparation)
+            return (self._centred(sums[0]), *sums[1:]) if product else sums
+
+        engine, (source, preparation, *_) = self.engine, self._reading
+        offset, unit = self._offset_and_unit
+        scaled = vectors / unit
+        if scaled.ndim == 2:  # sparse products would lay them out by feature for each block
+            directions = engine.copy(scaled.mT, self.dtype).mT
+        else:
+            directions = engine.cast(scaled, self.dtype)
+        centres = engine.cast(engine.products.dot(scaled, offset.mT), self.dtype)
+        step = partial(_row_products, directions, centres, product=product, gram=gram)
+        total, *sums = source.reduce(step, preparation)
+        if product:  # in place, as a sparse pass takes little longer than this
+            sums[0] -= total * offset
+            sums[0] /= unit
+        if gram and self.convention.center:
+            sums[-1] -= total * (total.mT / self.moments.n_rows)
+        return tuple(sums)
+
+    # The transposed side reads whole columns. They are only shifted, and projecting the direction
+    # of the weights out of the vectors centres them exactly.
+
+    @property
+    def _columns(self) -> LocalRows:
+        return cast(LocalRows, self._reading.source)
+
+    @cached_property
+    def _factor(self) -> Row:
+        """It turns a prepared column into one of X."""
+        return self.engine.from_numpy(1 / self._reading.unit, self.dtype)
+
+    @cached_property
+    def _mean_direction(self) -> Row:
+        preparation = Preparation(
+            self.engine.wide, mean_weight=self._reading.preparation.mean_weight
+        )
+        roots = self._columns.read_columns(slice(0, 0), preparation).roots
+        return roots / self.engine.products.row_norms(roots)
+
+    def _centred(self, vectors: Rows) -> Rows:
+        if not self.convention.center:
+            return vectors
+        return project_out(self.engine, vectors, self._mean_direction)
+
+    def _gram_of_rows(self, dtype: DType) -> Square:
+        """X·Xᵀ before it is centred. Where all columns have one factor, it is applied last."""
+        engine, moments, preparation = self.engine, self.moments, self._reading.preparation
+        has_one_factor = not self.convention.standardize and (moments.unit == 1).all()
+        if has_one_factor and preparation.shift is None:
+            preparation = preparation._replace(dtype=dtype)
+
+        def gram(block: Block, factor: Row) -> Sums:
+            (whole,) = block.dense(self.size)
+            columns = whole.values if has_one_factor else whole.values * factor
+            return (engine.products.gram(columns.mT),)
+
+        (matrix,) = self._reduce_columns(gram, preparation, square=True)
+        if has_one_factor:
+            matrix /= to_device(engine, self.scaling.norm**2 * moments.n_rows)[0]
+        return matrix
+
+    def _reduce_columns(
+        self, step: Callable[[Block, Row], Sums], preparation: Preparation, square: bool = False
+    ) -> Sums:
+        source, factor = self._columns, self._factor
+
+        def of_columns(span: slice) -> Sums:
+            return step(source.read_columns(span, preparation), factor[..., span])
+
+        return source.fold_blocks(of_columns, source.column_spans(preparation, square), add)
+
+
+def _narrowest(source: Source, convention: Convention, dtype: DType) -> DType:
+    """For products in `dtype`. Half precision stays as it is, unless it is to be standardised."""
+    return dtype if convention.standardize or dtype != source.dtype else source.narrowest_dtype
+
+
+# The steps of a pass are plain functions, so that they can be sent to other processes.
+
+
+def _row_products(
+    directions: Rows, centres: Column, block: Block, product: bool, gram: bool
+) -> Sums:
+    """First comes the scores' total, which only rounding keeps from 0 if the rows are centred."""
+    scores = block.scores(directions, centres)
+    sums = [scores.sums().mT]
+    if product:
+        sums.append(block.combine(scores.values.mT))
+    if gram:
+        sums.append(scores.gram())
+    return tuple(sums)
+
+
+def _column_products(
+    block: Block, factor: Row, coefficients: Rows, product: bool, gram: bool
+) -> Sums:
+    scores, sums = _combined(block, coefficients, factor), []
+    if product:
+        sums.append(block.project(scores * factor))
+    if gram:
+        sums.append(block.engine.products.gram(scores.mT))
+    return tuple(sums)
+
+
+def _combined(block: Block, coefficients: Rows, factor: Row) -> Rows:
+    """U·X, for the columns of one block."""
+    rows = block.engine.cast(block.combine(coefficients), coefficients.dtype)
+    rows *= factor
+    return rows
+
+
+def _centred_values(block: Block, offset: Row, unit: Row) -> Rows:
+    values = block.less(offset)
+    values /= unit
+    return values
+
+
+def _compress(engine: Engine, rows: Rows) -> Rows:
+    """Rows with the same Gram matrix, and no more of them than there are columns."""
+    return engine.decompose.triangle(rows) if rows.shape[-2] > rows.shape[-1] else rows
+
+
+def _triangle(block: Block, offset: Row, unit: Row) -> Sums:
+    engine = block.engine
+    parts = ((_compress(engine, _centred_values(part, offset, unit)),) for part in block.dense())
+    return fold(engine, parts, _stack_triangles)
+
+
+def _stack_triangles(engine: Engine, a: Sums, b: Sums) -> Sums:
+    return (_compress(engine, engine.xp.concat([a[0], b[0]], axis=-2)),)
+
+
+def _residual_squares(block: Block, offset: Row, unit: Row, components: Rows) -> Sums:
+    products = block.engine.products
+
+    def squares(part: Block) -> Sums:
+        rows = _centred_values(part, offset, unit)
+        rows -= products.dot(products.dot(rows, components.mT), components)
+        return (products.column_squares(rows),)
+
+    return fold(block.engine, map(squares, block.dense()), add)
