@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anypca._backend import Array, Rows
-from anypca._inputs.layout import Layout
+from anypca._ica.sums import sum_over_rows
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_device, to_host
@@ -13,10 +13,9 @@ from anypca._models.mapping import in_strips, map_source
 from anypca._models.projection import Projection
 from anypca._pca.fit_source import fit_source
 from anypca._pca.options import Options
-from anypca._rows.block import Preparation
-from anypca._rows.dense import DenseRows
+from anypca._rows.block import Block
 from anypca._rows.local import LocalRows
-from anypca._rows.measure import measure
+from anypca._rows.source import Sums
 from anypca._solve.contract import Contract
 
 _UNEVEN = 1e4  # the ratio of two columns' variances from which the smaller would lose digits
@@ -93,11 +92,14 @@ def _check_rank(rank: int, k: int | None) -> None:
 def _corrected(source: LocalRows, rough: Whitened) -> Whitened:
     """Remove the correlation that rounding left among small components."""
     engine, dot, dtype = source.engine, source.engine.products.dot, source.dtype
-    k = rough.rows.shape[1]
+    n, k = rough.rows.shape
 
-    white = DenseRows(engine.export(rough.rows), Layout())
-    moments, _ = measure(white, Preparation(dtype), cross=True)
-    offset, (covariance,) = moments.mean, to_host(engine, moments.covariance)
+    def of_block(rows: Rows) -> Sums:
+        return Block(engine, rows).moment_sums(cross=True, squares=False)
+
+    sums, gram = to_host(engine, *sum_over_rows(engine, rough.rows, of_block, k))
+    offset = sums / n
+    covariance = gram / n - offset.T * offset
     error = (abs(covariance - np.eye(k)) + abs(offset)).max()
     if error < Contract.of(engine.eps(dtype)).deviation:
         return rough

@@ -11,7 +11,7 @@ from anypca._kernel.survey import Survey
 from anypca._kernel.unit import Unit
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
-from anypca._linalg.transfer import to_device, to_host
+from anypca._linalg.transfer import to_device
 from anypca._models.model import Diagnostics
 from anypca._rows.local import LocalRows
 from anypca._solve import judge
@@ -58,17 +58,20 @@ def solve(
     if size := covariance.shape[0]:
         unit = Unit.of(engine, xp.linalg.diagonal(covariance), engine.wide)
         request = request._replace(count=min(request.count, size))
-        matrix, also = (
-            Symmetric.of(engine, unit.divide(covariance)),
-            (xp.linalg.trace(covariance), unit.size),
-        )
-        pairs, (total, largest), *_ = leading_eigenpairs(matrix, request, also=also)
+        matrix = Symmetric.of(engine, unit.divide(covariance))
+        also = [
+            xp.linalg.trace(covariance),
+            unit.size,
+            *([] if isinstance(basis, float) else [basis]),
+        ]
+        pairs, (total, largest, *fetched), *_ = leading_eigenpairs(matrix, request, also=also)
         pairs = pairs.leading(request.count)
         estimate = judge.Estimate(pairs, 0 * pairs.error)
         excess = judge.excess(HOST, request.contract, estimate, pairs.length).max()
-        coefficients = times(*to_device(engine, pairs.vectors), basis)
+        on_host = pairs.vectors @ fetched[0] if fetched else pairs.vectors * basis
+        (coefficients,) = to_device(engine, on_host)
         # What a component's variance would be if nothing cancelled among its features.
-        uncancelled = to_host(engine, coefficients)[0] ** 2 @ moments.variance.mT
+        uncancelled = on_host**2 @ moments.variance.mT
         values, trace = pairs.values * unit.checked(largest), float(total)
         rounding = size**0.5 * engine.eps(kept.dtype) * uncancelled
         rank = count_live(values, request.contract, _ABOVE_ROUNDING * rounding)

@@ -27,7 +27,7 @@ def steps_of(library: Library, rows: Rows) -> Row:
     """To round each column to. Powers of two keep zeros and small whole numbers exact."""
     xp = library.xp
     peaks = xp.linalg.vector_norm(rows, axis=-2, keepdims=True, ord=xp.inf)
-    highest = xp.where(peaks > 0, peaks, 1.0) / (DIGIT // 2 - 1)
+    highest = xp.where(peaks == 0, 1.0, peaks) / (DIGIT // 2 - 1)  # NaN has to show in the result
     return 2.0 ** xp.ceil(xp.log2(highest)) / DIGIT ** (N_DIGITS - 1)
 
 

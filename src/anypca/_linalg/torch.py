@@ -20,6 +20,8 @@ from anypca._linalg.workers import ThreadWorkers
 # Devices whose tensors NumPy can read in place.
 HOST_DEVICES = {"cpu"}
 
+_NORM_RUN = 16  # rows
+
 
 def torch_engine(library: Library, native: bool) -> Engine:
     if library.device.type not in HOST_DEVICES:
@@ -85,8 +87,12 @@ class _TorchProducts(Products):
         return (torch.addmm if a.ndim == 2 else torch.baddbmm)(c, a, b, beta=-factor)
 
     def column_squares(self, x: Rows) -> Row:
-        dtype = torch.promote_types(x.dtype, torch.float32)
-        return torch.linalg.vector_norm(x, dim=-2, keepdim=True, dtype=dtype) ** 2  # with no copy
+        """Norms make no copy, but may add their terms one by one. So they are taken of runs."""
+        rows, dtype = x.shape[-2], torch.promote_types(x.dtype, torch.float32)
+        if rows % _NORM_RUN and x.dtype == dtype:
+            return super().column_squares(x)
+        runs = x.unflatten(-2, (-1, rows if rows % _NORM_RUN else _NORM_RUN))
+        return self._sum_rows(torch.linalg.vector_norm(runs, dim=-2, dtype=dtype) ** 2)
 
     def _integer_gram(self, integers: Rows) -> Square:
         *batch, n, d = integers.shape

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anypca._backend import Array, Column, HostArray, Rows, Scalar
+from anypca._backend import Column, HostArray, Rows, Scalar
 from anypca._inputs.members import in_member
 from anypca._linalg import HOST, Engine
-from anypca._linalg.transfer import to_host
+from anypca._linalg.transfer import to_device, to_host
 from anypca._models.model import Diagnostics, PCAModel
 from anypca._models.store import plain_number
 from anypca._models.whitening import check_whiten
@@ -101,15 +101,19 @@ def build_model(
 ) -> PCAModel:
     """`components` are a fresh array of the engine, in the model's dtype and with their signs."""
     engine, (k, d) = source.engine, components.shape[-2:]
-    fresh = engine.copy if engine.on_host else engine.from_numpy
-
-    def export(array: HostArray) -> Array:
-        return engine.export(fresh(array, source.dtype))
+    noise = summary.discarded / max(d - k, 1)
+    rows = summary.variances, summary.mean, summary.scale, summary.feature_variance, noise
+    *rows_there, noise_there = to_device(engine, *rows, dtype=source.dtype)
+    variances, mean, scale, features = (engine.export(row[..., 0, :]) for row in rows_there)
 
     n_samples: Any = summary.n_samples
     if not isinstance(n_samples, float):
         counts = n_samples[..., 0, 0]
-        n_samples = counts.item(0) if (counts == counts.max()).all() else export(counts)
+        n_samples = (
+            counts.item(0)
+            if (counts == counts.max()).all()
+            else engine.export(engine.from_numpy(counts.copy(), source.dtype))
+        )
     rank: Any = summary.rank
     if source.batch_shape:
         rank = engine.export(
@@ -119,11 +123,11 @@ def build_model(
         rank = rank.item()
     return PCAModel(
         components=engine.export(components),
-        explained_variance=export(summary.variances[..., 0, :]),
-        mean=export(summary.mean[..., 0, :]),
-        scale=export(summary.scale[..., 0, :]),
-        feature_variance=export(summary.feature_variance[..., 0, :]),
-        noise_variance=export((summary.discarded / max(d - k, 1))[..., 0, 0]),
+        explained_variance=variances,
+        mean=mean,
+        scale=scale,
+        feature_variance=features,
+        noise_variance=engine.export(noise_there[..., 0, 0]),
         n_samples=plain_number(n_samples) if isinstance(n_samples, float) else n_samples,
         rank=rank,
         feature_names=source.feature_names,

@@ -30,6 +30,7 @@ _BYTES_GRAM_COST = 0.55  # integers of one byte always suit the float32 products
 _MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
 _SHARED_VALUES = 2**17  # reading so many repays starting a second worker
 _TALL_HALVES = 4  # rows for each column. With fewer, workers are faster on tiles of the matrix
+_WIDENED_PARTS = 8  # of a block. Rows that are read as float64 take many launches for each part
 _PARTS_OF_A_VIEW = 4  # a device copies one at a time, and each more would cost its launches
 _LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
 
@@ -143,7 +144,10 @@ class DenseRows(LocalRows):
         is_in_place = self.weights is None and engine.products.reads_half(preparation.dtype)
         is_large = square or values > engine.block_size // 4  # or else launches matter more
         parts = 1 if is_in_place else growth * (1 + is_large)
-        return max(math.ceil(length / parts), stored * width if square else 0)
+        least = stored * width if square else 0
+        if preparation.dtype == engine.wide != self.dtype:  # as in a stream, which plans for it
+            least = max(least, engine.block_size // _WIDENED_PARTS // max(width, 1))
+        return max(math.ceil(length / parts), least)
 
     def guess_shift(self, dtype: DType) -> Row | None:
         """The mean of a sample. It is measured from one row, and so exact for a constant column."""

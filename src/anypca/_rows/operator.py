@@ -50,6 +50,7 @@ class Operator:
     scaling: Scaling
     dtype: DType
     is_transposed: bool = False
+    keeps_blocks: bool = False
 
     @classmethod
     def of(
@@ -72,6 +73,10 @@ class Operator:
         """With products in the widest float."""
         return self if self.dtype == self.engine.wide else replace(self, dtype=self.engine.wide)
 
+    def for_many_passes(self) -> "Operator":
+        """One that may keep its prepared blocks, as a sparse matrix does, for as long as it lives."""
+        return replace(self, keeps_blocks=True)
+
     @property
     def engine(self) -> Engine:
         return self.source.engine
@@ -82,7 +87,9 @@ class Operator:
 
     @property
     def size(self) -> int:
-        return self._columns.column_length if self.is_transposed else self.source.n_features
+        return (
+            cast(int, self.source.column_length) if self.is_transposed else self.source.n_features
+        )
 
     @property
     def most_rank(self) -> int:
@@ -150,7 +157,8 @@ class Operator:
         offset, unit = to_device(self.engine, *rows, dtype=self.dtype)
         components = self.engine.convert(components, self.dtype)
         step = partial(_residual_squares, offset=offset, unit=unit, components=components)
-        return source.reduce(step, preparation, square=True)[0]
+        # The step copies its block, so a device needs the shorter ones that a Gram matrix gets.
+        return source.reduce(step, preparation, square=not self.engine.on_host)[0]
 
     @cached_property
     def _reading(self) -> _Reading:
@@ -161,7 +169,7 @@ class Operator:
             shift = self.source.sparing_zeros(moments.rounded_mean(engine, self.dtype))
             preparation = preparation._replace(shift=engine.from_numpy(shift, self.dtype))
             offset = (moments.shift - shift) + moments.offset
-        source = self.source.for_many_passes(preparation)
+        source = self.source.for_many_passes(preparation) if self.keeps_blocks else self.source
         unit = self.scaling.unit * moments.n_rows**0.5
         return _Reading(source, preparation, offset, unit)
 
@@ -212,7 +220,7 @@ class Operator:
             self.engine.wide, mean_weight=self._reading.preparation.mean_weight
         )
         roots = self._columns.read_columns(slice(0, 0), preparation).roots
-        return roots / self.engine.products.row_norms(roots)
+        return roots / self.moments.n_rows**0.5
 
     def _centred(self, vectors: Rows) -> Rows:
         if not self.convention.center:

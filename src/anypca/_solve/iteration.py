@@ -77,16 +77,19 @@ class Iteration(NamedTuple):
                 space = lanczos.restarted(engine, space, Ritz(*to_device(engine, *ritz)), k, keep)
             stride = max(min(self._stride(ritz, verdict, width), longest - space.length), 1)
 
-    def run_in_stages(self, criterion: Criterion, batch_shape: tuple[int, ...]) -> Estimate:
+    def run_in_stages(self, criterion: Criterion, variances: HostArray) -> Estimate:
         """A product is only accurate relative to the largest eigenvalue that it involves.
 
         So a steep spectrum is found in stages. The pairs that one has resolved are locked, and the
         next runs in their orthogonal complement (Saad, 2011, chapter 4). Pairs of different stages
         are still coupled, so they get an infinite residual, which calls for refinement.
+
+        `variances` are the diagonal of C, or infinite where that is not known.
         """
         engine, contract = self.price.engine, criterion.request.contract
         guesses = criterion.request.guesses
         guesses = None if guesses is None else engine.convert(guesses, engine.wide)
+        batch_shape = variances.shape[:-2]
         column = np.zeros((*batch_shape, 0, 1))
         locked = Eigenpairs(column, np.zeros((*batch_shape, 0, self.price.size)), column, column)
         while True:
@@ -99,6 +102,8 @@ class Iteration(NamedTuple):
             found = locked.joined(stage) if locked.length else stage
 
             diagonal = judge.leading_diagonal(HOST, found.values, found.vectors)
+            twins = judge.leading_twins(HOST, found.values, found.vectors, variances)
+            diagonal *= np.maximum(twins, 1)
             rounding = criterion.rounding(ritz, k, judge.spread(HOST, vectors, diagonal))
             bounds = contract.variance_bound(stage.values, judge.top_of(HOST, found.values))
             resolved = count_leading(criterion.is_resolved(stage.values, rounding, bounds))

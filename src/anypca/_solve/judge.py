@@ -100,6 +100,13 @@ def count_twins(engine: Engine, matrix: Square, squares: Row) -> Row:
     return counts[0] if len(counts) == 1 else xp.concat(counts, axis=-1)
 
 
+def leading_twins(engine: Engine, values: Column, vectors: Rows, diagonal: Row) -> Row:
+    """`count_twins` where there is no matrix, of columns that are nearly all one component."""
+    is_within = values * vectors * vectors > _TWIN_CORRELATION**2 * diagonal
+    members = engine.cast(is_within & (diagonal > 0), engine.wide)
+    return engine.products.dot(engine.xp.sum(members, axis=-1, keepdims=True).mT, members)
+
+
 def of_matrix(
     engine: Engine,
     pairs: Eigenpairs,

@@ -38,26 +38,27 @@ def from_matrix(operator: Operator, formed: Formed, request: Request) -> Estimat
         pairs = leading_eigenpairs(Symmetric.of(engine, matrix), request).pairs
         return Estimate(pairs, 0 * pairs.error)
 
-    twins = judge.count_twins(engine, matrix, squares)
-    if engine.on_host and _is_graded(operator, matrix, request):
-        values, vectors, errors = ritz.by_quotients(engine, matrix)
+    also = squares, judge.count_twins(engine, matrix, squares)
+    if _is_graded(operator, request):
+        (values, vectors, errors), (squares, twins) = decomposed(
+            engine, operator.size, ritz.by_quotients, matrix, also=also
+        )
         residuals = np.full(values.shape, judge.STABLE_ROUNDING * HOST.eps(HOST.wide) * values[0])
         pairs = Eigenpairs(values, vectors, errors, residuals)
     else:
-        symmetric, also = Symmetric.of(engine, matrix), (squares, twins)
         pairs, (squares, twins), *_ = leading_eigenpairs(
-            symmetric, request, with_spares=True, also=also
+            Symmetric.of(engine, matrix), request, with_spares=True, also=also
         )
     is_complete = pairs.length == operator.size
     return judge.of_matrix(HOST, pairs, level, squares, twins, subtracted, is_complete)
 
 
-def _is_graded(operator: Operator, matrix: Square, request: Request) -> bool:
+def _is_graded(operator: Operator, request: Request) -> bool:
     """Whether columns are in such different units that Rayleigh quotients may save a pass."""
-    is_quick = len(matrix) <= max(_QUICK_SIZE, 2 * request.count) and matrix.ndim == 2
+    is_quick = operator.size <= max(_QUICK_SIZE, 2 * request.count) and not operator.batch_shape
     if not (is_quick and request.contract.is_double) or operator.is_transposed or request.share:
         return False
-    diagonal = np.sort(matrix.diagonal())
+    diagonal = np.sort(operator.scaling.diagonal[0])
     return bool(diagonal[-request.count] < _GRADED * diagonal[-1])
 
 
@@ -68,9 +69,11 @@ def from_products(operator: Operator, request: Request, budget: float) -> Estima
     price = prices.Lanczos(engine, product, operator.size, batch, request.contract)
     precisions = engine.eps(operator.dtype), engine.eps(engine.wide)
     criterion = Criterion(request, *precisions, _KRYLOV_MARGIN)
-    found = Iteration(operator.multiply, price, budget).run_in_stages(
-        criterion, operator.batch_shape
-    )
+    variances = operator.scaling.diagonal
+    if operator.is_transposed:
+        variances = np.full((*operator.batch_shape, 1, operator.size), np.inf)
+    iteration = Iteration(operator.for_many_passes().multiply, price, budget)
+    found = iteration.run_in_stages(criterion, variances)
     if source.has_long_sums and operator.dtype != engine.wide:
         return found._replace(rounding=_LONG_SUM_FACTOR * found.rounding)
     return found

@@ -36,7 +36,9 @@ def start(engine: Engine, matrix: Square, random: Rows) -> tuple[Rows, Scalar]:
 def filtered(engine: Engine, matrix: Square, basis: Rows, polynomial: Filter) -> Rows:
     """With M = 4·matrix/edge − 2·I: p₀ = 2·I, p₁ = M and pⱼ = pⱼ₋₁·M − pⱼ₋₂, so pⱼ = 2·Tⱼ(M/2)."""
     products, mapped = engine.products, matrix / (polynomial.edge / 4)
-    mapped -= 2 * engine.eye(matrix.shape[-1])
+    identity = engine.eye(matrix.shape[-1])
+    identity *= 2  # in place, as a card may have room for only four such matrices
+    mapped -= identity
     for _ in range(polynomial.rounds):
         before = products.matmul(basis, mapped)
         latest = products.dot_less(before, mapped, basis, 2)

@@ -42,7 +42,7 @@ class _Outline(NamedTuple):
 
 
 class Channel:
-    """Sends Python objects. Their arrays arrive as arrays of each rank's own engine."""
+    """Sends Python objects. Arrays of the engine arrive as those of each rank's own."""
 
     def __init__(self, group: Group, device: torch.device, engine: Engine) -> None:
         self._group, self._device, self.engine = group, device, engine
@@ -68,6 +68,8 @@ class Channel:
 
         def set_aside(item: Any) -> int | None:
             if isinstance(item, type) or not is_array(item):
+                return None
+            if isinstance(item, np.ndarray | np.generic) and not self.engine.on_host:
                 return None
             tensors.append(self._as_tensor(item))
             return len(tensors) - 1
