@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import anypca
@@ -142,3 +143,57 @@ def test_a_module_and_its_state_dict():
     assert_allclose(fresh.inverse_transform(fresh(x)), ROWS)
     fresh.load_state_dict(PCAModule.from_model(plain := anypca.fit(x)).state_dict())
     assert_allclose(fresh(x), plain.transform(x))
+
+
+WIDE = RNG.standard_normal((30, 80)) / np.arange(1, 81) + 1
+NEW = RNG.standard_normal((7, 80))
+
+
+def ridge(rows, new, power, eps, standardize=False):
+    scale = rows.std(0, ddof=1) if standardize else 1
+    matrix = np.cov((rows / scale).T) + eps * np.eye(rows.shape[1])
+    return (new - rows.mean(0)) / scale @ scipy.linalg.fractional_matrix_power(matrix, -power)
+
+
+@pytest.mark.parametrize(("power", "eps"), [(0.5, 0.01), (0.25, 0.1), (0, 0)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_ridge_zca_keeps_what_few_rows_do_not_span(lib, power, eps, standardize):
+    expected, atol = ridge(WIDE, NEW, power, eps, standardize), lib.tolerance(single=2e-3)
+    for k in (None, 29):
+        model = anypca.fit(lib(WIDE), k, standardize=standardize).whitened(power, eps, zca=True)
+        assert_allclose(to_numpy(white := model.transform(lib(NEW))), expected, atol=10 * atol)
+        assert_allclose(to_numpy(model.inverse_transform(white)), NEW, atol=atol)
+        weight, bias = map(to_numpy, model.affine())
+        assert_allclose(NEW @ weight.T + bias, expected, atol=10 * atol)
+
+
+def test_ridge_zca_of_many_rows_and_of_sparse_ones():
+    new = scipy.sparse.random_array((30_000, 80), density=0.05, format="csr", rng=0)
+    model = anypca.fit(WIDE).whitened(eps=0.01, zca=True)
+    for given in (new, new.toarray()):
+        assert_allclose(model.transform(given), ridge(WIDE, new.toarray(), 0.5, 0.01), atol=1e-9)
+
+
+def test_only_a_member_that_has_discarded_variance_is_truncated():
+    low = RNG.standard_normal((30, 3)) @ RNG.standard_normal((3, 80))
+    model = anypca.fit(np.stack([low, WIDE]), 5, batch_dims=1).whitened(eps=0.01, zca=True)
+    white, axes = model.transform(np.stack([NEW, NEW])), model.components[1]
+    assert_allclose(white[0], ridge(low, NEW, 0.5, 0.01), atol=1e-9)
+    assert_allclose(white[1], ridge(WIDE, NEW, 0.5, 0.01) @ axes.T @ axes, atol=1e-5)
+
+
+def test_a_module_of_ridge_zca_and_an_older_checkpoint():
+    import torch
+
+    from anypca.torch import PCAModule
+
+    model, new = anypca.fit(WIDE).whitened(eps=0.01, zca=True), torch.from_numpy(NEW)
+    state, fresh = PCAModule.from_model(model).state_dict(), PCAModule(80, 30).double()
+    fresh.load_state_dict(state)
+    assert_allclose(fresh(new), ridge(WIDE, NEW, 0.5, 0.01), atol=1e-9)
+    assert_allclose(fresh.inverse_transform(fresh(new)), NEW)
+    assert PCAModule(80, 30, zca=True).state_dict().keys() == state.keys()
+    del state["outside"]
+    fresh.load_state_dict(state)
+    spanned = ridge(WIDE, NEW, 0.5, 0.01) @ model.components.T @ model.components
+    assert_allclose(fresh(new), spanned, atol=1e-9)

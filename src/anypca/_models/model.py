@@ -28,6 +28,7 @@ from anypca._models.pytrees import register_with_jax
 from anypca._models.store import Record
 from anypca._models.truncation import count_to_keep
 from anypca._models.whitening import Whiten, check_range, tie_mixing, whitening_factors
+from anypca._solve.contract import null_level
 
 ESTIMATING_SOLVER = "em"  # in the diagnostics of a fit that has estimated missing cells
 
@@ -140,9 +141,25 @@ class PCAModel(Record, kind="pca"):
             mean = self._library.xp.where(self._library.xp.isnan(mean), 0.0, mean)
         last = max(self.explained_variance.shape[-1] - 1, 0)  # an estimator may have no components
         zca, least = self.whiten == "zca", self.explained_variance[..., None, last:]
+        rest = self._outside_factor() if zca else None
         return Projection(
-            mean, scale, self.components, variance, whitening, colouring, zca, mixing, least
+            mean, scale, self.components, variance, whitening, colouring, zca, mixing, least, rest
         )
+
+    def _outside_factor(self) -> Array:
+        """ZCA's, on what the components do not span. None stands for 0.
+
+        If the fit discarded no variance, that is a null space, and whitens as a null component
+        does. Otherwise the model was truncated in order to drop it.
+        """
+        xp, power, eps = self._library.xp, self.whiten_power, self.whiten_eps
+        if self.n_components == self.n_features or (power and not eps):
+            return None
+        noise, top = self.noise_variance[..., None, None], self.explained_variance[..., None, :1]
+        is_null = noise <= null_level(top, self._library.eps(noise.dtype))
+        is_null = is_null | ~self._live()[..., None, -1:]
+        zero = xp.zeros_like(noise)
+        return xp.where(is_null, whitening_factors(xp, zero, zero > 0, power, eps)[0], 0.0)
 
     def _gaps(self) -> Gaps:
         with self._library.making_model():
@@ -302,7 +319,8 @@ class PCAModel(Record, kind="pca"):
             eps: Added to each variance, so that components far below it are not blown up. Without
                 it, a null component gets the score 0.
             zca: Rotate the whitened scores back to the axes of the features. The output is then as
-                close to the centred and scaled input as white data can be.
+                close to the centred and scaled input as white data can be. What the components do
+                not span is dropped if the model has discarded variance, and else counts as null.
         """
         eps = float(eps) if is_array(eps) and eps.ndim == 0 else eps  # type: ignore[attr-defined]
         power, eps = real_number(power, "power"), real_number(eps, "eps")

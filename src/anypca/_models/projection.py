@@ -30,6 +30,7 @@ class Projection(NamedTuple):
     zca: bool = False  # whether the scores are then turned back to the axes of the features
     mixing: Square = None  # as `tie_mixing` gives it, for a differentiable fit
     least_variance: Scalar = None  # along the components, if it is known
+    outside: Scalar = None  # ZCA's factor on the part of a row that they do not span. None is 0
 
     @property
     def n_scores(self) -> int:
@@ -66,11 +67,17 @@ class Projection(NamedTuple):
         needed = _BYTES_PER_WEIGHT * self.n_scores * math.prod(self.mean.shape)
         task = f"A weight of {self.n_scores} × {self.mean.shape[-1]} values"
         require_memory(engine, needed, task, "Use transform, which needs none.")
-        weight = self.axes(engine) if self.scale is None else self.axes(engine) / self.scale
+        weight = self.axes(engine)
         if self.whitening is not None:
             weight = weight * self.whitening.mT
+        if self.outside is not None:
+            weight = weight - self.outside * self.components
         if self.zca:
             weight = engine.products.dot(self.components.mT, weight)
+        if self.outside is not None:
+            weight = weight + self.outside * engine.cast(engine.eye(self.n_scores), weight.dtype)
+        if self.scale is not None:
+            weight = weight / self.scale
         # The bias is that of the weight as it was rounded, so that the mean gets the scores 0.
         bias = -engine.xp.sum(engine.cast(self.mean, engine.wide) * weight, axis=-1)
         return engine.copy(weight, weight.dtype), engine.cast(bias, weight.dtype)
@@ -85,10 +92,23 @@ def _prepare(step: ProjectionStep, projection: Projection, engine: Engine) -> Bl
 
 
 def _scores(projection: Projection, block: Block) -> Rows:
-    scores = block.times(projection.axes(block.engine))
+    engine, components = block.engine, projection.components
+    scores = block.times(projection.axes(engine))
     if projection.whitening is not None:
         scores *= projection.whitening
-    return block.engine.products.dot(scores, projection.components) if projection.zca else scores
+    if not projection.zca:
+        return scores
+    dot = engine.products.dot
+    if projection.outside is None:
+        return dot(scores, components)
+    # The factor is large, so what rounding has left of the span in the rest has to come off again.
+    rest = projection.outside * map_dense(partial(_residuals, engine, components), block)
+    return dot(scores - dot(rest, components.mT), components) + rest
+
+
+def _residuals(engine: Engine, components: Rows, rows: Rows) -> Rows:
+    dot = engine.products.dot
+    return rows - dot(dot(rows, components.mT), components)
 
 
 def _squared_residuals(projection: Projection, block: Block) -> Rows:
@@ -129,13 +149,16 @@ def _edited_rows(keep: bool, projection: Projection, block: Block) -> Rows:
 def _rows(projection: Projection, block: Block) -> Rows:
     engine, components = block.engine, projection.components
 
-    def of_scores(scores: Rows) -> Rows:
-        scores = engine.cast(scores, components.dtype)
+    def of_scores(given: Rows) -> Rows:
+        scores = given = engine.cast(given, components.dtype)
         if projection.zca:
             scores = engine.products.dot(scores, components.mT)
         if projection.colouring is not None:
             scores = scores * projection.colouring
         rows = engine.products.dot(scores, projection.axes(engine, undoing=True))
+        if (factor := projection.outside) is not None:
+            divisor = engine.xp.where(factor > 0, factor, engine.xp.inf)
+            rows += _residuals(engine, components, given) / divisor
         if projection.scale is not None:
             rows *= projection.scale
         rows += projection.mean

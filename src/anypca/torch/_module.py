@@ -45,6 +45,7 @@ class PCAModule(torch.nn.Module):
     whitening: torch.Tensor
     colouring: torch.Tensor
     zca: torch.Tensor | None  # only a ZCA module has it, which is how a `state_dict` tells
+    outside: torch.Tensor | None  # ZCA's factor on the part of a row outside the components' span
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class PCAModule(torch.nn.Module):
             "colouring": (n_components,),  # the factor that undoes it
         }.items():
             self.register_buffer(name, torch.full((*batch_shape, *shape), torch.nan, dtype=dtype))
-        self.register_buffer("zca", torch.ones((), dtype=dtype) if check_flag(zca, "zca") else None)
+        self._set_zca(check_flag(zca, "zca"))
 
     @classmethod
     def from_model(cls, model: PCAModel) -> Self:
@@ -78,9 +79,11 @@ class PCAModule(torch.nn.Module):
                 model = model.to(torch.empty(0, dtype=torch.float32 if single else torch.float64))
             module = cls(model.n_features, model.n_components, model.components.shape[:-2])
             module.feature_axis = model.feature_axis
-            module._set_zca(model.whiten == "zca", model.components)
             for name in ("components", "scale"):
                 setattr(module, name, getattr(model, name).clone())
+            module._set_zca(model.whiten == "zca")
+            if (outside := model._projection.outside) is not None:
+                module.outside = outside.clone()
             module.mean = model._projection.mean.squeeze(-2).clone()  # 0 where there is none
             for name in ("whitening", "colouring"):
                 factor = getattr(model._projection, name)
@@ -97,12 +100,13 @@ class PCAModule(torch.nn.Module):
         return self._map(scores, inverse=True)
 
     def _map(self, x: torch.Tensor, inverse: bool) -> torch.Tensor:
-        names = "zca", "components", "mean", "scale", "colouring" if inverse else "whitening"
+        factors = "colouring" if inverse else "whitening"
+        names = "zca", "outside", "components", "mean", "scale", factors
         # Reading `_buffers` is ten times as fast as reading an attribute, which serves only where a
         # tool has turned a buffer into a parameter or a plain attribute.
         own: dict[str, Any] = self._buffers
-        zca, *buffers = [own[name] if name in own else getattr(self, name) for name in names]
-        return _map_rows(x, buffers, zca is not None, self.feature_axis, self._half, inverse)
+        zca, outside, *rest = [own[name] if name in own else getattr(self, name) for name in names]
+        return _map_rows(x, rest, zca is not None, outside, self.feature_axis, self._half, inverse)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """Every cast comes through here. A mean in half precision would shift all scores."""
@@ -127,14 +131,20 @@ class PCAModule(torch.nn.Module):
                     "float64, or rescale the data and fit again."
                 )
 
-    def _set_zca(self, zca: bool, like: torch.Tensor) -> None:
-        self.zca = like.new_ones(()) if zca else None
+    def _set_zca(self, zca: bool) -> None:
+        like, has_outside = self.components, zca and self.n_components < self.n_features
+        self.register_buffer("zca", like.new_ones(()) if zca else None)
+        zeros = like.new_zeros((*like.shape[:-2], 1, 1))
+        self.register_buffer("outside", zeros if has_outside else None)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
         if f"{prefix}components" in state_dict:
-            self._set_zca(f"{prefix}zca" in state_dict, self.components)
+            self._set_zca(f"{prefix}zca" in state_dict)
+            if self.outside is not None:  # checkpoints of older releases lack it
+                like = state_dict[f"{prefix}components"]
+                state_dict.setdefault(f"{prefix}outside", like.new_zeros(self.outside.shape))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def get_extra_state(self) -> torch.Tensor:
@@ -151,6 +161,7 @@ def _map_rows(
     x: torch.Tensor,
     buffers: list[torch.Tensor],
     zca: bool,
+    outside: torch.Tensor | None,
     feature_axis: int,
     half: torch.dtype | None,
     inverse: bool,
@@ -162,7 +173,7 @@ def _map_rows(
     if components.ndim > 2:
         rows = [row.unsqueeze(-2) for row in rows]
     mean, scale, factors = rows  # those of whitening, or of colouring for the inverse
-    projection = Projection(mean, scale, components, None, factors, factors, zca)
+    projection = Projection(mean, scale, components, None, factors, factors, zca, outside=outside)
     function = projection.to_rows() if inverse else projection.to_scores()
     library = TORCH_ON_CPU if components.is_cpu else TorchLibrary(components.device)
     layout = Layout(components.ndim - 2, feature_axis)
