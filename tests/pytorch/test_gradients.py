@@ -266,3 +266,79 @@ def test_the_rows_are_freed_by_the_backward_pass(torch_lib):
     del rows
     model.components.sum().backward()
     assert alive() is None
+
+
+@pytest.mark.parametrize("zca", [False, True])
+@pytest.mark.parametrize("d", [64, 256])
+def test_ridge_whitening_of_few_rows_in_float32(torch_lib, d, zca):
+    rows = np.random.default_rng(0).standard_normal((32, d)) / np.arange(1, d + 1)
+    x = torch_lib(rows, np.float32).requires_grad_()
+    exact = x.detach().cpu().double().requires_grad_()
+    lower = torch.linalg.cholesky(exact.T.cov() + 1e-6 * torch.eye(d, dtype=torch.float64))
+    for white in (
+        anypca.fit(x, differentiable=True).whitened(eps=1e-6, zca=zca).transform(x),
+        torch.linalg.solve_triangular(lower, (exact - exact.mean(0)).T, upper=False).T,
+    ):
+        torch.cosine_similarity(white[:16], white[16:]).mean().backward()
+    assert (x.grad.cpu() - exact.grad).norm() < 3e-3 * exact.grad.norm()
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_ridge_zca_of_new_rows_outside_the_span(torch_lib, standardize):
+    def function(x, new):
+        model = anypca.fit(x, standardize=standardize, differentiable=True)
+        model = model.whitened(eps=0.1, zca=True)
+        return model.transform(new), model.inverse_transform(new), *model.affine()
+
+    rows = variable(torch_lib, 4, 9), variable(torch_lib, 3, 9, seed=1)
+    assert gradcheck(function, rows, fast_mode=True)
+
+
+def polar(x):
+    """By Newton's iteration, which is smooth where singular values tie."""
+    for _ in range(12):
+        x = (x + torch.linalg.pinv(x).mT) / 2
+    return x
+
+
+# Each function of an SVD, and the same function of its matrix.
+OF_AN_SVD = {
+    "left span": (lambda u, s, vh: u @ u.mT, lambda x: x @ torch.linalg.pinv(x)),
+    "polar": (lambda u, s, vh: u @ vh, polar),
+    "product": (lambda u, s, vh: u * s @ vh, lambda x: x),
+    "inverse": (lambda u, s, vh: vh.mT / s @ u.mT, torch.linalg.pinv),
+    "cube": (lambda u, s, vh: u * s**3 @ vh, lambda x: x @ x.mT @ x),
+    "left Gram": (lambda u, s, vh: u * s**2 @ u.mT, lambda x: x @ x.mT),
+    "right root": (lambda u, s, vh: vh.mT * s @ vh, lambda x: polar(x).mT @ x),
+    "polar and a norm": (lambda u, s, vh: u @ vh * s.norm(), lambda x: polar(x) * x.norm()),
+    "product and a span": (
+        lambda u, s, vh: torch.cat([(u * s @ vh).flatten(), (u @ u.mT).flatten()]),
+        lambda x: torch.cat([x.flatten(), (x @ torch.linalg.pinv(x)).flatten()]),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", OF_AN_SVD)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_svd_where_values_tie_or_nearly_tie(torch_lib, case, dtype):
+    ours, theirs = OF_AN_SVD[case]
+    for gap, turned in zip((0, 0, 1e-9, 1e-6, 1e-4, 1e-2), [False, True] * 3, strict=True):
+        rows = with_variances([*(1 + gap * np.arange(4)) ** 2, 0.3]).astype(dtype)
+        x = torch_lib(rows.T if turned else rows).requires_grad_()
+        exact = x.detach().cpu().double().requires_grad_()
+        for result in (ours(*anypca.svd(x, 5, differentiable=True)), theirs(exact)):
+            probe = np.random.default_rng(1).standard_normal(result.shape)
+            (result * torch.from_numpy(probe).to(result.device)).sum().backward()
+        error = (x.grad.cpu() - exact.grad).norm() / exact.grad.norm().clip(min=1)
+        assert error < (1e-3 if dtype == np.float32 else 1e-6), gap
+
+
+def test_a_batch_of_truncated_svds_with_a_tie(torch_lib):
+    x = torch_lib([with_variances([2, 2, 0.5, 0.3], seed=seed) for seed in (0, 1)]).requires_grad_()
+
+    def nearest(power, x):
+        u, s, vh = anypca.svd(x, 2, differentiable=True)
+        return (u * s[:, None] ** power if power else u) @ vh
+
+    for power in (0, 1, -1):
+        assert gradcheck(partial(nearest, power), x, fast_mode=True)

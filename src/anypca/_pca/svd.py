@@ -15,6 +15,7 @@ from anypca._linalg.orthonormal import cholesky_qr, orthonormalize_in_order, ran
 from anypca._models.model import PCAModel
 from anypca._pca.finish import OutOfRange, signs
 from anypca._pca.fit import fit
+from anypca._pca.gradient.singular import attach_svd_gradients
 from anypca._rows.block import Preparation
 from anypca._rows.local import LocalRows
 from anypca._rows.opening import open_local
@@ -107,7 +108,7 @@ def _decompose(x: Array, k: int, tol: float | None, seed: int, differentiable: b
         values, right = model.singular_values, model.components
     left = _left_vectors(source, model, values, seed)
     if differentiable and library.tracks_gradient(values):
-        left = _with_gradient(left, model, tall)
+        left, values, right = attach_svd_gradients(left, model, tall)
     if not is_turned:
         return SVD(left, values, right)
     engine = source.engine
@@ -158,11 +159,3 @@ def _left_vectors(source: LocalRows, model: PCAModel, values: Array, seed: int) 
         overlaps = xp.vecdot(vectors, rough)[..., None]  # reflections may have flipped a vector
         vectors *= xp.copysign(xp.ones_like(overlaps), overlaps)
         return engine.export(vectors.mT)
-
-
-def _with_gradient(left: Array, model: PCAModel, x: Array) -> Array:
-    """`left`, with the derivative of X·V/S. That of a null vector is 0."""
-    library, values = library_of(left), model.singular_values
-    divisors = library.xp.where(model._live(), values, library.xp.inf)[..., None, :]
-    formula = model.transform(x) / divisors
-    return library.with_derivatives([left], [formula], lambda gradients, _: gradients)[0]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from anypca._backend import Array, Column, Row, Rows, Square
 from anypca._linalg import Engine
+from anypca._linalg.orthonormal import project_out
 from anypca._pca import costs
 from anypca._pca.gradient import conjugate_gradients
 from anypca._solve.contract import Contract
@@ -71,6 +72,8 @@ class Kept(NamedTuple):
         if k == d:
             return Sensitivity(along, None, None)
         pull = of_vectors - engine.products.matmul(overlaps, self.vectors)
+        # What rounding has left in the span would be divided by a small value, and meet large rows.
+        pull = project_out(engine, pull, self.vectors)
         pull = xp.where(self.values > ties, pull, 0.0)  # a null vector ties with all discarded ones
         return Sensitivity(along, solve_outside(self, pull), pull)
 
