@@ -92,3 +92,24 @@ def test_a_batch_acts_like_separate_models(lib):
             assert_allclose(to_numpy(ours)[i], theirs, atol=lib.tolerance(single=1e-3))
     with pytest.raises(ValueError, match=r"batch shape \(3,\)"):
         model.transform(lib(heads[:2]))
+
+
+@pytest.mark.parametrize("options", [{"feature_axis": -1}, {"batch_dims": 1}, {"batch_dims": 2}])
+def test_a_mask_does_not_land_on_as_many_heads_as_sequences(lib, options):
+    real = np.arange(6) < np.array([[6], [4], [3]])
+    keys = np.random.default_rng(0).standard_normal((3, 3, 6, 2))
+    keys = lib(np.where(real[:, None, :, None], keys, np.nan))
+    for fit in (
+        lambda mask: anypca.fit(keys, weights=mask, **options),
+        lambda mask: anypca.Accumulator(**options).update(keys, mask).fit(),
+        lambda mask: anypca.fit_batches([keys], weights=lambda _: mask, **options),
+    ):
+        with pytest.raises(ValueError, match=r"one of \[\(1, 3, 6\), \(3, 1, 6\)\]"):
+            fit(lib(real))
+        assert to_numpy(fit(lib(real[:, None])).total_variance).max() < 10
+
+
+def test_weights_of_rows_are_not_those_of_as_many_pcas():
+    x, weights = np.random.default_rng(0).standard_normal((4, 4, 2)), np.arange(4)
+    means = anypca.fit(x, batch_dims=1, weights=weights).mean
+    assert_allclose(means, np.average(x, 1, weights))

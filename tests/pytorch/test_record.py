@@ -138,3 +138,31 @@ def test_errors_of_a_single_layer():
     with pytest.raises(ValueError, match="NaN") as caught, record(layer):
         layer(TOKENS[0, 0] * torch.nan)
     assert not hasattr(caught.value, "__notes__")  # it has no name to give
+
+
+def test_a_pooled_output_is_not_taken_for_a_step():
+    layer, pooled = torch.nn.Identity(), TOKENS[0, :, :1]
+    mask = torch.arange(10) < torch.tensor([[10], [4], [2]])
+    with record(layer, feature_axis=-1, mask=lambda: mask) as total:
+        with pytest.raises(ValueError, match="If the layer pools"):
+            layer(pooled)
+        mask = mask.flip(1)  # padded on the left, where both readings agree
+        layer(pooled)
+    assert total.n_samples == 3
+
+
+def test_a_step_of_each_head_and_a_signal_of_one_channel():
+    layer, mask = torch.nn.Identity(), torch.arange(4) >= torch.tensor([[0], [1], [3]])
+    with record(layer, anypca.Accumulator(batch_dims=1), mask=lambda: mask[None]) as total:
+        layer(TOKENS[:, :, :1])
+    assert total.n_samples == 3
+    with record(layer, feature_axis=1, mask=lambda: mask) as total:
+        layer(TOKENS[0, :, :1])
+    assert total.n_samples == mask.sum()
+
+
+def test_a_mask_that_is_padded_on_the_left_does_not_cut_nested_sequences():
+    layer, x = torch.nn.Identity(), TOKENS[0]
+    mask = torch.arange(10) >= torch.tensor([[0], [5]])
+    with pytest.raises(ValueError, match="on the left"), record(layer, mask=lambda: mask):
+        layer(torch.nested.nested_tensor([x[0], x[1, 5:]], layout=torch.jagged))

@@ -1,5 +1,7 @@
 """Checks on the arrays that users pass."""
 
+import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -52,19 +54,24 @@ def weight_shape(
     """The shape in which weights of this `shape` broadcast against the rows.
 
     They may lack leading axes, or have an axis of length 1 for the features. Where that leaves two
-    readings they are refused, as a mask of sentences would else pass for one of tokens.
+    readings they are refused, as a mask of sentences would else pass for one of heads or of tokens.
     """
     full = (*batch, *samples)
 
     def fits(own: tuple[int, ...]) -> bool:
         return len(own) == len(full) and all(a in (1, b) for a, b in zip(own, full, strict=True))
 
-    if shape == samples or fits(shape):
+    def along(axes: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(shape[axes.index(i)] if i in axes else 1 for i in range(len(full)))
+
+    if fits(shape):
         return shape
-    lacking = len(full) - len(shape)
-    if lacking > 0:
-        padded = [(1,) * i + shape + (1,) * (lacking - i) for i in range(lacking + 1)]
-        readings = set(filter(fits, padded)) if shape and fits(padded[-1]) else set()
+    if (lacking := len(full) - len(shape)) > 0:
+        readings = {own} if shape and fits(own := (1,) * lacking + shape) else set()
+        # Weights that are the same for all rows of a PCA are no rival reading.
+        rivals = map(along, itertools.combinations(range(len(full)), len(shape)))
+        if readings:
+            readings |= {own for own in rivals if fits(own) and math.prod(own[len(batch) :]) > 1}
     else:
         squeezed = [shape[:i] + shape[i + 1 :] for i, length in enumerate(shape) if length == 1]
         readings = set(filter(fits, squeezed))

@@ -46,7 +46,7 @@ def record(
             tuple of all its arguments.
         mask: A function with no arguments that returns the current batch's padding mask or
             weights. It is called each time a layer runs. If the layer sees a single token, as in a
-            step of `generate`, the last column of the mask is used.
+            step of `generate`, the mask has that one column, or is padded on the left.
         select: A function from the layer's output to the tensor to record. The default takes the
             output itself, or the first tensor of a tuple.
         feature_axis: As for `anypca.fit`: -1 for (batch, tokens, dim), and 1 for images.
@@ -70,7 +70,8 @@ def record(
         if tracker.is_bw:  # a forward pass inside a backward one repeats an earlier one
             return
         try:
-            rows, weights = rows_and_weights(select(value), mask() if mask else None)
+            axis = totals[name].feature_axis if feature_axis is None else feature_axis
+            rows, weights = rows_and_weights(select(value), mask() if mask else None, axis)
             totals[name].update(rows, weights, feature_axis=feature_axis)
         except Exception as error:
             if name is not _ONLY:
