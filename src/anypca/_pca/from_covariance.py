@@ -6,9 +6,8 @@ from typing import Any, Unpack
 
 from anypca._backend import Array, eager, library_of
 from anypca._inputs.arguments import check_flag, real_number
-from anypca._inputs.checks import as_array, first_true
+from anypca._inputs.checks import as_array
 from anypca._inputs.door import is_labelled, unpack
-from anypca._inputs.members import in_member
 from anypca._inputs.names import positions_of
 from anypca._linalg import Engine, engine_of
 from anypca._linalg.memory import require_memory
@@ -16,6 +15,7 @@ from anypca._models.model import PCAModel
 from anypca._models.store import plain_number
 from anypca._pca.fit import fit_source
 from anypca._pca.gradient.attach import attach_covariance_gradients
+from anypca._pca.indefinite import nearest_covariance
 from anypca._pca.options import FitOptions, Options
 from anypca._rows.known import KnownMoments
 from anypca._rows.moments import Moments
@@ -23,7 +23,7 @@ from anypca._rows.signature import Signature
 from anypca._rows.weights import WeightTotals
 from anypca._solve.contract import MATRIX_RESOLUTION
 
-_WORKING_COPIES = 5  # of the matrix in the widest float, which `_check` holds at once at most
+_WORKING_COPIES = 5  # of the matrix in the widest float, which its checks hold at once at most
 
 
 @eager
@@ -42,8 +42,8 @@ def from_covariance(
     The matrix resolves variances down to about 100·ε·λ₁. Smaller ones are null.
 
     Args:
-        matrix: Symmetric and positive semidefinite, d × d. Leading axes index separate PCAs. A
-            data frame's columns name the features.
+        matrix: Symmetric, d × d. Small negative eigenvalues, as from rounding or pairwise deletion,
+            count as 0. Leading axes index separate PCAs. A data frame's columns name the features.
         n_components: As for `fit`.
         mean: What `transform` subtracts. Zeros by default.
         n_samples: The number of rows behind the matrix, which `singular_values` and inference need.
@@ -79,7 +79,8 @@ def from_covariance(
         )
     if differentiable and not library.differentiates:
         raise TypeError(f"differentiable=True needs a torch tensor, but got a {type(matrix)}.")
-    eps = max(library.rounding_of(matrix.dtype), engine.eps(dtype))
+    # Half precision rounds each entry once, by half its ε. Its sums are taken in float32.
+    eps = max(library.rounding_of(matrix.dtype) / 2 / MATRIX_RESOLUTION, engine.eps(dtype))
     require_memory(
         engine,
         _WORKING_COPIES * math.prod(shape) * engine.xp.finfo(engine.wide).bits / 8,
@@ -89,11 +90,13 @@ def from_covariance(
     with engine.working():
         # On CuPy, `cast` would turn subnormal values into 0.
         covariance = engine.copy(engine.borrow(matrix), engine.wide)
-        _check(engine, covariance, eps, settings.standardize)
+        if repair := nearest_covariance(engine, covariance, eps, settings.standardize):
+            covariance, settings = repair.matrix, replace(settings, standardize=False)
         moments = _moments(engine, covariance, mean)
     signature = Signature(engine, dtype == engine.xp.float32, shape[:-1], -1, names, moments.n_rows)
     source, undivided = KnownMoments(moments, signature, eps), replace(settings, correction=0)
     model = fit_source(source, undivided)
+    model = repair.applied(engine, model) if repair else model
     if differentiable and any(library_of(a).tracks_gradient(a) for a in (matrix, mean)):
         mean = None if mean is None else as_array(mean, "mean")
         model = attach_covariance_gradients(model, matrix, mean)
@@ -117,35 +120,3 @@ def _moments(engine: Engine, covariance: Array, mean: Any) -> Moments:
     symmetric = (half := covariance / 2) + half.mT
     weights = WeightTotals.of_equal_rows(engine, covariance.shape[:-2], full_rank)
     return Moments(weights, shift, zeros, zeros + 1, variance, symmetric)
-
-
-def _check(engine: Engine, matrix: Array, eps: float, standardize: bool) -> None:
-    xp = engine.xp
-    largest = xp.sqrt(xp.max(abs(matrix), axis=(-2, -1), keepdims=True))
-    if not xp.all(xp.isfinite(largest)):
-        place = list(first_true(engine, ~xp.isfinite(matrix)))
-        raise ValueError(f"matrix{place} is NaN or infinity.")
-    # Judge the matrix in the units in which it is decomposed.
-    unit = xp.where(largest > 0, largest, 1.0)
-    if standardize:
-        deviation = xp.sqrt(abs(xp.linalg.diagonal(matrix)))[..., None, :]
-        unit = xp.where(deviation > 0, deviation, unit)
-    matrix = matrix / unit
-    matrix /= unit.mT
-    size = engine.at_least(xp.linalg.matrix_norm(matrix, keepdims=True), 1.0)
-    # In half precision, the resolution alone would let through matrices that are far from valid.
-    slack = min(MATRIX_RESOLUTION * eps, eps**0.5) * size
-    if xp.any(bad := abs(matrix - matrix.mT) > slack):
-        *batch, i, j = first_true(engine, bad)
-        raise ValueError(
-            f"The matrix is not symmetric: entries {[*batch, i, j]} and {[*batch, j, i]} differ. "
-            "Use fit for rows of data, or average the matrix with its transpose."
-        )
-    if not engine.decompose.is_positive_definite(matrix + slack * engine.eye(matrix.shape[-1])):
-        lowest = engine.to_numpy(xp.min(engine.decompose.eigh(matrix)[0] / size, axis=(-2, -1)))
-        raise ValueError(
-            f"The matrix{in_member(lowest == lowest.min())} is indefinite, with an eigenvalue of "
-            f"{lowest.min():.2g} times its norm, so it "
-            "is not a covariance. Pairwise deletion and rounded entries can cause that: compute "
-            "it from complete rows, or clip its eigenvalues at 0."
-        )
