@@ -68,8 +68,48 @@ def unpack(
     if names is feature_axis is feature_names is None and is_plain(x):
         return Unpacked(x)
     adapter = _adapter_for(x)
+    if adapter and adapter is not xarray and feature_names is not None:
+        chosen = checked_names(feature_names)
+        names = chosen if set(chosen) <= set(adapter.feature_labels(x)) else names
     opened = (adapter.read if adapter else arrays.read)(x, Wanted(names, feature_axis, batch_dims))
     return opened if feature_names is None else _named(opened, feature_names, batch_dims)
+
+
+def unpack_batch(
+    x: Any, names: Names, feature_axis: Any = None, batch_dims: int = 0, feature_names: Any = None
+) -> Unpacked:
+    """`unpack` for a batch of a stream, whose earlier batches had the features `names`."""
+    opened = unpack(x, names, feature_axis, batch_dims, None if names else feature_names)
+    if names and feature_names is None and (new := _numeric_besides(x, names)):
+        raise ValueError(
+            f"A batch has the features {some(new)}, which the earlier ones lacked. Give all "
+            "batches the same ones: for get_dummies, fix the categories first. Or choose those to "
+            "fit, by dropping the others or with feature_names."
+        )
+    return opened
+
+
+def _numeric_besides(x: Any, names: Names) -> list[Any]:
+    """The labels of the features that `x` has, and that reading it by `names` leaves out."""
+    if (adapter := _adapter_for(x)) is None:
+        return []
+    if adapter is xarray and isinstance(names, Grid):
+        return xarray.coordinates_besides(x, names)
+    labels = adapter.feature_labels(x)
+    if len(labels) == len(names):
+        return []
+    known = set(map(str, names))
+    others = [label for label in labels if str(label) not in known]
+    if adapter is frames:
+        others = list(frames.without_index(x, tuple(others)))
+    return [label for label in others if _is_numeric(x, label)]
+
+
+def _is_numeric(x: Any, label: Any) -> bool:
+    try:
+        return unpack(x, (label,)).values.shape[-1] == 1
+    except TypeError:
+        return False
 
 
 def _named(opened: Unpacked, feature_names: Any, batch_dims: int) -> Unpacked:
@@ -80,8 +120,8 @@ def _named(opened: Unpacked, feature_names: Any, batch_dims: int) -> Unpacked:
         return replace(opened, names=names)
     if opened.names != names:
         raise ValueError(
-            "feature_names is for a matrix whose columns have no labels, but the features of x "
-            "have others. Rename or select them in x."
+            "feature_names labels the columns of a matrix, or chooses among those of a frame, but "
+            "the features of x have others. Rename them in x."
         )
     return opened
 
@@ -166,15 +206,24 @@ def score_values(scores: Any, names: tuple[str, ...]) -> Array:
 
 
 def _components_among(scores: Any, names: tuple[str, ...]) -> tuple[str, ...] | None:
-    """Those of `names` that label the scores. None if no label looks like such a name."""
+    """Those of `names` that label the scores. None if their positions have to tell."""
     labels = adapter.feature_labels(scores) if (adapter := _adapter_for(scores)) else ()
     present = tuple(filter(set(labels).__contains__, names))
     if len(present) == len(names):
         return present
-    pattern = re.compile(re.sub(r"\d+$", r"\\d+", names[0]))
+    stem = names[0].rstrip("0123456789")
+    if any(labels == tuple(f"{stem}{i + first}" for i in range(len(names))) for first in (0, 1)):
+        return None  # all of them in order, counted from the other one of 0 and 1
+    pattern = re.compile(rf"{stem}\d+")
     if strangers := [x for x in labels if pattern.fullmatch(str(x)) and x not in present]:
         raise ValueError(
             f"The scores have {some(strangers)}, but the model's components end at {names[-1]}."
+        )
+    if present and (others := _numeric_besides(scores, present)):
+        absent = [name for name in names if name not in present]
+        raise ValueError(
+            f"The scores lack {some(absent)}, which would count as 0, but have {some(others)}, "
+            "which may be those under other names. Rename or drop them."
         )
     return present or None
 

@@ -17,7 +17,7 @@ from anypca._backend import NUMPY, Array, is_dask, library_of
 from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.containers.frames import Table
-from anypca._inputs.door import is_labelled, score_values, unpack
+from anypca._inputs.door import is_labelled, score_values, unpack, unpack_batch
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
 from anypca._models.store import Record
@@ -32,6 +32,8 @@ _FOREIGN_DTYPE = 2  # the `isbuiltin` of a dtype that another library defines, s
 
 
 class Estimator(TransformerMixin, BaseEstimator):
+    _labels: Any = None  # of the fitted columns
+
     def _validate_params(self) -> None:
         """Only those that are not at their defaults, as a small fit would notice checking all."""
         kind: type = type(self)
@@ -42,13 +44,16 @@ class Estimator(TransformerMixin, BaseEstimator):
         }
         validate_parameter_constraints(self._parameter_constraints, changed, kind.__name__)
 
-    def _rows(self, X: Any, *, reset: bool = False, least: int = 1) -> Array:
-        """`X` as a matrix, with its columns recorded or else compared with those of the fit."""
+    def _rows(self, X: Any, *, reset: bool = False, least: int = 1, adding: bool = False) -> Array:
+        """`X` as a matrix, with its columns recorded or else compared with those of the fit.
+
+        Rows for `adding` to the fit may have no further columns.
+        """
         opened = unpack(X) if is_labelled(X) else Unpacked(X)
         if reset:
             self._labels = opened.names
         elif self._has_to_pick(opened):
-            opened = unpack(X, self._labels)
+            opened = (unpack_batch if adding else unpack)(X, self._labels)
         rows = as_matrix(opened.values, self, least)
         described = opened.frame if isinstance(opened, Table) and opened.names else rows
         has_names = described is not rows or hasattr(self, "feature_names_in_")
@@ -62,8 +67,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         """scikit-learn refuses a frame whose text labels differ, and cannot see any others."""
         if isinstance(opened, Table) and hasattr(self, "feature_names_in_"):
             return False
-        labels = getattr(self, "_labels", None)
-        return None not in (labels, opened.names) and labels != opened.names
+        return None not in (self._labels, opened.names) and self._labels != opened.names
 
     def _named(self, model: R) -> R:
         """`model` with the column names of the fit, which its tables and plots show."""
@@ -140,13 +144,18 @@ def finite_result(linear: Callable[[Array], Array], x: Array) -> Array:
     return result
 
 
-def as_used(model: R, x: Array, **arrays: Array) -> R:
-    """`model` where `x` is, with the estimator's own `arrays`, to which users may have assigned."""
-    if any(array is not getattr(model, name) for name, array in arrays.items()):
-        model = replace(model, **arrays)
-    given, library = library_of(x), library_of(next(iter(arrays.values())))
+def moved_to(x: Array, model: R, own: Array) -> R:
+    """`model`, which holds the array `own`, where `x` is."""
+    given = library_of(x)
     # Moving to an array of integers keeps the precision.
-    return model if given.matches(library) else model.to(given.arange(0))
+    return model if given.matches(library_of(own)) else model.to(given.arange(0))
+
+
+def is_same(given: Any, fitted: Array) -> bool:
+    """Whether an attribute, to which users may have assigned, has the values that were fitted."""
+    library = library_of(fitted)
+    is_alike = library.matches(library_of(given)) and getattr(given, "shape", 0) == fitted.shape
+    return is_alike and bool(library.xp.all(given == fitted))
 
 
 def arpack_tol(tol: float) -> float:

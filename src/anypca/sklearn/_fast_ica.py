@@ -13,15 +13,17 @@ from anypca._backend import Array
 from anypca._backend.caller import warn_caller
 from anypca._ica.contrasts import CONTRASTS, Contrast, logcosh
 from anypca._ica.fit import unmix
-from anypca._ica.model import ICAModel
 from anypca._ica.rotation import FastIca
 from anypca._ica.whitening import Whitened, require_room, whiten
+from anypca._inputs.checks import as_array
 from anypca._linalg import Engine
 from anypca._linalg.threads import serial
+from anypca._models.model import PCAModel
 from anypca._rows.copies import all_rows
 from anypca._rows.local import LocalRows
 from anypca._rows.opening import open_rows
-from anypca.sklearn._base import Estimator, as_matrix, as_used, finite_result, seed_of
+from anypca.sklearn._assigned import assembled
+from anypca.sklearn._base import Estimator, as_matrix, finite_result, moved_to, seed_of
 
 
 class FastICA(Estimator, decomposition.FastICA):
@@ -54,11 +56,14 @@ class FastICA(Estimator, decomposition.FastICA):
         """The rows that the sources `X` mix into."""
         check_is_fitted(self)
         X = as_matrix(X, self)
-        return finite_result(self._model_for(X).inverse_transform, X)
+        return finite_result(self._through(as_array(self.mixing_).mT, X).inverse_transform, X)
 
-    def _model_for(self, x: Array) -> ICAModel:
-        mean = self.mean_ if self.whiten else self.model_.mean
-        return as_used(self.model_, x, unmixing=self.components_, mixing=self.mixing_, mean=mean)
+    def _model_for(self, x: Array) -> PCAModel:
+        return self._through(self.components_, x)
+
+    def _through(self, matrix: Array, x: Array) -> PCAModel:
+        model = assembled(matrix, self.mean_ if self.whiten else None)
+        return moved_to(x, model, model.components)
 
     def _fit_rows(self, X: Any) -> Array:
         self._validate_params()

@@ -12,18 +12,26 @@ from sklearn.preprocessing import KernelCenterer
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from anypca._backend import Array, Csr, convert, is_sparse, library_of
+from anypca._backend import NUMPY, Array, Csr, convert, is_sparse, library_of
 from anypca._kernel.checks import WIDE_BYTES, asymmetry, kept_rows
 from anypca._kernel.features import similarity
 from anypca._kernel.fit import fit_kernel
 from anypca._kernel.kernel import Kernel
 from anypca._kernel.matrix import double_centre
 from anypca._kernel.model import KernelModel
-from anypca._linalg import HOST, engine_for, engine_of
+from anypca._linalg import HOST, Engine, engine_for, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._models.mapping import in_strips
 from anypca._rows.opening import open_rows
-from anypca.sklearn._base import Estimator, arpack_tol, as_matrix, as_used, require_finite, seed_of
+from anypca.sklearn._base import (
+    Estimator,
+    arpack_tol,
+    as_matrix,
+    is_same,
+    moved_to,
+    require_finite,
+    seed_of,
+)
 from anypca.sklearn._onnx import convert_kernel
 
 _THEIRS = decomposition.KernelPCA._parameter_constraints
@@ -78,13 +86,19 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
             model = self._named(fit_kernel(X, kernel=self.kernel, **self._shape(), **options))
         self.model_ = model = model.truncate(model.rank) if self.remove_zero_eig else model
         self.eigenvalues_, self.eigenvectors_ = _eigenpairs(model)
-        self.__dict__.pop("_centerer", None)
         self.X_fit_ = X if model.rows is None else model.rows
         if self._uses_pairwise():
             self.X_fit_ = _on_host(X).copy()
+        self._has_fitted_kernel = True
         if self.fit_inverse_transform:
             self._fit_inverse(X)
         return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("X_fit_", "gamma_"):  # what was computed from them no longer holds
+            for stale in ("_centerer", "_regression", "_has_fitted_kernel"):
+                self.__dict__.pop(stale, None)
+        super().__setattr__(name, value)
 
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Array:
         """The same as `fit` and then `transform`, with the kernel computed only once."""
@@ -100,19 +114,21 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
             return self._scores_by_attributes(X)
         if self._uses_pairwise():
             X = convert(self._pairwise(X, self.X_fit_), library_of(X))
-        return as_used(self.model_, X, eigenvalues=self.model_.eigenvalues).transform(X)
+        return moved_to(X, self.model_, self.model_.eigenvalues).transform(X)
 
     def _was_edited(self) -> bool:
-        """Whether users have assigned to the eigenpairs or written into them, as to flip a sign."""
+        """Whether users have assigned attributes or written into them, as to flip a sign."""
+        if "_has_fitted_kernel" not in vars(self):
+            return True
         pairs = zip((self.eigenvalues_, self.eigenvectors_), _eigenpairs(self.model_), strict=True)
-        return not all(_is_same(now, fitted) for now, fitted in pairs)
+        return not all(is_same(now, fitted) for now, fitted in pairs)
 
     def _scores_by_attributes(self, X: Array) -> Array:
         """scikit-learn's formula. It holds for any eigenpairs, but forms the kernel matrix."""
         values, vectors = _on_host(self.eigenvalues_), _on_host(self.eigenvectors_)
         weights = vectors / np.sqrt(np.where(values > 0, values, np.inf))
         scores = self._centerer.transform(self._pairwise(X, self.X_fit_)) @ weights
-        return convert(scores.astype(_on_host(self.model_.eigenvalues).dtype), library_of(X))
+        return convert(scores.astype(NUMPY.float_for(vectors.dtype)), library_of(X))
 
     @cached_property
     def _centerer(self) -> KernelCenterer:
@@ -134,16 +150,32 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
             raise ValueError(f"X has {X.shape[1]} scores, but the fit had {known.shape[1]}.")
         dtype = engine.float_for(convert(known[:1, :], engine.library).dtype)
         precise, intercept, exported = self._regression
-        dual = precise if _is_same(self.dual_coef_, exported) else self.dual_coef_
+        dual = precise if is_same(self.dual_coef_, exported) else self.dual_coef_
         with engine.working():
-            dual, intercept = (engine.convert(a, engine.wide) for a in (dual, intercept))
-            scores, known = engine.convert(X, engine.wide), engine.convert(known, engine.wide)
-            if self.kernel == "linear":  # in this order the kernel is never formed
-                rows = scores @ (known.mT @ dual)
-            else:
-                against = similarity(self._kernel(), engine, known, engine.wide)
-                rows = in_strips(engine, lambda s: against(s) @ dual, scores, known.shape[0])
-            return engine.export(engine.cast(rows + intercept, dtype))
+            rows = self._regressed(engine, X, dual) + engine.convert(intercept, engine.wide)
+            return engine.export(engine.cast(rows, dtype))
+
+    def _regressed(self, engine: Engine, scores: Array, dual: Array) -> Array:
+        arrays = scores, self.X_transformed_fit_, dual
+        scores, known, dual = (engine.convert(each, engine.wide) for each in arrays)
+        if self.kernel == "linear":  # in this order the kernel is never formed
+            return scores @ (known.mT @ dual)
+        against = similarity(self._kernel(), engine, known, engine.wide)
+        return in_strips(engine, lambda s: against(s) @ dual, scores, known.shape[0])
+
+    @cached_property
+    def _regression(self) -> tuple[Array, Array, Array]:
+        """For assigned attributes: the intercept is what the ridge's equations leave of the mean.
+
+        That is 0 for scikit-learn's coefficients, and so they need no `X_fit_`.
+        """
+        dual = _on_host(self.dual_coef_).astype(np.float64)
+        intercept = np.zeros(dual.shape[1])
+        if hasattr(self, "X_fit_"):
+            fitted = self._regressed(HOST, self.X_transformed_fit_, dual) + self.alpha * dual
+            mean = _on_host(self.X_fit_).astype(np.float64).mean(axis=0)
+            intercept = np.ravel(mean) - fitted.mean(axis=0)
+        return dual, intercept, dual
 
     def _fit_inverse(self, X: Array) -> None:
         source = open_rows(X)
@@ -169,7 +201,9 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
         return self.model_.kernel.function == "precomputed" and self.kernel != "precomputed"
 
     def _shape(self) -> dict[str, Any]:
-        return {"gamma": self.gamma_, "degree": self.degree, "coef0": self.coef0}
+        gamma = getattr(self, "gamma_", self.gamma)
+        gamma = 1 / self.X_fit_.shape[1] if gamma is None else gamma
+        return {"gamma": gamma, "degree": self.degree, "coef0": self.coef0}
 
     def _kernel(self) -> Kernel:
         return Kernel(self._pairwise if callable(self.kernel) else self.kernel, **self._shape())
@@ -190,12 +224,6 @@ def _eigenpairs(model: KernelModel) -> tuple[Array, Array]:
     library, values = library_of(model.scores), model.eigenvalues
     vectors = model.scores / library.xp.where(values > 0, values, 1) ** 0.5
     return library.copy(values, values.dtype), vectors
-
-
-def _is_same(given: Array, fitted: Array) -> bool:
-    library = library_of(fitted)
-    is_alike = library.matches(library_of(given)) and given.shape == fitted.shape
-    return is_alike and bool(library.xp.all(given == fitted))
 
 
 def _require_room_for_inverse(X: Array) -> None:

@@ -12,6 +12,7 @@ from anypca._linalg import engine_for
 from anypca._linalg.memory import require_memory
 from anypca._linalg.orthonormal import project_out
 from anypca._models.model import PCAModel
+from anypca._models.narrowing import still_resolved
 from anypca._pca.finish import signs
 
 _COPIES = 2  # of the components: the new ones, and the temporaries that make the null ones
@@ -19,15 +20,20 @@ _SEED = 0x6E756C6C  # not one that users draw data with, whose span would hold t
 
 
 def with_settled_nulls(model: PCAModel, n_components: int) -> PCAModel:
-    """`model` with so many components, of which those beyond its rank are made anew."""
-    if (n_nulls := n_components - model.rank) == 0:
+    """`model` with so many components, of which those without any variance are made anew."""
+    if n_components == model.rank:
         return model
     engine, dtype = engine_for(model._library), model.components.dtype
+    # The noise of coarsely stored rows is null too, but has directions of its own.
+    resolved = still_resolved(model.explained_variance, True, model._library.eps(dtype))
+    rank = max(model.rank, int(model._library.xp.count_nonzero(resolved)))
+    if (n_nulls := n_components - rank) == 0:
+        return model
     size = n_components * model.n_features * model._library.xp.finfo(dtype).bits / 8
     task = f"A model of {n_components} components, of which {n_nulls} are null,"
-    require_memory(engine, _COPIES * size, task, f"Pass n_components={model.rank}.")
+    require_memory(engine, _COPIES * size, task, f"Pass n_components={rank}.")
     with engine.working():
-        live = engine.borrow(model.components)[: model.rank, :]
+        live = engine.borrow(model.components)[:rank, :]
         # Drawn on the host, so that they are the same on every device.
         fixed = np.random.default_rng(_SEED).standard_normal((n_nulls, model.n_features))
         nulls = engine.from_numpy(fixed, live.dtype)

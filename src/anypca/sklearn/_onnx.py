@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.decomposition import KernelPCA
 
 from anypca._backend import NUMPY, convert
-from anypca._ica.model import ICAModel
 
 
 def give_shape(operator: Any) -> None:
@@ -24,7 +23,7 @@ def convert_linear(scope: Any, operator: Any, container: Any) -> None:
     from skl2onnx.common.data_types import guess_numpy_type, guess_proto_type
 
     model = operator.raw_operator._model_for(np.zeros(0))
-    weight = model.unmixing if isinstance(model, ICAModel) else model.affine()[0]
+    weight = model.affine()[0]
     kind, opset = operator.outputs[0].type, container.target_opset
     dtype = guess_numpy_type(kind)
     rows = OnnxCast(operator.inputs[0], to=guess_proto_type(kind), op_version=opset)

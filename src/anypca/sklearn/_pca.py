@@ -74,7 +74,8 @@ class PCA(LinearEstimator, decomposition.PCA):
         """The log-likelihood of each row under probabilistic PCA. `whiten` does not change it."""
         check_is_fitted(self)
         X = self._rows(X)
-        return finite_result(partial(log_densities, replace(self._model_for(X), whiten=False)), X)
+        model = self._model_of(X, whiten=False)
+        return finite_result(partial(log_densities, model, self._noise(model)), X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""

@@ -8,7 +8,8 @@ from anypca._backend import Array
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
 from anypca._rows.opening import open_rows
-from anypca.sklearn._base import arpack_tol, as_used, seed_of
+from anypca.sklearn._assigned import assembled
+from anypca.sklearn._base import arpack_tol, moved_to, seed_of
 from anypca.sklearn._linear import ProjectingEstimator
 
 
@@ -46,7 +47,10 @@ class TruncatedSVD(ProjectingEstimator, decomposition.TruncatedSVD):
         return scores
 
     def _model_for(self, x: Array) -> PCAModel:
-        return as_used(self.model_, x, components=self.components_)
+        model = getattr(self, "model_", None)
+        if model is None or model.components is not self.components_:
+            model = assembled(self.components_)
+        return moved_to(x, model, model.components)
 
     def _count(self, n: int, d: int) -> int:
         """As in scikit-learn, `"randomized"` gives fewer components where there are fewer rows."""

@@ -138,7 +138,7 @@ def read(x: Any, wanted: Wanted) -> Unpacked:
 
 def _read_frame(x: Any, names: Names) -> Table:
     columns = feature_labels(x)
-    own = _without_index(x, columns)
+    own = without_index(x, columns)
     if len(own) == 1:
         frame = _picked(x, own, columns)
         if (vectors := vectors_in(frame)) is not None:
@@ -148,9 +148,9 @@ def _read_frame(x: Any, names: Names) -> Table:
     return Table(numbers_in(frame), names, frame=frame)
 
 
-def _without_index(x: Any, columns: tuple[Any, ...]) -> tuple[Any, ...]:
+def without_index(x: Any, columns: tuple[Any, ...]) -> tuple[Any, ...]:
     """A table that was made from a pandas frame holds its index as columns."""
-    if is_pandas_like_dataframe(x):
+    if is_pandas_like_dataframe(x) or is_pandas_like_series(x) or isinstance(x, list | tuple):
         return columns
     metadata = (x.schema.pandas_metadata if is_pyarrow_table(x) else None) or {}
     index = metadata.get("index_columns", ())

@@ -126,6 +126,13 @@ def feature_labels(x: Any) -> tuple[Any, ...]:
     return _dimension(x, _score_dimension(x)).labels or ()
 
 
+def coordinates_besides(x: Any, grid: Grid) -> list[Any]:
+    """Those that `x` has along the dimensions of `grid`, which lacks them."""
+    longer = [along for along in grid.dimensions if x.sizes.get(along.name, 0) > along.length]
+    pairs = [(_dimension(x, along.name).ticks, set(map(str, along.ticks))) for along in longer]
+    return [label for own, known in pairs for label in own if str(label) not in known]
+
+
 def _score_dimension(x: Any) -> Any:
     return COMPONENT if COMPONENT in x.dims else x.dims[-1]
 
