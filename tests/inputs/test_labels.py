@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import anypca
 from anypca._models import files, labels
-from anypca.sklearn import PCA
+from anypca.sklearn import PCA, IncrementalPCA
 
 X = np.random.default_rng(0).standard_normal((30, 3)) * [3, 2, 1]
 NAMES = ("a", "b", "c")
@@ -92,7 +92,7 @@ def test_bad_feature_names():
     with pytest.raises(TypeError, match="sequence of labels"):
         anypca.fit(X, feature_names="abc")
     with pytest.raises(ValueError, match="have others"):
-        anypca.fit(FRAME, feature_names=NAMES[::-1])
+        anypca.fit(FRAME, feature_names=["x", "y", "z"])
 
 
 def test_some_scores_are_read_by_name():
@@ -135,3 +135,47 @@ def test_every_column_that_is_not_numbers_is_named():
     for held in (frame, pl.from_pandas(frame), pa.table(frame)):
         with pytest.raises(TypeError, match=r"Columns \['p', 'q', 'r'\] hold"):
             anypca.fit(held)
+
+
+def test_scores_that_are_counted_from_the_other_number_go_by_position():
+    scores = MODEL.transform(FRAME)
+    assert_allclose(MODEL.inverse_transform(scores.set_axis(["PC0", "PC1", "PC2"], axis=1)), X)
+    for held in (pd.DataFrame, pl.from_pandas):
+        renamed = held(scores.set_axis(["pca1", "pca2", "pca3"], axis=1))
+        assert_allclose(PCA().fit(X).inverse_transform(renamed), X)
+
+
+def test_a_renamed_score_does_not_count_as_zero():
+    scores = MODEL.transform(FRAME)
+    with pytest.raises(ValueError, match=r"lack \['PC1'\].* have \['size'\]"):
+        MODEL.inverse_transform(scores.rename(columns={"PC1": "size"}))
+    labelled = scores[["PC1"]].assign(kind="a")
+    assert_allclose(MODEL.inverse_transform(labelled), MODEL.inverse_transform(scores * [1, 0, 0]))
+    assert_allclose(MODEL.inverse_transform(scores.assign(id=1)), X)
+
+
+def streams(batches, **options):
+    yield lambda: anypca.fit_batches(batches, **options)
+    yield lambda: anypca.fit_batches(batches, solver="krylov", **options)
+    yield lambda: anypca.Accumulator(**options).update(batches[0]).update(batches[1]).fit()
+
+
+@pytest.mark.parametrize("held", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+def test_later_batches_may_bring_new_columns_only_if_the_caller_chose(held):
+    later = FRAME[10:].assign(new=True, text="a").set_axis(np.arange(20) ** 2)
+    batches = [held(FRAME[:10]), held(later)]
+    for fit in streams(batches):
+        with pytest.raises(ValueError, match=r"features \['new'\], which the earlier ones lacked"):
+            fit()
+    for fit in (
+        *streams([batches[0], held(later.drop(columns="new"))]),
+        *streams(batches[::-1], feature_names=NAMES),
+        lambda: anypca.fit(held(FRAME.assign(text="a")), feature_names=NAMES),
+    ):
+        assert_allclose(fit().components, MODEL.components, atol=1e-6)
+
+
+def test_an_incremental_estimator_refuses_new_dummies():
+    first, second = pd.get_dummies([1, 2, 1]), pd.get_dummies([1, 2, 3])
+    with pytest.raises(ValueError, match=r"features \[3\]"):
+        IncrementalPCA(1).partial_fit(first).partial_fit(second)

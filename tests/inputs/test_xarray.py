@@ -39,8 +39,14 @@ def test_coordinates_are_matched(field, tmp_path):
     xr.testing.assert_allclose(errors, ((FIELD - rebuilt) ** 2).sum(MAP))
     for result in (scores, back, projected, errors):
         assert (result.chunks is None) == (field.chunks is None)
-    streamed = anypca.fit_batches([FIELD[:5], field.isel(time=slice(5, 20))], 2, feature_axis=MAP)
-    assert_allclose(streamed.components, WANTED.components)
+    batches = [FIELD[:5], field.isel(time=slice(5, 20))]
+    if field.size > FIELD.size:
+        with pytest.raises(ValueError, match=r"\[45\], which the earlier ones lacked"):
+            anypca.fit_batches(batches, 2, feature_axis=MAP)
+    else:
+        assert_allclose(
+            anypca.fit_batches(batches, 2, feature_axis=MAP).components, WANTED.components
+        )
 
 
 def test_one_map_and_some_scores():

@@ -139,7 +139,7 @@ def test_four_threads():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_while_another_thread_updates(monkeypatch):
     total, inside, leave = anypca.Accumulator().update(ROWS), threading.Event(), threading.Event()
-    unpack = stream.unpack
+    unpack = stream.unpack_batch
 
     def pause_once(*arguments):
         if not inside.is_set():
@@ -147,7 +147,7 @@ def test_a_fork_while_another_thread_updates(monkeypatch):
             leave.wait(30)
         return unpack(*arguments)
 
-    monkeypatch.setattr(stream, "unpack", pause_once)
+    monkeypatch.setattr(stream, "unpack_batch", pause_once)
     with ThreadPoolExecutor(1) as pool, warnings.catch_warnings(action="ignore"):
         pool.submit(total.update, ROWS)
         inside.wait(30)

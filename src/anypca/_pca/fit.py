@@ -76,7 +76,7 @@ def fit(
         correction: Variances have the divisor `n_samples - correction`.
         feature_axis: The axis of the features, or a tuple of several. A DataArray's dimensions
             can be named. All other axes are samples.
-        feature_names: A label for each feature of an array or a sparse matrix.
+        feature_names: A label for each feature of an array, or the columns to take from a frame.
         batch_dims: This many leading axes index separate PCAs: with 1, each `x[i]` gets its own.
         solver: `"auto"` takes the one that is predicted to be fastest. All of them meet the
             accuracy contract.

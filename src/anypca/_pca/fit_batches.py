@@ -9,7 +9,7 @@ from array_api_compat import is_torch_array
 from anypca._backend import Array, eager, is_array
 from anypca._inputs.arguments import check_flag
 from anypca._inputs.containers.arrays import first_leaf
-from anypca._inputs.door import FeatureAxis, is_labelled, unpack
+from anypca._inputs.door import FeatureAxis, is_labelled, unpack_batch
 from anypca._linalg.memory import has_room, require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit_source
@@ -104,7 +104,7 @@ def fit_batches(
             yield _Batch(select(item), weights(item) if weights else None, f"batch {i}")
 
     def opened(batch: _Batch, names: tuple[Any, ...] | None = None) -> LocalRows:
-        rows = unpack(batch.rows, names, feature_axis, batch_dims, None if names else feature_names)
+        rows = unpack_batch(batch.rows, names, feature_axis, batch_dims, feature_names)
         return open_rows(rows, batch.weights, None, batch_dims, Labels(part=batch.name))
 
     first_pass = read()

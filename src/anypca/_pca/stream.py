@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from anypca._backend import is_sparse
-from anypca._inputs.door import FeatureAxis, unpack
+from anypca._inputs.door import FeatureAxis, unpack_batch
 from anypca._inputs.layout import Layout
 from anypca._linalg import Engine, engine_of
 from anypca._linalg.memory import require_memory
@@ -74,7 +74,7 @@ class Stream(NamedTuple):
     ) -> "Stream":
         """With one more batch. `name` is what errors call it."""
         names = self.signature.names if self.signature else None
-        opened = unpack(batch, names, feature_axis, batch_dims, None if names else feature_names)
+        opened = unpack_batch(batch, names, feature_axis, batch_dims, feature_names)
         batch, weights = opened.values, opened.aligned(weights, "weights")
         labels = Labels(part=name)
         if engine_of(batch).on_host:
