@@ -7,7 +7,7 @@ rename or remove a field: files that users saved have to open for ever.
 
 from typing import Any, NamedTuple
 
-NEWEST_VERSION = 2
+NEWEST_VERSION = 3
 TYPED_LABELS_VERSION = 2  # the first in which a label can be other than a value of JSON
 
 
@@ -128,6 +128,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("matrix_eps", since=2, default=0.0),
         Field("rounded_rows", since=2, default=False),
         Field("weights_count_rows", since=2, default=True),
+        Field("rounding", since=3, default=0.0),
     ),
 }
 
