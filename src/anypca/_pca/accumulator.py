@@ -224,6 +224,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
     rounded_rows: bool
     weights_count_rows: bool
     decay: float | None
+    rounding: float = 0.0
 
     @classmethod
     def of(cls, accumulator: Accumulator, summary: Summary) -> "_SavedAccumulator":
@@ -239,13 +240,14 @@ class _SavedAccumulator(Record, kind="accumulator"):
             rounded_rows=history.rounded_rows,
             weights_count_rows=history.weights_count_rows,
             decay=accumulator.decay,
+            rounding=signature.rounding if signature else 0.0,
         )
 
     def resumed(self, like: Array) -> Accumulator:
         signature, eps = None, self.matrix_eps
         if self.signature is not None:
             items = dict(zip(SIGNATURE_ITEMS, self.signature, strict=True))
-            signature = Signature(engine=engine_of(like), **items)
+            signature = Signature(engine=engine_of(like), rounding=self.rounding, **items)
         # Version 1 has no `matrix_eps`, and saved an empty batch's moments without a covariance.
         moments = self.moments.restored() if self.moments and self.moments.n_rows else None
         if moments and not eps:

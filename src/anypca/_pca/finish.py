@@ -10,6 +10,7 @@ from anypca._linalg import Engine
 from anypca._linalg.eigenpairs import Eigenpairs
 from anypca._linalg.transfer import to_host
 from anypca._models.model import Diagnostics, PCAModel
+from anypca._models.storage_noise import StoredRows
 from anypca._models.store import plain_number
 from anypca._models.whitening import check_whiten
 from anypca._pca.options import Options
@@ -121,7 +122,9 @@ def build_model(
     if not isinstance(n_samples, float):
         counts = n_samples[..., 0, 0]
         n_samples = counts.item(0) if (counts == counts.max()).all() else export(counts)
-    rank: Any = summary.rank
+    mean, eps = summary.mean / summary.scale, source.signature.rounding
+    stored = StoredRows(eps, mean, summary.feature_variance, summary.n_samples)
+    rank: Any = stored.rank(engine, components, summary.variances, summary.rank)
     if source.batch_shape:
         rank = engine.export(
             engine.indices(np.broadcast_to(rank, summary.discarded.shape)[..., 0, 0])

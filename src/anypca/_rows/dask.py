@@ -44,7 +44,7 @@ class DaskRows(Partitioned):
         batch, samples, width = layout.split(x.shape)
         single, n_rows = engine.float_for(x.dtype) == engine.xp.float32, math.prod(samples)
         signature = Signature(engine, single, (*batch, width), layout.feature_axis, names, n_rows)
-        super().__init__(signature, passes)
+        super().__init__(signature._replace(rounding=engine.library.rounding_of(x.dtype)), passes)
         self._layout = layout
 
         _, lengths, _ = layout.split(x.chunks)  # of the chunks along each axis of the samples

@@ -67,9 +67,10 @@ class LocalRows(Source):
             weights = Weights.read(weights, engine, batch, self._samples)
         self.weights: Weights | None = weights
         n_rows = self.column_length if self.weights is None else self.weights.totals.n_rows
-        shape = (*batch, width)
+        shape, rounding = (*batch, width), engine.library.rounding_of(x.dtype)
         super().__init__(
-            Signature(engine, single, shape, layout.feature_axis, labels.names, n_rows), passes
+            Signature(engine, single, shape, layout.feature_axis, labels.names, n_rows, rounding),
+            passes,
         )
 
     @property

@@ -12,6 +12,7 @@ class Signature(NamedTuple):
     feature_axis: int
     names: tuple[Any, ...] | None
     n_rows: int  # not counting rows without weight
+    rounding: float = 0.0  # the ε of the coarsest dtype that rows were stored in; 0 for integers
 
     def joined(self, other: "Signature", what: str) -> "Signature":
         """The signature of both parts together. `what` names the other one in errors."""
@@ -30,7 +31,8 @@ class Signature(NamedTuple):
             raise ValueError(f"The columns so far are {self.names}, but {what} has {other.names}.")
         single = all(part.single for part in (self, other) if part.n_rows)
         rows = self.n_rows + other.n_rows
-        return self._replace(single=single, names=self.names or other.names, n_rows=rows)
+        names, rounding = self.names or other.names, max(self.rounding, other.rounding)
+        return self._replace(single=single, names=names, n_rows=rows, rounding=rounding)
 
 
 def _describe(shape: tuple[int, ...]) -> str:
