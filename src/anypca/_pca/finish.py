@@ -9,6 +9,7 @@ from anypca._inputs.members import in_member
 from anypca._linalg import HOST, Engine
 from anypca._linalg.transfer import to_device, to_host
 from anypca._models.model import Diagnostics, PCAModel
+from anypca._models.storage_noise import StoredRows
 from anypca._models.store import plain_number
 from anypca._models.whitening import check_whiten
 from anypca._pca.options import Options
@@ -109,12 +110,15 @@ def build_model(
     n_samples: Any = summary.n_samples
     if not isinstance(n_samples, float):
         counts = n_samples[..., 0, 0]
-        n_samples = (
-            counts.item(0)
-            if (counts == counts.max()).all()
-            else engine.export(engine.from_numpy(counts.copy(), source.dtype))
-        )
-    rank: Any = summary.rank
+        is_same = (counts == counts.max()).all()
+        n_samples = counts.item(0) if is_same else engine.export(engine.from_numpy(+counts, source.dtype))
+    stored = StoredRows(
+        source.signature.rounding,
+        summary.mean / summary.scale,
+        summary.feature_variance,
+        summary.n_samples,
+    )
+    rank: Any = stored.rank(engine, components, summary.variances, summary.rank)
     if source.batch_shape:
         rank = engine.export(
             engine.indices(np.broadcast_to(rank, summary.discarded.shape)[..., 0, 0])

@@ -7,7 +7,7 @@ import numpy as np
 
 from anypca._backend import Rows
 from anypca._inputs.checks import as_array, read_weights
-from anypca._inputs.door import FeatureAxis, unpack
+from anypca._inputs.door import FeatureAxis, unpack_batch
 from anypca._linalg import HOST, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
@@ -60,7 +60,7 @@ class Stream(NamedTuple):
     ) -> "Stream":
         """With one more batch. `name` is what errors call it."""
         names = self.signature.names if self.signature else None
-        opened = unpack(batch, names, feature_axis, batch_dims, None if names else feature_names)
+        opened = unpack_batch(batch, names, feature_axis, batch_dims, feature_names)
         weights, labels = opened.aligned(weights, "weights"), Labels(part=name)
         source = open_rows(opened, None, None, batch_dims, labels)
         most = capacity(source)
