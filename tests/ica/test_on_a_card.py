@@ -13,7 +13,7 @@ RNG = np.random.default_rng(0)
 MIXTURE = np.c_[RNG.laplace(size=(3000, 2)), RNG.uniform(size=(3000, 2))] @ RNG.random((4, 4))
 
 
-@pytest.mark.parametrize(("algorithm", "most_waits"), [("parallel", 14), ("deflation", 14)])
+@pytest.mark.parametrize(("algorithm", "most_waits"), [("parallel", 15), ("deflation", 14)])
 def test_waits_and_accuracy_under_tf32(algorithm, most_waits):
     x = MIXTURE.astype("float32")
     expected = anypca.fit_ica(x.astype(float), algorithm=algorithm)

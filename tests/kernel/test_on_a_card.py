@@ -15,8 +15,8 @@ FITS = {
     "dense": (100, {}, 3),
     "iterative": (5000, {}, 8),
     "poly": (100, {"kernel": "poly"}, 3),
-    "landmarks": (2000, {"landmarks": 40}, 5),
-    "fourier": (2000, {"fourier_features": 40}, 3),
+    "landmarks": (2000, {"landmarks": 40}, 6),
+    "fourier": (2000, {"fourier_features": 40}, 4),
     "linear": (2000, {"kernel": "linear"}, 3),
     "cosine": (2000, {"kernel": "cosine"}, 3),
 }

@@ -1,4 +1,4 @@
-"""For each guard and fallback of the careful solvers, an input that goes wrong without it.
+"""For each guard and fallback of the ladder, an input that goes wrong without it.
 
 Guards of the result are held to the contract. Those that only save work are held to their passes.
 """
@@ -10,13 +10,18 @@ import pytest
 import scipy.sparse
 
 import anypca
-from anypca._linalg.drift import DriftGauge
+from anypca._rows.operator import Operator
 from anypca._solve.choice import SOLVERS
-from anypca._rows.centred import Centred
-from anypca._rows.transposed import Transposed
 from anypca._solve.contract import Contract
-from anypca._solve.convergence import LanczosRule
 from contract import assert_contract, excess_with_copies, with_spectrum
+
+
+@pytest.fixture
+def eigh_sizes(monkeypatch):
+    """Gains the size of each matrix that is decomposed."""
+    sizes, eigh = [], np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda m: sizes.append(len(m)) or eigh(m))
+    return sizes
 
 
 def with_deviations(n, deviations):
@@ -55,14 +60,16 @@ def test_a_component_that_the_rounding_of_large_columns_hides_is_found(solver, s
     check(np.c_[a, a + 1e-4 * b, 3e-5 * c].astype("float32"), 2, solver)
 
 
-def test_rounding_whose_bound_is_a_little_too_high_is_measured_and_not_redone(monkeypatch):
-    monkeypatch.delattr("anypca._rows.centred.Centred.widened")
+def test_rounding_whose_bound_is_a_little_too_high_costs_one_more_pass_at_most():
+    x = correlated(20_000, 200, dominance=10).astype("float32")
+    assert check(x, 60, "covariance").diagnostics.passes <= 2
     check(correlated(1000, 80, dominance=10).astype("float32"), 10, "covariance")
 
 
-def test_many_spoilt_components_are_redone_in_float64_and_not_refined(monkeypatch):
-    monkeypatch.delattr("anypca._rows.centred.Centred.restrict")
-    check(with_spectrum(120, 36, "spike").astype("float32"), None, "covariance")
+@pytest.mark.parametrize("shape", [(120, 36), (6000, 100)])
+def test_many_spoilt_components_cost_one_more_pass_at_most(shape):
+    x = with_spectrum(*shape, "spike").astype("float32")
+    assert check(x, None, "covariance").diagnostics.passes <= 2
 
 
 def test_components_that_a_float64_covariance_cannot_resolve_are_refined():
@@ -143,14 +150,15 @@ def test_the_dimension_that_centring_takes_costs_no_refining():
 
 @pytest.mark.parametrize("error", [4e-5, 5e-4], ids=["orthonormalised", "redone"])
 def test_lengths_give_away_a_gram_matrix_that_rounds_beyond_its_estimate(monkeypatch, error):
-    form = Transposed.covariance
+    form = Operator.matrix
 
-    def badly(data):
-        matrix, squares = form(data)
-        return matrix * (1 + error if data.dtype == np.float32 else 1), squares
+    def badly(operator):
+        formed = form(operator)
+        is_narrow = operator.dtype == np.float32
+        return formed._replace(matrix=formed.matrix * (1 + error * is_narrow))
 
-    monkeypatch.setattr(Transposed, "covariance", badly)
-    check(with_spectrum(36, 500, "harmonic").astype("float32"), 5, "gram")
+    monkeypatch.setattr(Operator, "matrix", badly)
+    check(with_spectrum(100, 3000, "harmonic").astype("float32"), 5, "gram")
 
 
 # The Krylov solver
@@ -199,18 +207,14 @@ def test_a_stage_does_not_iterate_for_components_that_it_cannot_resolve():
     assert check(x, 3, "krylov").diagnostics.passes < 45  # and 62 if both stages did
 
 
-def test_spare_pairs_beyond_the_rank_are_not_iterated_for(monkeypatch):
-    judge, checks = LanczosRule.judge, []
-    monkeypatch.setattr(LanczosRule, "judge", lambda *args: checks.append(1) or judge(*args))
+def test_pairs_beyond_the_rank_are_not_iterated_for(eigh_sizes):
     check(np.random.default_rng(0).standard_normal((5, 2500)), 2, "covariance")
-    assert 0 < len(checks) < 5
+    assert sum(eigh_sizes) < 200
 
 
-def test_a_long_basis_is_restarted(monkeypatch):
-    sizes, eigh = [], np.linalg.eigh
-    monkeypatch.setattr(np.linalg, "eigh", lambda m: sizes.append(len(m)) or eigh(m))
+def test_a_long_iteration_keeps_its_basis_short(eigh_sizes):
     model = check(with_deviations(500, np.linspace(1, 0.9, 450)), 8, "krylov")
-    assert max(sizes) < 280 < 8 * (model.diagnostics.passes - 1)
+    assert max(eigh_sizes) < 280 < 8 * (model.diagnostics.passes - 1)
 
 
 @pytest.mark.parametrize("shape", [(500, 200), (200, 500)])
@@ -226,30 +230,25 @@ def test_float32_products_serve_a_tight_tol_only_if_they_measure_up(monkeypatch,
 
         return product
 
-    for side in (Centred, Transposed):
-        monkeypatch.setattr(side, "multiply", rounded(side.multiply))
+    monkeypatch.setattr(Operator, "multiply", rounded(Operator.multiply))
     check(with_spectrum(*shape, "harmonic").astype("float32"), 5, "krylov", tol=0)
     assert (np.float64 in dtypes) == (rounding > 0)
 
 
 def test_a_restart_keeps_the_copies_of_a_wanted_value(monkeypatch):
-    monkeypatch.setattr("anypca._pca.pace._HOPELESS", 8)
+    monkeypatch.setattr("anypca._solve.iteration._HOPELESS", 8)
     check(with_spectrum(550, 500, "repeated"), 10, "krylov", tol=0)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_drift_is_left_only_while_it_is_harmless(monkeypatch, dtype):
-    left, tolerable = [], DriftGauge.tolerable
-    monkeypatch.setattr(DriftGauge, "tolerable", lambda *a: left.append(tolerable(*a)) or left[-1])
+def test_a_long_iteration_on_a_dense_cluster(dtype):
     deviations = np.r_[1.3, 1.2, 1.1, np.linspace(1, 0.99, 30), np.linspace(0.99, 0.2, 1467)]
     x = scipy.sparse.diags_array(deviations.astype(dtype)).tocsr()
     model = anypca.fit(x, 20, solver="krylov", center=False)
     assert_contract(model, x.toarray(), center=False)
-    assert 0 < left.count(None) < len(left) * 2 / 3
 
 
-def test_drift_leaves_lifted_components_orthogonal(monkeypatch):
-    monkeypatch.setattr("anypca._solve.lifting._TELLTALE_STRETCH", np.inf)  # which may miss it
+def test_lifted_copies_of_an_eigenvalue_are_orthogonal():
     part = scipy.sparse.random_array((120, 500), density=0.05, rng=0)
     x = scipy.sparse.block_diag([part] * 5, format="csr")
     model = anypca.fit(x, 30, solver="krylov", center=False)
@@ -258,18 +257,43 @@ def test_drift_leaves_lifted_components_orthogonal(monkeypatch):
 
 def test_an_iteration_that_cannot_converge_ends(monkeypatch):
     monkeypatch.setattr(Contract, "residual_bound", lambda *_: -1.0)
-    monkeypatch.setattr("anypca._pca.pace._HOPELESS", 2)
+    monkeypatch.setattr("anypca._solve.iteration._HOPELESS", 2)
     with pytest.raises(ArithmeticError, match="does not converge"):
         anypca.fit(correlated(400, 300, 0), 1, solver="krylov")
 
 
 @pytest.mark.parametrize("solver", ["auto", "covariance"])
-def test_an_iteration_on_a_flat_spectrum_gives_way_to_eigh(monkeypatch, solver):
-    monkeypatch.setattr("anypca._pca.fit.fit_optimistically", lambda *_: None)
-    monkeypatch.setattr("anypca._solve.leading.iterate_plainly", lambda *_: None)
-    monkeypatch.setattr("anypca._linalg.tridiagonal.pays", lambda *_: False)
-    sizes, eigh = [], np.linalg.eigh
-    monkeypatch.setattr(np.linalg, "eigh", lambda m: sizes.append(len(m)) or eigh(m))
-    anypca.fit(correlated(900, 800, 0), 35, solver=solver, tol=0)
-    assert sizes[-1] == 800
-    assert 0 < sum(sizes[:-1]) < 400
+def test_an_iteration_on_a_flat_spectrum_gives_way_to_eigh(eigh_sizes, solver):
+    x = correlated(900, 800, 0)
+    check(x, 35, solver)
+    anypca.fit(x, 35, solver=solver, tol=0)
+    assert sum(size for size in eigh_sizes if size < 800) < 800
+
+
+FALLING = 1 / np.arange(1, 601)
+
+
+@pytest.mark.parametrize(
+    "spectrum",
+    [
+        FALLING,
+        0.1 ** np.arange(600.0),
+        np.r_[3, 2, 1, np.zeros(597)],
+        np.ones(600),
+        1 + FALLING / 100,
+        np.r_[1, FALLING[:-1]],
+        np.r_[1 + 1e-12, FALLING[:-1]],
+        np.linspace(1, 0, 600),
+    ],
+    ids=["falling", "steep", "rank 3", "identity", "near identity", "copy", "near copy", "even"],
+)
+def test_the_leading_pairs_of_a_stored_matrix(spectrum):
+    axes = np.linalg.qr(correlated(600, 600, 0))[0]
+    matrix = (axes.T * spectrum) @ axes
+    for k in (2, 5, 30):
+        model = anypca.from_covariance(matrix, k)
+        values, vectors = model.explained_variance, model.components
+        np.testing.assert_allclose(values, spectrum[:k], rtol=2e-9, atol=1e-13)
+        np.testing.assert_allclose(vectors @ vectors.T, np.eye(k), atol=1e-12)
+        residuals = np.linalg.norm(vectors @ matrix - values[:, None] * vectors, axis=1)
+        assert (residuals <= 1e-6 * values + 1e-13).all()

@@ -1,7 +1,5 @@
 """A plan has room for what it takes on, or the fit is refused before it has cost much."""
 
-from typing import get_args
-
 import numpy as np
 import pytest
 import scipy.sparse
@@ -9,11 +7,11 @@ import scipy.sparse
 import anypca
 from anypca._linalg import HOST
 from anypca._linalg.rates import CONSUMER_RATES, DATA_CENTRE_RATES
-from anypca._pca.costs import Workload
-from anypca._solve.choice import SOLVERS, Solver
-from anypca._pca.plan import make_plan
 from anypca._rows.opening import open_rows
 from anypca._rows.passes import PassLog
+from anypca._solve.choice import SOLVERS, choose
+from anypca._solve.contract import Contract
+from anypca._solve.pairs import Request
 from contract import assert_contract, with_spectrum
 
 MIB = 2**20
@@ -47,10 +45,6 @@ def sparse_with_scales(scales, n=20_000):
     return scipy.sparse.csr_array((np.outer(scales, [1, -1]).ravel(), (rows, columns)), (n, d))
 
 
-def test_the_option_names_the_solvers_of_the_table():
-    assert set(get_args(Solver)) == set(SOLVERS)
-
-
 def test_a_share_is_not_refused_for_components_that_it_does_not_need(monkeypatch):
     leave(monkeypatch, 100 * MIB)
     model = anypca.fit(sparse_with_scales(np.r_[300, 250, 200, np.ones(9997)]), 0.9)
@@ -76,7 +70,7 @@ def test_a_share_that_needs_too_many_components_is_refused_early(monkeypatch, pa
 
 def test_a_share_of_wide_data_is_refused_before_its_components_are_lifted(monkeypatch):
     leave(monkeypatch, 30 * MIB)
-    monkeypatch.delattr("anypca._rows.transposed.Transposed.lift")
+    monkeypatch.delattr("anypca._rows.operator.Operator.lift")
     x = scipy.sparse.random_array((200, 50_000), density=1e-3, rng=0)
     with pytest.raises(ValueError, match="share takes at least"):
         anypca.fit(x, 0.9)
@@ -99,8 +93,6 @@ def test_small_components_with_no_room_to_refine_them_take_another_solver(monkey
         anypca.fit(x, 150, solver="covariance")
     model = anypca.fit(x, 150)
     assert_contract(model, x)
-    assert model.diagnostics.solver == "krylov"
-    assert "need refining" in model.diagnostics.reason
 
 
 @pytest.mark.parametrize("solver", ["auto", "covariance", "gram"])
@@ -132,4 +124,4 @@ def test_a_known_covariance_that_is_too_wide_for_eigh(eigh_sizes):
 def test_float64_is_priced_by_the_rates_of_the_device(monkeypatch, rates, solver):
     monkeypatch.setattr(type(HOST), "rates", rates)
     source = open_rows(np.broadcast_to(0.0, (100_000, 1500)))
-    assert make_plan(Workload(source, np.float64, 1e-6), "auto", 5, None).method.solver == solver
+    assert choose(source, Request(5, Contract.of(2.0**-52)), "auto").solver == solver

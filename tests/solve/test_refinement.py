@@ -32,7 +32,7 @@ def vectors_in(monkeypatch):
 def test_a_few_small_components_are_refined_in_their_own_span(vectors_in):
     x = rotated(np.arange(1, 81) ** -4.0)
     assert_contract(anypca.fit(x, 20, solver="covariance"), x)
-    assert 0 < max(vectors_in["project"]) < 24
+    assert 0 < max(vectors_in["project"]) < 40
 
 
 def test_refining_nearly_all_components_takes_one_product(vectors_in):

@@ -8,7 +8,6 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anypca
-from anypca._solve.lanczos import KrylovSpace
 from contract import assert_contract, to_numpy, with_spectrum
 
 
@@ -45,13 +44,10 @@ def test_a_new_direction_that_is_orthogonal_to_an_exact_start(new, dtype):
     assert_contract(anypca.fit(x, 10, solver="krylov", start=start_with(axes[1:11], x)), x)
 
 
-def test_a_new_direction_above_a_flat_spectrum_is_sought_across_restarts(monkeypatch):
-    restarts, restart = [], KrylovSpace.restart
-    monkeypatch.setattr(KrylovSpace, "restart", lambda *a, **k: restarts.append(restart(*a, **k)))
+def test_a_new_direction_just_above_a_flat_spectrum():
     x, axes = with_deviations(np.r_[3, 2, 1.002, 1.001, np.linspace(1, 0.1, 696) ** 0.5])
     x = x.astype(np.float32)
     assert_contract(anypca.fit(x, 3, solver="krylov", start=start_with(axes[[0, 1, 3]], x)), x)
-    assert restarts
 
 
 @pytest.mark.parametrize("kind", ["steep", "graded", "deficient", "repeated"])

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import anypca
-from anypca._solve.lanczos import KrylovSpace
 from contract import assert_contract
 from stand_ins.card import Card
 
@@ -15,25 +14,14 @@ def rows(shape, decay):
     return torch.from_numpy(x + 1).float()
 
 
-@pytest.mark.parametrize("decay", [0, 0.5, 8])
-def test_a_step_does_not_wait(monkeypatch, decay):
-    waits, step = [], KrylovSpace._step
-
-    def counted(space, *arguments):
-        before = trace.waits
-        edge = step(space, *arguments)
-        waits.append(trace.waits - before)
-        return edge
-
-    monkeypatch.setattr(KrylovSpace, "_step", counted)
-    with Card() as card, card.trace() as trace:
-        anypca.fit(rows((400, 300), decay).cuda(), 10, solver="krylov")
-    assert set(waits[1:]) == {0}  # the first product decides how the rows are to be read
-
-
 @pytest.mark.parametrize(
     ("shape", "k", "decay", "most"),
-    [((600, 500), 10, 0.5, 14), ((600, 500), 20, 0, 14), ((300, 1500), 10, 0.5, 13)],
+    [
+        ((600, 500), 10, 0.5, 14),
+        ((600, 500), 20, 0, 14),
+        ((300, 1500), 10, 0.5, 13),
+        ((400, 300), 10, 8, 14),
+    ],
 )
 def test_a_whole_fit_waits_little(shape, k, decay, most):
     with Card() as card:

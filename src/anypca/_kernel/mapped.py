@@ -24,7 +24,7 @@ class MappedRows(Source):
         super().__init__(signature, source.passes)
         self._source, self._feature_map, self._near_mean = source, feature_map, near_mean
 
-    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool, slack: float = 1) -> Moments:
         """Always one pass, as features are dear. The caller checks the range of the result."""
         preparation = Preparation(dtype, self._near_mean)
         return measure(self, preparation, cross=cross, each_column=each_column)[0]

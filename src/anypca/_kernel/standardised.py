@@ -34,7 +34,7 @@ class StandardisedRows(LocalRows):
             )
         return cls(source, mean, scale)
 
-    def guess_shift(self, dtype: DType) -> None:
+    def guess_shift(self, dtype: DType, slack: float) -> None:
         return None
 
     def find_non_finite(self) -> str | None:

@@ -61,14 +61,14 @@ def finish(solution: Solution, contract: Contract, options: Options) -> PCAModel
     engine, source, scaling = operator.engine, operator.source, operator.scaling
     discarded = _discarded(solution, contract)
     values, top = values.mT, values[..., :1, :]
-    is_live = values > contract.null_level(top)
+    is_live = values > contract.null_level(1.0) * top
     # Setting a variance to 0 adds it to its residual, and may use up a quarter of that one's bound.
-    largest_zero = np.minimum(contract.negligible(top), contract.residual_bound(0, top) / 4)
-    values = np.where(values <= largest_zero, 0.0, values)
+    largest_zero = min(contract.negligible(1.0), contract.residual_bound(0.0, 1.0) / 4)
+    values = np.where(values <= largest_zero * top, 0.0, values)
 
-    norm = scaling.norm  # whose square may overflow where the results do not
+    norm, factor = scaling.norm, scaling.norm * scaling.inflation  # norm² alone might overflow
     variances, discarded, features = (
-        each * norm * scaling.inflation * norm for each in (values, discarded, scaling.diagonal)
+        each * norm * factor for each in (values, discarded, scaling.diagonal)
     )
     mean = operator.moments.mean if options.center else np.zeros(features.shape)
     rank = is_live.sum(-1, keepdims=True)
@@ -111,7 +111,9 @@ def build_model(
     if not isinstance(n_samples, float):
         counts = n_samples[..., 0, 0]
         is_same = (counts == counts.max()).all()
-        n_samples = counts.item(0) if is_same else engine.export(engine.from_numpy(+counts, source.dtype))
+        n_samples = (
+            counts.item(0) if is_same else engine.export(engine.from_numpy(+counts, source.dtype))
+        )
     stored = StoredRows(
         source.signature.rounding,
         summary.mean / summary.scale,

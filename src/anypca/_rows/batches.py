@@ -28,7 +28,7 @@ class Batches(Partitioned):
         signature, self._moments = self._measure(first, lambda _: None)
         super().__init__(signature, PassLog(count=1))
 
-    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool, slack: float = 1) -> Moments:
         if cross:
             return super().moments(dtype, cross=cross, each_column=each_column)
         return self._moments

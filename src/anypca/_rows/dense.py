@@ -72,7 +72,7 @@ class DenseRows(LocalRows):
     def reweighted(self, weights: Any) -> "DenseRows":
         return DenseRows(self._x, self._layout, weights, self.labels)
 
-    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool, slack: float = 1) -> Moments:
         """Wide data are measured in panels of columns, as even a few rows leave the cache."""
         rows = self.column_length
         panels = spans(
@@ -80,13 +80,15 @@ class DenseRows(LocalRows):
         )
         wide = 0 < rows <= (_SAMPLE_ROWS if is_file(self._x) else self.n_features)
         if cross or not wide or len(panels) == 1:
-            return super().moments(dtype, cross=cross, each_column=each_column)
+            return super().moments(dtype, cross=cross, each_column=each_column, slack=slack)
 
         def measure(columns: slice) -> Moments:
             labels = self.labels._replace(first_column=columns.start)
             x = self.engine.library.sliced(self._x, self._index(self._everything, columns))
             panel = DenseRows(x, self._layout, self.weights, labels)
-            return LocalRows.moments(panel, dtype, cross=False, each_column=each_column)
+            return LocalRows.moments(
+                panel, dtype, cross=False, each_column=each_column, slack=slack
+            )
 
         parts = self.engine.workers.map(measure, panels)
         return side_by_side(list(self.passes.watch(parts, len(panels))))
@@ -149,24 +151,27 @@ class DenseRows(LocalRows):
             least = max(least, engine.block_size // _WIDENED_PARTS // max(width, 1))
         return max(math.ceil(length / parts), least)
 
-    def guess_shift(self, dtype: DType) -> Row | None:
+    def guess_shift(self, dtype: DType, slack: float) -> Row | None:
         """The mean of a sample. It is measured from one row, and so exact for a constant column."""
         engine, xp = self.engine, self.engine.xp
-        if engine.products.reads_half(dtype):  # which no shift would leave in half precision
+        if slack == math.inf or engine.products.reads_half(dtype):  # which no shift would leave so
             return None
         if is_file(self._x):  # scattered rows would decode every chunk
             box = consecutive_boxes(self.samples, _SAMPLE_ROWS)[0]
         else:
             box = spread_box(self.samples, _SAMPLE_ROWS)
         anchor, total = self._heaviest_row(box, dtype)
+        # A device would have to wait to decide, and a small array is shifted sooner than examined.
+        decides = engine.on_host and math.prod(self._x.shape) >= _SHARED_VALUES
+        if slack > 1 and not decides:  # then any row will do
+            return anchor
         sample = self._read(box, Preparation(dtype, anchor, None, self.mean_weight))
         offset = sample.sums() / total
         mean = anchor + engine.cast(offset, dtype)
-        # A device would have to wait to decide, and a small array is shifted sooner than examined.
-        if not engine.on_host or math.prod(self._x.shape) < _SHARED_VALUES:
+        if not decides:
             return mean
         deviation = xp.sqrt(abs(sample.squares() / total - offset * offset))
-        return None if is_small(mean, deviation) else mean
+        return None if is_small(mean, deviation, slack) else mean
 
     def _heaviest_row(self, box: Box, dtype: DType) -> tuple[Row, Any]:
         """Of the rows in `box`. With it comes their total weight, as a `Preparation` gives it."""

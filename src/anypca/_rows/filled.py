@@ -49,7 +49,7 @@ class FilledRows(LocalRows):
         block = self._rows.read_columns(span, preparation)
         return self._filled(block, preparation.columns(span), self._fill[..., span])
 
-    def guess_shift(self, dtype: DType) -> Row:
+    def guess_shift(self, dtype: DType, slack: float) -> Row:
         return self.engine.cast(self._fill, dtype)
 
     def find_non_finite(self) -> None:

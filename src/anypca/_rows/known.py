@@ -17,7 +17,7 @@ class KnownMoments(Source):
         super().__init__(signature, PassLog(count=passes))
         self._moments, self.matrix_eps = moments, matrix_eps
 
-    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool, slack: float = 1) -> Moments:
         return self._moments
 
     def reduce(

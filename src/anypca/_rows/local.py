@@ -82,7 +82,7 @@ class LocalRows(Source):
         return self.weights.totals
 
     @abstractmethod
-    def guess_shift(self, dtype: DType) -> Array:
+    def guess_shift(self, dtype: DType, slack: float) -> Array:
         """A row near the mean, or None if the origin seems near enough. It may be wrong."""
 
     @abstractmethod
@@ -135,12 +135,18 @@ class LocalRows(Source):
             f"{f' of matrix {list(batch)}' if batch else ''}{part}. {remedy}"
         )
 
-    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool, slack: float = 1) -> Moments:
         totals = self.weight_totals()
         if self.n_rows == 0:
             row = np.zeros((*self.batch_shape, 1, self.n_features))
             return Moments(totals, row, row, row + 1, row, None)
-        preparation = Preparation(dtype, self.guess_shift(dtype), None, self.mean_weight)
+        preparation = Preparation(dtype, self.guess_shift(dtype, slack), None, self.mean_weight)
         return measure_until_settled(
-            self, preparation, totals, self.find_non_finite, cross=cross, each_column=each_column
+            self,
+            preparation,
+            totals,
+            self.find_non_finite,
+            cross=cross,
+            each_column=each_column,
+            slack=slack,
         )

@@ -24,10 +24,7 @@ from anypca._rows.weights import WeightTotals
 FindFault: TypeAlias = Callable[[], str | None]
 
 _MOST_PASSES = 4  # one is the rule; a poor shift and extreme units can each cost another
-# A guessed shift is kept if the mean that it leaves is up to this many times what counts as small.
-# Half-precision rows get more slack: shifting them doubles their product, and storing them has
-# already blurred their variances as much as such a mean does.
-_SLACK, _HALF_SLACK = 2, 24
+_GUESSING_SLACK = 2  # a shift is kept if it leaves so many times the mean that it was allowed
 
 
 def measure(
@@ -73,6 +70,7 @@ def measure_until_settled(
     *,
     cross: bool,
     each_column: bool,
+    slack: float,
 ) -> Moments:
     """`measure`, with a better shift or better units for as long as those are needed."""
     engine, rest = source.engine, np.zeros(())
@@ -81,9 +79,9 @@ def measure_until_settled(
         moments, squares = measure(
             source, preparation, weights, cross=cross, each_column=each_column
         )
-        is_half = engine.products.reads_half(preparation.dtype)
-        preparation = preparation._replace(dtype=source.dtype) if is_half else preparation
-        is_near = is_small(moments.offset, moments.deviation, _HALF_SLACK if is_half else _SLACK)
+        if engine.products.reads_half(preparation.dtype):  # which no shift or unit would leave so
+            preparation = preparation._replace(dtype=source.dtype)
+        is_near = is_small(moments.offset, moments.deviation, _GUESSING_SLACK * slack)
         if preparation.rest is not None:
             moments = replace(moments, offset=moments.offset + rest)
 

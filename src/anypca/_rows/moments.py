@@ -1,5 +1,6 @@
 """Weighted means and covariances, held so that no digits are lost to the mean or the units."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,8 @@ _ROWS = ("shift", "offset", "unit", "variance")
 
 def is_small(mean: HostArray, deviation: HostArray, slack: float = 1.0) -> bool:
     """Whether subtracting `mean` after a product, and not before it, loses next to nothing."""
+    if slack == math.inf:  # even that of a constant column
+        return True
     squares = np.where(mean == 0, 0.0, mean / deviation) ** 2
     most = (slack * _SMALL_MEAN) ** 2
     return bool(squares.max(initial=0) <= most and squares.sum() <= squares.size * most / 3**2)

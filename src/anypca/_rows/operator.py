@@ -1,5 +1,6 @@
 """The data as solvers see them: the weighted, centred and scaled matrix X, from either side."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -16,6 +17,10 @@ from anypca._rows.local import LocalRows
 from anypca._rows.moments import Moments, is_small
 from anypca._rows.scaling import Convention, Scaling
 from anypca._rows.source import Source, Sums, add, fold
+
+# A mean of several deviations can stay in rows whose products have an ε this far below the error
+# that they may have. It also stays in half precision, where a shift would double the product.
+_AMPLE_SLACK, _SPARE_DIGITS = 12, 1e-6
 
 
 class Formed(NamedTuple):
@@ -61,10 +66,16 @@ class Operator:
         *,
         is_transposed: bool = False,
         cross: bool = False,
+        resolution: float = 0.0,
     ) -> "Operator":
-        """Read the rows for their moments. `cross` forms XᵀX in the same pass."""
+        """Read the rows for their moments. `cross` forms XᵀX in the same pass.
+
+        `resolution` is the relative error that its entries may have.
+        """
         reading = _narrowest(source, convention, dtype)
-        moments = source.moments(reading, cross=cross, each_column=convention.standardize)
+        slack = _slack(source, convention, reading, resolution)
+        each_column = convention.standardize
+        moments = source.moments(reading, cross=cross, each_column=each_column, slack=slack)
         return cls(
             source, convention, moments, Scaling.of(moments, convention), dtype, is_transposed
         )
@@ -74,7 +85,7 @@ class Operator:
         return self if self.dtype == self.engine.wide else replace(self, dtype=self.engine.wide)
 
     def for_many_passes(self) -> "Operator":
-        """One that may keep its prepared blocks, as a sparse matrix does, for as long as it lives."""
+        """One that may keep its prepared blocks for as long as it lives, as sparse ones do."""
         return replace(self, keeps_blocks=True)
 
     @property
@@ -112,7 +123,8 @@ class Operator:
                 matrix = project_out_twice(engine, matrix, self._mean_direction)
             return Formed(matrix, level, squares, np.zeros((1, self.size)))
 
-        subtracted, mean = moments.offset / scaling.unit, moments.mean / scaling.unit
+        mean = moments.mean / scaling.unit
+        subtracted = moments.offset / scaling.unit * self.convention.center
         rows = moments.unit / scaling.unit, scaling.diagonal + subtracted**2, mean
         factor, squares, mean = to_device(engine, *rows)
         matrix = moments.scaled(factor)
@@ -253,6 +265,16 @@ class Operator:
             return step(source.read_columns(span, preparation), factor[..., span])
 
         return source.fold_blocks(of_columns, source.column_spans(preparation, square), add)
+
+
+def _slack(source: Source, convention: Convention, dtype: DType, resolution: float) -> float:
+    """How many times what `is_small` the mean may be, and still not be worth a shifted copy."""
+    engine = source.engine
+    if not (convention.center or convention.standardize):
+        return math.inf
+    if engine.products.reads_half(dtype) or engine.eps(dtype) < _SPARE_DIGITS * resolution:
+        return _AMPLE_SLACK
+    return 1
 
 
 def _narrowest(source: Source, convention: Convention, dtype: DType) -> DType:

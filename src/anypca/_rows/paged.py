@@ -65,8 +65,8 @@ class PagedRows(Partitioned, LocalRows):
     def find_non_finite(self) -> str | None:
         return next(filter(None, (page.find_non_finite() for page in self._opened())), None)
 
-    def guess_shift(self, dtype: DType) -> Array:
-        return next(self._opened()).guess_shift(dtype)
+    def guess_shift(self, dtype: DType, slack: float) -> Array:
+        return next(self._opened()).guess_shift(dtype, slack)
 
     def read_columns(self, span: slice, preparation: Preparation) -> Block:
         raise NotImplementedError("A source without a column_length is never asked for columns.")

@@ -23,7 +23,7 @@ class Partitioned(Source):
         Both can be pickled, and `combine` leaves its arguments as they are.
         """
 
-    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool, slack: float = 1) -> Moments:
         return self.map_parts(
             partial(_moments, dtype=dtype, cross=cross, each_column=each_column), merge
         )

@@ -83,11 +83,12 @@ class Source(ABC):
         )
 
     @abstractmethod
-    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool, slack: float = 1) -> Moments:
         """Measure the rows with products in `dtype`. Raise if a value is not finite.
 
         `cross` asks for the covariance matrix. `each_column` asks that every variance be
-        accurate, however small it is beside the others.
+        accurate, however small it is beside the others. With `slack`, a mean of so many times what
+        `is_small` may stay in the rows. It is then the moments' `offset`, for the caller to judge.
         """
 
     @abstractmethod

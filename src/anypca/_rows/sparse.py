@@ -122,7 +122,7 @@ class SparseRows(LocalRows):
     def for_many_passes(self, preparation: Preparation) -> "SparseRows":
         return _KeptBlocks(self, preparation)
 
-    def moments(self, dtype: DType, *, cross: bool, each_column: bool) -> Moments:
+    def moments(self, dtype: DType, *, cross: bool, each_column: bool, slack: float = 1) -> Moments:
         # An error in the mean would spoil every product, and only dense blocks add up accurately.
         dtype = dtype if cross and not self._has_sparse_gram else self.engine.wide
         return super().moments(dtype, cross=cross, each_column=each_column)
@@ -256,7 +256,7 @@ class SparseRows(LocalRows):
     def _is_full(self) -> Array:
         return self._fullness > 1 / 2
 
-    def guess_shift(self, dtype: DType) -> Row | None:
+    def guess_shift(self, dtype: DType, slack: float) -> Row | None:
         engine = self.engine
         if engine.on_host and not self._is_full.any():
             return None

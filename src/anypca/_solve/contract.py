@@ -68,7 +68,7 @@ class Contract:
         slack = self.deviation * deviations + (ROW_RESOLUTION * self.eps) * abs(top) ** 0.5
         # s² − (s − slack)² where s exceeds the slack, and slack² below it.
         bound = slack * (deviations + abs(deviations - slack))
-        return bound + (MATRIX_RESOLUTION * self.matrix_eps) * top
+        return bound + (MATRIX_RESOLUTION * self.matrix_eps) * top if self.matrix_eps else bound
 
     def residual_bound(self, variances: Array, top: Array) -> Array:
         return self.residual * abs(variances) + (ROW_RESOLUTION * self.eps) * top

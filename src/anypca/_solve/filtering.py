@@ -1,4 +1,4 @@
-"""Running subspace iteration on a card until its pairs have converged, with few transfers.
+"""Running subspace iteration until its pairs have converged, with few transfers.
 
 An ordinary spectrum is settled by the first filter, before any value is read. Otherwise the Ritz
 values tell how strong a filter will finish the job, or that `eigh` is quicker.
@@ -24,7 +24,7 @@ _AMPLE_OVERSAMPLING = 32
 # ones is measured to the value that lies this far through the others.
 _TRUSTED_PART = 3 / 4
 # Filters before the first check. They settle float32's digits if variances fall as 1/i or faster.
-_FIRST_ROUNDS = 3
+_FIRST_ROUNDS, _FIRST_DIGITS = 3, 3
 _FIRST_PRODUCTS = 4 + 2 * _FIRST_ROUNDS  # with three power steps and one for Rayleigh–Ritz
 # Cholesky QR copes with rows that a filter has grown by up to this factor more than others.
 _MOST_GROWTH = 1e6
@@ -35,10 +35,13 @@ _MOST_CHECKS = 4
 _ROUND_SECONDS, _PRODUCT_SECONDS, _CHECK_SECONDS = 6e-5, 1.5e-5, 3e-4
 
 
-def usual_seconds(engine: Engine, size: int, batch: int, k: int) -> float:
+def usual_seconds(price: prices.Lanczos, k: int) -> float:
+    """For the matrix of this `price`. Each further digit takes as long as each of the first."""
+    engine, _, size, batch, _ = price
     if 2 * _width(k) > size:
         return math.inf
-    return _seconds(engine, size, batch, _width(k), _FIRST_ROUNDS + 2, _FIRST_PRODUCTS)
+    first = _seconds(engine, size, batch, _width(k), _FIRST_ROUNDS + 2, _FIRST_PRODUCTS)
+    return first * max(price.digits / _FIRST_DIGITS, 1)
 
 
 def run(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from anypca._backend import Column, Row, Rows, Scalar, Square
 from anypca._linalg import Engine
 from anypca._linalg.workers import spans
-from anypca._solve.contract import Contract
+from anypca._solve.contract import MATRIX_RESOLUTION, Contract
 from anypca._solve.pairs import Eigenpairs
 
 # In ε, and relative to the norm of the input: the error of a product or a decomposition that is
@@ -59,9 +59,11 @@ def excess(engine: Engine, contract: Contract, estimate: Estimate, k: int) -> Co
     rounding = rounding[..., :k, :]
     if reach.shape[-2]:
         rounding = xp.maximum(rounding, xp.max(reach, axis=-2, keepdims=True) - values)
-    top = top_of(engine, values)
+    top, error = top_of(engine, values), error + rounding
+    if contract.matrix_eps:  # a matrix that is all there is has its resolution as its least error
+        error = xp.maximum(error, MATRIX_RESOLUTION * contract.matrix_eps * top)
     return xp.maximum(
-        (error + rounding) / contract.variance_bound(values, top),
+        error / contract.variance_bound(values, top),
         residual / contract.residual_bound(values, top),
     )
 
@@ -114,14 +116,13 @@ def of_matrix(
     squares: Row,
     twins: Row,
     subtracted: Row,
-    is_complete: bool,
 ) -> Estimate:
     """For pairs of a Gram matrix with the diagonal `squares`, less `subtracted`ᵀ·`subtracted`.
 
     Unless the pairs are complete, the last of them only serves to bound all that follow.
     """
     xp, dot, ceiling = engine.xp, engine.products.dot, None
-    if not is_complete:
+    if pairs.length < pairs.vectors.shape[-1]:
         last, pairs = pairs.values[..., -1:, :], pairs.leading(pairs.length - 1)
         outside = _spread_outside(engine, pairs.vectors, squares, last)
         ceiling = last + level * (outside + dot(subtracted, subtracted.mT))

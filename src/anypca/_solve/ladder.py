@@ -10,9 +10,7 @@ Most fits end on the first rung. A rung is passed over if the next one costs lit
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
-
-import numpy as np
+from typing import NamedTuple, cast
 
 from anypca._backend import DType, HostArray, Rows, Square
 from anypca._linalg import HOST
@@ -21,7 +19,6 @@ from anypca._rows.scaling import Convention
 from anypca._rows.source import Source
 from anypca._solve import judge, prices, rungs
 from anypca._solve.choice import Choice, Solver, choose, refuse
-from anypca._solve.contract import MATRIX_RESOLUTION
 from anypca._solve.iteration import count_leading
 from anypca._solve.judge import Estimate
 from anypca._solve.lift import lift
@@ -69,124 +66,140 @@ def solve(source: Source, convention: Convention, request: Request, asked: Solve
 
 
 def _climb(source: Source, convention: Convention, request: Request, choice: Choice) -> Solution:
-    cross, operator = choice.solver == "covariance", None
-    for dtype in _precisions(source, request, choice):
-        if operator is None or cross:
-            side = choice.is_transposed
-            operator = Operator.of(source, convention, dtype, is_transposed=side, cross=cross)
-        else:
-            operator = operator.widened()
-        wanted = _request_of(operator, request)
+    wide = source.engine.wide
 
-        for found in _attempts(operator, wanted, choice):
-            excess = _excess(operator, found, wanted)
-            if is_accurate := (excess <= 1).all():
-                break
-        is_last = dtype == source.engine.wide
-        if not (is_accurate or is_last):
-            request = request._replace(guesses=found.pairs.vectors)
-            continue
+    def measured(dtype: DType) -> Operator:
+        return Operator.of(
+            source,
+            convention,
+            dtype,
+            is_transposed=choice.is_transposed,
+            cross=choice.solver == "covariance",
+            resolution=request.contract.residual_bound(1.0, 1.0),
+        )
 
-        pairs = found.pairs.leading(excess.shape[-2])
-        if not operator.is_transposed:
-            return Solution(operator, pairs.values, pairs.vectors, float(excess.max()), choice)
-        if request.share is None and request.count > pairs.length:  # the one that centring takes
-            pairs = pairs.joined(Eigenpairs(*[0 * array for array in pairs.leading(1)]))
-        components, errors = lift(operator, pairs, request)
-        bounds = request.contract.variance_bound(pairs.values, judge.top_of(HOST, pairs.values))
-        if is_last or (errors <= bounds / 2).all():
-            return Solution(operator, pairs.values, components, float(excess.max()), choice)
-    raise AssertionError("The last precision is the widest.")
+    operator = measured(_first_precision(source, request, choice))
+    if operator.dtype != wide:
+        found, excess = _best_estimate(operator, request, choice)
+        if excess <= 1 and (solution := _solution(operator, found, excess, request, choice)):
+            return solution
+        request = request._replace(guesses=found.pairs.vectors)
+        operator = measured(wide) if choice.solver == "covariance" else operator.widened()
+    found, excess = _best_estimate(operator, request, choice)
+    return cast(Solution, _solution(operator, found, excess, request, choice))
 
 
-def _precisions(source: Source, request: Request, choice: Choice) -> list[DType]:
-    """Those of the products, in turn. This is the only place that decides to start in float64."""
-    engine, narrow = source.engine, source.dtype
-    if narrow == engine.wide or choice.solver == "svd" or source.matrix_eps:
-        return [engine.wide]
-    if choice.solver != "krylov":
-        forming = prices.forming(source, engine.wide, choice.is_transposed)
-        is_brief = engine.on_host and forming < engine.rates.step / 2
-        if is_brief or not _can_check(source, request, narrow):
-            return [engine.wide]
-    return [narrow, engine.wide]
-
-
-def _can_check(source: Source, request: Request, dtype: DType) -> bool:
-    """Whether products in `dtype` round far less than a residual may be, or are the widest."""
+def _first_precision(source: Source, request: Request, choice: Choice) -> DType:
+    """That of the data, unless float64 costs next to nothing, or is sure to be needed."""
     engine = source.engine
-    level = engine.products.gram_rounding(dtype, source.n_features)
-    return dtype == engine.wide or level <= request.contract.residual / 2
+    if source.dtype == engine.wide or choice.solver == "svd" or source.matrix_eps:
+        return engine.wide
+    if choice.solver == "krylov":  # whose result one pass in float64 can check
+        return source.dtype
+    forming = prices.forming(source, engine.wide, choice.is_transposed)
+    is_brief = engine.on_host and forming < engine.rates.step / 2
+    return (
+        engine.wide if is_brief or _is_too_coarse(source, source.dtype, request) else source.dtype
+    )
 
 
-def _request_of(operator: Operator, request: Request) -> Request:
+def _is_too_coarse(source: Source, dtype: DType, request: Request) -> bool:
+    """Whether a tight `tol` calls for finer products than those in `dtype`, if there are any."""
+    level = source.engine.products.gram_rounding(dtype, source.n_features)
+    return dtype != source.engine.wide and level > request.contract.residual / 2
+
+
+def _best_estimate(operator: Operator, request: Request, choice: Choice) -> tuple[Estimate, float]:
+    """The wanted pairs from the first rung that passes, or else from the last, and their excess."""
     # The dimension that centring takes from the rows need not be shown to be null.
-    most = max(operator.most_rank, 1) if operator.is_transposed else operator.moments.n_rows
+    count = (
+        min(request.count, max(operator.most_rank, 1)) if operator.is_transposed else request.count
+    )
     trace = math.nan if request.share is None else operator.scaling.trace.item()
-    return request._replace(count=min(request.count, most), trace=trace)
+    request = request._replace(count=count, trace=trace)
+    for found in _estimates(operator, request, choice):
+        excess = _excess(found, request)
+        if (worst := float(excess.max())) <= 1:
+            break
+    return found.leading(excess.shape[-2]), worst
 
 
-def _attempts(operator: Operator, request: Request, choice: Choice) -> Iterator[Estimate]:
-    """Ever better pairs in one precision, for as long as the caller finds fault with them."""
-    matrix: Square | None = None
+def _estimates(operator: Operator, request: Request, choice: Choice) -> Iterator[Estimate]:
+    """Ever better ones in one precision, for as long as the caller finds fault with them."""
+    source, matrix = operator.source, None
     if choice.solver == "krylov":
         found = rungs.from_products(operator, request, choice.budget)
     elif choice.solver == "svd":
         found = rungs.from_svd(operator)
     else:
-        matrix = (formed := operator.matrix()).matrix
-        found = rungs.from_matrix(operator, formed, request)
-    source, engine, size = operator.source, operator.engine, operator.size
-    is_coarse = not _can_check(source, request, operator.dtype)
-    if not is_coarse:
-        yield found
-    if source.matrix_eps:
-        return
+        formed = operator.matrix()
+        found, matrix = rungs.from_matrix(operator, formed, request), formed.matrix
 
-    # The price of the last rung, which is all that any other may cost.
-    batch, widening = math.prod(operator.batch_shape), math.inf
+    if _is_too_coarse(source, operator.dtype, request):  # its residuals mean nothing yet
+        yield rungs.refined(operator.widened(), found, 0, request)
+        return
+    yield found
+    if not source.matrix_eps:  # or else the rows are gone
+        has_long_sums = source.has_long_sums and matrix is None
+        yield from _improvements(
+            operator.widened() if has_long_sums else operator, found, matrix, request
+        )
+
+
+def _improvements(
+    operator: Operator, found: Estimate, matrix: Square | None, request: Request
+) -> Iterator[Estimate]:
+    """By more passes over the rows. `matrix` is the one that was decomposed, if any was formed."""
+    source, engine, size = operator.source, operator.engine, operator.size
+    batch, product = math.prod(source.batch_shape), prices.of_pass(source, operator.dtype)
+    widening = math.inf  # the price of the last rung, which no other may exceed
     if matrix is not None and operator.dtype != engine.wide:
         widening = prices.forming(source, engine.wide, operator.is_transposed)
         widening += min(prices.eigh(engine, size, batch), 2 * engine.rates.step)
-    if is_coarse or (matrix is None and source.has_long_sums):
-        operator = operator.widened()
-    product = prices.of_pass(source, operator.dtype)
+    excess = _excess(found, request)
+    accurate = count_leading(excess <= 1)
 
-    excess = _excess(operator, found, request)
-    accurate = 0 if is_coarse else count_leading(excess <= 1)
-    settled = accurate if accurate >= _WORTH_LEAVING_OUT * found.pairs.length else 0
-    refining = product.of(found.pairs.length - settled)
-    hoped = _excess(
-        operator, found._replace(rounding=found.rounding / _BOUND_OVER_MEASURE), request
-    )
+    def settled(length: int) -> int:
+        """How many of so many vectors a refinement need not multiply."""
+        return accurate if accurate >= _WORTH_LEAVING_OUT * length else 0
+
+    length = found.pairs.length
+    refining = product.of(length - settled(length))
+    hoped = found._replace(rounding=found.rounding / _BOUND_OVER_MEASURE)
     is_cheap = product.of(judge.PROBES) < _WORTH_TRYING * min(refining, widening)
-    if is_cheap and not is_coarse and (hoped <= 1).all():
+    if is_cheap and _excess(hoped, request).max() <= 1:
         yield rungs.measured(operator, found, accurate, request)
 
-    last = found.pairs.values[..., excess.shape[-2] - 1, None, :]
-    if found.ceiling is not None and (found.ceiling < last).all() and refining < widening:
-        yield rungs.refined(operator, found, settled, request)
+    last_wanted = found.pairs.values[..., excess.shape[-2] - 1, None, :]
+    if found.ceiling is not None and (found.ceiling < last_wanted).all() and refining < widening:
+        yield rungs.refined(operator, found, settled(length), request)
 
     if matrix is not None:
-        settled = accurate if accurate >= _WORTH_LEAVING_OUT * size else 0
-        if not prices.can_decompose(engine, size, batch, prices.REFINING_COPIES):
-            if widening == math.inf:
-                raise GaveUp("its small components need refining, which the device has no room for")
-            return
-        if product.of(size - settled) > widening:
+        has_room = prices.can_decompose(engine, size, batch, prices.REFINING_COPIES)
+        if not has_room and widening == math.inf:
+            raise GaveUp("its small components need refining, which the device has no room for")
+        if not has_room or product.of(size - settled(size)) > widening:
             return
         found = rungs.completed(operator, matrix, found)
-    for _ in range(1 if choice.solver == "krylov" else _MOST_REFINEMENTS):
-        yield (found := rungs.refined(operator, found, settled, request))
+    is_whole = found.pairs.length >= min(size, operator.most_rank)
+    for _ in range(_MOST_REFINEMENTS if is_whole else 1):
+        yield (found := rungs.refined(operator, found, settled(found.pairs.length), request))
 
 
-def _excess(operator: Operator, found: Estimate, request: Request) -> HostArray:
-    """For each wanted pair."""
-    contract, k = request.contract, request.wanted(found.pairs.values)
-    excess = judge.excess(HOST, contract, found, k)
-    if contract.matrix_eps:  # then the matrix's resolution is a part of the bound, and of the error
-        values = found.pairs.values[..., :k, :]
-        top = judge.top_of(HOST, values)
-        resolution = MATRIX_RESOLUTION * contract.matrix_eps * top
-        excess = np.maximum(excess, resolution / contract.variance_bound(values, top))
-    return excess
+def _excess(found: Estimate, request: Request) -> HostArray:
+    return judge.excess(HOST, request.contract, found, request.wanted(found.pairs.values))
+
+
+def _solution(
+    operator: Operator, found: Estimate, excess: float, request: Request, choice: Choice
+) -> Solution | None:
+    """None if lifting shows up an error that wider products would not have."""
+    pairs = found.pairs
+    if not operator.is_transposed:
+        return Solution(operator, pairs.values, pairs.vectors, excess, choice)
+    if request.share is None and request.count > pairs.length:  # the dimension that centring takes
+        pairs = pairs.joined(Eigenpairs(*[0 * array for array in pairs.leading(1)]))
+    components, is_sound = lift(operator, pairs, request)
+    if not is_sound and operator.dtype != operator.engine.wide:
+        return None
+    return Solution(operator, pairs.values, components, excess, choice)

@@ -1,7 +1,7 @@
 """The leading eigenpairs of a symmetric matrix: by iterating where that is faster than `eigh`.
 
-A CPU iterates by Lanczos, which takes the fewest products. A card filters a subspace, which takes
-the fewest transfers.
+Lanczos takes the fewest products, which suits a large matrix on a CPU. Filtering a subspace takes
+the fewest calls and transfers, which suits a small matrix, or a card.
 """
 
 import math
@@ -15,7 +15,7 @@ from anypca._backend import Array, Column, HostArray, Rows, Square
 from anypca._linalg import Engine
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import decomposed, to_host
-from anypca._solve import filtering, prices
+from anypca._solve import filtering, prices, ritz
 from anypca._solve.convergence import Criterion
 from anypca._solve.iteration import Iteration
 from anypca._solve.judge import STABLE_ROUNDING
@@ -24,9 +24,8 @@ from anypca._solve.pairs import Eigenpairs, GaveUp, Request
 _MARGIN = 1 / 4  # of each bound, for an iteration. The rest is for the rounding of the matrix
 # Pairs beyond the wanted ones, which show the gap below those. Lanczos has to work for each.
 _SPARE, _LANCZOS_SPARE = 12, 4
-_LANCZOS_ADVANTAGE = 0.7  # of the time of `eigh`, which unlike Lanczos is the same for any spectrum
+_ADVANTAGE = 0.7  # of the time of `eigh`, which unlike an iteration is the same for any spectrum
 _SHARE_SKEW = 4  # a share of a falling spectrum takes about this many times its least count
-_FEW_WANTED = "few components are wanted"
 _FEWER = "Ask for fewer components."
 
 
@@ -72,21 +71,12 @@ def leading_eigenpairs(
     can_be_dense = prices.can_decompose(engine, size, batch, _copies(matrix.is_stored))
     budget = prices.eigh(engine, size, batch) if can_be_dense else math.inf
     reason = "it was predicted to be faster than iterating"
-    try:
-        can_filter = can_be_dense and matrix.is_stored and request.share is None
-        if can_filter and not engine.on_host:
-            if filtering.usual_seconds(engine, size, batch, request.count) < budget:
-                pairs, fetched = filtering.run(
-                    engine, matrix.dense(), request, _MARGIN, budget, also
-                )
-                pairs = _with_rounding(engine, pairs.leading(request.count + _SPARE + 1))
-                return Leading(pairs, fetched, "krylov", _FEW_WANTED)
-        elif budget > engine.rates.step and _prefers_lanczos(
-            _price(matrix, request), _expected_count(matrix, request), can_be_dense, _FEWER
-        ):
-            return _by_lanczos(matrix, request, _LANCZOS_SPARE * with_spares, budget, also)
-    except GaveUp as error:
-        reason = str(error)
+    if budget > engine.rates.step or not engine.on_host:  # or else `eigh` beats even the choosing
+        try:
+            if found := _by_iterating(matrix, request, with_spares, budget, also):
+                return Leading(*found, "krylov", "few components are wanted")
+        except GaveUp as error:
+            reason = str(error)
 
     count = size if request.share is not None else request.count + _SPARE + 1
     pairs, fetched = by_eigh(engine, matrix.dense(), count, also)
@@ -104,6 +94,16 @@ def by_eigh(
     return _with_rounding(engine, Eigenpairs(values, vectors, 0 * values, 0 * values)), fetched
 
 
+def by_quotients(
+    engine: Engine, matrix: Square, also: Sequence[Array] = ()
+) -> tuple[Eigenpairs, list[HostArray]]:
+    """All pairs of one graded matrix, with values that are more accurate than `by_eigh` gives."""
+    found, fetched = decomposed(engine, matrix.shape[-1], ritz.by_quotients, matrix, also=also)
+    values, vectors, errors = found
+    pairs = _with_rounding(engine, Eigenpairs(values, vectors, errors, 0 * values))
+    return pairs._replace(error=errors), fetched
+
+
 def will_iterate(engine: Engine, size: int, request: Request, remedy: str) -> bool:
     """For a matrix that is not stored. If no way to its pairs fits in memory, it raises at once."""
     price = prices.Lanczos(engine, prices.of_stored(engine, size), size, 1, request.contract)
@@ -117,17 +117,32 @@ def _eigh(count: int, engine: Engine, matrix: Square) -> tuple[Column, Rows]:
     return values[..., :count, :], vectors[..., :count, :]
 
 
+def _by_iterating(
+    matrix: Symmetric, request: Request, with_spares: bool, budget: float, also: Sequence[Array]
+) -> tuple[Eigenpairs, list[HostArray]] | None:
+    """None unless that is predicted to beat `eigh`, whose seconds are the `budget`."""
+    engine, price, k = matrix.engine, _price(matrix, request), _expected_count(matrix, request)
+    can_filter = matrix.is_stored and request.share is None and budget < math.inf
+    seconds = filtering.usual_seconds(price, k) if can_filter else math.inf
+    if seconds < _ADVANTAGE * budget and seconds < price.usual_seconds(k):
+        pairs, fetched = filtering.run(engine, matrix.dense(), request, _MARGIN, budget, also)
+        return _with_rounding(engine, pairs.leading(k + _SPARE + 1)), fetched
+    if _prefers_lanczos(price, k, budget < math.inf, _FEWER):
+        return _by_lanczos(matrix, request, _LANCZOS_SPARE * with_spares, budget, also)
+    return None
+
+
 def _by_lanczos(
     matrix: Symmetric, request: Request, spare: int, budget: float, also: Sequence[Array]
-) -> Leading:
+) -> tuple[Eigenpairs, list[HostArray]]:
     engine, size = matrix.engine, matrix.size
     criterion = Criterion(request, matrix.eps, engine.eps(engine.wide), _MARGIN, spare)
     null = engine.ones((*matrix.batch_shape, int(matrix.is_centred), size)) / size**0.5
     iteration = Iteration(matrix.multiply, _price(matrix, request), budget)
-    ritz, errors, vectors = iteration.run(criterion, null)
+    last, errors, vectors = iteration.run(criterion, null)
     k, (vectors, *fetched) = errors.shape[-2], to_host(engine, vectors, *also)
-    pairs = Eigenpairs(ritz.values[..., :k, :], vectors, errors, ritz.residuals[..., :k, :])
-    return Leading(_with_rounding(engine, pairs), fetched, "krylov", _FEW_WANTED)
+    pairs = Eigenpairs(last.values[..., :k, :], vectors, errors, last.residuals[..., :k, :])
+    return _with_rounding(engine, pairs), fetched
 
 
 def _with_rounding(engine: Engine, pairs: Eigenpairs) -> Eigenpairs:
@@ -150,7 +165,7 @@ def _price(matrix: Symmetric, request: Request) -> prices.Lanczos:
 def _prefers_lanczos(price: prices.Lanczos, k: int, can_be_dense: bool, remedy: str) -> bool:
     engine, _, size, batch, _ = price
     if can_be_dense:
-        return price.usual_seconds(k) < _LANCZOS_ADVANTAGE * prices.eigh(engine, size, batch)
+        return price.usual_seconds(k) < _ADVANTAGE * prices.eigh(engine, size, batch)
     wanted, widest = f"{k} components of a {size} × {size} matrix", engine.decompose.widest_eigh
     dense = _copies(False) * prices.matrix_bytes(size, batch) if size <= widest else math.inf
     if (needed := min(price.bytes(k), dense)) == math.inf:

@@ -8,7 +8,7 @@ orthogonal to those before them. docs/error-model.md derives the criteria.
 import array_api_extra as xpx
 import numpy as np
 
-from anypca._backend import HostArray, Rows
+from anypca._backend import Rows
 from anypca._linalg import HOST
 from anypca._linalg.orthonormal import orthonormalize_in_order, random_rows, without_traces
 from anypca._linalg.transfer import to_device, to_host
@@ -25,8 +25,8 @@ _CROSS_ROUNDING = 1 / 6
 _TELLTALE_STRETCH = 1 / 8
 
 
-def lift(operator: Operator, left: Eigenpairs, request: Request) -> tuple[Rows, HostArray]:
-    """Orthonormal components on the engine, and the error that lifting shows each value to have."""
+def lift(operator: Operator, left: Eigenpairs, request: Request) -> tuple[Rows, bool]:
+    """Orthonormal components on the engine, and whether their lengths bear the values out."""
     engine, contract, values, k = operator.engine, request.contract, left.values, left.length
     top = judge.top_of(HOST, values)
     is_live = values > contract.null_level(top)
@@ -60,4 +60,4 @@ def lift(operator: Operator, left: Eigenpairs, request: Request) -> tuple[Rows, 
     unaffected = count_leading(spoiling[..., :1, :] <= contract.residual_bound(values, top))
     if dominant and unaffected < k:
         vectors = without_traces(engine, vectors, start=unaffected, count=dominant)
-    return vectors, stretch * values
+    return vectors, bool((stretch * values <= contract.variance_bound(values, top) / 2).all())

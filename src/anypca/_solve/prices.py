@@ -16,7 +16,7 @@ from anypca._solve.contract import ROW_RESOLUTION, Contract
 # To find k pairs where variances fall as 1/i, Lanczos multiplies so many vectors for each pair, and
 # so many more blocks than the residual is to have digits. Noise takes several times as many.
 _VECTORS_PER_PAIR, _EXTRA_STEPS, FLAT_SLOWDOWN = 3, 2, 3
-_WIDTHS = (8, 16, 32, 48, 64, 128)  # of blocks. BLAS is slow on narrower ones
+_NARROWEST, _WIDEST = 8, 128  # blocks. BLAS is fastest on multiples of the first
 _CHECKS = 2.5  # all of an iteration's checks, in decompositions of its largest projected matrix
 _HANDLING_READS = 40  # adding up, scaling and copying a float64 entry, in reads of a float32
 _COLUMN_SECONDS = 1e-5  # the latency of a card's `eigh` for each column, from published timings
@@ -112,17 +112,25 @@ class Lanczos(NamedTuple):
         return min(_VECTORS_PER_PAIR * k + (_EXTRA_STEPS + self.digits) * width, self.size)
 
     def width(self, k: int) -> int:
-        """Narrow blocks take fewer vectors, and more passes."""
-        return min(_WIDTHS, key=lambda width: self.seconds(self.vectors(k, width), k, width))
+        """Narrow blocks take fewer vectors, and more passes. The best balances the two."""
+        fixed, per_vector = self._step(k)
+        best = math.sqrt(
+            _VECTORS_PER_PAIR * k * fixed / ((_EXTRA_STEPS + self.digits) * per_vector)
+        )
+        return min(max(round(best / _NARROWEST), 1) * _NARROWEST, _WIDEST)
 
     def seconds(self, vectors: float, k: int, width: int) -> float:
-        rates, held = self.engine.rates, min(vectors, self.size, restart_length(k, width))
-        # A step makes two products with the basis, which is on average half grown.
-        of_basis = 2 * held * (width * rates.wide_flop + rates.read)
-        of_block = width * _HANDLING_READS * rates.read
-        step = self.product.of(width) + self.batch * self.size * (of_basis + of_block)
+        held = min(vectors, self.size, restart_length(k, width))
         checks = _CHECKS * eigh(self.engine, held, self.batch)
-        return vectors / width * step + checks
+        return vectors / width * self._step(k).of(width) + checks
+
+    def _step(self, k: int) -> Price:
+        """It also makes two products with the basis, which is on average half grown."""
+        rates, entries = self.engine.rates, self.batch * self.size
+        basis = 2 * entries * self.vectors(k, _NARROWEST)
+        handling = entries * _HANDLING_READS * rates.read
+        fixed, per_vector = self.product
+        return Price(fixed + basis * rates.read, per_vector + basis * rates.wide_flop + handling)
 
     def usual_seconds(self, k: int) -> float:
         width = self.width(k)

@@ -17,7 +17,7 @@ from anypca._solve import judge, prices, ritz
 from anypca._solve.convergence import Criterion
 from anypca._solve.iteration import Iteration
 from anypca._solve.judge import Estimate
-from anypca._solve.leading import Symmetric, by_eigh, leading_eigenpairs
+from anypca._solve.leading import Symmetric, by_eigh, by_quotients, leading_eigenpairs
 from anypca._solve.pairs import Eigenpairs, Request
 
 _KRYLOV_MARGIN = 1 / 2  # of each bound, for the iteration. The rest is for rounding
@@ -38,19 +38,21 @@ def from_matrix(operator: Operator, formed: Formed, request: Request) -> Estimat
         pairs = leading_eigenpairs(Symmetric.of(engine, matrix), request).pairs
         return Estimate(pairs, 0 * pairs.error)
 
-    also = squares, judge.count_twins(engine, matrix, squares)
+    # A device counts twins at once, so as to wait only once. The host sees first if it has to.
+    also = [] if engine.on_host else [squares, judge.count_twins(engine, matrix, squares)]
     if _is_graded(operator, request):
-        (values, vectors, errors), (squares, twins) = decomposed(
-            engine, operator.size, ritz.by_quotients, matrix, also=also
-        )
-        residuals = np.full(values.shape, judge.STABLE_ROUNDING * HOST.eps(HOST.wide) * values[0])
-        pairs = Eigenpairs(values, vectors, errors, residuals)
+        pairs, fetched = by_quotients(engine, matrix, also)
     else:
-        pairs, (squares, twins), *_ = leading_eigenpairs(
-            Symmetric.of(engine, matrix), request, with_spares=True, also=also
-        )
-    is_complete = pairs.length == operator.size
-    return judge.of_matrix(HOST, pairs, level, squares, twins, subtracted, is_complete)
+        symmetric = Symmetric.of(engine, matrix)
+        pairs, fetched, *_ = leading_eigenpairs(symmetric, request, with_spares=True, also=also)
+    if engine.on_host:
+        # No eigenvalue moves by more than this, whatever the data. In float64 that usually will do.
+        most = level * squares.sum(axis=-1, keepdims=True)
+        if (most < request.contract.deviation * pairs.values[..., -1:, :]).all():
+            ceiling = None if pairs.length == operator.size else pairs.values[..., -1:, :] + most
+            return Estimate(pairs, most + 0 * pairs.values, ceiling)
+        fetched = [squares, judge.count_twins(engine, matrix, squares)]
+    return judge.of_matrix(HOST, pairs, level, *fetched, subtracted=subtracted)
 
 
 def _is_graded(operator: Operator, request: Request) -> bool:

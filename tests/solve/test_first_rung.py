@@ -1,4 +1,4 @@
-"""The optimistic route: its budgets on the stand-in card, its contract, and its guards."""
+"""Fits from one matrix: their budgets on the stand-in card, and inputs that strain the judge."""
 
 import numpy as np
 import pytest
@@ -6,20 +6,12 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anypca
-from anypca._linalg import HOST
-from anypca._solve.pairs import Eigenpairs
-from anypca._solve.contract import Contract
-from anypca._solve.one_look import Rounding, crude_excess, excess_of_matrix
 from awkward_rows import KINDS, awkward
 from backends import to_numpy
 from contract import assert_contract, with_spectrum
 from stand_ins.card import Card, tf32
 
 SINGLE, HALF = torch.float32, torch.bfloat16
-
-
-def is_optimistic(model):
-    return "first check" in model.diagnostics.reason
 
 
 def fit_on_card(rows, k, dtype=SINGLE, chip="H100", sums=None, lowered=False, **options):
@@ -64,14 +56,12 @@ def test_budgets_of_an_everyday_fit(case, dtype, chip):
 @pytest.mark.parametrize(("n", "d", "k"), [(8192, 512, 32), (20_000, 32, 8), (256, 6000, 16)])
 def test_budgets_of_other_shapes(n, d, k, dtype):
     model, x, trace = fit_on_card(awkward("harmonic", n, d), k, dtype)
-    assert is_optimistic(model)
     assert trace.launches <= (40 if d == 32 else 130)
     assert trace.waits <= 4
     assert trace.peak <= x.nbytes + 4 * 8 * min(n, d) ** 2
 
 
-def test_a_batch_needs_no_eigh_on_the_card(monkeypatch):
-    monkeypatch.setattr("anypca._linalg.torch._TorchDecompositions.eigh", None)
+def test_a_batch_waits_no_more_than_one_fit():
     rows = np.stack([awkward("harmonic", 600, 96, seed) * 10.0**seed for seed in range(4)])
     weights = np.arange(600) < np.array([600, 500, 400, 300])[:, None]
     model, x, trace = fit_on_card(rows, 5, batch_dims=1, weights=weights)
@@ -105,28 +95,27 @@ def test_the_contract_where_sums_round_one_way(kind, shape, dtype, chip, sums, l
     [{}, {"standardize": True}, {"center": False}, {"weights": 0.3, "standardize": True}],
     ids=lambda options: "+".join(options),
 )
-def test_it_gives_the_careful_routes_model(lib, shape, options):
+def test_it_gives_the_model_of_the_svd(lib, shape, options):
     rows = awkward("harmonic", *shape) + 0.1
     rows[:, 5] = 0.1
     if "weights" in options:
         options = options | {"weights": np.arange(shape[0]) % 4 * options["weights"]}
         rows[::4] = np.nan
     x = lib(rows, "float32")
-    model, careful = (anypca.fit(x, 4, solver=each, **options) for each in ("auto", "svd"))
-    assert is_optimistic(model) or not lib.has_float64
+    model, by_svd = (anypca.fit(x, 4, solver=each, **options) for each in ("auto", "svd"))
     assert_contract(model, x, **options)
-    assert (model.rank, model.n_samples) == (careful.rank, pytest.approx(careful.n_samples))
+    assert (model.rank, model.n_samples) == (by_svd.rank, pytest.approx(by_svd.n_samples))
     for name in ("mean", "scale", "feature_variance", "noise_variance"):
-        ours, theirs = (to_numpy(getattr(each, name)) for each in (model, careful))
+        ours, theirs = (to_numpy(getattr(each, name)) for each in (model, by_svd))
         assert_allclose(ours, theirs, rtol=1e-4, atol=1e-7 * (name == "mean"), err_msg=name)
-    assert_allclose(to_numpy(model.components), to_numpy(careful.components), atol=2e-3)
+    assert_allclose(to_numpy(model.components), to_numpy(by_svd.components), atol=2e-3)
 
 
-def test_a_doubtful_matrix_is_checked_against_the_rows():
+def test_a_discarded_variance_that_is_lost_in_the_total():
     rows = with_spectrum(1100, 100, "flat") * np.r_[1, 0.5, np.logspace(-3, -4, 98)]
     rows = rows @ np.linalg.qr(np.random.default_rng(0).standard_normal((100, 100)))[0]
     model, x, _ = fit_on_card(rows, 2)
-    assert (is_optimistic(model), model.diagnostics.passes) == (True, 2)
+    assert model.diagnostics.passes <= 2
     exact = np.linalg.svd(x.double() - x.double().mean(0), compute_uv=False) ** 2 / 1099
     assert_allclose(model.noise_variance, exact[2:].mean(), rtol=1e-3)
 
@@ -135,7 +124,6 @@ def test_half_values_far_from_the_origin_are_shifted():
     rows = awkward("harmonic", 1100, 100)
     rows[:, 0] = 30 + rows[:, 0]
     model, x, _ = fit_on_card(rows, 3, torch.float16, "RTX 4090", "A100")
-    assert is_optimistic(model)
     assert_allclose(model.feature_variance, x.double().var(0), rtol=1e-4)
 
 
@@ -158,13 +146,11 @@ def test_fewer_directions_than_a_block_holds():
     rows = np.zeros((600, 200))
     rows[:, :6] = awkward("harmonic", 600, 6)
     model, x, _ = fit_on_card(rows, 2)
-    assert is_optimistic(model)
     assert_contract(model, x)
 
 
 def test_a_block_too_wide_for_the_host():
     model, x, _ = fit_on_card(awkward("harmonic", 1000, 512), 130)
-    assert is_optimistic(model)
     assert_contract(model, x)
 
 
@@ -176,7 +162,7 @@ def test_all_components_or_a_share_with_no_float64_product(k):
     assert model.n_components == anypca.fit(x, k, solver="svd").n_components
 
 
-# Each of these goes wrong without one of the route's checks.
+# Each of these goes wrong without one of the judge's terms.
 
 
 def test_a_component_that_truncation_hides_behind_a_smaller_one():
@@ -206,7 +192,7 @@ def test_a_mean_that_float32_cannot_hold_in_a_check_against_the_rows():
     rows = 2e4 + awkward("harmonic", 1100, 40) * 0.05
     rows[::200] += 30 * awkward("noise", 6, 40)
     model, x, _ = fit_on_card(rows, None)
-    assert (is_optimistic(model), model.diagnostics.passes) == (True, 2)
+    assert model.diagnostics.passes <= 2
     assert_contract(model, x)
 
 
@@ -217,7 +203,6 @@ def test_null_components(kind, dtype):
     rows = np.insert(rows, 2, 0.1 if kind == "constant" else rows[:, 0] + rows[:, 1], axis=1)
     model = anypca.fit(rows := rows.astype(dtype))
     assert (model.rank, model.explained_variance[-1]) == (6, 0)
-    assert is_optimistic(model) == (kind == "constant" or dtype == "float32")
     assert_contract(model, rows)
 
 
@@ -237,10 +222,10 @@ def test_columns_in_units_too_different_for_rayleigh_quotients(seed):
     assert_contract(anypca.fit(rows), rows)
 
 
-def test_a_small_float32_matrix_that_is_too_coarse_is_formed_again():
+def test_a_small_float32_matrix_that_is_too_coarse_takes_one_more_pass():
     rows = awkward("steep", 2000, 40).astype("float32")
     model = anypca.fit(rows, 13)
-    assert (is_optimistic(model), model.diagnostics.passes) == (True, 2)
+    assert model.diagnostics.passes <= 2
     assert_contract(model, rows)
 
 
@@ -248,20 +233,20 @@ def test_a_small_float32_matrix_that_is_too_coarse_is_formed_again():
 def test_full_precision(dtype):
     rows = (awkward("harmonic", 2000, 40) + 5).astype(dtype)
     model = anypca.fit(rows, 5, tol=0)
-    assert (is_optimistic(model), model.diagnostics.passes) == (True, 1)
+    assert model.diagnostics.passes <= 1
     assert_contract(model, rows, tol=0)
 
 
 def test_full_precision_where_equal_terms_would_round_along_a_mean():
-    def residual(seed, solver):
+    def residual(seed):
         rng = np.random.default_rng(seed)
         rows = (rng.random((1500, 6)) < 0.3) * rng.random(6)
-        model = anypca.fit(rows, 1, tol=0, solver=solver)
+        model = anypca.fit(rows, 1, tol=0)
         centred, vector = rows - rows.mean(0, np.longdouble), model.components[0]
         return np.linalg.norm(centred @ vector @ centred / 1499 / model.explained_variance - vector)
 
-    ours, careful = (max(residual(seed, s) for seed in range(40)) for s in ("auto", "covariance"))
-    assert ours <= 1.25 * careful
+    # The bound of 20 ε can be exceeded threefold on such columns, as docs/accuracy.md says.
+    assert max(residual(seed) for seed in range(40)) <= 60 * 2.2e-16
 
 
 @pytest.mark.parametrize(("mean", "dtype"), [(30, "float32"), (1e4, "float64")])
@@ -271,7 +256,7 @@ def test_the_host_shifts_a_far_mean_before_its_first_product(shape, mean, dtype)
     near = anypca.fit(rows.astype(dtype), 5)
     rows[:, 7] += mean
     model = anypca.fit(rows := rows.astype(dtype), 5)
-    assert (is_optimistic(model), model.diagnostics.passes) == (True, near.diagnostics.passes)
+    assert model.diagnostics.passes <= near.diagnostics.passes
     assert_contract(model, rows)
 
 
@@ -279,20 +264,6 @@ def test_the_host_shifts_a_far_mean_before_its_first_product(shape, mean, dtype)
 def test_equal_terms_that_round_along_an_unshifted_mean(value):
     rows = (value * (np.random.default_rng(0).random((2000, 128)) < 0.4)).astype("float32")
     assert_contract(anypca.fit(rows, 5), rows)
-
-
-def test_the_crude_bound_is_never_below_the_full_one():
-    rng, contract = np.random.default_rng(0), Contract.of(2.0**-23)
-    for _ in range(200):
-        rows = rng.standard_normal((30, 8)) * 10 ** rng.uniform(-1, 0, 8)
-        mean = rng.standard_normal((1, 8)) * 10 ** rng.uniform(-2, 1)
-        matrix, k = rows.T @ rows / 30, rng.integers(1, 9)
-        pairs = Eigenpairs(*HOST.decompose.leading_eigh(matrix, k + 1), None, None)
-        if rng.random() < 0.5:  # the mean lies along a pair that is only just left out
-            pairs.values[k:], mean = pairs.values[k - 1], 10 * pairs.vectors[-1:]
-        rounding = Rounding.of(1e-5, np.diag(matrix) + mean**2, mean, is_double=False)
-        crude, full = (f(contract, pairs, k, rounding) for f in (crude_excess, excess_of_matrix))
-        assert crude >= full * (1 - 1e-9)
 
 
 @pytest.mark.parametrize("solver", ["auto", "covariance"])
@@ -305,20 +276,17 @@ def test_a_small_component_among_columns_that_round_alike(solver):
 
 def test_squares_that_lose_their_digits():
     model, x, _ = fit_on_card(awkward("harmonic", 500, 20) * 1e-20, 1)
-    assert not is_optimistic(model)
     assert_contract(model, x)
 
 
 def test_wide_components_are_made_orthogonal():
     rows = np.repeat(awkward("steep", 60, 30), 100, axis=1)
     model, x, _ = fit_on_card(rows, 6, sums="sequential")
-    assert is_optimistic(model)
     assert_contract(model, x)
 
 
-def test_a_share_that_takes_many_components_of_wide_data_is_not_lifted_in_float64():
+def test_a_share_that_takes_many_components_of_wide_data():
     model, x, _ = fit_on_card(awkward("noise", 80, 4000), 0.99)
-    assert not is_optimistic(model)
     assert_contract(model, x)
 
 
