@@ -56,6 +56,7 @@ def test_budgets_of_an_everyday_fit(case, dtype, chip):
 @pytest.mark.parametrize(("n", "d", "k"), [(8192, 512, 32), (20_000, 32, 8), (256, 6000, 16)])
 def test_budgets_of_other_shapes(n, d, k, dtype):
     model, x, trace = fit_on_card(awkward("harmonic", n, d), k, dtype)
+    assert model.diagnostics.error_estimate <= 1
     assert trace.launches <= (40 if d == 32 else 130)
     assert trace.waits <= 4
     assert trace.peak <= x.nbytes + 4 * 8 * min(n, d) ** 2

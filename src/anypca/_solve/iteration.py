@@ -131,17 +131,22 @@ class Iteration(NamedTuple):
         return min(k + 2 * width, _EARLY_CHECK * width) if may_give_up else k + 2 * width
 
     def _stride(self, ritz: Ritz, verdict: Verdict, width: int) -> int:
-        """At most a doubling, as a share's count can be far too high while the basis is short."""
-        growth = _HOST_GROWTH if self.price.engine.on_host else _DEVICE_GROWTH
-        needed = _VECTORS_PER_MISSING_PAIR * verdict.missing - width
-        return int(min(max(needed, growth * len(ritz.edges) * width), ritz.length))
+        """The vectors to add before the next check, which should not cost more than they do."""
+        price, engine = self.price, self.price.engine
+        check = prices.eigh(engine, ritz.length, price.batch)
+        stride = max(
+            _VECTORS_PER_MISSING_PAIR * verdict.missing - width,
+            width * check / price.step(verdict.wanted).of(width),
+            (_HOST_GROWTH if engine.on_host else _DEVICE_GROWTH) * len(ritz.edges) * width,
+        )
+        return int(min(stride, ritz.length))  # a share's count can be far too high at first
 
     def _longest(self, k: int, width: int) -> int:
-        """The most vectors in the basis, but no fewer than a restart needs to make progress."""
-        engine, usual = self.price.engine, max(prices.restart_length(k, width), _SHORTEST_RESTART)
-        if has_room(engine, usual * self.price.vector_bytes):
-            return int(max(min(usual, engine.decompose.widest_eigh), k + 4 * width))
-        return int(max(engine.memory() / self.price.vector_bytes, k + 4 * width))
+        """The most vectors in the basis."""
+        engine, per_vector = self.price.engine, self.price.vector_bytes
+        usual = max(prices.restart_length(k, width), _SHORTEST_RESTART)
+        fitting = usual if has_room(engine, usual * per_vector) else engine.memory() / per_vector
+        return int(max(min(fitting, engine.decompose.widest_eigh), prices.shortest_length(k, width)))
 
     def _check_budget(self, ritz: Ritz, verdict: Verdict, width: int) -> None:
         price, k, multiplied = self.price, verdict.wanted, len(ritz.edges) * width

@@ -113,7 +113,7 @@ class Lanczos(NamedTuple):
 
     def width(self, k: int) -> int:
         """Narrow blocks take fewer vectors, and more passes. The best balances the two."""
-        fixed, per_vector = self._step(k)
+        fixed, per_vector = self.step(k)
         best = math.sqrt(
             _VECTORS_PER_PAIR * k * fixed / ((_EXTRA_STEPS + self.digits) * per_vector)
         )
@@ -122,9 +122,9 @@ class Lanczos(NamedTuple):
     def seconds(self, vectors: float, k: int, width: int) -> float:
         held = min(vectors, self.size, restart_length(k, width))
         checks = _CHECKS * eigh(self.engine, held, self.batch)
-        return vectors / width * self._step(k).of(width) + checks
+        return vectors / width * self.step(k).of(width) + checks
 
-    def _step(self, k: int) -> Price:
+    def step(self, k: int) -> Price:
         """It also makes two products with the basis, which is on average half grown."""
         rates, entries = self.engine.rates, self.batch * self.size
         basis = 2 * entries * self.vectors(k, _NARROWEST)
@@ -137,9 +137,10 @@ class Lanczos(NamedTuple):
         return self.seconds(self.vectors(k, width), k, width)
 
     def bytes(self, k: int) -> float:
-        longest = min(restart_length(k, self.width(k)), self.size)
-        if longest > self.engine.decompose.widest_eigh:
+        width, widest = self.width(k), self.engine.decompose.widest_eigh
+        if min(shortest_length(k, width), self.size) > widest:
             return math.inf
+        longest = int(min(restart_length(k, width), self.size, widest))
         checking = (2 + EIGH_COPIES) * matrix_bytes(longest, self.batch)
         joining_stages = REFINING_COPIES * matrix_bytes(k, self.batch)
         return longest * self.vector_bytes + max(checking, joining_stages)
@@ -153,3 +154,8 @@ class Lanczos(NamedTuple):
 def restart_length(k: int, width: int) -> int:
     """A basis so long that restarting it for `k` pairs hardly slows the convergence."""
     return 4 * k + 8 * width
+
+
+def shortest_length(k: int, width: int) -> int:
+    """The shortest basis with which a restart still makes progress."""
+    return k + 4 * width
