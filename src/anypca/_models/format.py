@@ -7,7 +7,7 @@ rename or remove a field: files that users saved have to open for ever.
 
 from typing import Any, NamedTuple
 
-NEWEST_VERSION = 2
+NEWEST_VERSION = 3
 TYPED_LABELS_VERSION = 2  # the first in which a label can be other than a value of JSON
 
 
@@ -52,6 +52,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("whiten_eps", since=2, default=0.0),
         Field("correction"),
         Field("missing", since=2, default="raise"),
+        Field("counts_assumed", since=3, default=False),
         Field("feature_axis"),
     ),
     "kernel": (

@@ -66,6 +66,8 @@ class PCAModel(Record, kind="pca"):
         noise_variance: The mean variance of the d − k directions that were discarded.
         n_samples: The number of rows, or None if it is not known. With weights that count rows it
             is their sum, and with relative weights it is (Σw)²/Σw².
+        counts_assumed: Whether whole weights above 1 were taken to count rows, for want of a
+            `weight_kind`. Statistics that depend on `n_samples` then ask for one.
         rank: How many of the components are not null. A null component has a variance that is too
             small to be told from rounding error.
         feature_names: The column names of a data frame, or None.
@@ -93,6 +95,7 @@ class PCAModel(Record, kind="pca"):
     correction: float
     feature_axis: int
     missing: Missing = "raise"
+    counts_assumed: bool = False
     # After a differentiable fit, k × k zeros with the derivative of the covariance between each two
     # components. Where their variances tie, whitening needs that, and no other array has it.
     _coupling: Array = None

@@ -121,6 +121,7 @@ def build_model(
     if not isinstance(n_samples, float):
         counts = n_samples[..., 0, 0]
         n_samples = counts.item(0) if (counts == counts.max()).all() else export(counts)
+    most = source.n_rows + 0.5  # only weights that count rows amount to more samples than rows
     rank: Any = summary.rank
     if source.batch_shape:
         rank = engine.export(
@@ -136,6 +137,7 @@ def build_model(
         feature_variance=export(summary.feature_variance[..., 0, :]),
         noise_variance=export((summary.discarded / max(d - k, 1))[..., 0, 0]),
         n_samples=plain_number(n_samples) if isinstance(n_samples, float) else n_samples,
+        counts_assumed=options.weight_kind is None and bool(np.max(summary.n_samples) > most),
         rank=rank,
         feature_names=source.feature_names,
         diagnostics=diagnostics,
