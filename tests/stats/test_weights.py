@@ -1,7 +1,9 @@
 """Whole numbers count rows, and other weights are relative, in every statistic."""
 
+import dask.array
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import anypca
@@ -45,6 +47,38 @@ def test_relative_weights_act_as_their_effective_number(iris, name):
     if name not in ("monitor", "drop"):  # parts of the rows have effective numbers of their own
         rescaled = WHOLE * (EFFECTIVE / WHOLE.sum())
         assert_allclose(statistic(iris, weights=rescaled, weight_kind="counts"), wanted, 1e-7)
+
+
+@pytest.mark.parametrize("name", STATISTICS)
+def test_what_depends_on_the_number_of_rows_asks_what_whole_weights_are(iris, name):
+    statistic = STATISTICS[name]
+    counted = statistic(iris, weights=WHOLE, weight_kind="counts")
+    if name in ("variables", "paths", "monitor", "calibrate"):
+        assert_allclose(statistic(iris, weights=WHOLE), counted)
+    else:
+        with pytest.raises(ValueError, match="weight_kind"):
+            statistic(iris, weights=WHOLE)
+    mask = WHOLE > 600
+    assert_allclose(statistic(iris, weights=1.0 * mask), statistic(iris, weights=mask))
+
+
+def test_every_entry_point_and_a_file_keep_the_question_open(iris, tmp_path):
+    fit(iris, weights=WHOLE).save(tmp_path / "model")
+    accumulator = anypca.Accumulator()
+    accumulator.update(iris, WHOLE)
+    gappy = np.where(np.eye(150, 4) > 0, np.nan, iris)
+    for model in (
+        anypca.load(tmp_path / "model").truncate(2),
+        accumulator.fit(),
+        fit(scipy.sparse.csr_array(iris), weights=WHOLE),
+        fit(dask.array.from_array(iris), weights=WHOLE),
+        fit(gappy, weights=WHOLE, missing="drop"),
+        fit(gappy, weights=WHOLE, missing="estimate"),
+        fit(iris[None], weights=WHOLE[None], batch_dims=1)[0],
+        stats.monitor(np.vstack([iris[1:], np.full(4, 1e3)]), 2, weights=WHOLE).model,
+    ):
+        with pytest.raises(ValueError, match="weight_kind"):
+            stats.t2_limit(model)
 
 
 def test_refits_keep_the_kind_when_only_whole_weights_are_left(rng):

@@ -93,7 +93,17 @@ def known_samples(model: PCAModel, what: str) -> Any:
     return model.n_samples
 
 
+def check_weight_kind(is_assumed: bool, what: str) -> None:
+    if is_assumed:
+        raise ValueError(
+            f"{what} depends on the number of rows, and whole-number weights leave that open. With "
+            'the weights, pass weight_kind="counts" if each says how often its row was observed, '
+            'or weight_kind="relative" for survey weights and the like.'
+        )
+
+
 def sample_count(model: PCAModel, what: str) -> float:
+    check_weight_kind(model.counts_assumed, what)
     if (n := known_samples(model, what)) < 2:
         raise ValueError(
             f"{what} needs at least 2 samples, but the rows and their weights amount to {n:g}. "

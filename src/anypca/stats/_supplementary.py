@@ -15,7 +15,7 @@ from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._rows.weights import WeightKind
 from anypca.stats._blocks import score_columns
-from anypca.stats._checks import check_single
+from anypca.stats._checks import check_single, check_weight_kind
 from anypca.stats._groups import factorize
 from anypca.stats._host import on_host
 from anypca.stats._labelled import LabelledArray
@@ -129,6 +129,7 @@ def supplementary_categories(
     )
     counts = np.bincount(codes, on_host(weights)[0])
     (present,), n = np.nonzero(counts), float(counts.sum())
+    check_weight_kind(weight_kind is None and n > int(xp.count_nonzero(weights)) + 0.5, "A v-test")
     levels, counts = tuple(levels[i] for i in present), counts[present]
     # Sorting makes each category a slice, and short integers are sorted in linear time.
     order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")

@@ -13,14 +13,14 @@ from anypca._rows.weights import WeightKind, Weights
 
 
 class RowWeights(NamedTuple):
-    """Weights on the host, with their kind settled.
+    """Weights on the host, with their kind.
 
     Some of a set of relative weights may be whole numbers, so what is derived from weights has to
     carry their kind along, and cannot be left to the rule that looks at their values.
     """
 
     values: HostArray  # a vector, which adds up to the `n_samples` of a fit when it is read
-    kind: WeightKind
+    kind: WeightKind | None  # None for whole numbers above 1, of which the user has said nothing
 
     @classmethod
     def read(
@@ -36,12 +36,16 @@ class RowWeights(NamedTuple):
             raise ValueError("There are no rows with weight: they are empty, or all weights are 0.")
         values = np.ravel(weights.values).astype(np.float64)
         if kind == "counts" or (kind is None and weights.totals.whole):
-            return cls(values, "counts")
+            return cls(values, kind if values.max() > 1 else "counts")
         return cls(values / values.sum() * effective_number(values), "relative")
 
     def without(self, left_out: HostArray) -> "RowWeights":
         """With the weight 0 for the rows where the mask `left_out` is true."""
         return self._replace(values=np.where(left_out, 0.0, self.values))
+
+    def share_of(self, chosen: HostArray) -> float:
+        """That of the rows in the mask `chosen`, in all weight."""
+        return float(self.values[chosen].sum() / self.values.sum())
 
     @property
     def n_rows(self) -> int:
