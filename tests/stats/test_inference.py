@@ -130,6 +130,7 @@ def z_scores(x, ddof=1):
         (lambda x: anypca.fit(50 + 10 * z_scores(x)), 100, 1e-8),
         (lambda x: anypca.fit(z_scores(x).astype(np.float32)), 1, 1e-3),
         (lambda x: anypca.fit(z_scores(x).round(3)), 1, 1e-2),
+        (lambda x: anypca.fit(z_scores(x).round(2)), 1, 0.1),
     ],
 )
 def test_correlations_and_z_scores_get_the_errors_of_correlation_pca(
@@ -143,6 +144,35 @@ def test_correlations_and_z_scores_get_the_errors_of_correlation_pca(
         (lambda model: stats.parallel_analysis(model, n_draws=5).threshold, unit),
     ):
         assert_allclose(statistic(model), factor * statistic(standardised), tolerance)
+
+
+def test_a_given_matrix_with_an_equal_diagonal_holds_covariances():
+    errors = stats.eigenvalue_standard_errors(
+        anypca.from_covariance(2 * np.eye(4) + 2, n_samples=100)
+    )
+    assert errors[0] == pytest.approx(10 * (2 / 100) ** 0.5)
+    assert "a PCA of covariances" in repr(errors)
+
+
+def test_results_name_their_theory(iris_frame):
+    for x, name in ((iris_frame, "covariances"), (z_scores(iris_frame), "correlations")):
+        model = anypca.fit(x)
+        for result in (
+            stats.eigenvalue_intervals(model),
+            stats.eigenvalue_standard_errors(model),
+            stats.component_standard_errors(model),
+            stats.parallel_analysis(model, n_draws=5),
+            stats.bootstrap(x, n_resamples=5),
+        ):
+            assert f"a PCA of {name}" in repr(result)
+
+
+def test_variances_that_may_be_equal_by_chance_raise_the_question(iris):
+    model = anypca.fit(z_scores(iris) * [1, 1.005, 0.995, 1])
+    with pytest.raises(ValueError, match="correlation=True"):
+        stats.eigenvalue_standard_errors(model)
+    errors = [stats.eigenvalue_standard_errors(model, correlation=c)[0] for c in (True, False)]
+    assert errors == pytest.approx([0.073, 0.337], abs=2e-3)
 
 
 def test_resamples_of_z_scores_are_scaled_anew(iris):
@@ -217,7 +247,9 @@ def test_a_batch_of_resamples_is_fitted_as_each_would_be_alone(torch_lib, rng, o
     x, weights = rng.normal(size=(40, 3)) * [3, 2, 1] + 5, rng.integers(3, size=40)
     x[weights == 0] = np.nan
     given = torch_lib(x.T if options else x)
-    result = stats.bootstrap(given, 2, n_resamples=9, weights=weights, **options)
+    result = stats.bootstrap(
+        given, 2, n_resamples=9, weights=weights, weight_kind="counts", **options
+    )
     draws = np.random.default_rng(0).multinomial(weights.sum(), weights / weights.sum(), 9)
     for i, counts in enumerate(draws):
         matrix = (np.corrcoef if options else np.cov)(np.repeat(x, counts, axis=0).T)

@@ -15,7 +15,7 @@ from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 from anypca.stats._blocks import for_each_row, whitened
 from anypca.stats._checks import check_level, sample_count
-from anypca.stats._correlation import is_of_correlations
+from anypca.stats._correlation import is_of_correlations, largest_variance, theory
 from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._refit import Refitter
@@ -36,6 +36,7 @@ class Bootstrap(Report):
         component_standard_errors: That of each entry of the components, features × components.
         variances: The variances that each resample gave, resamples × k.
         components: Each resample's components, with the signs of `model`, resamples × k × d.
+        correlation: Whether each resample was standardised.
     """
 
     model: PCAModel
@@ -45,9 +46,11 @@ class Bootstrap(Report):
     component_standard_errors: Array
     variances: Array
     components: Array
+    correlation: bool
 
     def _caption(self) -> str:
-        return f"{100 * self.level:g}% intervals from {self.variances.shape[0]} resamples"
+        count = self.variances.shape[0]
+        return f"{100 * self.level:g}% intervals from {count} resamples, {theory(self.correlation)}"
 
     def _table(self) -> LabelledArray:
         columns = {
@@ -105,6 +108,7 @@ def bootstrap(
     original = rows.fit(rows.weights, k, standardize=True) if is_of_z_scores else model
     own_spread = _spread(original, rows.x, weights)
     bounds = _studentised(spectrum(model), own_spread, variances, spreads, level)
+    bounds = np.minimum(bounds, largest_variance(model, standardize))
     names, stacked = model.component_names, xp.concat([each.components for each in fits])
     return Bootstrap(
         model,
@@ -114,6 +118,7 @@ def bootstrap(
         by_feature(model, xp.std(stacked, axis=0, correction=1).mT),
         on_device(model, variances),
         stacked,
+        standardize,
     )
 
 

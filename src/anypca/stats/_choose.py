@@ -21,7 +21,7 @@ from anypca.stats._checks import (
     check_single,
     sample_count,
 )
-from anypca.stats._correlation import is_of_correlations
+from anypca.stats._correlation import is_of_correlations, theory
 from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._tables import Report, table
@@ -69,14 +69,17 @@ class ParallelAnalysis(Report):
         n_components: How many leading components exceed their threshold, before one does not.
         observed: The variance of each component.
         threshold: The quantile of the same component's variance among independent variables.
+        correlation: Whether the simulated data were standardised.
     """
 
     n_components: int
     observed: Array
     threshold: Array
+    correlation: bool
 
     def _caption(self) -> str:
-        return f"Parallel analysis keeps {self.n_components} of the components"
+        kept = f"{self.n_components} of the components"
+        return f"Parallel analysis keeps {kept}, {theory(self.correlation)}"
 
     def _table(self) -> LabelledArray:
         names = [f"PC{i + 1}" for i in range(self.observed.shape[0])]
@@ -107,7 +110,10 @@ def parallel_analysis(
     count = int(np.sum(np.cumprod(spectrum(model) > threshold * (1 + tie_tolerance(_eps(model))))))
     if count == model.n_components:
         check_complete(model, "With every component above chance, parallel_analysis")
-    return ParallelAnalysis(count, model.explained_variance, on_device(model, threshold))
+    correlation = is_of_correlations(model, correlation)
+    return ParallelAnalysis(
+        count, model.explained_variance, on_device(model, threshold), correlation
+    )
 
 
 def chance_variances(

@@ -7,11 +7,12 @@ from anypca._models.model import PCAModel
 from anypca._solve.share import tie_tolerance
 from anypca.stats._host import nonzero_variances, on_host
 
-# Sample variances that agree to this fraction of their standard error were made equal. Two would
-# do so by chance once in some 20,000 samples of variables that have equal true variances. Three or
-# more agree more seldom, which leaves room for z-scores that were rounded.
-_AGREEMENT_OF_TWO, _AGREEMENT_OF_MORE = 1e-4, 1e-2
-_MOST_RATIO_IF_STATED = 1.05  # of two variances, which z-scores with one decimal stay within
+# Bounds on the chance that sample variances agree as well as they do, if nobody made them equal.
+# Below the first they are those of z-scores, and between the two it is in doubt.
+_CERTAIN, _DOUBTFUL = 1e-4, 2e-3
+# Variables may come in families of near copies, so no more than this many count as independent.
+_MOST_INDEPENDENT = 4
+_MOST_RATIO = 1.05  # of two variances, which z-scores with one decimal stay within
 
 
 def is_of_correlations(model: PCAModel, stated: bool | None) -> bool:
@@ -20,24 +21,55 @@ def is_of_correlations(model: PCAModel, stated: bool | None) -> bool:
     That is so under `standardize`, and for a correlation matrix or z-scores in any unit.
     """
     if stated is None:
-        return model.standardize or _has_equal_variances(model)
-    if check_flag(stated, "correlation") and not model.standardize:
+        return model.standardize or _were_made_equal(model)
+    if check_flag(stated, "correlation") and not (model.standardize or has_one_variance(model)):
         variances = nonzero_variances(model)
-        if len(variances) and variances.max() > _MOST_RATIO_IF_STATED * variances.min():
-            raise ValueError(
-                "correlation=True needs variables of one variance, but theirs range from "
-                f"{variances.min():.3g} to {variances.max():.3g}. Fit with standardize=True."
-            )
+        raise ValueError(
+            "correlation=True needs variables of one variance, but theirs range from "
+            f"{variances.min():.3g} to {variances.max():.3g}. Fit with standardize=True."
+        )
     return bool(stated)
 
 
-def _has_equal_variances(model: PCAModel) -> bool:
+def has_one_variance(model: PCAModel) -> bool:
+    """Whether the variables could be z-scores."""
     variances = nonzero_variances(model)
+    return bool(variances.max(initial=0) <= _MOST_RATIO * variances.min(initial=math.inf))
+
+
+def largest_variance(model: PCAModel, of_correlations: bool) -> float:
+    """What no component's true variance can exceed. Only that of correlations has a known sum."""
+    return float(on_host(model.total_variance)) if of_correlations else math.inf
+
+
+def theory(of_correlations: bool) -> str:
+    """What a result says of itself."""
+    return f"for a PCA of {'correlations' if of_correlations else 'covariances'}"
+
+
+def _were_made_equal(model: PCAModel) -> bool:
+    variances, n = nonzero_variances(model), model.n_samples
     rounding = tie_tolerance(model._library.eps(model.components.dtype))
     unshared = 1 - float(on_host(model.explained_variance_ratio)[0])
     if not model.center or len(variances) < 2 or unshared <= rounding:
         return False  # copies of one variable have equal variances by nature
     # The variances of closely related variables rise and fall together, so chance parts them less.
-    standard_error = math.sqrt(2 * unshared / model.n_samples)
-    agreement = _AGREEMENT_OF_TWO if len(variances) == 2 else _AGREEMENT_OF_MORE
-    return bool(1 - variances.min() / variances.max() <= max(agreement * standard_error, rounding))
+    error, count = math.sqrt(2 * unshared / n), min(len(variances), _MOST_INDEPENDENT)
+
+    def chance(distance: float, n_coincidences: int) -> float:
+        return min(max(distance - rounding, 0) / error, 1) ** n_coincidences
+
+    # z-scores have variance 1 with the divisor n or n − 1, which need not be the model's.
+    units = ((n - taken) / (n - model.correction) for taken in (0, 1, model.correction))
+    likelihood = chance(min(abs(variances / unit - 1).max() for unit in units), count)
+    spread, is_given_matrix = 1 - variances.min() / variances.max(), model.diagnostics.passes == 0
+    # A given matrix with one number other than 1 all along its diagonal states covariances.
+    if spread > 0 or not is_given_matrix:
+        likelihood = min(likelihood, chance(spread, count - 1))
+    if _CERTAIN < likelihood <= _DOUBTFUL and has_one_variance(model):
+        raise ValueError(
+            f"The variables' variances all lie between {variances.min():.5g} and "
+            f"{variances.max():.5g}, which may be chance. Pass correlation=True if they are "
+            "rounded z-scores or were otherwise scaled to one variance, and else correlation=False."
+        )
+    return bool(likelihood <= _CERTAIN)

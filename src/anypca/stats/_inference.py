@@ -2,6 +2,7 @@
 
 import math
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,9 @@ from anypca.stats._checks import (
     chosen,
     sample_count,
 )
-from anypca.stats._correlation import is_of_correlations
+from anypca.stats._correlation import has_one_variance, is_of_correlations, largest_variance, theory
 from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
+from anypca.stats._labelled import LabelledArray, with_labels
 from anypca.stats._tables import feature_labels, labelled
 
 _BYTES_PER_ENTRY = 6 * 8  # of the correlation matrix, for the delta method's matrices of that size
@@ -38,7 +40,8 @@ def eigenvalue_intervals(
     """Confidence intervals for the components' variances, k × 2.
 
     They are λ/(1 ± z·se/λ) with the errors of `eigenvalue_standard_errors`: for covariance PCA,
-    Anderson's λ/(1 ± z·√(2/n)). With too few rows, the upper bound is infinite.
+    Anderson's λ/(1 ± z·√(2/n)). With too few rows, the upper bound is infinite, or for
+    correlations the total variance.
 
     Args:
         model: A fitted model.
@@ -59,8 +62,9 @@ def eigenvalue_intervals(
     z = NormalDist().inv_cdf(1 - (1 - level) / 2 / n_intervals)
     variances, margin = spectrum(model), z * relative
     upper = np.divide(variances, 1 - margin, out=np.full_like(margin, np.inf), where=margin < 1)
-    bounds = on_device(model, np.stack([variances / (1 + margin), upper], axis=1))
-    return labelled(model, bounds, model.component_names, ("lower", "upper"))
+    upper = np.minimum(upper, largest_variance(model, is_of_correlations(model, correlation)))
+    bounds = np.stack([variances / (1 + margin), upper], axis=1)
+    return _result(model, correlation, bounds, model.component_names, ("lower", "upper"))
 
 
 def eigenvalue_standard_errors(model: PCAModel, *, correlation: bool | None = None) -> Array:
@@ -74,10 +78,11 @@ def eigenvalue_standard_errors(model: PCAModel, *, correlation: bool | None = No
         model: A fitted model.
         correlation: Whether this is a PCA of correlations, in which each variable was divided by
             its standard deviation in the sample. By default that is assumed if the fit had
-            `standardize=True`, or if all variables have the same variance, as z-scores do.
+            `standardize=True`, or if the variances agree as only those of z-scores do. A case in
+            doubt raises an error.
     """
     errors = _relative_errors(model, correlation, "eigenvalue_standard_errors") * spectrum(model)
-    return labelled(model, on_device(model, errors), model.component_names)
+    return _result(model, correlation, errors, model.component_names)
 
 
 def component_standard_errors(
@@ -115,7 +120,18 @@ def component_standard_errors(
             spreads[:, i] += _from_scaling(positions[i], variances, inverse_gaps[i], axes, squared)
     errors = np.where(is_distinct, np.sqrt(np.maximum(spreads, 0) / n), np.inf)
     names = np.take(model.component_names, positions).tolist()
-    return labelled(model, on_device(model, errors), feature_labels(model), names)
+    return _result(model, correlation, errors, feature_labels(model), names)
+
+
+def _result(model: PCAModel, correlation: bool | None, values: HostArray, *labels: Any) -> Array:
+    """It names its theory if it has labels, or is NumPy's and the variances decided the theory."""
+    result = labelled(model, on_device(model, values), *labels)
+    was_inferred = correlation is None and not model.standardize and has_one_variance(model)
+    if was_inferred and type(result) is np.ndarray:
+        result = with_labels(result)
+    if isinstance(result, LabelledArray):
+        result.note = f"By the theory {theory(is_of_correlations(model, correlation))}"
+    return result
 
 
 def _from_scaling(

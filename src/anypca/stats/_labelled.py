@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array
-from anypca._models.display import Cells, cells_of, html_table, listed, text_lines
+from anypca._models.display import Cells, cells_of, html_paragraph, html_table, listed, text_lines
 
 
 class LabelledArray(np.ndarray[Any, Any]):
@@ -19,9 +19,11 @@ class LabelledArray(np.ndarray[Any, Any]):
 
     Attributes:
         labels: The labels along each axis.
+        note: What the statistic says of its result, which is printed below it. Indexing drops it.
     """
 
     labels: tuple[Sequence[Any], ...] = ()
+    note = ""
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         if return_scalar:
@@ -108,15 +110,17 @@ class LabelledArray(np.ndarray[Any, Any]):
         return cells_of(np.asarray(self).reshape(len(rows), len(columns)), rows, columns)
 
     def __repr__(self) -> str:
-        if not self.labels:
-            return repr(np.asarray(self))
-        lines = text_lines(self._cells())
-        return "\n".join(lines[1:] if self.ndim == 1 else lines)  # a vector has no header
+        text = repr(np.asarray(self))
+        if self.labels:
+            lines = text_lines(self._cells())
+            text = "\n".join(lines[1:] if self.ndim == 1 else lines)  # a vector has no header
+        return f"{text}\n{self.note}" if self.note else text
 
     __str__ = __repr__
 
     def _repr_html_(self) -> str | None:
-        return html_table(self._cells()) if self.labels else None
+        note = html_paragraph(self.note) if self.note else ""
+        return html_table(self._cells()) + note if self.labels else None
 
 
 def with_labels(array: Array, *labels: Sequence[Any]) -> LabelledArray:
