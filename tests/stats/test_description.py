@@ -146,7 +146,8 @@ def test_weights_repeat_supplementary_rows(lib, iris):
     plain, tolerance = anypca.fit(rows, 2), lib.tolerance()
     mine = stats.supplementary_variables(model, lib(holed), lib(holed**2), weights=lib(counts))
     assert_allclose(to_numpy(mine), correlations(rows**2, plain.transform(rows)), atol=tolerance)
-    mine = stats.supplementary_categories(model, lib(holed), labels, weights=counts)
+    weighting = {"weights": counts, "weight_kind": "counts"}
+    mine = stats.supplementary_categories(model, lib(holed), labels, **weighting)
     wanted = stats.supplementary_categories(plain, rows, labels.repeat(counts))
     assert (mine.levels, mine.counts) == (wanted.levels, wanted.counts)
     assert_allclose(to_numpy(mine.coordinates), wanted.coordinates, atol=tolerance)
@@ -173,6 +174,13 @@ def test_varimax_has_the_best_angle(lib, iris, normalize):
     assert_allclose(after, correlations(iris, scores), atol=lib.tolerance())
     assert_allclose(np.cov(scores.T), np.eye(2), atol=lib.tolerance())
     assert_allclose(to_numpy(result.share), (after**2).sum(0) / 4, lib.tolerance())
+
+
+def test_varimax_shares_of_a_covariance_fit_are_those_of_its_loadings(iris):
+    result = stats.varimax(anypca.fit(iris * [1, 1, 1, 10], 2))
+    scores = result.transform(iris * [1, 1, 1, 10])
+    assert_allclose(result.share, np.mean(correlations(iris, scores) ** 2, axis=0))
+    assert result.share[0] > result.share[1]
 
 
 def test_varimax_finds_blocks_from_a_symmetric_start():

@@ -16,7 +16,7 @@ from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 from anypca.stats._blocks import for_each_row, whitened
 from anypca.stats._checks import check_single, chosen_live
-from anypca.stats._host import on_device, on_host
+from anypca.stats._host import nonzero_variances, on_device, on_host
 from anypca.stats._labelled import LabelledArray, with_labels
 from anypca.stats._tables import Report, feature_labels, labelled
 from anypca.stats._variables import loadings
@@ -32,13 +32,14 @@ _ROUNDING = 1e-13  # of the criterion's slope in float64, relative to the sum of
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Varimax(Report):
-    """Rotated components, in descending order of their squared loadings.
+    """Rotated components, in descending order of their shares.
 
     Attributes:
         model: The model that was rotated.
         loadings: The correlations of the variables with them, features × components.
         rotation: The orthogonal k × k matrix by which the model's loadings were multiplied.
-        share: Each rotated component's share of the total variance.
+        share: The mean of each one's squared loadings: the share of a variable's variance that it
+            explains on average. Constant variables are not counted.
     """
 
     model: PCAModel
@@ -88,7 +89,7 @@ def varimax(model: PCAModel, *, normalize: bool = True) -> Varimax:
     after = before @ rotation
     signs = np.sign(after[np.argmax(abs(after), axis=0), range(model.n_components)])
     rotation = (rotation * signs)[:, np.argsort(-np.sum(after**2, axis=0), kind="stable")]
-    share = on_host(model.explained_variance_ratio) @ rotation**2
+    share = np.sum((before @ rotation) ** 2, axis=0) / len(nonzero_variances(model))
     after, rotation, share = (on_device(model, a) for a in (before @ rotation, rotation, share))
     after = labelled(model, after, feature_labels(model), _names(model))
     return Varimax(model, after, rotation, share)
