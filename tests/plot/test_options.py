@@ -92,11 +92,26 @@ def test_biplots_multiply_to_the_rows(ax, scaling):
 def test_t2_of_chosen_components(ax):
     values, limit, _ = plot.t2_chart(MODEL, X, components=slice(2, None), ax=ax).lines
     assert_allclose(values.get_ydata(), np.sum((SCORES / SCORES.std(0, ddof=1))[:, 2:] ** 2, 1))
+    assert_allclose(limit.get_ydata(), 149**2 / 150 * scipy.stats.beta.ppf(0.99, 1, 147 / 2))
+    limit = plot.t2_chart(MODEL, X + 0.1, components=slice(2, None), ax=Figure().subplots()).lines[
+        1
+    ]
     factor = 2 * (150**2 - 1) / (150 * 148)
     assert_allclose(limit.get_ydata(), factor * scipy.stats.f.ppf(0.99, 2, 148))
     assert ax.get_ylabel() == "T² of PC3, 4"
     ax = plot.t2_chart(MONITOR, X, components=[0, 2], method="chi2", ax=Figure().subplots())
     assert_allclose(ax.lines[1].get_ydata(), scipy.stats.chi2.ppf(0.9, 2))
+
+
+@pytest.mark.parametrize("limits", ["calibrated", "theoretical"])
+def test_few_fitted_rows_get_a_limit_that_they_can_reach(ax, limits):
+    x = X[::10]
+    monitor = anypca.stats.monitor(x, 3, limits=limits)
+    limit = plot.t2_chart(monitor, x, ax=ax).lines[1].get_ydata()[0]
+    assert limit == pytest.approx(14**2 / 15 * scipy.stats.beta.ppf(0.99, 1.5, 5.5))
+    assert "for fitted rows" in ax.get_legend().get_texts()[0].get_text()
+    new = plot.t2_chart(monitor, X[1::10], ax=Figure().subplots())
+    assert new.lines[1].get_ydata()[0] == monitor.t2_limit
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Control charts, and what lies behind an alarm."""
 
+import math
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -41,6 +42,7 @@ from anypca.stats._tables import feature_labels
 Statistic = Literal["t2", "spe"]
 
 _NAMES = {"t2": "T²", "spe": "SPE"}
+_MEANT_FOR = {"beta": " for fitted rows", "f_new": " for new rows"}
 _WIDE_RANGE = 20  # values this many times the limit would flatten a linear chart
 _MOST_MARKED = 100  # more markers on a line would run together
 _MOST_LISTED = 4  # components in the label of an axis
@@ -71,7 +73,8 @@ def t2_chart(
         components: Those to sum over, counted from 0. `slice(2, None)` charts what a model of two
             would discard. The limit is then that of `anypca.stats.t2_limit`, for normal rows.
         level: The level of that limit. By default the monitor's, or 0.99.
-        method: The formula of that limit. By default, that for new rows.
+        method: The formula of that limit. By default `"beta"` if the rows are those of the fit,
+            and otherwise that for new rows. The legend says which.
         log: Whether the scale is logarithmic. By default it is, if any value is more than 20 times
             the limit.
         annotate: Rows to name, as for `scores`.
@@ -82,18 +85,20 @@ def t2_chart(
         _check_monitor(monitor, " To chart a model, pass components, as in slice(None) for all.")
         if level is not None or method is not None:
             raise ValueError("A monitor has its own limit. Pass components with level or method.")
-        return _chart(_monitored(monitor, rows, "t2"), log, annotate, ax, style)
+        return _chart(
+            _reachable(monitor, _monitored(monitor, rows, "t2")), log, annotate, ax, style
+        )
     model = monitor.model if isinstance(monitor, Monitor) else monitor
     check_single(model, "t2_chart")
     if isinstance(rows, Scores):
         raise TypeError("Scores hold the T² of all components together. Pass the rows themselves.")
     positions = chosen_live(model, components)
     level = getattr(monitor, "level", _USUAL_LEVEL) if level is None else level
-    limit = t2_limit(model, level, method=method or "f_new", components=positions)
     values, index = hotelling_t2(model, rows, positions), row_labels(rows, model.feature_names)
-    return _chart(
-        _Series(f"T² of {_span(positions)}", values, limit, index), log, annotate, ax, style
-    )
+    method = method or ("beta" if _are_fitted(model, values, len(positions)) else "f_new")
+    limit = t2_limit(model, level, method=method, components=positions)
+    series = _Series(f"T² of {_span(positions)}", values, limit, index, _MEANT_FOR.get(method, ""))
+    return _chart(series, log, annotate, ax, style)
 
 
 def spe_chart(
@@ -117,6 +122,29 @@ class _Series(NamedTuple):
     values: Array
     limit: float
     row_labels: Any
+    meant_for: str = ""  # what the legend says of the limit
+
+
+def _are_fitted(model: PCAModel, t2: Array, k: int) -> bool:
+    """Whether these are the T² of the fit's own rows, whose sum over k components is known."""
+    values = on_host(t2)
+    values = values[np.isfinite(values)]
+    if len(values) != model.n_samples or not model.center or len(values) <= k + 1:
+        return False
+    rounding = model._library.eps(model.components.dtype) ** 0.5
+    return math.isclose(values.sum(), k * (len(values) - model.correction), rel_tol=rounding)
+
+
+def _reachable(monitor: Any, series: _Series) -> _Series:
+    """With the limit for fitted rows, if they are charted and the monitor's cannot suit them."""
+    model = monitor.model
+    if monitor.limits == "given" or not _are_fitted(model, series.values, model.n_components):
+        return series
+    most = (model.n_samples - model.correction) * (1 - 1 / model.n_samples)
+    if monitor.limits != "theoretical" and series.limit < most:
+        return series
+    limit = t2_limit(model, monitor.level, method="beta")
+    return series._replace(limit=limit, meant_for=_MEANT_FOR["beta"])
 
 
 def _monitored(monitor: Any, rows: Any, statistic: Statistic) -> _Series:
@@ -149,7 +177,10 @@ def _chart(series: _Series, log: bool | None, annotate: Any, ax: Any, style: Sty
         (drawn,) = canvas.plot(places, values, **plain_dots(n, style))
     line = canvas.axhline(limit, color=INK, linestyle="--", linewidth=1, zorder=3)
     (marks,) = canvas.plot(places[above], values[above], **alarm_dots(5 * n))
-    entries = [(f"Limit {limit:.4g}", line), (f"Above ({above.sum():,} of {n:,})", marks)]
+    entries = [
+        (f"Limit {limit:.4g}{series.meant_for}", line),
+        (f"Above ({above.sum():,} of {n:,})", marks),
+    ]
     if missing.any():
         (gaps,) = canvas.plot(
             places[missing],
