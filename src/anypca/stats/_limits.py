@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from anypca._backend import Array
+from anypca._backend import Array, HostArray
 from anypca._inputs.arguments import check_choice, whole_number
 from anypca._models.model import PCAModel
 from anypca.stats._checks import (
@@ -24,6 +24,11 @@ from anypca.stats._host import spectrum
 
 T2Method = Literal["f_new", "f", "beta", "chi2"]
 SPEMethod = Literal["jackson_mudholkar", "box"]
+
+# Up to this relative error, the SPE's limit is the one that textbooks and other programs give.
+_TEXTBOOK_ERROR = 0.1
+# A tilt of t multiplies the largest variance by eᵗ. No midpoint is 0, where the formula is 0/0.
+_TILTS, _BISECTIONS = (-20.0, 10.0), 22
 
 
 def t2_limit(
@@ -83,9 +88,9 @@ def spe_limit(
         model: A model with all of its components, as the limit depends on the discarded ones.
         n_components: How many are kept.
         level: The probability.
-        method: `"jackson_mudholkar"` finds a power h₀ of the SPE that is nearly normal. If the
-            discarded variances are so unequal that h₀ is not positive, it uses a χ² with the same
-            first three moments. `"box"` uses a χ² with the same mean and variance.
+        method: `"jackson_mudholkar"` finds a power of the SPE that is nearly normal. Where that
+            formula is more than 10% off, as with very unequal discarded variances, the limit comes
+            from the SPE's own distribution. `"box"` uses a χ² with the same mean and variance.
     """
     from scipy.special import chdtri, ndtri
 
@@ -105,12 +110,28 @@ def spe_limit(
     first, second, third = (float(np.sum((discarded / unit) ** power)) for power in (1, 2, 3))
     if method == "box":
         return unit * second / first * float(chdtri(first**2 / second, 1 - level))
-    h0 = 1 - 2 * first * third / (3 * second**2)
-    if h0 <= 0:
-        freedom = second**3 / third**2
-        return unit * (first + third / second * (float(chdtri(freedom, 1 - level)) - freedom))
-    step = float(ndtri(level)) * math.sqrt(2 * second) / first + second * (h0 - 1) / first**2
-    return unit * first * math.exp(math.log1p(h0 * step) / h0) if h0 * step > -1 else 0.0
+    z, h0 = float(ndtri(level)), 1 - 2 * first * third / (3 * second**2)
+    step = z * math.sqrt(2 * second) / first + second * (h0 - 1) / first**2
+    textbook = first * math.exp(math.log1p(h0 * step) / h0) if h0 > 0 and h0 * step > -1 else 0.0
+    quantile = _quantile_of_squares(discarded / unit, z)
+    return unit * (textbook if abs(textbook / quantile - 1) <= _TEXTBOOK_ERROR else quantile)
+
+
+def _quantile_of_squares(variances: HostArray, z: float) -> float:
+    """That of Σλ·χ²(1) which matches the normal quantile `z`. The largest λ is 1.
+
+    It is Barndorff-Nielsen's saddlepoint approximation, whose error stays small far into the tails.
+    """
+    low, high = _TILTS
+    for _ in range(_BISECTIONS):
+        tilt = (low + high) / 2
+        twice_point = -math.expm1(-tilt)  # a saddlepoint lies below ½
+        terms = variances / (1 - twice_point * variances)
+        ratios = twice_point * terms
+        root = math.copysign(math.sqrt(np.sum(ratios - np.log1p(ratios))), tilt)
+        deviate = root + math.log(math.sqrt(ratios @ ratios / 2) / abs(root)) / root
+        low, high = (tilt, high) if deviate < z else (low, tilt)
+    return float(terms.sum())
 
 
 def textbook_limits(
