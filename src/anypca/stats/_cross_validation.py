@@ -4,6 +4,7 @@ Each fold of the rows is left out of a fit. Each of its cells is then predicted 
 of its row, so neither the model nor the scores have seen it (Bro et al., 2008).
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,17 +12,22 @@ import numpy as np
 
 from anypca._backend import Array, HostArray, is_sparse
 from anypca._inputs.arguments import whole_number
+from anypca._solve.contract import AccuracyWarning
 from anypca.stats._cell_errors import errors_with_gaps, errors_without_gaps
 from anypca.stats._checks import has_estimates
+from anypca.stats._factors import correlations_of, factors_suffice
 from anypca.stats._folds import deal, fewest_rows_left
 from anypca.stats._host import nonzero_variances, on_device
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._refit import Refitter, unpack_for_fit
 from anypca.stats._tables import Report, table
+from anypca.stats._weights import effective_number
 
 # The search ends when so many more components have not lowered the error. Variables that are near
 # copies of others lower it again at the very end, when no dimension has been saved.
 _PATIENCE = 5
+_MOST_FROM_NOISE = 1.25  # components that lower the error by a larger factor are kept in any case
+_MANY_VARIABLES = 200  # among more, the noise of one hardly sways the prediction of another
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,8 +35,9 @@ class CrossValidation(Report):
     """How well each number of components predicts cells that were held out.
 
     Attributes:
-        n_components: The fewest whose error is within a standard error of the lowest. It is 0 if
-            the variables say nothing of one another.
+        n_components: The fewest whose error is within a standard error of the lowest. It is fewer
+            if the last of those gain little, and only because the variables differ in their noise.
+            It is 0 if the variables say nothing of one another.
         errors: The root mean square error with 0, 1, 2, … components, in the fit's scaled units.
     """
 
@@ -88,5 +95,20 @@ def cross_validate(
     # As shares of the first, since the squares of errors in extreme units would not fit a float.
     excess = (np.array(errors) - errors[best]) / (np.mean(errors[0]) or 1)
     is_as_good = excess.mean(axis=1) <= excess.std(axis=1, ddof=1) / len(folds) ** 0.5
-    root_means = on_device(rows.model, np.mean(errors, axis=1) ** 0.5)
-    return CrossValidation(int(np.argmax(is_as_good)), root_means)
+    root_means = np.mean(errors, axis=1) ** 0.5
+    count = _without_noise(rows, root_means, int(np.argmax(is_as_good)))
+    return CrossValidation(count, on_device(rows.model, root_means))
+
+
+def _without_noise(rows: Refitter, errors: HostArray, count: int) -> int:
+    """`count`, less the components that gain only because the variables differ in their noise."""
+    fewest = max(int(np.argmax(errors <= _MOST_FROM_NOISE * errors[count])), 1)
+    n, d = effective_number(rows.weights.values), len(nonzero_variances(rows.model))
+    if fewest >= count or d > min(n, _MANY_VARIABLES):
+        return count
+    with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
+        whole = rows.fit(rows.weights, len(errors) - 1 if has_estimates(rows.model) else None)
+    if has_estimates(whole):  # a correlation rests on the rows that have both of its variables
+        n *= (rows.values_per_feature().sum() / (rows.weights.n_rows * d)) ** 2
+    correlations = correlations_of(whole)
+    return next((k for k in range(fewest, count) if factors_suffice(correlations, n, k)), count)

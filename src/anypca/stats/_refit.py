@@ -14,11 +14,14 @@ from anypca._inputs.door import unpack
 from anypca._inputs.views import with_known_shape
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
+from anypca._linalg.transfer import to_host
 from anypca._linalg.workers import spans
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
+from anypca._rows.block import Block, Preparation
 from anypca._rows.local import LocalRows
 from anypca._rows.opening import open_rows
+from anypca._rows.source import Sums
 from anypca.stats._incomplete import unusable_rows
 from anypca.stats._weights import RowWeights
 
@@ -38,6 +41,7 @@ class Refitter:
     Attributes:
         model: The fit with the user's own weights.
         weights: Those weights, or ones. Rows that the fit left out for their gaps have none.
+        n_incomplete: How many rows those are.
         x: The rows, as an array.
         shape: That of their sample axes.
         index: That of a pandas frame, or None.
@@ -60,9 +64,13 @@ class Refitter:
         )
         given, kind = options.get("weights"), options.get("weight_kind")
         self.weights = RowWeights.read(given, kind, opened, self.shape)
-        has_all_rows = given is None and self.model.n_samples == n_rows
+        n_given, has_all_rows = (
+            self.weights.n_rows,
+            given is None and self.model.n_samples == n_rows,
+        )
         if self.model.missing != "raise" and not has_all_rows:
             self.weights = self.weights.without(unusable_rows(self.model, self.x))
+        self.n_incomplete = n_given - self.weights.n_rows
 
     def fit(self, weights: RowWeights, n_components: Any, **changed_options: Any) -> PCAModel:
         values = weights.values.reshape(self.shape)
@@ -121,7 +129,19 @@ class Refitter:
         """The rows with these weights, for sums over them."""
         return open_rows(self._rows, weights.reshape(self.shape))
 
+    def values_per_feature(self) -> HostArray:
+        """How many of the rows with weight have a value for each feature."""
+        source = self.source(self.weights.values > 0)
+        with source.engine.working():
+            (gaps,) = to_host(source.engine, *source.reduce(_gaps, Preparation(source.dtype)))
+        return self.weights.n_rows - gaps[0]
+
     def mask(self, flags: HostArray) -> Array:
         """A flag for each row, on the rows' device and in the shape of their samples."""
         library = self.model._library
         return library.from_numpy(flags.reshape(self.shape)) > 0
+
+
+def _gaps(block: Block) -> Sums:
+    engine, xp = block.engine, block.engine.xp
+    return (engine.cast(xp.count_nonzero(xp.isnan(block.values), axis=0)[None, :], engine.wide),)
