@@ -3,9 +3,11 @@
 import datetime
 from dataclasses import replace
 
+import dask.array
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 
@@ -89,6 +91,116 @@ def test_a_row_that_stands_for_many_is_no_outlier(rng):
     x = in_control(rng, 200)
     x[0] += 50
     assert stats.monitor(x, 4, weights=np.r_[40, np.ones(199)]).set_aside == ()
+
+
+SCATTERED = {
+    "in all directions": lambda rng, n: 3 * rng.normal(size=(n, 12)),
+    "any one sensor": lambda rng, n: 15 * SENSORS[rng.integers(12, size=n)],
+    "one sensor by any amount": lambda rng, n: rng.uniform(15, 300, (n, 1)) * SENSORS[1],
+    "within the span": lambda rng, n: 30 * rng.normal(size=(n, 3)) @ MIXING,
+    "of all sizes": lambda rng, n: np.geomspace(3, 1e9, n)[:, None] * rng.normal(size=(n, 12)),
+}
+
+
+@pytest.mark.parametrize("fault", SCATTERED)
+@pytest.mark.parametrize("count", [20, 50, 100])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_up_to_a_fifth_of_scattered_gross_rows_cost_no_detection(rng, fault, count, standardize):
+    x, new, bad = in_control(rng, 500), in_control(rng, 1000), rng.permutation(500)[:count]
+    clean = stats.monitor(x, 3, standardize=standardize)
+    x[bad] += SCATTERED[fault](rng, count)
+    monitor = stats.monitor(x, 3, standardize=standardize)
+    assert set(monitor.set_aside) <= set(bad)
+    for each in (monitor, clean.calibrate(x)):
+        for faulty in (new + 9 * SENSORS[4], new + 6 * MIXING[1]):
+            assert each.score(faulty).alarm.mean() > clean.score(faulty).alarm.mean() - 0.05 > 0.9
+
+
+@pytest.mark.parametrize("count", [25, 100])
+def test_a_distant_cluster_is_kept_and_named_and_hides_no_outlier(lib, rng, count):
+    x = in_control(rng, 500)
+    x[100 : 100 + count] += 5 * rng.normal(size=12)
+    x[:20] += 10 * rng.normal(size=(20, 12))
+    named = rf"{count} rows lie together.*\[100, 101"
+    with pytest.warns(UserWarning, match=named):
+        assert stats.monitor(lib(x), 4).set_aside == tuple(range(20))
+    with pytest.warns(UserWarning, match=named):
+        calibrated = stats.monitor(lib(in_control(rng, 100)), 3).calibrate(lib(x))
+    assert calibrated.set_aside_by_calibrate == tuple(range(20))
+
+
+def test_a_gross_row_beside_a_mode_is_not_taken_into_it(rng):
+    x = in_control(rng, 500)
+    x[:50] += 50 * SENSORS[1]
+    x[60] += 50 * (SENSORS[1] + SENSORS[2])
+    with pytest.warns(UserWarning, match="50 rows lie together"):
+        assert stats.monitor(x, 4).set_aside == (60,)
+
+
+def test_several_small_modes_are_all_kept(rng):
+    x = in_control(rng, 1000)
+    x[:200] += np.repeat(5 * rng.normal(size=(5, 12)), 40, axis=0)
+    with pytest.warns(UserWarning, match="200 rows lie together"):
+        assert stats.monitor(x, 8).set_aside == ()
+
+
+def test_two_large_modes_hide_no_outlier(rng):
+    x = in_control(rng, 500)
+    x[300:] += 10 * rng.normal(size=12)
+    x[::20] += 3 * rng.normal(size=(25, 12))
+    assert stats.monitor(x, 4).set_aside == tuple(range(0, 500, 20))
+
+
+@pytest.mark.parametrize("arrange", [np.asarray, scipy.sparse.csr_array, dask.array.from_array])
+def test_outliers_in_a_cycle_are_found_among_more_rows_than_are_sampled(rng, arrange):
+    x = in_control(rng, 10_000)
+    x[::5] += 5 * rng.normal(size=(2000, 12))
+    assert stats.monitor(arrange(x), 3, limits=(1, 1)).set_aside == tuple(range(0, 10_000, 5))
+
+
+@pytest.mark.parametrize("share", [0.1, 0.2])
+@pytest.mark.parametrize(("n", "d"), [(500, 40), (100, 300)])
+def test_drop_outliers_finds_a_tight_cluster(rng, share, n, d):
+    axes, count = np.linalg.qr(rng.normal(size=(d, 4)))[0].T, int(share * n)
+    scores = np.c_[rng.normal(size=(n, 3)) * [12, 9, 6], np.zeros(n)]
+    scores[:count] = scores[:count] / 2 + [0, 0, 0, 24]
+    screening = stats.drop_outliers(scores @ axes + 0.5 * rng.normal(size=(n, d)), 3)
+    assert [row.row for row in screening.dropped] == list(range(count))
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"), [("hbk", range(14)), ("octane", [24, 25, 35, 36, 37, 38])]
+)
+def test_drop_outliers_finds_the_rows_that_robpca_flags(reference, name, wanted):
+    screening = stats.drop_outliers(pd.read_csv(reference / "data" / f"{name}.csv"), 2)
+    assert [row.row for row in screening.dropped] == list(wanted)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.poisson(0.3, (1000, 10)),
+        lambda rng: rng.lognormal(size=(1000, 10)),
+        lambda rng: np.c_[rng.lognormal(sigma=1.5, size=1000), rng.normal(size=(1000, 9))],
+    ],
+    ids=["counts", "skewed", "one very skewed"],
+)
+def test_counts_and_skewed_variables_make_no_outliers(rng, draw):
+    lost = [stats.monitor(draw(rng), 3, standardize=i % 2 == 0).set_aside for i in range(8)]
+    assert np.mean([len(rows) for rows in lost]) < 1
+
+
+def test_a_flag_that_is_seldom_on_keeps_the_rate_of_false_alarms(rng):
+    x, other, new = (
+        np.c_[in_control(rng, n), np.arange(n) % 50 == 0] for n in (2000, 2000, 20_000)
+    )
+    with pytest.warns(UserWarning, match=r"\[x12\] move in only 2.0%"):
+        monitor = stats.monitor(x, 3, standardize=True)
+    with pytest.warns(UserWarning, match="move in only"):
+        calibrated = monitor.calibrate(other)
+    for each in (monitor, calibrated):
+        assert each.score(new).alarm.mean() == pytest.approx(0.01, abs=0.007)  # 3 deviations
+    assert stats.monitor(x * np.r_[np.ones(12), 50], 3).set_aside == ()
 
 
 @pytest.mark.parametrize("shape", [(200, 1), (200, 30)], ids=["rows", "cells"])
@@ -178,6 +290,19 @@ def test_rounding_is_no_move_in_any_precision(lib, rng, tmp_path):
             for given in (np.float32, np.float64):
                 alarm = to_numpy(monitor.score(lib(new, given)).alarm)
                 assert alarm.tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize": True}], ids=str)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("jitters", [False, True])
+def test_a_constant_that_moves_in_its_last_digit_raises_no_alarm(rng, options, dtype, jitters):
+    x, new = (with_constant(rng, 500, 0.1).astype(dtype) for _ in range(2))
+    ulp = np.spacing(x[0, 12])
+    x[::20, 12] += jitters * ulp
+    monitor = stats.monitor(x, 3, **options)
+    for step, rate in ((1, 0.01), (-2, 0.01), (1000, 1)):
+        moved = new + step * ulp * np.eye(13, dtype=dtype)[12]
+        assert monitor.score(moved).alarm.mean() == pytest.approx(rate, abs=0.02)
 
 
 def test_a_variance_too_small_for_float32_is_no_constant(rng):

@@ -57,9 +57,7 @@ def test_gaps_raise_no_alarm_where_the_fitted_rows_have_no_residual():
 
 @pytest.mark.parametrize("missing", ["estimate", "drop"])
 def test_a_monitor_of_incomplete_rows_holds_its_level(missing, tmp_path):
-    x, new = (
-        np.c_[rows, np.full(len(rows), np.nan)] for rows in (plant(3000), plant(5000, seed=3))
-    )
+    x, new = plant(3000), plant(5000, seed=3)
     x = hide(x, 0.3 if missing == "estimate" else 0.05)
     x[0], x[1, :-1] = np.nan, 50
     fitted = stats.monitor(x, 3, 0.95, standardize=True, missing=missing)
@@ -69,6 +67,48 @@ def test_a_monitor_of_incomplete_rows_holds_its_level(missing, tmp_path):
         assert each.score(new).alarm.mean() == pytest.approx(0.05, abs=0.015)
     rate = fitted.score(hide(new, 0.3)).alarm.mean()
     assert rate == pytest.approx(0.05 if missing == "estimate" else 1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("missing", "n_values"), [("drop", 0), *(("estimate", n) for n in (0, 1, 2, 5))]
+)
+def test_a_sensor_with_too_few_values_is_named(missing, n_values):
+    frame = pandas.DataFrame(plant(200), columns=list("abcdefghijkl"))
+    frame.loc[n_values:, "e"] = np.nan
+    with pytest.raises(ValueError, match=rf"\[e\] have at most {n_values} values"):
+        stats.monitor(frame, 3, standardize=True, missing=missing)
+
+
+@pytest.mark.parametrize("sensor", [0, 4, 11])
+def test_rows_are_no_outliers_for_having_a_sensor_that_most_lack(sensor):
+    x = plant(300)
+    x[25:, sensor] = np.nan
+    fitted = stats.monitor(x, 3, standardize=True, missing="estimate")
+    assert fitted.set_aside == ()
+    assert fitted.score(plant(2000, seed=3)).alarm.mean() < 0.03
+
+
+def test_drop_outliers_says_how_many_rows_were_incomplete():
+    x = plant(200)
+    x[:27, 3], x[50] = np.nan, 40
+    screening = stats.drop_outliers(x, 3, missing="drop")
+    assert (screening.n_incomplete, screening.kept.sum()) == (27, 172)
+    assert "Dropped 1 of 173 rows. Another 27 rows are incomplete" in repr(screening)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("d", [8, 12, 30])
+def test_unequal_noise_adds_no_component_in_cross_validation(seed, d):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(2000, 3)) @ rng.normal(size=(3, d)) + 0.3 * rng.normal(size=(2000, d))
+    assert stats.cross_validate(x, standardize=True).n_components == 3
+    assert stats.cross_validate(plant(2000, d, seed=seed)).n_components == 3
+
+
+def test_cross_validation_keeps_a_weak_factor_beside_strong_ones(rng):
+    factors = rng.normal(size=(2000, 4)) * [1, 1, 1, 0.1]
+    x = factors @ rng.normal(size=(4, 12)) + 0.3 * rng.normal(size=(2000, 12))
+    assert stats.cross_validate(x).n_components == 4
 
 
 def test_every_backend_scores_alike(lib, monitor):

@@ -79,11 +79,16 @@ def test_t2_limits_against_scipy(iris):
     )
 
 
-def test_spe_limit_where_no_power_is_normal(rng):
-    """One large discarded variance among many small ones makes h₀ negative."""
-    model = anypca.from_covariance(np.diag([50, 10] + [0.5] * 100))
-    spe = 10 * rng.chisquare(1, 200_000) + 0.5 * rng.chisquare(100, 200_000)
-    assert np.mean(spe > stats.spe_limit(model, 1, 0.99)) == pytest.approx(0.01, abs=0.002)
+@pytest.mark.parametrize("level", [0.95, 0.99, 0.999, 1 - 1e-6])
+@pytest.mark.parametrize("n_small", [0, 5, 15, 19, 100])
+def test_spe_limit_with_one_large_discarded_variance(level, n_small):
+    """The small ones take the power h₀ of Jackson and Mudholkar from ⅓ to below 0."""
+    model = anypca.from_covariance(np.diag([50, 10] + [0.5] * n_small))
+    limit, small = stats.spe_limit(model, 1, level), np.zeros(1)
+    if n_small:
+        small = 0.5 * scipy.stats.chi2.ppf((np.arange(2000) + 0.5) / 2000, n_small)
+    exceeding = [scipy.stats.chi2.sf((limit * f - small) / 10, 1).mean() for f in (1.1, 0.9)]
+    assert exceeding[0] < 1 - level < exceeding[1]
 
 
 def test_scores_and_contributions(lib, iris):
@@ -229,7 +234,7 @@ def test_save_load_and_pickle(lib, iris, tmp_path):
 
 def test_outliers_are_dropped_round_by_round(lib, rng):
     x = rows(rng, 150, 4)
-    x[3, 0], x[90, 0] = 1000, 7  # the first hides the second
+    x[3, 0], x[90] = 1000, [3.5, 2.5, 0, 0]  # the first hides the second, which is not gross
     screening = stats.drop_outliers(lib(x), 2)
     assert [(row.row, row.round) for row in screening.dropped] == [(3, 1), (90, 2)]
     assert all(row.t2 > row.t2_limit for row in screening.dropped)

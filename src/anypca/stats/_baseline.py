@@ -1,19 +1,28 @@
 """Gross outliers among the rows that are to show a monitor what is in control.
 
 A few such rows inflate the variances and the limits until no fault is seen, their own included.
-`python benchmarks/analysis.py alarms outliers` shows what the thresholds here cost and gain.
+`python benchmarks/analysis.py alarms outliers crowds` shows what the thresholds cost and gain.
 """
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anypca._backend import HostArray
+from anypca._models.display import listed
+from anypca._models.model import PCAModel
+from anypca.stats._central import Bulk, central_half
+from anypca.stats._constants import ROUNDINGS
 from anypca.stats._folds import FEWEST_FOLDS, deal, fewest_rows_left, held_out
+from anypca.stats._lopsided import Lopsided
+from anypca.stats._modes import may_hold_a_mode, modes_among
 from anypca.stats._ranking import largest_rows
 from anypca.stats._refit import Refitter
+from anypca.stats._sample import Sample, sample_of
 from anypca.stats._symptoms import LEAST_RATIOS, measure_symptoms
-from anypca.stats._tails import MOST_OUTLIERS, Evidence, outlying
+from anypca.stats._tables import feature_labels
+from anypca.stats._tails import SHARES, Evidence, outlying
 from anypca.stats._weights import RowWeights
 
 # Each clean row that is set aside raises the false alarms by 1/n, so this must seldom be met.
@@ -23,12 +32,22 @@ _SUSPICION = Evidence(chance=0.1, excess=2.5)
 # Where proven outliers trail off to within the factor `_NEAR` of the other rows, as at the onset of
 # a fault, the next rows are likely to be outliers too.
 _ASSOCIATION, _NEAR = Evidence(chance=0.5, excess=2), 2
-_MANY = 0.01  # a share of outliers that would double the usual false alarms if they were none
-_MOST_ROUNDS = 30  # each uncovers outliers that are many times smaller than those of the last
+_NEAREST = 3  # standard deviations. Counts and other coarse data have gaps in their tails nearer in
+_MOST_ROUNDS = 8  # the verdicts seldom change after the second
+_VALUES_PER_PARAMETER = 4  # of a variable, which has a mean and a loading on each component
+_MOST_SAMPLED = 2000  # rows, of which the central half is found
 
 
-def screened(x: Any, n_components: Any, options: dict[str, Any]) -> tuple[Refitter, HostArray]:
-    """The rows of a monitor without their gross outliers, and a mask of those."""
+class Strays(NamedTuple):
+    """Masks of the rows that lie far from all others."""
+
+    outliers: HostArray
+    modes: HostArray  # tight clusters, too large to be taken for outliers
+    lopsided: Lopsided
+
+
+def screened(x: Any, n_components: Any, options: dict[str, Any]) -> tuple[Refitter, Strays]:
+    """The rows of a monitor without their gross outliers."""
     overflowed = False
     try:
         rows = Refitter(x, n_components, "monitor", options)
@@ -37,87 +56,113 @@ def screened(x: Any, n_components: Any, options: dict[str, Any]) -> tuple[Refitt
             raise
         # Fill values such as 1e37 have squares that only a standardised fit can hold.
         rows = Refitter(x, n_components, "monitor", options | {"standardize": True})
-    outliers = gross_outliers(rows, n_components)
-    if overflowed or outliers.any():
+    check_sensors(rows)
+    strays = find_strays(rows, n_components)
+    if overflowed or strays.outliers.any():
+        weights = rows.weights.without(strays.outliers)
         standardize = options.get("standardize", False)
-        rows = rows.refitted(rows.weights.without(outliers), n_components, standardize=standardize)
-    return rows, outliers
+        rows = rows.refitted(weights, n_components, standardize=standardize)
+    return rows, strays
 
 
-def gross_outliers(rows: Refitter, n_components: Any) -> HostArray:
-    """A mask of the rows to set aside. Clean rows cost one more fit, and two passes."""
-    found = _unmasked_outliers(rows, n_components)
-    if rows.model.standardize and _share(found, rows.weights) > _MANY:
-        # Variables that are seldom other than 0 lose their deviations with the rows that are left
-        # out, which then stand out whichever they are. A second search tells such data from real
-        # outliers, as it finds as many again. They are then judged without standardising.
-        others = rows.refitted(rows.weights.without(found), n_components)
-        if _share(_unmasked_outliers(others, n_components), others.weights) > _MANY:
-            unscaled = rows.refitted(rows.weights, n_components, standardize=False)
-            return _unmasked_outliers(unscaled, n_components)
-    return found
+def check_sensors(rows: Refitter) -> None:
+    """A variable that has few values seems to fit the model, and then alarms in new rows."""
+    if rows.model.missing == "raise":
+        return
+    counts, k = rows.values_per_feature(), rows.model.rank
+    needed = min(_VALUES_PER_PARAMETER * (k + 1), rows.weights.n_rows // 2)
+    if (scarce := np.flatnonzero(counts < needed)).size:
+        names = feature_labels(rows.model)
+        raise ValueError(
+            f"The variables [{listed([names[i] for i in scarce])}] have at most "
+            f"{counts[scarce].max():.0f} values in these rows, and a monitor of {k} components "
+            f"needs {needed} to watch one. Leave them out, or add rows in which they were measured."
+        )
 
 
-def _unmasked_outliers(rows: Refitter, n_components: Any) -> HostArray:
-    """A mask of the outliers, however they hide one another.
+def find_strays(rows: Refitter, n_components: Any) -> Strays:
+    """The outliers and the modes, however they hide one another. Clean rows cost two more fits.
 
-    The most extreme rows are left out of the fit, so that none can mask another, as in the
-    concentration steps of Rousseeuw and Van Driessen (1999). That overstates them, since a model
-    fits its own rows better than others. So if any look like outliers, all rows are judged anew by
-    models that have not seen them.
+    The first fit is of the central half. Later ones leave out the suspects and the most extreme
+    rows, as in the concentration steps of Rousseeuw and Van Driessen (1999). That overstates those,
+    since a model fits its own rows better than others. So if there are suspects, all rows are
+    judged anew by models that have not seen them.
     """
-    weights, model = rows.weights, rows.model
-    found = np.zeros_like(weights.values, bool)
-    symptoms = measure_symptoms(model, rows.x)
-    trusted = weights.without(_most_extreme(symptoms, weights))
-    if trusted.n_rows <= model.n_components:
-        return found
-    symptoms = measure_symptoms(rows.fit(trusted, n_components), rows.x)
-    if not _is_suspect(symptoms, weights):
-        return found
-    folds = deal(weights, FEWEST_FOLDS)
-    for _ in range(_MOST_ROUNDS):
-        trusted = weights.without(found | _most_extreme(symptoms, weights))
-        if fewest_rows_left(trusted, folds) <= model.n_components:
+    weights, k = rows.weights, rows.model.n_components
+    trusted, lopsided = _start(rows)
+    measure = partial(measure_symptoms, lopsided)
+    outliers = modes = suspects = np.zeros_like(weights.values, bool)
+    for _ in range(2):
+        model = rows.fit(trusted, n_components) if trusted.n_rows > k else rows.model
+        symptoms = measure(model, rows.x)
+        suspects = suspects | _outliers(symptoms, weights, _SUSPICION)
+        trusted = weights.without(suspects | _most_extreme(symptoms, weights))
+    folds, counts = deal(weights, FEWEST_FOLDS), [0]
+    for _ in range(_MOST_ROUNDS if suspects.any() else 0):
+        if fewest_rows_left(trusted, folds) <= k:
             break
-        symptoms = held_out(rows, trusted, folds, n_components, measure_symptoms)
-        proven = proven_outliers(symptoms, weights)
-        if np.count_nonzero(proven) <= np.count_nonzero(found):
+        symptoms = held_out(rows, trusted, folds, n_components, measure)
+        far = _outliers(symptoms, weights.without(modes), _PROOF)
+        if may_hold_a_mode(far, weights):
+            model = rows.fit(trusted, n_components)
+            modes = modes | modes_among(model, rows.x, weights, far, lopsided)
+        outliers = far & ~modes
+        if (count := int(far.sum())) in counts and not (far & modes).any():
             break
-        found = proven
-    return found
+        counts.append(count)
+        trusted = weights.without(outliers | _most_extreme(symptoms, weights.without(modes)))
+    return Strays(outliers, modes, lopsided)
 
 
-def _share(chosen: HostArray, weights: RowWeights) -> float:
-    return float(weights.values[chosen].sum() / weights.values.sum())
+def strays_under(model: PCAModel, x: Any, weights: RowWeights) -> Strays:
+    """Those among rows that `model` has not seen."""
+    lopsided = _survey(sample_of(model, x, weights, _MOST_SAMPLED), model)[1]
+    symptoms = measure_symptoms(lopsided, model, x)
+    modes = modes_among(model, x, weights, _outliers(symptoms, weights, _PROOF), lopsided)
+    return Strays(_outliers(symptoms, weights.without(modes), _PROOF), modes, lopsided)
 
 
-def proven_outliers(symptoms: HostArray, weights: RowWeights) -> HostArray:
-    """A mask of the outliers, from the symptoms under a model that has seen none of the rows."""
-    found = np.zeros(len(symptoms), bool)
-    while _share(found, weights) <= MOST_OUTLIERS:
+def _survey(sample: Sample, model: PCAModel) -> tuple[Bulk, Lopsided]:
+    engine, rounding = sample.engine, ROUNDINGS * model._library.eps(model.mean.dtype)
+    with engine.working():
+        bulk = Bulk.of(engine, sample.rows, rounding)
+        return bulk, Lopsided.of(engine, sample.rows, bulk)
+
+
+def _start(rows: Refitter) -> tuple[RowWeights, Lopsided]:
+    """Weights that pick the central half of a sample."""
+    model = rows.model
+    sample = sample_of(model, rows.x, rows.weights, _MOST_SAMPLED)
+    engine, (bulk, lopsided) = sample.engine, _survey(sample, model)
+    with engine.working():
+        scaled = bulk.scaled(engine, sample.rows, model.standardize)
+        central = sample.positions[central_half(engine, scaled, model.n_components)]
+    picked = np.zeros_like(rows.weights.values)
+    picked[central] = 1
+    return RowWeights(picked, "counts"), lopsided
+
+
+def _outliers(symptoms: HostArray, weights: RowWeights, evidence: Evidence) -> HostArray:
+    """A mask of the rows whose symptoms do not belong to the tails that the others trace."""
+    found, is_far = np.zeros(len(symptoms), bool), symptoms[:, 0] > _NEAREST**2
+    while True:
         n_before = np.count_nonzero(found)
         for values, least_ratio in zip(symptoms.T, LEAST_RATIOS, strict=True):
             others = weights.without(found).values
             top = values[others > 0].max()
             trails_off = np.any((values[found] > top) & (values[found] / _NEAR < top))
-            found |= outlying(values, others, least_ratio, _ASSOCIATION if trails_off else _PROOF)
+            trails_off &= weights.share_of(found) <= SHARES[0]
+            needed = _ASSOCIATION if trails_off else evidence
+            more = found | (is_far & outlying(values, others, least_ratio, needed))
+            found = found if found.any() and weights.share_of(more) > SHARES[-1] else more
         if np.count_nonzero(found) == n_before:
-            break
-    return found
-
-
-def _is_suspect(symptoms: HostArray, weights: RowWeights) -> bool:
-    return any(
-        outlying(values, weights.values, least_ratio, _SUSPICION).any()
-        for values, least_ratio in zip(symptoms.T, LEAST_RATIOS, strict=True)
-    )
+            return found
 
 
 def _most_extreme(symptoms: HostArray, weights: RowWeights) -> HostArray:
     """A mask of the rows that could be outliers by any symptom."""
-    extreme, most = np.zeros(len(symptoms), bool), MOST_OUTLIERS * weights.values.sum()
+    extreme, most = np.zeros(len(symptoms), bool), SHARES[0] * weights.values.sum()
     for values in symptoms.T:
-        order = largest_rows(values, weights.values, MOST_OUTLIERS)
+        order = largest_rows(values, weights.values, SHARES[0])
         extreme[order[: np.searchsorted(np.cumsum(weights.values[order]), most) + 1]] = True
     return extreme

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from anypca._backend import Array, Rows, library_of
+from anypca._backend import Array, HostArray, Rows, library_of
 from anypca._linalg import Engine
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
@@ -19,6 +19,9 @@ from anypca.stats._blocks import RowStatistic
 # What a move counts as, in standard deviations of all variables together. Its square is far beyond
 # any limit that rows can give, and it is finite, so that scores can still be averaged and ranked.
 _MOVE = 1e3
+# In ε: what a few operations leave of a constant, as 1.1 − 1 does of 0.1. Half precision is only
+# stored, and so gets a single ε.
+ROUNDINGS, _SINGLE_EPS = 4, 2.0**-23
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,18 +37,25 @@ class Constants(Record, kind="constants"):
     tolerance: float
 
     @classmethod
-    def of(cls, standardised: PCAModel) -> Self | None:
+    def of(cls, standardised: PCAModel, exempt: HostArray | None = None) -> Self | None:
         """Those of a standardised fit, in which no variance is 0 for being too small to hold."""
-        xp, mean = standardised._library.xp, standardised.mean
-        if not xp.any(constant := standardised.feature_variance == 0):
+        library, mean = standardised._library, standardised.mean
+        xp, variance = library.xp, standardised.feature_variance
+        deviation = xp.sqrt(variance) * standardised.scale
+        constant = deviation <= library.eps(mean.dtype) * abs(mean)
+        if exempt is not None:
+            constant = constant & (library.from_numpy(exempt) == 0)
+        if not xp.any(constant):
             return None
-        with standardised._library.fitting():
+        with library.fitting():
             return cls(xp.where(constant, mean, xp.nan), 0.0).allowing_for(mean)
 
     def allowing_for(self, array: Array) -> Self:
         """With room for the values to have been rounded to the dtype of `array`."""
         rounding = library_of(array).rounding_of(array.dtype)
-        return replace(self, tolerance=max(self.tolerance, rounding / 2))
+        return replace(
+            self, tolerance=max(self.tolerance, rounding, ROUNDINGS * min(rounding, _SINGLE_EPS))
+        )
 
     def unwatched(self) -> Self:
         """With no change counted as a move, for scores that depend on the other variables alone."""
@@ -53,7 +63,7 @@ class Constants(Record, kind="constants"):
 
 
 def watching(constants: Constants | None, statistic: RowStatistic) -> RowStatistic:
-    """`statistic` of rows in which each constant variable is either at its value or far from it."""
+    """`statistic` of scaled rows, in which each constant is at its value or far from it."""
     return statistic if constants is None else partial(_with_moves, constants, statistic)
 
 
@@ -65,8 +75,9 @@ def _with_moves(
     rows: Rows,
 ) -> Rows:
     xp, values = engine.xp, engine.convert(constants.values, rows.dtype)
-    at_rest = values - projection.mean  # the scale of a constant variable is 1
-    change = abs(rows - at_rest)
+    scale = 1.0 if projection.scale is None else projection.scale
+    at_rest = (values - projection.mean) / scale
+    change = abs(rows - at_rest) * scale
     size = _MOVE * xp.sqrt(xp.sum(projection.variance))
     if projection.scale is None:  # the variables share a unit, so a still larger move has meaning
         size = xp.maximum(change, size)

@@ -31,10 +31,10 @@ def spe_floor(model: PCAModel) -> float:
     return float(null_level(size, model._library.eps(model.components.dtype)))
 
 
-def squared_terms(
+def scores_and_residuals(
     engine: Engine, projection: Projection, rows: Rows, scale: Row | None = None
 ) -> tuple[Rows, Rows]:
-    """The squares of the whitened scores and of the residuals, which add up to T² and the SPE.
+    """The whitened scores, and the fitted rows less the rows. Their squares sum to T² and the SPE.
 
     `scale` is one that the rows have yet to be divided by, and so have the residuals. These are
     formed, as ‖row‖² − ‖scores‖² cancels where the model fits well.
@@ -46,9 +46,16 @@ def squared_terms(
     # A product is fastest if both of its factors are laid out row by row.
     scores = engine.products.dot(rows, engine.copy(to_scores.mT, components.dtype))
     if components.shape[0] == components.shape[1]:  # nothing but rounding is left
-        return scores * scores, 0 * scores
+        return scores, 0 * scores
     residuals = engine.products.dot(scores, to_rows)
     residuals -= rows
+    return scores, residuals
+
+
+def squared_terms(
+    engine: Engine, projection: Projection, rows: Rows, scale: Row | None = None
+) -> tuple[Rows, Rows]:
+    scores, residuals = scores_and_residuals(engine, projection, rows, scale)
     residuals **= 2
     return scores * scores, residuals
 
@@ -72,7 +79,7 @@ def t2_and_spe(engine: Engine, projection: Projection, rows: Rows, scaled: bool 
 def distances(model: PCAModel, x: Any, constants: Constants | None) -> Array:
     """T² and SPE under a model without null components, along the axis of the features of `x`."""
     # Scaling the model's small matrices in place of the rows saves a pass over those.
-    scaled = model.standardize and not _is_squarable(on_host(model.scale))
+    scaled = model.standardize and not (constants is None and _is_squarable(on_host(model.scale)))
     statistic = watching(constants, partial(t2_and_spe, scaled=scaled))
     return for_each_row(model, x, statistic, 2, scaled=scaled)
 

@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
-from anypca._backend import Array, DType
+from anypca._backend import Array, DType, HostArray
+from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.door import aligned, like_rows, row_labels, values_of
 from anypca._inputs.views import with_known_shape
@@ -17,7 +18,7 @@ from anypca._models.gaps import MissingInRows
 from anypca._models.model import PCAModel
 from anypca._models.store import Record
 from anypca._rows.weights import WeightKind
-from anypca.stats._baseline import proven_outliers, screened
+from anypca.stats._baseline import Strays, check_sensors, screened, strays_under
 from anypca.stats._blocks import RowStatistic, column, for_each_row
 from anypca.stats._calibration import distances_to_calibrate, held_out_distances, limits_for
 from anypca.stats._checks import check_level, is_complete
@@ -30,14 +31,14 @@ from anypca.stats._incomplete import Coverage, in_shape_of, unusable_rows
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._limits import T2Method, textbook_limits
 from anypca.stats._refit import Refitter
-from anypca.stats._symptoms import measure_symptoms
-from anypca.stats._tables import Report, table
+from anypca.stats._tables import Report, feature_labels, table
 from anypca.stats._weights import RowWeights
 
 Limits = Literal["calibrated", "theoretical", "chi2", "beta"]
 
 _T2_METHODS: dict[str, T2Method] = {"theoretical": "f_new", "chi2": "chi2", "beta": "beta"}
 _MOST_NAMED = 10  # of the rows that were set aside, when a monitor is printed
+_SELDOM = 0.1  # of the rows. A standardised flag that is on in fewer lies over 3 deviations out
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -193,9 +194,9 @@ class Monitor(Record, kind="monitor"):
                 "calibrate needs several rows, all without missing values, but "
                 f"{np.isfinite(used).all(axis=1).sum()} of the {len(used)} are complete."
             )
-        outliers = np.zeros(len(measured), bool)
+        outliers, index = np.zeros(len(measured), bool), row_labels(rows, model.feature_names)
         if robust:
-            outliers = proven_outliers(measure_symptoms(model, x), weights)
+            outliers = _reported(strays_under(model, x, weights), model, index)
         t2, spe = limits_for(model, measured, weights.without(outliers), level)
         return replace(
             self,
@@ -203,7 +204,7 @@ class Monitor(Record, kind="monitor"):
             spe_limit=spe,
             level=float(level),
             limits="calibrated",
-            set_aside_by_calibrate=labels_of(row_labels(rows, model.feature_names), outliers),
+            set_aside_by_calibrate=labels_of(index, outliers),
         )
 
     def _values_of(self, rows: Any) -> Array:
@@ -255,8 +256,9 @@ def monitor(
             and assumes no distribution. `"theoretical"` gives each statistic its own limit at
             `level` for new normal rows: F for T², and Jackson and Mudholkar's for SPE. `"chi2"`
             and `"beta"` replace the F as in `t2_limit`. A pair of numbers is used as it is.
-        robust: Set gross outliers aside, up to about 3% of the rows, and name them in `set_aside`.
-            If false, every row counts as in control.
+        robust: Set gross outliers aside, up to a quarter of the rows, and name them in `set_aside`.
+            A tight cluster of more than 3% of the rows may be a mode of the process, so it is kept
+            and named in a warning. If false, every row counts as in control.
         **fit_options: As for `anypca.fit`. Variables in different units need `standardize=True`.
 
     Example:
@@ -269,9 +271,11 @@ def monitor(
     check_level(level)
     _check_limits(limits)
     if check_flag(robust, "robust"):
-        rows, outliers = screened(x, n_components, fit_options)
+        rows, strays = screened(x, n_components, fit_options)
+        outliers = _reported(strays, rows.model, rows.index)
     else:
         rows = Refitter(x, n_components, "monitor", fit_options)
+        check_sensors(rows)
         outliers = np.zeros_like(rows.weights.values, bool)
     model, weights = without_nulls(rows.model), rows.weights
     if not isinstance(limits, str):
@@ -287,10 +291,31 @@ def monitor(
     return Monitor(model, t2, spe, float(level), how, set_aside, constants=constants)
 
 
+def _reported(strays: Strays, model: PCAModel, index: Any) -> HostArray:
+    """The outliers, after a warning of any unusual rows that are kept, and widen the limits."""
+    if modes := labels_of(index, strays.modes):
+        warn_caller(
+            f"{len(modes):,} rows lie together, far from all others: "
+            f"[{listed(modes, _MOST_NAMED)}]. They may be a mode of the process, so they count as "
+            "in control. If they are faulty, leave them out, as drop_outliers does. If not, give "
+            "each such mode a component more, or a monitor of its own."
+        )
+    if model.standardize and 0 < strays.lopsided.moving <= _SELDOM:
+        names = [feature_labels(model)[i] for i in np.flatnonzero(strays.lopsided.is_flag)]
+        warn_caller(
+            f"The variables [{listed(names, _MOST_NAMED)}] move in only "
+            f"{strays.lopsided.moving:.1%} of the rows. Those count as in control, and widen the "
+            "limits. To see smaller faults in the other variables, leave these out."
+        )
+    return strays.outliers
+
+
 def _constants(rows: Refitter) -> Constants | None:
     """Only a fit that centres and standardises tells constant variables from all others."""
     model = rows.model
-    if model.center and on_host(model.feature_variance).all():
+    deviations = on_host(model.feature_variance) ** 0.5 * on_host(model.scale)
+    rounding = model._library.eps(model.mean.dtype) * abs(on_host(model.mean))
+    if model.center and (deviations > rounding).all():
         return None
     if not (model.center and model.standardize):
         model = rows.fit(rows.weights, 1, center=True, standardize=True)

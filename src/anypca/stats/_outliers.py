@@ -8,11 +8,12 @@ import numpy as np
 from anypca._backend import Array, HostArray
 from anypca._inputs.arguments import check_flag, whole_number
 from anypca._models.model import PCAModel
-from anypca.stats._baseline import gross_outliers
+from anypca.stats._baseline import find_strays
 from anypca.stats._blocks import as_host_matrix
 from anypca.stats._checks import check_level
 from anypca.stats._distances import distances, without_nulls
 from anypca.stats._groups import labels_of
+from anypca.stats._host import on_host
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._limits import textbook_limits
 from anypca.stats._refit import Refitter
@@ -49,16 +50,22 @@ class Screening(Report):
         kept: A mask of the rows, in the shape of the samples. Pass it as `weights`.
         dropped: The rows that were dropped, in the order of their rounds.
         settled: Whether all kept rows are in control. If not, `max_rounds` ended the search.
+        n_incomplete: How many rows the fit left out for their missing cells. They were not judged,
+            and are neither kept nor dropped.
     """
 
     model: PCAModel
     kept: Array
     dropped: tuple[DroppedRow, ...]
     settled: bool
+    n_incomplete: int = 0
 
     def _caption(self) -> str:
         more = "" if self.settled else ", and more are out of control"
-        return f"Dropped {len(self.dropped)} of {np.prod(self.kept.shape):,} rows{more}"
+        if self.n_incomplete:
+            more += f". Another {self.n_incomplete:,} rows are incomplete, and were left out"
+        n_judged = int(on_host(self.kept).sum()) + len(self.dropped)
+        return f"Dropped {len(self.dropped):,} of {n_judged:,} rows{more}"
 
     def _table(self) -> LabelledArray:
         names = ("round", "t2", "t2_limit", "spe", "spe_limit")
@@ -76,6 +83,9 @@ def drop_outliers(
     **fit_options: Any,
 ) -> Screening:
     """Fit, drop the rows that are out of control, and fit again until none is.
+
+    The first fit leaves out the rows that lie far from the central half, so that up to a quarter of
+    the rows cannot hide one another, even as a tight cluster.
 
     The limits are those for fitted normal rows: Beta for T², and Jackson and Mudholkar's for SPE.
     So it drops any row that would be unlikely in normal data, which includes heavy tails. `monitor`
@@ -95,16 +105,19 @@ def drop_outliers(
     whole_number(max_rounds, "max_rounds", least=1)
     rows = Refitter(x, n_components, "drop_outliers", fit_options)
     dropped: list[DroppedRow] = []
+    strays = find_strays(rows, n_components)
+    suspects = strays.outliers | strays.modes
     for number in range(1, max_rounds + 2):
         used = rows.weights.values > 0
         row_level = 1 - (1 - level) / (2 * rows.weights.n_rows) if bonferroni else level
-        verdict = _Verdict.of(rows, row_level)
-        out = used & verdict.beyond_limits()
-        if not out.any() and (masked := gross_outliers(rows, n_components)).any():
-            verdict = _Verdict.of(
-                rows.refitted(rows.weights.without(masked), n_components), row_level
-            )
-            out = masked & verdict.beyond_limits()
+        out = np.zeros_like(used)
+        if number == 1 and suspects.any():
+            others = rows.refitted(rows.weights.without(suspects), n_components)
+            verdict = _Verdict.of(others, row_level)
+            out = suspects & verdict.beyond_limits()
+        if not out.any():
+            verdict = _Verdict.of(rows, row_level)
+            out = used & verdict.beyond_limits()
         if not out.any() or number > max_rounds:
             break
         t2, t2_limit, spe, spe_limit = verdict
@@ -114,7 +127,7 @@ def drop_outliers(
             statistics = float(t2[row]), t2_limit, float(spe[row]), spe_limit
             dropped.append(DroppedRow(row, label, number, *statistics))
         rows = rows.refitted(rows.weights.without(out), n_components)
-    return Screening(rows.model, rows.mask(used), tuple(dropped), settled=not out.any())
+    return Screening(rows.model, rows.mask(used), tuple(dropped), not out.any(), rows.n_incomplete)
 
 
 class _Verdict(NamedTuple):

@@ -1,8 +1,9 @@
 """Four positive numbers for each row, of which a gross outlier makes at least one large."""
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from anypca._backend import HostArray, Row, Rows
 from anypca._linalg import Engine
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
-from anypca.stats._blocks import as_host_matrix, for_each_row
+from anypca.stats._blocks import RowStatistic, as_host_matrix, for_each_row
 from anypca.stats._constants import Constants, watching
-from anypca.stats._distances import row_sums, spe_floor, squared_terms, without_nulls
+from anypca.stats._distances import row_sums, scores_and_residuals, spe_floor, without_nulls
 from anypca.stats._host import on_device, on_host, spectrum
+from anypca.stats._lopsided import Lopsided
 
 # For each symptom, the least ratio of an outlier to the largest ordinary value. Bounded or discrete
 # data have so short a tail that any step beyond it would stand out. A sum varies less than a term.
@@ -29,11 +31,10 @@ _PADDING = 0.75
 _SHORT_ROW = 32  # values, up to which NumPy finds maxima faster along a transposed copy
 
 
-def measure_symptoms(model: PCAModel, x: Any) -> HostArray:
+def measure_symptoms(lopsided: Lopsided, model: PCAModel, x: Any) -> HostArray:
     """A matrix with a line for each row of `x`, and a column for each symptom.
 
-    A row's terms are its squared scores and residuals, each in units of its variance. The symptoms
-    are:
+    A row's terms are the squares of its `deviates`. The symptoms are:
 
     1. The largest term.
     2. The sum of the rest. It leaves out the largest term because a heavy tail of single variables
@@ -45,12 +46,38 @@ def measure_symptoms(model: PCAModel, x: Any) -> HostArray:
     if model.rank == 0:  # there is nothing to measure a row against, so none stands out
         return np.ones((math.prod(x.shape) // model.n_features, len(LEAST_RATIOS)))
     model = without_nulls(model)
-    factors = on_device(model, 1 / _residual_deviations(model))
-    constants = Constants.of(model) if model.standardize else None
-    statistic = watching(constants, partial(_symptoms, factors))
+    statistic = _with_units(_symptoms, model, lopsided)
     symptoms, limits = for_each_row(model, x, statistic, len(LEAST_RATIOS)), np.finfo(np.float64)
     symptoms = as_host_matrix(model, symptoms)
     return np.maximum(np.nan_to_num(symptoms, nan=limits.max), limits.tiny)  # overflow can give NaN
+
+
+def deviates(model: PCAModel, lopsided: Lopsided) -> RowStatistic:
+    """A row's scores and then its residuals, each in its standard deviations.
+
+    `model` has no null components. A lopsided variable has its own distance as its residual.
+    """
+    return _with_units(_joined, model, lopsided)
+
+
+class _Units(NamedTuple):
+    factors: Row  # of the residuals and of the lopsided variables
+    is_lopsided: Row | None
+    usual: Row  # of each lopsided variable, centred and scaled as the rows are
+
+
+def _with_units(
+    statistic: Callable[..., Rows], model: PCAModel, lopsided: Lopsided
+) -> RowStatistic:
+    mean, scale = np.nan_to_num(on_host(model.mean)), on_host(model.scale)
+    factors = np.where(lopsided.mask, scale / lopsided.unit, 1 / _residual_deviations(model))
+    usual = np.where(lopsided.mask, lopsided.usual - mean, 0) / scale
+    is_lopsided = on_device(model, lopsided.mask) if lopsided.mask.any() else None
+    with_units = partial(
+        statistic, _Units(on_device(model, factors), is_lopsided, on_device(model, usual))
+    )
+    constants = Constants.of(model, lopsided.mask) if model.standardize else None
+    return watching(constants, with_units)
 
 
 def _residual_deviations(model: PCAModel) -> HostArray:
@@ -63,15 +90,31 @@ def _residual_deviations(model: PCAModel) -> HostArray:
     return np.sqrt(np.clip(variances, _LEAST_RESIDUAL_VARIANCE * total / d, total))
 
 
-def _symptoms(factors: Row, engine: Engine, projection: Projection, rows: Rows) -> Rows:
-    xp, factors = engine.xp, engine.convert(factors, rows.dtype)
-    scores, residuals = squared_terms(engine, projection, rows)
-    residuals = residuals * factors * factors  # the square of a factor might not fit
+def _parts(units: _Units, engine: Engine, projection: Projection, rows: Rows) -> tuple[Rows, ...]:
+    """The scores, the residuals, and the rows without their lopsided variables."""
+    xp, factors = engine.xp, engine.convert(units.factors, rows.dtype)
+    if units.is_lopsided is None:
+        scores, residuals = scores_and_residuals(engine, projection, rows)
+        return scores, residuals * factors, rows
+    is_lopsided = engine.convert(units.is_lopsided) > 0
+    others = xp.where(is_lopsided, 0.0, rows)
+    scores, residuals = scores_and_residuals(engine, projection, others)
+    own = xp.asinh((rows - engine.convert(units.usual, rows.dtype)) * factors)
+    return scores, xp.where(is_lopsided, own, residuals * factors), others
+
+
+def _joined(units: _Units, engine: Engine, projection: Projection, rows: Rows) -> Rows:
+    return engine.xp.concat(_parts(units, engine, projection, rows)[:2], axis=-1)
+
+
+def _symptoms(units: _Units, engine: Engine, projection: Projection, rows: Rows) -> Rows:
+    xp = engine.xp
+    scores, residuals, squares = (part * part for part in _parts(units, engine, projection, rows))
     largest = xp.maximum(_row_maxima(engine, scores), _row_maxima(engine, residuals))
     total = row_sums(engine, scores) + row_sums(engine, residuals)
     rest = total - (1 - _PART_OF_LARGEST) * largest
     others = xp.abs(total - largest) + _PADDING * rows.shape[-1]  # rounding may give a sign
-    return xp.concat([largest, rest, _row_maxima(engine, rows * rows), largest / others], axis=-1)
+    return xp.concat([largest, rest, _row_maxima(engine, squares), largest / others], axis=-1)
 
 
 def _row_maxima(engine: Engine, values: Rows) -> Rows:

@@ -1,0 +1,67 @@
+"""Variables whose bulk says little of how far they go: flags, rare counts, and very skewed sizes.
+
+Beside the other variables, the rows in which they are large would pass for outliers. So the search
+for outliers judges each of them on its own, on a logarithmic scale. So too a variable that most
+rows lack.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from anypca._backend import HostArray, Row, Rows
+from anypca._linalg import Engine
+from anypca._linalg.transfer import to_host
+from anypca.stats._central import Bulk, medians
+
+# Moves in so few rows, or in so small a share of them, are glitches of variables that are constant.
+_GLITCHES, _SHARE_OF_GLITCHES = 3, 0.005
+# One quartile of a skewed variable is so many times as far from the median as the other. Errors on
+# one side in a fifth of the rows give 1.5. Chance adds the second number over √n to the logarithm.
+# The next octile is again so many times as far, which it is not if the skew is a second mode's.
+_SKEW, _SKEW_BY_CHANCE = 2, 1.5
+_SCARCE = 1 / 3  # of the rows. Those that have a variable which fewer have would stand out for that
+_LINEAR = 3  # typical deviations, up to about which the scale is linear
+
+
+class Lopsided(NamedTuple):
+    """Vectors over the features."""
+
+    usual: HostArray  # the median
+    unit: HostArray  # what a distance from it is measured in, and NaN for an ordinary variable
+    is_flag: HostArray  # whether most rows have the usual value
+    moving: float  # the share of the rows in which any flag has another
+
+    @classmethod
+    def of(cls, engine: Engine, sample: Rows, bulk: Bulk) -> "Lopsided":
+        xp = engine.xp
+        counts = engine.cast(xp.count_nonzero(~xp.isnan(sample), axis=0)[None, :], engine.wide)
+        rows = to_host(
+            engine, bulk.centre, bulk.deviation, counts, *_reaches(engine, sample - bulk.centre)
+        )
+        centre, deviation, counts, short, long, longer = (row[0] for row in rows)
+        moves = engine.to_numpy(bulk.moves)
+        n_moves, few = moves.sum(axis=0), max(_GLITCHES, _SHARE_OF_GLITCHES * len(moves))
+        is_flag, is_rare = n_moves < counts / 2, n_moves <= few
+        is_skewed = long > short * _SKEW * np.exp(_SKEW_BY_CHANCE / np.sqrt(counts))
+        mask = is_flag | (is_skewed & (longer > _SKEW * long)) | (counts < _SCARCE * counts.max())
+        if moves[:, is_rare].any(axis=1).sum() <= few:
+            mask &= ~is_rare
+        unit, is_flag = np.where(mask, _LINEAR * deviation, np.nan), is_flag & mask
+        return cls(centre, unit, is_flag, float(moves[:, is_flag].any(axis=1).mean()))
+
+    @property
+    def mask(self) -> HostArray:
+        return ~np.isnan(self.unit)
+
+
+def _reaches(engine: Engine, offsets: Rows) -> tuple[Row, Row, Row]:
+    """From the median to the nearer quartile, to the farther one, and to the next octile."""
+    xp = engine.xp
+
+    def median_beyond(values: Rows, least: Row | float) -> Row:
+        return medians(engine, xp.where(values > least, values, xp.nan))
+
+    above, below = median_beyond(offsets, 0.0), median_beyond(-offsets, 0.0)
+    long, outwards = xp.maximum(above, below), xp.where(above > below, offsets, -offsets)
+    return xp.minimum(above, below), long, median_beyond(outwards, long)
