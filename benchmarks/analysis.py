@@ -1,6 +1,6 @@
 """The speed and the false-alarm rate of monitoring, and the speed of large plots.
 
-python benchmarks/analysis.py [scoring] [plots] [alarms] [outliers]
+python benchmarks/analysis.py [scoring] [plots] [alarms] [outliers] [crowds]
 
 By default it runs the first two. The others count alarms, which any machine does alike.
 """
@@ -8,6 +8,7 @@ By default it runs the first two. The others count alarms, which any machine doe
 import io
 import itertools
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -73,12 +74,12 @@ def alarms() -> None:
         return rows(rng, n, d) / (np.sqrt(rng.chisquare(5, (n, 1)) / 5) if heavy else 1)
 
     for n, d, k, heavy, repeats in (
-        (500, 384, 128, False, 20),
-        (5000, 64, 8, False, 50),
-        (500, 10, 3, False, 200),
-        (50, 10, 3, False, 200),
-        (500, 10, 3, True, 200),
-        (50, 10, 3, True, 200),
+        (500, 384, 128, False, 10),
+        (5000, 64, 8, False, 20),
+        (500, 10, 3, False, 100),
+        (50, 10, 3, False, 100),
+        (500, 10, 3, True, 100),
+        (50, 10, 3, True, 100),
     ):
         rates = []
         for _ in range(repeats):
@@ -95,7 +96,7 @@ def alarms() -> None:
 
 def outliers() -> None:
     print("\nDetection of a fault, with 2% of the fitted rows so many deviations out")
-    sizes = (0, 6, 10, 15, 20, 1e6)
+    sizes = (0, 6, 10, 15, 1e6)
     print(f"  {'':56}{''.join(f'{size:>8g}' for size in sizes)}")
     rng = np.random.default_rng(0)
 
@@ -112,7 +113,7 @@ def outliers() -> None:
         (500, 10, 3, True, 10),
         (5000, 64, 8, True, 12),
     ):
-        samples, new = [draw(n, d, heavy) for _ in range(30)], draw(2000, d, heavy)
+        samples, new = [draw(n, d, heavy) for _ in range(20)], draw(2000, d, heavy)
         new[:, 1] += fault / np.sqrt(2)
         for robust in (True, False):
             rates = np.zeros(len(sizes))
@@ -124,8 +125,28 @@ def outliers() -> None:
             print(f"  {title:56}{''.join(f'{rate / len(samples):>8.0%}' for rate in rates)}")
 
 
+def crowds() -> None:
+    print("\nDetection of a fault, with many fitted rows 10 to 30 deviations out in any variable")
+    shares, rng = (0, 0.04, 0.1, 0.2), np.random.default_rng(0)
+    print(f"  {'':40}{''.join(f'{share:>8.0%}' for share in shares)}")
+    for n, d, k in ((100, 10, 3), (500, 10, 3), (5000, 64, 8)):
+        samples, new = [rows(rng, n, d) for _ in range(20)], rows(rng, 2000, d)
+        new[:, 1] += 6 / np.sqrt(2)
+        for robust in (True, False):
+            rates = np.zeros(len(shares))
+            for x, (i, share) in itertools.product(samples, enumerate(shares)):
+                dirty, count = x.copy(), round(share * n)
+                columns, signs = rng.integers(d, size=count), rng.choice([-1, 1], count)
+                errors = signs * rng.uniform(10, 30, count) / np.sqrt(columns + 1)
+                dirty[rng.permutation(n)[:count], columns] += errors
+                rates[i] += stats.monitor(dirty, k, robust=robust).score(new).alarm.mean()
+            title = f"{n} × {d}, k = {k}, {robust=}"
+            print(f"  {title:40}{''.join(f'{rate / len(samples):>8.0%}' for rate in rates)}")
+
+
 if __name__ == "__main__":
     plt.switch_backend("agg")
-    parts = {"scoring": scoring, "plots": plots, "alarms": alarms, "outliers": outliers}
+    warnings.filterwarnings("ignore", ".*rows lie together")  # their cost shows in the rates
+    parts = {part.__name__: part for part in (scoring, plots, alarms, outliers, crowds)}
     for part in sys.argv[1:] or ["scoring", "plots"]:
         parts[part]()
