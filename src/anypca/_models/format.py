@@ -52,6 +52,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("whiten_eps", since=2, default=0.0),
         Field("correction"),
         Field("missing", since=2, default="raise"),
+        Field("counts_assumed", since=3, default=False),
         Field("feature_axis"),
     ),
     "kernel": (

@@ -135,6 +135,7 @@ def build_model(
         feature_variance=features,
         noise_variance=engine.export(noise_there[..., 0, 0]),
         n_samples=plain_number(n_samples) if isinstance(n_samples, float) else n_samples,
+        counts_assumed=options.weight_kind is None and bool(np.max(summary.n_samples) > most),
         rank=rank,
         feature_names=source.feature_names,
         diagnostics=diagnostics,
