@@ -64,18 +64,43 @@ def assert_same(a, b, tol=1e-5):
 
 
 @pytest.mark.parametrize(("k", "center"), [(2, True), (2, False), (4, True)])
-def test_a_general_optimiser_finds_the_same_optimum(k, center):
-    x, factors = hide(table(40, 4), 0.15), min(k, 3)
+def test_many_rows_give_the_maximum_of_the_likelihood(k, center):
+    x = table(1000, 4) - np.arange(4) * (not center)
+    x[x[:, 0] > 0, 1] = np.nan  # which biases the column's own mean and variance
+    x[:, 2:] = hide(x[:, 2:], 0.2)
 
     def unpack(p):
-        w = p[5:].reshape(factors, 4)
+        w = p[5:].reshape(2, 4)
         return p[:4] * center, w.T @ w + np.exp(p[4]) * np.eye(4)
 
-    start = np.random.default_rng(0).normal(size=5 + 4 * factors)
+    start = np.random.default_rng(0).normal(size=13)
     mean, matrix = unpack(scipy.optimize.minimize(lambda p: deviance(x, *unpack(p)), start).x)
     model = estimate(x, k, center=center, correction=0)
-    assert_allclose(model.mean, mean, atol=1e-3)
-    assert_allclose(covariance(model), matrix, atol=1e-3)
+    assert_allclose(model.mean, mean, atol=0.01)
+    assert_allclose(covariance(model), matrix, rtol=0.005, atol=0.03)
+
+
+@pytest.mark.parametrize("k", [2, 7, None, 0.99])
+@pytest.mark.parametrize("shape", [(500, 20), (20, 500)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_one_gap_leaves_every_component_nearly_as_it_was(k, shape, standardize):
+    x = table(*shape)
+    gappy = x.copy()
+    gappy[3, 5] = np.nan
+    model, whole = (
+        estimate(gappy, k, standardize=standardize),
+        anypca.fit(x, k, standardize=standardize),
+    )
+    assert model.rank == whole.rank
+    for name in ("explained_variance", "noise_variance"):
+        assert_allclose(getattr(model, name), getattr(whole, name), rtol=0.02, atol=1e-12)
+    assert_allclose(model.components[:2], whole.components[:2], atol=2e-3)
+
+
+def test_rows_without_a_value_leave_an_ordinary_fit():
+    model = estimate(np.insert(table(), [0, 7], np.nan, axis=0))
+    assert_same(model, anypca.fit(table(), 2), tol=1e-9)
+    assert model.diagnostics.error_estimate <= 1
 
 
 @pytest.mark.parametrize(
@@ -184,12 +209,12 @@ def test_rows_in_a_subspace_are_completed_exactly():
         assert_allclose(model.impute(gappy), x, atol=1e-5)
 
 
-def test_a_copied_column_gives_a_null_component_and_fills_its_twin():
+def test_a_copied_column_gives_a_small_component_and_fills_its_twin():
     x = table(100, 5)[:, [0, 1, 2, 3, 4, 0]]
     model = estimate(gappy := hide(x, 0.1), None)
-    has_twin = ~np.isnan(gappy[:, 5])
-    assert model.rank == 5
-    assert_allclose(model.impute(gappy)[has_twin, 0], x[has_twin, 0], atol=1e-5)
+    has_twin = np.isnan(gappy[:, 0]) & ~np.isnan(gappy[:, 5])
+    assert model.explained_variance[5] < 0.2 * model.explained_variance[4]
+    assert_allclose(model.impute(gappy)[has_twin, 0], x[has_twin, 0], atol=0.25)
 
 
 def test_a_dominant_column_hides_no_small_component():
@@ -202,13 +227,20 @@ def test_a_dominant_column_hides_no_small_component():
     assert_allclose(extreme, moderate, atol=1e-3)
 
 
-def test_dominant_columns_lead_to_no_poor_local_maximum():
-    x = load_breast_cancer().data
+@pytest.mark.parametrize(("load", "k"), [(load_breast_cancer, 5), (load_wine, 2)])
+def test_columns_in_other_units_are_imputed_nearly_as_by_the_whole_tables_model(load, k):
+    x = load().data
     gappy = hide(x, 0.4)
-    found, known = estimate(gappy, 5), anypca.fit(x, 5)
-    assert deviance(gappy, found.mean, covariance(found)) < deviance(
-        gappy, known.mean, covariance(known)
-    )
+    found, known = (np.std(m.impute(gappy) - x) for m in (estimate(gappy, k), anypca.fit(x, k)))
+    assert found < 1.1 * known
+
+
+def test_columns_with_a_stronger_signal_are_not_taken_for_noisier(rng):
+    x = rng.normal(size=(300, 30))
+    x[:, :10] += rng.normal(size=(300, 3)) * [100, 10, 3] @ rng.normal(size=(3, 10))
+    model, whole = estimate(hide(x, 0.3), 3), anypca.fit(x, 3)
+    assert_allclose(model.explained_variance, whole.explained_variance, rtol=0.05)
+    assert model.noise_variance == pytest.approx(whole.noise_variance, rel=0.05)
 
 
 def test_a_share_keeps_the_fewest_components_that_reach_it():
@@ -260,7 +292,7 @@ def test_containers_give_the_same_model(tmp_path):
             expected = anypca.fit(X, 2, missing=missing)
             for x in (frame, np.ma.masked_invalid(X), stored, lazy):
                 assert_same(model := anypca.fit(x, 2, missing=missing), expected)
-                assert_allclose(np.asarray(model.impute(x)), expected.impute(X), atol=1e-4)
+                assert_allclose(np.asarray(model.impute(x), float), expected.impute(X), atol=1e-4)
             cube = X.reshape(10, 6, 6).transpose(0, 2, 1)
             assert_same(anypca.fit(cube, 2, missing=missing, feature_axis=1), expected)
     assert estimate(frame).impute(frame).index.equals(frame.index)
@@ -279,15 +311,34 @@ def test_memory_does_not_grow_with_the_rows():
 
 
 def test_it_says_when_it_has_not_converged(monkeypatch):
-    monkeypatch.setattr("anypca._pca.missing.estimate._MOST_STEPS", 2)
+    monkeypatch.setattr("anypca._pca.missing.iteration._MOST_STEPS", 2)
     with pytest.warns(anypca.AccuracyWarning, match="not converged"):
         assert "not converged" in estimate(X).diagnostics.reason
 
 
-def test_it_says_when_the_values_are_too_few_for_the_components():
-    x = [[1, 2], [2, np.nan], [3, 7], [np.nan, 1]]  # a line passes through any two complete rows
-    with pytest.warns(anypca.AccuracyWarning, match="would fit any values exactly"):
-        estimate(x, 1)
+@pytest.mark.parametrize("seed", range(4))
+def test_columns_are_tied_through_a_chain_of_rows_or_else_refused(seed):
+    rng, groups = np.random.default_rng(seed), np.arange(300)[:, None] % 5
+    x = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 24)) + 0.5 * rng.normal(size=(300, 24))
+    chain = np.where(abs(np.arange(24) - 4 * groups - 3.5) < 4, x, np.nan)
+    model = estimate(chain)
+    assert_allclose(model.explained_variance, anypca.fit(x, 2).explained_variance, rtol=0.2)
+    assert np.std(model.impute(chain) - x) < 0.6 * x.std()
+    with pytest.raises(ValueError, match="nothing ties these groups together"):
+        estimate(chain[groups[:, 0] != 2])
+
+
+def test_drop_says_how_many_rows_were_incomplete(tmp_path):
+    anypca.fit(X, 2, missing="drop").save(tmp_path / "model")
+    model, count = anypca.load(tmp_path / "model"), np.isnan(X).any(axis=1).sum()
+    assert model.diagnostics.dropped_rows == count
+    assert f"{60 - count} samples, {count} incomplete rows dropped" in repr(model)
+
+
+def test_a_model_of_few_rows_imputes_rows_that_have_as_few_cells():
+    x = table(300, 100)
+    gappy = hide(x[20:], 0.8)
+    assert np.std((anypca.fit(x[:20]).impute(gappy) - x[20:])[np.isnan(gappy)]) < 0.8
 
 
 @pytest.mark.parametrize(
@@ -299,7 +350,6 @@ def test_it_says_when_the_values_are_too_few_for_the_components():
         (np.c_[X, np.full(60, np.inf)], {}, "Column 6 holds infinity"),
         (hide(table(), 0.7), {"missing": "drop"}, "leaves 0 complete rows"),
         (X * [1, 1e9, 1, 1, 1, 1], {}, "Column 1 varies .* standardize=True"),
-        (np.r_[X[:3], X * np.nan], {}, "fit 3 rows exactly"),
         (X[None], {"batch_dims": 1}, "single PCA"),
         (X, {"differentiable": True}, "differentiable"),
         (scipy.sparse.csr_array(X), {}, "sparse"),

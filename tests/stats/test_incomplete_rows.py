@@ -134,7 +134,6 @@ def test_statistics_of_rows_are_those_of_the_imputed_rows():
         stats.eigenvalue_standard_errors,
         stats.component_standard_errors,
         stats.minka_rule,
-        stats.parallel_analysis,
     ],
 )
 def test_theory_for_complete_rows_says_why_it_does_not_apply(statistic):
@@ -166,3 +165,41 @@ def test_complete_rows_have_the_errors_of_hiding_each_cell_for_every_count(torch
     assert len(errors) == 19 or first_unit > 1
     expected = np.sqrt(squares / x.size)[: len(errors)]
     assert_allclose(errors, expected, rtol=torch_lib.tolerance(1e-6, 1e-2))
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5])
+def test_parallel_analysis_finds_the_factors_and_seldom_any_in_noise(rng, share):
+    def count(x):
+        model = anypca.fit(hide(x, share), standardize=True, missing="estimate")
+        return stats.parallel_analysis(model, n_draws=50).n_components
+
+    assert count(plant(300)) == 3
+    assert sum(count(rng.normal(size=(100, 6))) > 0 for _ in range(20)) <= 2
+
+
+def test_supplementary_variables_are_correlated_over_the_rows_that_have_both(lib):
+    x, variables = hide(plant(80), 0.02), hide(plant(80, d=4) + 100, 0.3)
+    variables[:, 2], variables[:, 3] = variables[:, 2] * 0 + 0.1, np.nan
+    model = anypca.fit(lib(plant(80)), 2)
+    both = pandas.DataFrame(np.c_[variables, to_numpy(model.transform(lib(x)))])
+    expected = both.corr().to_numpy()[:4, 4:].copy()
+    expected[2] = 0
+    found = stats.supplementary_variables(model, lib(x), lib(variables))
+    assert_allclose(to_numpy(found), expected, atol=lib.tolerance(1e-9, 1e-4))
+
+
+def test_a_row_without_a_value_has_no_statistics_and_no_category(lib):
+    x = np.c_[hide(plant(30), 0.1), np.full(30, np.nan)]
+    x[4], is_empty = np.nan, np.arange(30) == 4
+    model = anypca.fit(lib(x), 2, missing="estimate")
+    x[4, -1] = 1  # in a column that the model ignores
+    for statistic in (
+        anypca.PCAModel.transform,
+        anypca.PCAModel.reconstruction_error,
+        stats.hotelling_t2,
+        stats.row_cos2,
+        stats.row_contributions,
+    ):
+        values = to_numpy(statistic(model, lib(x))).reshape(30, -1)
+        assert (np.isnan(values) == is_empty[:, None]).all()
+    assert stats.supplementary_categories(model, lib(x), np.arange(30) % 2).counts == (14, 15)

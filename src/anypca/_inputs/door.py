@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -137,6 +138,16 @@ def like_rows(model: Named, compute: Compute, x: Any) -> Any:
     if type(opened) is Unpacked and tuple(result.shape) == getattr(x, "shape", None):
         return result  # the features of a grid came flat
     return opened.with_features(result, opened.names)
+
+
+def filled_in(model: Named, compute: Compute, x: Any) -> Any:
+    """`like_rows` for a result that only fills gaps. What else `x` holds stays in its place."""
+    if dask_frames.accepts(x):
+        return dask_frames.filled_in(partial(filled_in, model, compute), x, model.feature_names)
+    if frames.accepts(x) and isinstance(table := unpack(x, model.feature_names), frames.Table):
+        return table.with_gaps_filled(compute(table.values))
+    result = like_rows(model, compute, x)
+    return xarray.filled_from(x, result) if xarray.accepts(result) else result
 
 
 def one_for_each_row(model: Named, compute: Compute, x: Any) -> Any:

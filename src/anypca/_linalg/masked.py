@@ -4,6 +4,7 @@ The matrices of n rows have the shape (…, k, k, n). With the rows last, a step
 one long loop over all of them, where LAPACK would be called n times.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -38,23 +39,41 @@ def split_gaps(engine: Engine, rows: Rows) -> tuple[Rows, Rows]:
     return (rows.view(bits) * has_value).view(rows.dtype), mask
 
 
+def masked_products(engine: Engine, left: Rows, right: Rows, mask: Rows) -> Array:
+    """L·diag(m)·Rᵀ for each row m of `mask`, with the memory of one more R."""
+    rows = (left[..., i : i + 1, :] for i in range(left.shape[-2]))
+    return engine.xp.stack([engine.products.dot(row * right, mask.mT) for row in rows], axis=-3)
+
+
 def masked_grams(engine: Engine, vectors: Rows, mask: Rows) -> Array:
     """V·diag(m)·Vᵀ for each row m of `mask`: its product with the outer products of V's columns."""
-    xp, dot, (size, width) = engine.xp, engine.products.dot, vectors.shape[-2:]
+    xp, (size, width) = engine.xp, vectors.shape[-2:]
     if size * size * width > engine.block_size:  # too many to hold at once
-        parts = [dot(vectors[..., i : i + 1, :] * vectors, mask.mT) for i in range(size)]
-        return xp.stack(parts, axis=-3)
+        return masked_products(engine, vectors, vectors, mask)
     first, second, pair = _pairs(engine, size)
     outer = xp.take(vectors, first, axis=-2) * xp.take(vectors, second, axis=-2)
-    return _unpacked(engine, dot(outer, mask.mT), pair, size)
+    return Packed(engine, outer, pair).masked_sums(mask)
 
 
-def masked_sums(engine: Engine, matrices: Array, mask: Rows) -> Array:
-    """For each column of `mask`, the sum of the rows' matrices times its entries: k × k × d."""
-    xp, size = engine.xp, matrices.shape[0]
-    first, second, pair = _pairs(engine, size)
-    packed = xp.take(xp.reshape(matrices, (size * size, -1)), first * size + second, axis=0)
-    return _unpacked(engine, engine.products.inner(packed.mT, mask), pair, size)
+class Packed(NamedTuple):
+    """A triangle of each of some symmetric matrices, which halves the work of adding them."""
+
+    engine: Engine
+    triangles: Rows  # a column for each matrix
+    places: Array  # for each entry of the square, its row in `triangles`
+
+    @classmethod
+    def of(cls, engine: Engine, matrices: Array) -> "Packed":
+        xp, size = engine.xp, matrices.shape[0]
+        first, second, places = _pairs(engine, size)
+        entries = xp.reshape(matrices, (size * size, -1))
+        return cls(engine, xp.take(entries, first * size + second, axis=0), places)
+
+    def masked_sums(self, mask: Rows) -> Array:
+        """For each row of `mask`, the sum of the matrices times its entries."""
+        xp, sums = self.engine.xp, self.engine.products.dot(self.triangles, mask.mT)
+        (*batch, _, n), size = sums.shape, math.isqrt(self.places.shape[0])
+        return xp.reshape(xp.take(sums, self.places, axis=-2), (*batch, size, size, n))
 
 
 def _pairs(engine: Engine, size: int) -> tuple[Array, Array, Array]:
@@ -63,11 +82,6 @@ def _pairs(engine: Engine, size: int) -> tuple[Array, Array, Array]:
     pair = np.empty((size, size), np.int64)
     pair[first, second] = pair[second, first] = np.arange(len(first))
     return engine.indices(first), engine.indices(second), engine.indices(pair.ravel())
-
-
-def _unpacked(engine: Engine, packed: Rows, pair: Array, size: int) -> Array:
-    *batch, _, n = packed.shape
-    return engine.xp.reshape(engine.xp.take(packed, pair, axis=-2), (*batch, size, size, n))
 
 
 class Factored(NamedTuple):

@@ -68,6 +68,8 @@ def pca_text(model: Any, has_estimated: bool) -> str:
     else:
         if model.n_samples is not None:
             parts.append(f"{model.n_samples:,.10g} samples")
+        if dropped := model.diagnostics.dropped_rows:
+            parts.append(f"{dropped:,} incomplete row{'s' * (dropped > 1)} dropped")
         first = ", ".join(f"{share:.1%}" for share in shares[:3])
         parts.append(f"{kept:.1%} of the variance ({first}{', …' if len(shares) > 3 else ''})")
         if model.rank < model.n_components:

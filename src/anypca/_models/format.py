@@ -7,7 +7,7 @@ rename or remove a field: files that users saved have to open for ever.
 
 from typing import Any, NamedTuple
 
-NEWEST_VERSION = 2
+NEWEST_VERSION = 3
 TYPED_LABELS_VERSION = 2  # the first in which a label can be other than a value of JSON
 
 
@@ -33,6 +33,8 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("reason"),
         Field("passes"),
         Field("error_estimate"),
+        Field("dropped_rows", since=3, default=0),
+        Field("estimated_share", since=3),
     ),
     "pca": (
         Field("components"),

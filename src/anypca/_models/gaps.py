@@ -34,6 +34,7 @@ class Gaps(NamedTuple):
     variances: Column  # 0 for null components
     feature_variance: Row
     discarded: Scalar  # the variance outside the components
+    freedom: Scalar  # the most components that the fitted rows can have, or infinity if unknown
 
     def to_imputed_rows(self) -> RowFunction:
         d = self.components.shape[-1]
@@ -61,8 +62,13 @@ class Normal(NamedTuple):
         variances, is_live = gaps.variances / unit, gaps.variances > 0
         last = xp.min(xp.where(is_live, variances, 1.0), axis=-2, keepdims=True)
         varying = xp.count_nonzero(gaps.feature_variance > 0, axis=-1, keepdims=True)
-        others = engine.cast(varying - xp.count_nonzero(is_live, axis=-2, keepdims=True), top.dtype)
+        rank = engine.cast(xp.count_nonzero(is_live, axis=-2, keepdims=True), top.dtype)
+        others = engine.cast(varying, top.dtype) - rank
         least = engine.eps(engine.wide) ** LEAST_NOISE_POWER * last
+        # Where the fitted rows were too few to leave any noise over, their components hold it all.
+        least = xp.where(
+            rank >= gaps.freedom, last * rank / engine.at_least(rank + others, 1.0), least
+        )
         noise = gaps.discarded / unit / engine.at_least(others, 1.0)
         # With no direction left over, the last component can stand for the noise.
         noise = xp.where(others > 0, xp.where(noise > 0, noise, least), last)
@@ -76,7 +82,8 @@ class Normal(NamedTuple):
         ridge = engine.xp.maximum(self.noise[..., None], rounding)
         return Factored.of(engine, grams + ridge * engine.eye(grams.shape[-2])[..., None])
 
-    def imputed(self, rows: Rows) -> Rows:
+    def imputed(self, rows: Rows, fills_empty: bool = True) -> Rows:
+        """`fills_empty` says whether a row without any value gets the mean, or stays as it is."""
         engine, xp = self.engine, self.engine.xp
         if xp.isdtype(rows.dtype, "integral"):  # which has no gaps
             return engine.copy(rows, rows.dtype)
@@ -85,21 +92,24 @@ class Normal(NamedTuple):
             if not xp.all(incomplete):
                 rows = engine.copy(rows, rows.dtype)
                 if xp.any(incomplete):
-                    rows[incomplete] = self.imputed(rows[incomplete])
+                    rows[incomplete] = self.imputed(rows[incomplete], fills_empty)
                 return rows
-        return self.in_strips(Normal._imputed_strip, rows)
+        return self.in_strips(partial(Normal._imputed_strip, fills_empty=fills_empty), rows)
 
     def in_strips(self, measure: Measure, rows: Rows) -> Rows:
         spans = strips(self.engine, rows, self.loadings.shape[-2])
         parts = [measure(self, rows[..., span, :]) for span in spans]
         return parts[0] if len(parts) == 1 else self.engine.xp.concat(parts, axis=-2)
 
-    def _imputed_strip(self, rows: Rows) -> Rows:
+    def _imputed_strip(self, rows: Rows, fills_empty: bool) -> Rows:
         engine, dot, (mean, scale, *_) = self.engine, self.engine.products.dot, self.gaps
         centred, observed = split_gaps(engine, engine.shifted(rows, mean, engine.wide) / scale)
         factors = self.systems(observed).solve(dot(self.loadings, centred.mT))
         expected = mean + scale * dot(factors.mT, self.loadings)
-        return engine.xp.where(engine.xp.isnan(rows), engine.cast(expected, rows.dtype), rows)
+        is_filled = engine.xp.isnan(rows)
+        if not fills_empty:
+            is_filled = is_filled & (engine.xp.max(observed, axis=-1, keepdims=True) > 0)
+        return engine.xp.where(is_filled, engine.cast(expected, rows.dtype), rows)
 
 
 def _prepare_imputing(gaps: Gaps, engine: Engine) -> BlockFunction:
@@ -140,7 +150,7 @@ def _prepare_around_gaps(
 
     def of_rows(rows: Rows) -> Rows:
         if takes_rows:
-            rows = rows if normal is None else normal.imputed(rows)
+            rows = rows if normal is None else normal.imputed(rows, fills_empty=False)
             if rows.dtype == xp.uint64:  # for which torch 2.9 has no `where`
                 rows = rows * xp.astype(~is_empty, rows.dtype)
             else:

@@ -1,5 +1,6 @@
 """The result of a fit."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self, get_args
@@ -8,7 +9,7 @@ import numpy as np
 
 from anypca._backend import Array, DType, Library, is_array
 from anypca._inputs.arguments import check_choice, check_flag, real_number
-from anypca._inputs.door import from_rows, from_scores, like_rows, one_for_each_row
+from anypca._inputs.door import filled_in, from_rows, from_scores, like_rows, one_for_each_row
 from anypca._inputs.layout import Layout
 from anypca._linalg import engine_for
 from anypca._models.alignment import opposed_components
@@ -42,12 +43,17 @@ class Diagnostics(Record, kind="diagnostics"):
         passes: How many times the data were read.
         error_estimate: The largest estimated error, as a multiple of what the accuracy contract
             allows. Up to 1, the contract holds. It is infinite if missing cells were estimated.
+        dropped_rows: How many rows were left out for their missing cells, where none was estimated.
+        estimated_share: The share of the cells that were estimated, among the rows that have a
+            value and the columns that vary. None if the fit did not estimate, or did not record it.
     """
 
     solver: str
     reason: str
     passes: int
     error_estimate: float
+    dropped_rows: int = 0
+    estimated_share: float | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -151,8 +157,12 @@ class PCAModel(Record, kind="pca"):
             mean, scale, features = (
                 each[..., None, :] for each in (self.mean, self.scale, self.feature_variance)
             )
-            variances, discarded = variances[..., None], discarded[..., None, None]
-            return Gaps(mean, scale, self.components, variances, features, discarded)
+            count = math.inf if self.n_samples is None else self.n_samples
+            freedom = self._library.xp.zeros_like(discarded) + count - int(self.center)
+            discarded, freedom = discarded[..., None, None], freedom[..., None, None]
+            return Gaps(
+                mean, scale, self.components, variances[..., None], features, discarded, freedom
+            )
 
     def _gap_mapper(self, estimates: bool) -> GapMapper:
         return GapMapper(self._gaps(), self.feature_axis, estimates)
@@ -219,7 +229,7 @@ class PCAModel(Record, kind="pca"):
 
         With `missing="estimate"`, an incomplete row gets the scores of `impute(row)`. That is the
         default for a model that was fitted so. For others it is `"propagate"`: such a row gets NaN
-        scores, and affects no other.
+        scores, and affects no other. A row without any value gets NaN either way.
         """
         if missing is not None:
             return self._treating(missing).transform(x)
@@ -233,10 +243,11 @@ class PCAModel(Record, kind="pca"):
         """`x` with each missing cell's expected value, given the other cells of its row.
 
         The other cells stay as they are, in the shape and the dtype of `x`. So does a feature that
-        had no value in the fit. A row without any value gets the mean.
+        had no value in the fit, and each further column of a frame. A row without any value gets
+        the mean.
         """
         mapper = RowMapper(self.components, self.feature_axis)
-        return like_rows(self, partial(mapper.map, self._gaps().to_imputed_rows()), x)
+        return filled_in(self, partial(mapper.map, self._gaps().to_imputed_rows()), x)
 
     def inverse_transform(self, scores: Any) -> Any:
         """Undo `transform`: the rows that have these scores, in the units of the data."""

@@ -72,7 +72,7 @@ def fit(
         weight_kind: `"counts"` or `"relative"`, to say what the weights are whatever their values.
         missing: What to do with NaN, nulls and masked values. `"drop"` leaves out columns that
             have no value, and then incomplete rows. `"estimate"` leaves out such columns too, and
-            maximises the likelihood of probabilistic PCA over all other values.
+            decomposes the covariance that the whole table is expected to have, given its values.
         correction: Variances have the divisor `n_samples - correction`.
         feature_axis: The axis of the features, or a tuple of several. A DataArray's dimensions
             can be named. All other axes are samples.

@@ -94,7 +94,9 @@ def parallel_analysis(
     """Horn's rule: keep the components that independent normal variables would not produce.
 
     The simulated data have as many rows as the model's, and the same variances. Their covariance
-    matrices are drawn directly, so the cost does not grow with the number of rows.
+    matrices are drawn directly, so the cost does not grow with the number of rows. If cells were
+    estimated, they have as many rows as a variable has values on average, which errs on the side of
+    fewer components.
 
     Args:
         model: A fitted model.
@@ -119,12 +121,13 @@ def chance_variances(
 ) -> HostArray:
     """The thresholds of `parallel_analysis`."""
     check_single(model, "parallel_analysis")
-    check_no_estimates(model, "parallel_analysis", "cross_validate")
+    if (estimated := model.diagnostics.estimated_share) is None:  # as in a file of an older release
+        check_no_estimates(model, "parallel_analysis", "cross_validate")
     check_centred(model, "parallel_analysis")
     check_level(level)
     whole_number(n_draws, "n_draws", least=2)
     whole_number(seed, "seed", least=0)
-    freedom = round(sample_count(model, "parallel_analysis")) - 1
+    freedom = max(round(sample_count(model, "parallel_analysis") * (1 - (estimated or 0))) - 1, 1)
     rng, variances, k = np.random.default_rng(seed), nonzero_variances(model), model.n_components
     standardize = is_of_correlations(model, correlation)
     require_memory(

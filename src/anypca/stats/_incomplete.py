@@ -93,7 +93,7 @@ def measure_rows(model: PCAModel, x: Any, measure: Measure, width: int) -> HostA
 def unusable_rows(model: PCAModel, x: Any) -> HostArray:
     """A mask of the rows that a fit like that of `model` leaves out for their missing cells."""
     n_missing, n_observed = measure_rows(model, x, _cell_counts, 2).T
-    return n_missing > 0 if model.missing == "drop" else n_observed == 0
+    return n_observed == 0 if model.missing == "estimate" else n_missing > 0
 
 
 def in_shape_of(statistic: Array, values: HostArray) -> Array:

@@ -9,8 +9,9 @@ import numpy as np
 
 from anypca._backend import Array, library_of
 from anypca._inputs.checks import as_array, first_true
-from anypca._inputs.door import aligned, is_labelled, unpack
+from anypca._inputs.door import aligned, is_labelled, unpack, values_of
 from anypca._linalg import Engine, engine_for
+from anypca._linalg.masked import split_gaps
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._rows.weights import WeightKind
@@ -18,6 +19,7 @@ from anypca.stats._blocks import score_columns
 from anypca.stats._checks import check_single
 from anypca.stats._groups import factorize
 from anypca.stats._host import on_host
+from anypca.stats._incomplete import unusable_rows
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._tables import Report, labelled, table
 from anypca.stats._weights import RowWeights
@@ -37,9 +39,10 @@ def supplementary_variables(
 
     Args:
         model: A fitted model.
-        x: Rows, as for `model.transform`.
+        x: Rows, as for `model.transform`. Those whose gaps leave them no scores take no part.
         variables: A frame, a matrix or one vector, with a value for each of those rows. If both
-            have a pandas index, rows are matched by it. A constant variable gets zeros.
+            have a pandas index, rows are matched by it. Each is correlated over the rows that
+            have a value of it. A constant variable gets zeros, and one without any value NaN.
         weights: For the rows of `x`, as for `anypca.fit`. A model does not keep those of its fit.
         weight_kind: As for `anypca.fit`. Correlations are the same for both kinds.
     """
@@ -63,15 +66,14 @@ def supplementary_variables(
         )
     names = names or range(values.shape[1])
     values = xp.where(weights > 0, engine.copy(values.mT, engine.wide), 0.0)
-    if xp.any(bad := ~xp.isfinite(values)):
+    if xp.any(bad := xp.isinf(values)):
         row, position = first_true(engine, bad.mT)
         raise ValueError(
-            f"variables lacks a finite value at row {row}, column {names[position]!r}. Give that "
-            "row a weight of 0."
+            f"variables holds infinity at row {row}, column {names[position]!r}. Replace it with "
+            "NaN, or give that row a weight of 0."
         )
     with engine.library.full_precision():
-        left, right = (_of_unit_length(engine, array, weights).mT for array in (values, scores))
-        correlations = engine.products.inner(left, right)
+        correlations = _correlations(engine, values, scores, weights)
     result = engine.cast(correlations, model.components.dtype)
     return labelled(model, result, names, model.component_names)
 
@@ -115,7 +117,7 @@ def supplementary_categories(
 
     Args:
         model: A fitted model. Its scores are not whitened here.
-        x: Rows, as for `model.transform`.
+        x: Rows, as for `model.transform`. Those whose gaps leave them no scores take no part.
         categories: A label for each row. Missing labels make a category of their own.
         weights: As for `supplementary_variables`.
         weight_kind: As for `anypca.fit`. Counts and v-tests take relative weights as if they added
@@ -164,29 +166,45 @@ def _scores(
         weights = as_array(aligned(weights, x, "weights", model.feature_names), "weights")
         weights = library_of(weights).xp.reshape(weights, (-1,))
     weights = RowWeights.read(weights, weight_kind, x, (scores.shape[0],))
-    if model.missing == "drop":  # the rows that its fit left out take no part here either
-        is_complete = np.isfinite(on_host(xp.sum(scores, axis=1)))
-        weights = RowWeights.read(
-            weights.values * is_complete, weights.kind, None, is_complete.shape
-        )
+    if not xp.all(xp.isfinite(scores)):  # rows that have no scores for their gaps take no part
+        has_scores = ~unusable_rows(model, values_of(x, model.feature_names))
+        if not (weights.values * has_scores).any():
+            raise ValueError("Every row of x has missing cells. Pass model.impute(x).")
+        weights = RowWeights.read(weights.values * has_scores, weights.kind, None, has_scores.shape)
     weights = engine.from_numpy(weights.values)[None, :]
     scores = xp.where(
         model._live()[:, None] & (weights > 0), engine.copy(scores.mT, engine.wide), 0.0
     )
     if xp.any(bad := ~xp.isfinite(scores)):
         raise ValueError(
-            f"Row {first_true(engine, bad.mT)[0]} of x lacks a finite value. Give it a weight of 0."
+            f"Row {first_true(engine, bad.mT)[0]} of x holds infinity. Give it a weight of 0."
         )
     return scores, weights
 
 
-def _of_unit_length(engine: Engine, values: Array, weights: Array) -> Array:
-    """Each line of `values` centred, weighted and normalised."""
-    xp, heaviest = engine.xp, int(engine.xp.argmax(weights))
-    values = values - values[:, heaviest : heaviest + 1]  # makes a constant line exactly 0
-    sizes = xp.max(abs(values), axis=1, keepdims=True)
-    values /= xp.where(sizes > 0, sizes, 1.0)  # so that squares neither overflow nor vanish
-    values -= xp.sum(weights * values, axis=1, keepdims=True) / xp.sum(weights)
-    values *= xp.sqrt(weights)
-    lengths = engine.products.row_norms(values)
-    return values / xp.where(lengths > 0, lengths, 1.0)
+def _correlations(engine: Engine, values: Array, scores: Array, weights: Array) -> Array:
+    """Of each line of `values` with each of `scores`, where the former has no NaN."""
+    xp, (values, observed) = engine.xp, split_gaps(engine, values)
+    weights, scores = weights * observed, _centred(engine, scores, weights)
+    values, totals = _centred(engine, values, weights), xp.sum(weights, axis=1, keepdims=True)
+    inner, weighted = engine.products.inner, values * weights
+    sums, squares = (inner(weights.mT, each.mT) for each in (scores, scores * scores))
+    of_scores = squares - sums * sums / xp.where(totals > 0, totals, 1.0)
+    product = xp.sum(weighted * values, axis=1, keepdims=True) * of_scores
+    lengths = xp.sqrt(xp.where(product > 0, product, xp.inf))
+    return xp.where(totals > 0, xp.clip(inner(weighted.mT, scores.mT) / lengths, -1.0, 1.0), xp.nan)
+
+
+def _centred(engine: Engine, values: Array, weights: Array) -> Array:
+    """Each line of `values` less its weighted mean, and of a size whose squares fit a float."""
+    xp, weights = engine.xp, engine.xp.broadcast_to(weights, values.shape)
+    heaviest = engine.take_along(values, xp.argmax(weights, axis=1, keepdims=True), axis=1)
+    values = xp.where(weights > 0, values - heaviest, 0.0)  # makes a constant line exactly 0
+    sizes, totals = (
+        xp.max(abs(values), axis=1, keepdims=True),
+        xp.sum(weights, axis=1, keepdims=True),
+    )
+    values /= xp.where(sizes > 0, sizes, 1.0)
+    return values - xp.sum(weights * values, axis=1, keepdims=True) / xp.where(
+        totals > 0, totals, 1.0
+    )

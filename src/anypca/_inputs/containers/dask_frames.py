@@ -1,6 +1,6 @@
 """Dask's data frames, which stay lazy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,17 @@ def read(x: Any, wanted: Wanted) -> Unpacked:
     shape, dtype = (float("nan"), sample.values.shape[1]), sample.values.dtype
     values = dask.array.concatenate([dask.array.from_delayed(part, shape, dtype) for part in parts])
     return LazyTable(values, sample.names, frame=x)
+
+
+def filled_in(fill: Callable[[Any], Any], x: Any, names: Names) -> Any:
+    """`fill` of each part. All parts need the same dtypes, whichever of them have gaps."""
+    dtypes = x.dtypes[list(frames.read(x._meta_nonempty, Wanted(names)).names or ())]
+    widened = {
+        name: float
+        for name, dtype in dtypes.items()
+        if not (dtype.kind == "f" or (isinstance(dtype, np.dtype) and dtype.kind in "biu"))
+    }
+    return x.astype(widened).map_partitions(fill, meta=x._meta.astype(widened))
 
 
 def _numbers(part: Any, names: Names, dtype: Any) -> Array:

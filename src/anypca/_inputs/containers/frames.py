@@ -1,5 +1,6 @@
 """Data frames and series of pandas, polars and Arrow."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +20,7 @@ from narwhals.dependencies import (
     is_pyarrow_table,
 )
 
-from anypca._backend import Array
+from anypca._backend import Array, is_sparse
 from anypca._inputs.containers import arrays
 from anypca._inputs.containers.base import Unpacked, Wanted, is_instance, require_columns
 from anypca._inputs.containers.frame_values import numbers_in, unchanged_integers, vectors_in
@@ -37,6 +38,7 @@ class Table(Unpacked):
     """
 
     frame: Any
+    whole: Any = None  # the frame that those columns were picked from, unless they hold vectors
 
     @property
     def row_labels(self) -> Any:
@@ -59,19 +61,72 @@ class Table(Unpacked):
         # Few frames take longdouble, but float64 must not round the cells that `impute` leaves.
         result = self.with_components(values.astype(np.float64), labels)
         if values.ndim == 2 and values.shape[1] == self.frame.shape[1]:
-            for position, integers in unchanged_integers(self.frame, self.values, values):
-                result = _with_column(result, position, integers)
+            result = _with_columns(
+                result, dict(unchanged_integers(self.frame, self.values, values))
+            )
         return result
 
+    def with_gaps_filled(self, values: Array) -> Any:
+        """The whole frame, in which the columns that had gaps are taken from `values`."""
+        if self.whole is None or (
+            self.whole is self.frame and _holds_only(self.frame, values.dtype)
+        ):
+            return self.with_features(values, self.names)
+        whole = self.whole.collect() if is_polars_lazyframe(self.whole) else self.whole
+        given = self.values.toarray() if is_sparse(self.values) else np.atleast_2d(self.values)
+        rows, columns = np.atleast_2d(values), feature_labels(whole)
+        is_picked = needs_picking(self.names, columns)
+        positions = (
+            positions_of(self.names, columns, "The frame") if is_picked else range(len(columns))
+        )
+        integers = dict(unchanged_integers(self.frame, given, rows))
+        changed = np.flatnonzero((np.isnan(given) & ~np.isnan(rows)).any(axis=0)).tolist()
+        result = _with_columns(whole, {positions[i]: integers.get(i, rows[:, i]) for i in changed})
+        return result if values.ndim == 2 else result.iloc[0]
 
-def _with_column(frame: Any, position: int, values: Array) -> Any:
-    """It may write to `frame`."""
+
+def _holds_only(frame: Any, dtype: Any) -> bool:
+    """A wide pandas frame is made anew much sooner than its columns are replaced."""
+    return is_pandas_like_dataframe(frame) and set(frame.dtypes.tolist()) == {dtype}
+
+
+def _with_columns(frame: Any, columns: dict[int, Array]) -> Any:
+    """A copy with other values at these positions. A column keeps a dtype that holds them."""
+    columns = {
+        i: each.astype(float) if each.dtype == np.longdouble else each
+        for i, each in columns.items()
+    }
     if is_pandas_like_dataframe(frame):
-        frame.isetitem(position, values)
+        frame, dtypes, library = frame.copy(), frame.dtypes.tolist(), nw.get_native_namespace(frame)
+        for i, values in columns.items():
+            dtype = dtypes[i] if dtypes[i].kind == values.dtype.kind else values.dtype
+            frame.isetitem(i, library.Series(values, frame.index, dtype))
         return frame
     wrapped = nw.from_native(frame, eager_only=True)
-    column = nw.new_series(wrapped.columns[position], values, backend=wrapped.implementation)
-    return wrapped.with_columns(column).to_native()
+    schema, backend = list(wrapped.schema.items()), wrapped.implementation
+    series = (
+        nw.new_series(
+            name,
+            values,
+            dtype if dtype.is_float() and values.dtype.kind == "f" else None,
+            backend=backend,
+        )
+        for (name, dtype), values in zip(
+            map(schema.__getitem__, columns), columns.values(), strict=True
+        )
+    )
+    return _with_true_metadata(wrapped.with_columns(*series).to_native())
+
+
+def _with_true_metadata(x: Any) -> Any:
+    """An Arrow table remembers the dtypes of pandas, which would turn floats back to integers."""
+    if not (is_pyarrow_table(x) and (of_pandas := x.schema.pandas_metadata)):
+        return x
+    floats = {field.name for field in x.schema if field.type == "double"}
+    for column in of_pandas["columns"]:
+        if column["field_name"] in floats and "int" in column["pandas_type"]:
+            column.update(pandas_type="float64", numpy_type="float64")
+    return x.replace_schema_metadata(x.schema.metadata | {b"pandas": json.dumps(of_pandas)})
 
 
 def accepts(x: Any) -> bool:
@@ -145,7 +200,7 @@ def _read_frame(x: Any, names: Names) -> Table:
             return Table(vectors, names, frame=frame)
     names = own if names is None else names
     frame = _picked(x, names, columns)
-    return Table(numbers_in(frame), names, frame=frame)
+    return Table(numbers_in(frame), names, frame=frame, whole=x)
 
 
 def _without_index(x: Any, columns: tuple[Any, ...]) -> tuple[Any, ...]:

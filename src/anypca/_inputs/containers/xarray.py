@@ -121,6 +121,12 @@ def accepts(x: Any) -> bool:
     return is_instance(x, "xarray", "DataArray")
 
 
+def filled_from(x: Any, filled: Any) -> Any:
+    """`x` with the values of `filled` in its gaps, whose features may be fewer or reordered."""
+    is_alike = all(index.equals(filled.indexes[name]) for name, index in x.indexes.items())
+    return filled if is_alike else x.fillna(filled)
+
+
 def feature_labels(x: Any) -> tuple[Any, ...]:
     """Those of scores."""
     return _dimension(x, _score_dimension(x)).labels or ()

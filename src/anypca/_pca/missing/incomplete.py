@@ -1,118 +1,140 @@
-"""Rows with missing cells, as the problem and the start of the iteration."""
+"""Rows with missing cells, as the iteration reads them."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial, reduce
+from typing import TypeAlias
 
 import numpy as np
 
-from anypca._backend import Array, HostArray
+from anypca._backend import Array, HostArray, Row, Rows, library_of
 from anypca._linalg.masked import split_gaps, strips
 from anypca._linalg.transfer import to_device, to_host
-from anypca._pca.careful import fit_carefully
-from anypca._pca.missing import em
+from anypca._models.model import PCAModel
+from anypca._pca.missing import variational
 from anypca._pca.missing.survey import Spread, unweighted
+from anypca._pca.missing.variational import Posterior, Problem, Regression
 from anypca._pca.options import Options
 from anypca._rows.block import Block, Preparation
 from anypca._rows.filled import FilledRows
 from anypca._rows.local import LocalRows
-from anypca._rows.source import Sums, add
-from anypca._rows.weights import leaves_a_divisor
+from anypca._rows.source import Source, Sums, add
 from anypca._solve.contract import MATRIX_RESOLUTION
 
-_START_TOLERANCE = 0.1  # of the start's residuals, which the first steps remove anyway
-_LEAST_START_SIGNAL = 0.1  # of a component's variance. A row of zeros in W would stay so
+Fit: TypeAlias = Callable[[Source, Options], PCAModel]  # the ordinary one
+# Of some rows with 0 in their gaps, the mask of their values, and their weights.
+StripStep: TypeAlias = Callable[[Rows, Rows, Row], Sums]
 
 
+@dataclass(frozen=True)
 class Incomplete:
-    """Rows with missing cells, as the iteration reads them: centred, scaled, and of size about 1.
+    """The rows, read as (x − `shift`) / `unit`, so that their largest column has the size 1.
 
     A column that is constant or has no value says nothing of the others, and would only lower the
     estimate of the noise. So the iteration sees the `varying` ones alone.
+
+    Attributes:
+        sizes: The root mean square of each varying column's values, as they are read.
+        shrinkage: What `capped` has divided each of those columns by.
     """
 
-    def __init__(self, source: LocalRows, spread: Spread, options: Options) -> None:
-        self.source, self.spread, self.options = source, spread, options
-        counts = _sample_counts(source, spread, options)
-        self.n_samples, correction = float(counts[-1]), float(options.correction)
-        if not leaves_a_divisor(self.n_samples, correction):
-            raise ValueError(
-                f"The rows that have a value amount to {self.n_samples:g} samples. That leaves "
-                f"nothing to divide by after correction={correction:g}. Add rows."
-            )
-        self.inflation = self.n_samples / (self.n_samples - correction)
-        inflations = np.where(counts > correction, counts / (counts - correction), 1)[:-1]
+    source: LocalRows
+    spread: Spread
+    options: Options
+    fit: Fit
+    varying: HostArray
+    shift: HostArray
+    unit: HostArray
+    sizes: HostArray
+    shrinkage: HostArray | float = 1.0
+
+    @classmethod
+    def of(cls, source: LocalRows, options: Options, fit: Fit) -> "Incomplete":
+        spread = Spread.of(source, options.weight_kind)
         is_scaled = (spread.deviation > 0) & bool(options.standardize)
-        self.scale = np.where(is_scaled, spread.deviation * inflations**0.5, 1)
-        self.shift = spread.mean * bool(options.center)
-        sizes = np.hypot(spread.deviation, spread.mean - self.shift) / self.scale
-        self.varying, self.norm = np.flatnonzero(sizes), float(sizes.max())
-        self.sizes = sizes[self.varying] / self.norm
+        shift, scale = spread.mean * bool(options.center), np.where(is_scaled, spread.deviation, 1)
+        sizes = np.hypot(spread.deviation, spread.mean - shift) / scale
+        varying, norm = np.flatnonzero(sizes), sizes.max()
+        return cls(
+            source, spread, options, fit, varying, shift, scale * norm, sizes[varying] / norm
+        )
 
-    def filled(self) -> FilledRows:
-        return FilledRows(self.source, *to_device(self.source.engine, self.spread.mean[None]))
+    def capped(self, size: float) -> "Incomplete":
+        """With the columns that exceed this size shrunk to it."""
+        shrinkage, unit = np.maximum(self.sizes / size, 1), self.unit * size
+        unit[self.varying] *= shrinkage
+        return replace(self, unit=unit, sizes=self.sizes / size / shrinkage, shrinkage=shrinkage)
 
-    def problem(self) -> em.Problem:
-        engine, counts = self.source.engine, self.spread.weight[self.varying]
-        shift, unit = to_device(engine, self.shift[None], self.scale[None] * self.norm)
-        preparation = Preparation(engine.wide, shift, unit, self.source.mean_weight)
-        is_all = len(self.varying) == self.source.n_features
+    @property
+    def is_capped(self) -> bool:
+        return bool(np.any(self.shrinkage != 1))
+
+    @property
+    def cost_of_units(self) -> float:
+        """What the free energy gains when the values are taken back to their own units."""
+        problem = self.problem
+        return 2 * float((problem.counts - problem.center) @ np.log(self.unit[self.varying]))
+
+    @property
+    def problem(self) -> Problem:
+        engine, n = self.source.engine, self.spread.n_samples
+        counts = n * self.spread.presence[self.varying]
+        resolution = MATRIX_RESOLUTION * engine.eps(engine.wide)
+        center = bool(self.options.center)
+        return Problem(self._expect, n, counts, counts * self.sizes**2, center, resolution)
+
+    def _expect(self, posterior: Posterior) -> variational.Sums:
+        step = Regression.of(self.source.engine, posterior).sums
+        return variational.Sums(*self.sum(step, posterior.n_factors + 1))
+
+    def sum(self, step: StripStep, size: int) -> list[HostArray]:
+        """One pass, in strips that have room for a matrix of this `size` for each row."""
+        source, engine, xp = self.source, self.source.engine, self.source.engine.xp
+        shift, unit = to_device(engine, self.shift[None], self.unit[None])
+        is_all = len(self.varying) == source.n_features
         columns = None if is_all else engine.indices(self.varying)
 
-        def expect(parameters: em.Parameters) -> em.Sums:
-            (coefficients,) = to_device(engine, parameters.coefficients)
-            step = partial(self._sums, parameters._replace(coefficients=coefficients), columns)
-            return em.Sums(*to_host(engine, *self.source.reduce(step, preparation)))
+        def of_block(block: Block) -> Sums:
+            rows, weights = unweighted(block, source.weights is not None)
+            if self.spread.n_rows < source.n_rows:  # some rows have no value
+                weights = weights * xp.max(split_gaps(engine, rows)[1], axis=-1)
+            weights = weights * self.spread.row_weight
+            rows = rows if is_all else xp.take(rows, columns, axis=-1)
+            parts = (
+                step(*split_gaps(engine, rows[span, :]), weights[:, span])
+                for span in strips(engine, rows, size)
+            )
+            return reduce(partial(add, engine), parts)
 
-        resolution = MATRIX_RESOLUTION * engine.eps(engine.wide)
-        return em.Problem(
-            expect, counts, counts * self.sizes**2, bool(self.options.center), resolution
-        )
+        preparation = Preparation(engine.wide, shift, unit, source.mean_weight)
+        return to_host(engine, *source.reduce(of_block, preparation))
 
-    def _sums(self, parameters: em.Parameters, columns: Array, block: Block) -> Sums:
-        engine, (rows, weights) = block.engine, unweighted(block, self.source.weights is not None)
-        rows = rows if columns is None else engine.xp.take(rows, columns, axis=-1)
-        parts: Iterator[Sums] = (
-            em.expectations(engine, parameters, rows[span, :], weights[:, span])
-            for span in strips(engine, rows, parameters.coefficients.shape[0])
-        )
-        return reduce(partial(add, engine), parts)
+    def fit_filled(self, options: Options) -> PCAModel:
+        """An ordinary fit of the rows with each column's mean in its gaps."""
+        (mean,) = to_device(self.source.engine, self.spread.mean[None])
+        return self.fit(FilledRows(self.source, mean), options)
 
-    def spare_cells(self, factors: int) -> float:
-        """How many more cells than `factors` the rows have, added up. It takes a pass."""
-        engine, columns = self.source.engine, self.source.engine.indices(self.varying)
+    def filled_axes(self, k: int) -> HostArray:
+        """The components of that fit, in the varying columns."""
+        return _on_host(self._fit_filled(k, self.options.standardize).components)[:, self.varying]
 
-        def count(block: Block) -> Sums:
-            rows = engine.xp.take(unweighted(block, has_weights=True)[0], columns, axis=-1)
-            cells = engine.xp.sum(split_gaps(engine, rows)[1], axis=-1)
-            return (engine.xp.sum(engine.at_least(cells - factors, 0.0), keepdims=True),)
+    def start(self, k: int) -> Posterior:
+        model = self._fit_filled(k, self.options.standardize or self.is_capped)
+        arrays = model.components, model.explained_variance, model.scale, model.total_variance
+        components, variances, scale, total = map(_on_host, arrays)
+        presence, d = self.spread.presence[self.varying], len(self.varying)
+        loadings = (components * variances[:, None] ** 0.5 * (scale / self.unit))[:, self.varying]
+        loadings /= presence**0.5  # as filling shrinks the variances
+        # Filling also makes signal look like noise, under which weak factors would fade for good.
+        least = self.source.engine.eps(self.source.dtype) ** 0.5
+        unexplained = max(1 - variances.sum() / total, least) * presence.mean() ** 2
+        noise = unexplained * (self.sizes @ self.sizes) / max(d - k, 1)
+        return Posterior.certain(np.concat([np.zeros((1, d)), loadings]), float(noise))
 
-        return to_host(engine, *self.source.reduce(count, Preparation(engine.wide)))[0].item()
-
-    def start(self, k: int) -> em.Parameters:
-        """From the PCA of the rows with each column's mean in its gaps."""
-        options = replace(self.options, n_components=k, whiten=False, correction=0)
-        model = fit_carefully(self.filled(), replace(options, tol=_START_TOLERANCE))
-        components, variances, total = (
-            np.asarray(model._library.to_numpy(array), np.float64)
-            for array in (model.components, model.explained_variance, model.total_variance)
-        )
-        # Filling shrinks all variances, so their sum is brought back to that of the values.
-        squares, d = self.sizes @ self.sizes, len(self.varying)
-        variances = variances / total * squares
-        noise = max(squares - variances.sum(), 0) / max(d - k, 1)
-        noise = max(noise, self.source.engine.eps(self.source.dtype) ** 0.5 * squares / d)
-        signal = np.maximum(variances - noise, _LEAST_START_SIGNAL * np.maximum(variances, noise))
-        loadings = components[:, self.varying] * signal[:, None] ** 0.5
-        return em.Parameters(np.concat([np.zeros((1, d)), loadings]), float(noise))
+    def _fit_filled(self, k: int, standardize: bool) -> PCAModel:
+        options = replace(self.options, n_components=k, whiten=False, correction=0, tol=None)
+        return self.fit_filled(replace(options, standardize=standardize))
 
 
-def _sample_counts(source: LocalRows, spread: Spread, options: Options) -> HostArray:
-    """How many samples the weights amount to in each column, and last in the rows with a value."""
-    if source.mean_weight is None:
-        return spread.weight
-    whole = source.weight_totals().whole
-    if not (whole if options.weight_kind is None else options.weight_kind == "counts"):
-        return spread.weight**2 / np.where(spread.weight > 0, spread.squared_weight, 1)
-    counts = spread.weight * to_host(source.engine, source.mean_weight)[0].item()
-    return np.round(counts) if whole else counts
+def _on_host(array: Array) -> HostArray:
+    return np.asarray(library_of(array).to_numpy(array), np.float64)

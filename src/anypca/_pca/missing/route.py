@@ -12,13 +12,12 @@ from anypca._linalg.transfer import to_device
 from anypca._models.gaps import Missing
 from anypca._models.model import PCAModel
 from anypca._pca.missing.estimate import estimate
-from anypca._pca.missing.incomplete import Incomplete
-from anypca._pca.missing.survey import Spread, Survey, column_label
+from anypca._pca.missing.incomplete import Fit, Incomplete
+from anypca._pca.missing.survey import Survey, column_label
 from anypca._pca.options import Options
 from anypca._rows.block import Block, Preparation
 from anypca._rows.filled import FilledRows
 from anypca._rows.local import LocalRows
-from anypca._rows.source import Source
 
 
 def fit_with_gaps(
@@ -26,38 +25,39 @@ def fit_with_gaps(
     weights: Any,
     missing: Missing,
     options: Options,
-    fit_complete: Callable[[Source, Options], PCAModel],
+    fit_complete: Fit,
 ) -> PCAModel:
     """`open_with` opens the rows with some weights, and `fit_complete` is the ordinary fit."""
     source = open_with(weights)
     if source.batch_shape:
         raise ValueError(f"missing={missing!r} needs a single PCA. Fit the matrices one at a time.")
     options.most_components(source, source.n_rows)  # refuses empty data before they are read
-    engine = source.engine
+    engine, n_rows = source.engine, source.n_rows
     with engine.working():
         survey = Survey.of(source)
         if survey.is_empty.all():
             raise ValueError("There is nothing to fit: every cell is missing.")
         has_gaps = (survey.cells[~survey.is_empty] < source.n_rows).any()
         if has_gaps and missing == "estimate":
-            data = Incomplete(source, Spread.of(source, survey), options)
-            model = estimate(data) if len(data.varying) else fit_complete(data.filled(), options)
-            return _marked(model, missing, survey.is_empty)
+            data = Incomplete.of(source, options, fit_complete)
+            if (survey.cells[~survey.is_empty] < data.spread.n_rows).any():  # not just empty rows
+                return _marked(estimate(data), missing, survey.is_empty)
         if has_gaps:
             source = open_with(_weights_of_complete_rows(source, survey))
             _check_rows_left(source, survey, options)
     if survey.is_empty.any():
         source = FilledRows(source, engine.zeros((1, source.n_features)))
-    return _marked(fit_complete(source, options), missing, survey.is_empty)
+    return _marked(fit_complete(source, options), missing, survey.is_empty, n_rows - source.n_rows)
 
 
-def _marked(model: PCAModel, missing: Missing, is_empty: HostArray) -> PCAModel:
+def _marked(model: PCAModel, missing: Missing, is_empty: HostArray, dropped: int = 0) -> PCAModel:
     """A feature without a value has no mean."""
     library, mean = model._library, model.mean
     with library.making_model():
         if is_empty.any():
             mean = mean + library.from_numpy(np.where(is_empty, np.nan, 0), mean.dtype)
-        return replace(model, mean=mean, missing=missing)
+        diagnostics = replace(model.diagnostics, dropped_rows=dropped)
+        return replace(model, mean=mean, missing=missing, diagnostics=diagnostics)
 
 
 def _weights_of_complete_rows(source: LocalRows, survey: Survey) -> Array:

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, SupportsInt
 import numpy as np
 
 from anypca._backend import HostArray, Row, Rows, is_sparse
-from anypca._linalg import Engine
 from anypca._linalg.masked import split_gaps
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_device, to_host
 from anypca._rows.block import Block, Preparation
+from anypca._rows.filled import FilledRows
 from anypca._rows.local import FEWEST_ROWS, LocalRows
-from anypca._rows.source import Sums, add
+from anypca._rows.source import Sums
+from anypca._rows.weights import WeightKind
 
-# In ε: a block's values come multiplied by a weight's root, and dividing by it again leaves this.
-_WEIGHTING_ROUNDING = 2
+_ROUNDING_MARGIN = 1.001  # by which a column's deviation has to exceed what its fill explains
 # In float64: the block itself, its values and its mask, and what a step makes of those.
 _COPIES_OF_A_BLOCK = 6
 
@@ -42,36 +42,49 @@ class Survey(NamedTuple):
 
 
 class Spread(NamedTuple):
-    """The moments of each column's values, and the weights of the rows that have any."""
+    """The moments of each column's values, and how much the rows that have any amount to."""
 
     mean: HostArray
     deviation: HostArray  # with the sum of the weights as its divisor
-    weight: HostArray  # Σw for each column, and last for the rows. The mean weight counts as 1
-    squared_weight: HostArray  # Σw², likewise
+    presence: HostArray  # the share of those rows' weight that each column has
     n_rows: int  # that have weight and a value
+    n_samples: float
+    row_weight: float  # how many samples a row of the mean weight counts for
 
     @classmethod
-    def of(cls, source: LocalRows, survey: Survey) -> "Spread":
-        """Two passes. The first finds units in which no square overflows or vanishes."""
-        engine, has_weights = source.engine, source.weights is not None
-        preparation = Preparation(engine.wide, mean_weight=source.mean_weight)
-        sums = source.reduce(partial(_extents, has_weights), preparation, _joined)
-        low, high, weight, total = (row[0] for row in to_host(engine, *sums))
+    def of(cls, source: LocalRows, weight_kind: WeightKind | None) -> "Spread":
+        """A pass for rough means, and the moments of the rows with those in their gaps."""
+        engine, step = source.engine, partial(_totals, source.weights is not None)
+        sums = source.reduce(step, Preparation(engine.wide, mean_weight=source.mean_weight))
+        total, weights, of_rows = (row[0] for row in to_host(engine, *sums))
         _refuse_infinity(source, ~np.isfinite(total))
-        span, size = high - low, np.where(survey.is_empty, 0, np.maximum(abs(low), abs(high)))
-        rounding = _WEIGHTING_ROUNDING * engine.eps(engine.wide) if has_weights else 0
-        varies, rough_mean = span > rounding * size, total / np.where(survey.is_empty, 1, weight)
-        middle = np.where(varies | survey.is_empty, rough_mean, low / 2 + high / 2)
-        shift, unit = to_device(engine, middle[None], np.where(varies, span, 1)[None])
-        preparation = Preparation(engine.wide, shift, unit, source.mean_weight)
-        sums = source.reduce(partial(_moments, has_weights), preparation)
-        first, second, weight, squared_weight, cells = (row[0] for row in to_host(engine, *sums))
-        offset = np.where(varies, first / weight[:-1], 0)
-        variance = np.maximum(second / weight[:-1] - offset**2, 0)
-        mean = middle + offset * np.where(varies, span, 0)
-        return cls(
-            mean, np.where(varies, variance**0.5 * span, 0), weight, squared_weight, int(cells[-1])
+        fill = total / np.where(weights > 0, weights, 1)
+        filled = FilledRows(source, *to_device(engine, fill[None]))
+        moments = filled.moments(engine.wide, cross=False, each_column=True)
+        shift, offset, deviation = (
+            row[0] for row in to_host(engine, moments.shift, moments.offset, moments.deviation)
         )
+        # The filled cells lie a rounding error off the mean, which is all that a constant varies.
+        share = np.where(weights > 0, weights / source.n_rows, 1)
+        error = (shift - fill + offset) / share
+        varies = deviation > _ROUNDING_MARGIN * abs(error) * abs(share * (1 - share)) ** 0.5
+        n_rows, weight, squared_weight = of_rows.tolist()
+        n_samples = _n_samples(source, weight_kind, weight, squared_weight)
+        deviation = varies * deviation / share**0.5
+        return cls(
+            fill + error, deviation, weights / weight, round(n_rows), n_samples, n_samples / weight
+        )
+
+
+def _n_samples(source: LocalRows, kind: WeightKind | None, weight: float, squared: float) -> float:
+    """That of rows whose weights have this sum and sum of squares, in units of the mean weight."""
+    if source.mean_weight is None:
+        return weight
+    whole = source.weight_totals().whole
+    if not (whole if kind is None else kind == "counts"):
+        return weight**2 / squared
+    count = weight * to_host(source.engine, source.mean_weight)[0].item()
+    return float(round(count)) if whole else count
 
 
 def _require_room_for_blocks(source: LocalRows) -> None:
@@ -120,35 +133,10 @@ def _gaps(block: Block) -> Sums:
     return engine.cast(gaps, engine.wide), engine.cast(infinities, engine.wide)
 
 
-def _extents(has_weights: bool, block: Block) -> Sums:
-    engine, (rows, weights) = block.engine, unweighted(block, has_weights)
-    inner, (values, observed) = engine.products.inner, split_gaps(engine, rows)
-    return *_extremes(engine, rows), inner(weights.mT, observed), inner(weights.mT, values)
-
-
-def _extremes(engine: Engine, rows: Rows) -> tuple[Row, Row]:
-    xp = engine.xp
-    if engine.on_host:  # which can pass over NaN without a copy
-        low = np.fmin.reduce(rows, axis=0, keepdims=True, initial=np.inf)
-        return low, np.fmax.reduce(rows, axis=0, keepdims=True, initial=-np.inf)
-    low = xp.min(xp.where(xp.isnan(rows), xp.inf, rows), axis=0, keepdims=True)
-    return low, xp.max(xp.where(xp.isnan(rows), -xp.inf, rows), axis=0, keepdims=True)
-
-
-def _joined(engine: Engine, a: Sums, b: Sums) -> Sums:
-    return engine.xp.minimum(a[0], b[0]), engine.xp.maximum(a[1], b[1]), *add(engine, a[2:], b[2:])
-
-
-def _moments(has_weights: bool, block: Block) -> Sums:
+def _totals(has_weights: bool, block: Block) -> Sums:
+    """Each column's Σw·x and Σw. For the rows that have a value, their number, Σw and Σw²."""
     engine, (rows, weights) = block.engine, unweighted(block, has_weights)
     xp, inner, (values, observed) = engine.xp, engine.products.inner, split_gaps(engine, rows)
+    powers = xp.concat([xp.ones_like(weights), weights, weights * weights]).mT
     has_any = xp.max(observed, axis=-1, keepdims=True)
-    powers = xp.concat([weights, weights * weights, xp.ones_like(weights)]).mT
-    counts = xp.concat([inner(powers, observed), inner(powers, has_any)], axis=-1)
-    return (
-        inner(weights.mT, values),
-        inner(weights.mT, values * values),
-        counts[:1, :],
-        counts[1:2, :],
-        counts[2:, :],
-    )
+    return inner(weights.mT, values), inner(weights.mT, observed), inner(has_any, powers)

@@ -1,0 +1,84 @@
+"""How many factors estimate the gaps, and in which units."""
+
+import numpy as np
+
+from anypca._linalg import HOST
+from anypca._linalg.memory import require_memory
+from anypca._pca.missing.incomplete import Incomplete
+from anypca._pca.missing.iteration import Estimate, solve
+from anypca._pca.missing.variational import Posterior, Problem
+
+# Changes in the parameters, as shares of their deviations, at which the iteration stops: where the
+# factors give the components, where they only fill the gaps, and where they are only counted.
+_TOLERANCE, _FILLING_TOLERANCE, _ROUGH_TOLERANCE = 1e-4, 1e-3, 5e-2
+_FEW_FACTORS = 8  # with which a search starts. Fewer would take hardly less time
+_NEGLIGIBLE = 1e-3  # of the total variance: less noise than this in the gaps ends a search
+# Times the median deviation. Under equal noise, a larger column gets a factor to itself, and its
+# gaps then follow the noise of the others.
+_DOMINANT = 3
+_COPIES_OF_SUMS = 12  # the totals, the workers' parts, and the systems that are solved from them
+
+
+def fit_factors(data: Incomplete, k: int) -> tuple[Incomplete, Estimate]:
+    """An estimate that serves for k components, and the rows in the units that it has."""
+    if data.sizes.max() > (cap := _DOMINANT * np.median(data.sizes)):
+        # Such columns may have other units, or only a stronger signal. The evidence tells which.
+        fits = [(each, _search(each, k + _FEW_FACTORS)) for each in (data, data.capped(cap))]
+        return min(fits, key=lambda fit: fit[1].free_energy + fit[0].cost_of_units)
+    if k >= min(data.spread.n_rows, len(data.varying)):
+        return data, _search(data, k)
+    return data, _with_count(data, min(k, _most_factors(data)))
+
+
+def _most_factors(data: Incomplete) -> int:
+    """As many as leave a direction for the noise."""
+    return max(min(len(data.varying), data.spread.n_rows - bool(data.options.center)) - 1, 1)
+
+
+def _start(data: Incomplete, count: int) -> Posterior:
+    d = len(data.varying)
+    task = f"Estimating missing cells with {count} factors of {d} features"
+    remedy = "Ask for fewer components. stats.cross_validate chooses their number."
+    for engine in (data.source.engine, HOST):
+        require_memory(engine, _COPIES_OF_SUMS * 8 * (count + 1) ** 2 * d, task, remedy)
+    return data.start(count)
+
+
+def _rough(data: Incomplete, count: int) -> Posterior:
+    """With orthogonal loadings, from the longest to the shortest."""
+    tol = max(data.options.tol or 0, _ROUGH_TOLERANCE)
+    found = solve(data.problem, _start(data, count), tol).posterior
+    lengths, axes = HOST.decompose.svd(found.coefficients[1:])
+    return Posterior.certain(np.concat([found.coefficients[:1], lengths * axes]), found.noise)
+
+
+def _with_count(data: Incomplete, count: int) -> Estimate:
+    """Columns that share no row can settle as mirror images, unless spare factors let them turn."""
+    if data.spread.presence[data.varying].min() > 1 / 2:
+        start = _start(data, count)
+    else:
+        start = _rough(data, min(2 * count, _most_factors(data))).first(count)
+    return solve(data.problem, start, data.options.tol or _TOLERANCE)
+
+
+def _search(data: Incomplete, most: int) -> Estimate:
+    """Double the factors until some are not supported, or more could change next to nothing."""
+    problem, most = data.problem, min(most, _most_factors(data))
+    count, n_gaps = min(_FEW_FACTORS, most), np.sum(problem.n_samples - problem.counts)
+    while True:
+        rough = _rough(data, count)
+        supported = max(_count_supported(problem, rough), 1)
+        is_negligible = rough.noise * n_gaps < _NEGLIGIBLE * problem.squares.sum()
+        if supported < count or count == most or is_negligible:
+            return solve(problem, rough.first(supported), data.options.tol or _FILLING_TOLERANCE)
+        count = min(2 * count, most)
+
+
+def _count_supported(problem: Problem, posterior: Posterior) -> int:
+    """How many factors raise the evidence, by its formula for a complete table.
+
+    The others are hard to tell from noise, and would take most of the steps to settle.
+    """
+    n, d = problem.n_samples, len(problem.counts)
+    gains = posterior.coefficients[1:] ** 2 @ problem.counts / posterior.noise
+    return int(np.sum(gains > n * np.log1p(gains / n) + d * np.log1p(gains / d)))

@@ -1,0 +1,85 @@
+"""Variational steps until they settle, with Anderson's (1965) extrapolation to shorten the way."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from anypca._backend import HostArray
+from anypca._pca.missing.variational import Posterior, Problem, Sums, free_energy, update
+from anypca._solve.contract import MATRIX_RESOLUTION
+
+_MOST_STEPS = 1000  # a fit that the cells determine well takes a few dozen at most
+_HISTORY = 12  # steps to extrapolate from. Older ones describe a region that has been left
+_INDEPENDENT = 1e-10  # steps count as dependent below this singular value, relative to the largest
+
+
+class Estimate(NamedTuple):
+    posterior: Posterior
+    sums: Sums  # under this posterior
+    change: float  # that one more step would make, as a share of the deviations
+    converged: bool
+    free_energy: float
+
+
+def solve(problem: Problem, start: Posterior, tol: float) -> Estimate:
+    """Iterate until a step changes no parameter by more than `tol`."""
+    posterior = plain = update(problem, start, problem.expect(start), start)
+    history: list[tuple[HostArray, HostArray]] = []
+    changes: list[float] = []
+    lowest = np.inf
+    for _ in range(_MOST_STEPS):
+        sums = problem.expect(posterior)
+        energy, rounding = free_energy(problem, posterior, sums)
+        if posterior is not plain and not energy <= lowest + rounding:
+            posterior, history = plain, history[-1:]
+            continue
+        lowest, plain = energy, update(problem, posterior, sums, start)
+        history = [*history[-_HISTORY:], (_as_vector(posterior), _as_vector(plain))]
+        following = _extrapolated(problem, history, plain) if history[1:] else plain
+        changes.append(max(_change(problem, posterior, each) for each in (plain, following)))
+        converged = changes[-1] <= tol or _is_rounding(problem, posterior, changes)
+        estimate = Estimate(posterior, sums, changes[-1], converged, energy)
+        if converged:
+            break
+        posterior = following
+    return estimate
+
+
+def _is_rounding(problem: Problem, posterior: Posterior, changes: list[float]) -> bool:
+    """Whether the changes have stopped falling, at a size that rounding in the E-step explains."""
+    rounding = problem.least_noise / posterior.noise / MATRIX_RESOLUTION
+    earlier, recent = changes[:-_HISTORY], changes[-_HISTORY:]
+    return changes[-1] <= rounding and min(recent) >= min(earlier, default=np.inf)
+
+
+def _importance(posterior: Posterior) -> HostArray:
+    """What a move of each row of the coefficients is multiplied by, to give a relative change."""
+    squares = np.vecdot(posterior.coefficients, posterior.coefficients)
+    importance = squares**0.5 / (squares + posterior.noise)
+    importance[0] = (squares[1:].max() + posterior.noise) ** -0.5
+    return importance[:, None]
+
+
+def _change(problem: Problem, before: Posterior, after: Posterior) -> float:
+    moves = (after.coefficients - before.coefficients) * _importance(before)
+    noise_move = (abs(after.noise - before.noise) - problem.least_noise) / (2 * before.noise)
+    return max(float(np.linalg.norm(moves, axis=1).max()), noise_move)
+
+
+def _as_vector(posterior: Posterior) -> HostArray:
+    """The covariances are left to follow, as their history would take too much memory."""
+    return np.append(posterior.coefficients, posterior.noise**0.5)
+
+
+def _extrapolated(
+    problem: Problem, history: list[tuple[HostArray, HostArray]], latest: Posterior
+) -> Posterior:
+    """The combination of the steps' results for which that of their changes is shortest."""
+    shape = latest.coefficients.shape
+    importance = np.append(np.broadcast_to(_importance(latest), shape), latest.noise**-0.5)
+    starts, results = map(np.array, zip(*history, strict=True))
+    changes = (results - starts) * importance
+    shares = np.linalg.lstsq((changes[:-1] - changes[-1]).T, -changes[-1], _INDEPENDENT)[0]
+    vector = results[-1] + shares @ (results[:-1] - results[-1])
+    noise = max(float(vector[-1] ** 2), problem.least_noise)
+    return latest._replace(coefficients=vector[:-1].reshape(shape), noise=noise)

@@ -1,0 +1,206 @@
+"""One step of variational Bayes for PCA of rows with missing cells (Ilin and Raiko, 2010).
+
+A row is x = μ + z·W + noise, with factors z ~ N(0, I) and noise ~ N(0, σ²I). Each column's loadings
+are uncertain too: they have a normal prior, which all columns share and which is fitted. So those
+of a column with few values stay small, and a factor that the values do not support fades away.
+
+The E-step finds the distribution of each row's z given the cells that it has. The M-step is a ridge
+regression of each column on z, over the rows that have it. It also folds the mean and covariance of
+z into μ and W, which is the parameter expansion of Liu, Rubin and Wu (1998).
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from anypca._backend import Array, HostArray, Row, Rows
+from anypca._linalg import HOST, Engine
+from anypca._linalg.masked import Factored, Packed
+from anypca._linalg.transfer import to_device
+
+# In units of σ. A factor without loadings is a saddle point, from which it could not grow back.
+_SHORTEST_LOADINGS = 1e-2
+
+
+class Posterior(NamedTuple):
+    """The distribution of μ and W, on the host. The last axis is that of the columns."""
+
+    coefficients: HostArray  # the means: μ, and then a row of W for each factor
+    covariances: HostArray  # of each column's coefficients, in units of σ²
+    noise: float  # σ²
+    log_volume: float = 0.0  # the sum of the log determinants of `covariances`
+
+    @classmethod
+    def certain(cls, coefficients: HostArray, noise: float) -> "Posterior":
+        return cls(coefficients, np.zeros((len(coefficients), *coefficients.shape)), noise)
+
+    @property
+    def n_factors(self) -> int:
+        return len(self.coefficients) - 1
+
+    def first(self, count: int) -> "Posterior":
+        """A start with only so many factors."""
+        return Posterior.certain(self.coefficients[: count + 1], self.noise)
+
+    def second_moments(self) -> HostArray:
+        return self.coefficients[:, None] * self.coefficients + self.noise * self.covariances
+
+    def mean_square(self) -> HostArray:
+        """The second moments of a column's loadings, averaged over the columns."""
+        loadings = self.coefficients[1:]
+        covariance = self.noise * self.covariances[1:, 1:].mean(axis=-1)
+        return loadings @ loadings.T / loadings.shape[1] + covariance
+
+
+class Sums(NamedTuple):
+    """Weighted sums over the rows, where u = (1, z). E is the expectation given a row's cells."""
+
+    moments: Array  # E[uᵀu], over all rows
+    column_moments: Array  # the same over the rows that have each column, along the last axis
+    products: Rows  # E[uᵀ]·x
+    cost: Array  # the rows' terms of `free_energy`
+
+    def absent(self) -> Array:
+        """E[uᵀu] over the rows that lack each column."""
+        return self.moments[..., None] - self.column_moments
+
+
+class Problem(NamedTuple):
+    """What the iteration needs to know of the data. Weights add up to the number of samples.
+
+    Attributes:
+        expect: One pass, which adds up `Regression.sums` and gives them on the host.
+        n_samples: The sum of the weights of the rows.
+        counts: The sum of the weights of each column's cells.
+        squares: The weighted sum of their squares.
+        center: Whether μ is fitted. If not, it stays 0.
+        resolution: The share of a sum of squares that its rounding can reach.
+    """
+
+    expect: Callable[[Posterior], Sums]
+    n_samples: float
+    counts: HostArray
+    squares: HostArray
+    center: bool
+    resolution: float
+
+    @property
+    def least_noise(self) -> float:
+        """Rows that lie exactly in a subspace would drive σ² to 0, so it has this floor."""
+        return self.resolution * self.squares.sum() / self.counts.sum()
+
+    def is_exact(self, posterior: Posterior) -> bool:
+        """Whether the noise is at its floor, but for rounding."""
+        return posterior.noise <= 2 * self.least_noise
+
+    def prior(self, posterior: Posterior) -> tuple[HostArray, HostArray]:
+        """The variances and axes of the prior on a column's loadings."""
+        variances, axes = np.linalg.eigh(posterior.mean_square())
+        return np.maximum(variances, self.resolution * variances[-1]), axes
+
+
+class Regression(NamedTuple):
+    """The E-step: a posterior on the engine, as it gives the factors of rows.
+
+    With M = E[W·diag(observed)·Wᵀ] + σ²I, z is N(E[(x − μ)·Wᵀ]·M⁻¹, σ²M⁻¹). Rows come as `values`,
+    with 0 in their gaps, and the mask `observed`.
+    """
+
+    engine: Engine
+    coefficients: Rows
+    second_moments: Packed
+    noise: float
+
+    @classmethod
+    def of(cls, engine: Engine, posterior: Posterior) -> "Regression":
+        coefficients, moments = to_device(
+            engine, posterior.coefficients, posterior.second_moments()
+        )
+        return cls(engine, coefficients, Packed.of(engine, moments), posterior.noise)
+
+    def factors(self, values: Rows, observed: Rows) -> tuple[Array, Factored, Row]:
+        """E[u] as a column for each row, M, and how much of each row's squares they explain."""
+        engine, xp, grams = self.engine, self.engine.xp, self.second_moments.masked_sums(observed)
+        projections = engine.products.dot(self.coefficients, values.mT)
+        centred = projections[1:, :] - grams[1:, 0, :]
+        ridge = self.noise * engine.eye(centred.shape[0])[..., None]
+        systems = Factored.of(engine, grams[1:, 1:, :] + ridge)
+        z = systems.solve(centred)
+        explained = 2 * projections[:1, :] - grams[0, :1, :] + xp.sum(z * centred, axis=0)
+        return xp.concat([xp.ones_like(explained), z]), systems, explained
+
+    def sums(self, values: Rows, observed: Rows, weights: Row) -> Sums:
+        engine, xp, noise = self.engine, self.engine.xp, self.noise
+        u, systems, explained = self.factors(values, observed)
+        covariances = _with_zero_border(engine, noise * systems.inverses())
+        moments = (u[:, None, :] * u + covariances) * weights
+        log_volumes = (u.shape[0] - 1) * float(np.log(noise)) - systems.log_determinants()
+        return Sums(
+            xp.sum(moments, axis=-1),
+            Packed.of(engine, moments).masked_sums(observed.mT),
+            engine.products.inner((u * weights).mT, values),
+            -xp.sum((log_volumes + explained / noise) * weights, axis=-1),
+        )
+
+
+def _with_zero_border(engine: Engine, covariances: Array) -> Array:
+    """Those of u, from those of z."""
+    k, _, n = covariances.shape
+    widened = engine.xp.concat([engine.zeros((k, 1, n)), covariances], axis=1)
+    return engine.xp.concat([engine.zeros((1, k + 1, n)), widened])
+
+
+def residual_squares(problem: Problem, posterior: Posterior, sums: Sums) -> HostArray:
+    """For each column, the expected sum of squares of its values' residuals."""
+    fitted = np.einsum("abj,abj->j", sums.column_moments, posterior.second_moments())
+    return problem.squares - 2 * np.vecdot(posterior.coefficients, sums.products, axis=0) + fitted
+
+
+def update(problem: Problem, old: Posterior, sums: Sums, start: Posterior) -> Posterior:
+    """The M-step."""
+    free, size = slice(0 if problem.center else 1, None), old.n_factors + 1
+    variances, axes = problem.prior(old)
+    ridge = np.zeros((size, size))
+    ridge[1:, 1:] = axes * (old.noise / variances) @ axes.T
+    systems = Factored.of(HOST, sums.column_moments[free, free] + ridge[free, free, None])
+    coefficients, covariances = np.zeros_like(sums.products), np.zeros_like(sums.column_moments)
+    coefficients[free] = systems.solve(sums.products[free])
+    covariances[free, free] = systems.inverses()
+    squares = residual_squares(problem, Posterior(coefficients, covariances, old.noise), sums)
+    noise = max(float(squares.sum() / problem.counts.sum()), problem.least_noise)
+
+    # With E[uᵀu] = L·Lᵀ, the row u·L⁻ᵀ is 1 and then a z of mean 0 and covariance I.
+    change = np.eye(size)
+    change[free, free] = np.linalg.cholesky(sums.moments[free, free] / sums.moments[0, 0]).T
+    coefficients = change @ coefficients
+    coefficients[1:], rotation = _tidied(coefficients[1:], start.coefficients[1:], noise)
+    change[1:] = rotation @ change[1:]
+    covariances = change @ np.tensordot(change, covariances, 1)
+    growth = 2 * len(problem.counts) * np.linalg.slogdet(change).logabsdet
+    return Posterior(coefficients, covariances, noise, growth - systems.log_determinants().sum())
+
+
+def _tidied(loadings: HostArray, start: HostArray, noise: float) -> tuple[HostArray, HostArray]:
+    """With no direction near 0, and each row turned orthogonal to the earlier ones of `start`.
+
+    The rotation, which is returned too, changes no fit. It keeps the large factors out of the rows
+    of the small ones, whose changes they would hide.
+    """
+    turn, lengths, axes = np.linalg.svd(loadings, full_matrices=False)
+    loadings = np.maximum(lengths, _SHORTEST_LOADINGS * noise**0.5)[:, None] * axes
+    rotation, triangle = np.linalg.qr(loadings @ start.T)
+    rotation *= np.copysign(1, np.diagonal(triangle))
+    return rotation.T @ loadings, (turn @ rotation).T
+
+
+def free_energy(problem: Problem, posterior: Posterior, sums: Sums) -> tuple[float, float]:
+    """The bound on −2 log evidence that each step lowers, up to a constant, and its rounding."""
+    d, size = len(problem.counts), posterior.n_factors + problem.center
+    variances, axes = problem.prior(posterior)
+    squares = np.diagonal(axes.T @ posterior.mean_square() @ axes)
+    of_columns = d * np.sum(np.log(variances) + squares / variances - 1) - posterior.log_volume
+    of_noise = (problem.counts.sum() - d * size) * np.log(posterior.noise)
+    scaled_squares = problem.squares.sum() / posterior.noise
+    value = sums.cost.item() + scaled_squares + of_noise + of_columns
+    return value, problem.resolution * scaled_squares

@@ -1,0 +1,133 @@
+"""What has to hold for any gaps: on real tables both ways up, and where values are scarce."""
+
+import numpy as np
+import pandas
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import datasets
+
+import anypca
+from anypca import stats
+
+TABLES = ["wine", "iris", "breast_cancer", "macrodata", "statecrime", "elnino", "fertility"]
+
+
+def real_table(name):
+    if hasattr(datasets, f"load_{name}"):
+        x = getattr(datasets, f"load_{name}")().data[::2]
+    else:
+        frame = pytest.importorskip(f"statsmodels.datasets.{name}").load_pandas().data
+        x = frame.select_dtypes("number").drop(columns="YEAR", errors="ignore").to_numpy(float)
+    return x[:, ~np.isnan(x).all(axis=0)]
+
+
+def factors(rng, n, d, k=3):
+    return rng.normal(size=(n, k)) @ rng.normal(size=(k, d)) + 0.3 * rng.normal(size=(n, d))
+
+
+def scattered(share):
+    return lambda rng, x: np.where(rng.random(x.shape) < share, np.nan, x)
+
+
+def blocks(rng, x):
+    (n, d), gappy = x.shape, x.copy()
+    gappy[: n // 3, : d // 3] = gappy[-n // 3 :, -d // 3 :] = np.nan
+    return gappy
+
+
+def short_series(rng, x):
+    """Every third column has only its last two to five values."""
+    (n, d), gappy = x.shape, x.copy()
+    for j in range(0, d, 3):
+        gappy[: n - rng.integers(2, 6), j] = np.nan
+    return gappy
+
+
+def error_beside_column_means(model, gappy, x):
+    """The ratio of the errors on the hidden cells, in the units of the fit."""
+    has_values = ~np.isnan(model.mean)
+    filled, gappy, x = (each[:, has_values] for each in (model.impute(gappy), gappy, x))
+    unit = np.nanstd(x, axis=0) if model.standardize else 1
+    errors = (
+        np.nansum(((each - x) / unit)[np.isnan(gappy)] ** 2)
+        for each in (filled, np.nanmean(gappy, 0))
+    )
+    return np.divide(*errors) ** 0.5
+
+
+def assert_coherent(model):
+    assert model.explained_variance_ratio.sum() <= 1 + 1e-9
+    assert (np.diff(model.explained_variance) <= 0).all()
+    assert_allclose(model.components @ model.components.T, np.eye(model.n_components), atol=1e-9)
+    if model.standardize:
+        assert model.total_variance <= model.n_features * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("upright", [True, False])
+@pytest.mark.parametrize("name", TABLES)
+def test_real_tables(rng, name, upright, standardize):
+    x = real_table(name)
+    if not upright:  # whose rows need one unit
+        x = x.T if name in ("elnino", "fertility") else ((x - x.mean(0)) / x.std(0)).T
+    gappy = scattered(0.15)(rng, x)
+    for k in (2, 0.8):
+        model = anypca.fit(gappy, k, standardize=standardize, missing="estimate")
+        assert_coherent(model)
+        assert stats.communalities(model).max() <= 1 + 1e-9
+        assert error_beside_column_means(model, gappy, x) < 1
+
+
+def test_fertility_with_years_as_rows():
+    x = real_table("fertility").T
+    model = anypca.fit(x, 3, standardize=True, missing="estimate")
+    assert_allclose(model.explained_variance, [160, 35, 9], rtol=0.15)
+    filled = model.impute(x)
+    assert 0 < np.nanmin(filled) < np.nanmax(filled) < 10
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(
+    ("n", "d", "k", "hide", "is_plain"),
+    [
+        (7, 2000, 2, scattered(0.25), True),
+        (40, 1000, 3, scattered(0.8), True),
+        (50, 1000, 3, scattered(0.9), True),
+        (50, 30, 3, scattered(0.6), True),
+        (15, 300, 2, blocks, True),
+        (40, 60, 3, short_series, True),
+        (5, 300, 2, scattered(0.5), False),
+        (20, 300, 3, scattered(0.9), False),
+    ],
+)
+def test_scarce_values(rng, n, d, k, hide, is_plain, standardize):
+    x = factors(rng, n, d, k)
+    gappy = hide(rng, x)
+    for count in (k, None):
+        model = anypca.fit(gappy, count, standardize=standardize, missing="estimate")
+        assert_coherent(model)
+        assert error_beside_column_means(model, gappy, x) < 1
+        if is_plain:
+            whole = anypca.fit(x, k, standardize=standardize)
+            assert_allclose(model.explained_variance[:k], whole.explained_variance, rtol=0.3)
+
+
+@pytest.mark.parametrize("name", ["wine", "statecrime"])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_the_result_does_not_depend_on_the_entry_point(rng, name, standardize):
+    x, options = (
+        scattered(0.15)(rng, real_table(name)),
+        {"standardize": standardize, "missing": "estimate"},
+    )
+    model, (n, d) = anypca.fit(x, 3, **options), x.shape
+    for other in (
+        anypca.fit(pandas.DataFrame(x), 3, **options),
+        anypca.fit(np.ma.masked_invalid(x), 3, **options),
+        anypca.fit(x.T, 3, feature_axis=0, **options),
+        anypca.fit(x[rng.permutation(n)][:, rng.permutation(d)], 3, **options),
+        anypca.fit(np.r_[x, x], 3, weights=np.arange(2 * n) < n, **options),
+        anypca.fit(x + 1000, 3, whiten=True, solver="svd", seed=1, **options),
+    ):
+        assert_allclose(other.explained_variance, model.explained_variance, rtol=1e-4)
+    by_share, cut = anypca.fit(x, 0.8, **options), anypca.fit(x, **options).truncate(0.8)
+    assert_allclose(by_share.explained_variance, cut.explained_variance, rtol=0.01)
