@@ -1,6 +1,6 @@
 """Missing cells: speed beside statsmodels, and the error of the imputed values.
 
-    python benchmarks/missing.py [speed] [accuracy]
+    python benchmarks/missing.py [speed] [accuracy] [scarce]
 
 Tennessee Eastman is included if ANYPCA_REFERENCE names a folder that holds tep/d00.dat.
 """
@@ -42,6 +42,9 @@ def speed() -> None:
     results = race(
         {
             "anypca": partial(anypca.fit, gappy, 10, standardize=True, missing="estimate"),
+            "anypca, all components": partial(
+                anypca.fit, gappy, standardize=True, missing="estimate"
+            ),
             "anypca, with impute": partial(ours, gappy, 10),
             "statsmodels fill-em": partial(theirs, gappy, 10),
             'statsmodels fill-em, method="eig"': partial(theirs, gappy, 10, "eig"),
@@ -69,6 +72,31 @@ def accuracy() -> None:
         print(f"  {f'{name}, k = {k}':30}{'    '.join(cells)}", flush=True)
 
 
+def scarce() -> None:
+    print(f"{'Means of 5 tables':34}{'column means':>13}{'anypca':>8}{'variances':>15}")
+    for n, d, k, share in [
+        (7, 2000, 2, 0.25),
+        (40, 1000, 3, 0.8),
+        (40, 1000, 3, 0.9),
+        (5, 500, 2, 0.5),
+    ]:
+        results = [of_scarce(seed, n, d, k, share) for seed in range(1, 6)]
+        of_means, of_model, *ratios = np.mean(results, axis=0)
+        name = f"{n} × {d} of rank {k}, {share:.0%} hidden"
+        print(f"  {name:34}{of_means:11.2f}{of_model:8.2f}{min(ratios):7.2f} to {max(ratios):.2f}")
+
+
+def of_scarce(seed: int, n: int, d: int, k: int, share: float) -> list[float]:
+    """The errors of column means and of the model, and its variances over the whole table's."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, k)) @ rng.normal(size=(k, d)) + 0.3 * rng.normal(size=(n, d))
+    gappy = hide(x, share)
+    x, gappy = (each[:, ~np.isnan(gappy).all(axis=0)] for each in (x, gappy))
+    model = anypca.fit(gappy, k, missing="estimate")
+    errors = [error(x, gappy, filled) for filled in (np.nanmean(gappy, 0), model.impute(gappy))]
+    return [*errors, *model.explained_variance / anypca.fit(x, k).explained_variance]
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["speed", "accuracy"]:
-        {"speed": speed, "accuracy": accuracy}[part]()
+    for part in sys.argv[1:] or ["speed", "accuracy", "scarce"]:
+        {"speed": speed, "accuracy": accuracy, "scarce": scarce}[part]()

@@ -266,6 +266,12 @@ def test_many_components_and_batches_impute_conditional_means():
     batch, gappy = anypca.fit(x, 100, batch_dims=1), hide(x[:, :4], 0.1)
     for member, rows, filled in zip((batch[0], batch[1]), gappy, batch.impute(gappy), strict=True):
         assert_allclose(filled, conditional_means(rows, member.mean, covariance(member)), atol=1e-8)
+    member, rows = (
+        anypca.fit(x[0], 100, standardize=True),
+        hide(x[0, :9], np.linspace(0, 1, 9)[:, None]),
+    )
+    expected = conditional_means(rows, member.mean, covariance(member))
+    assert_allclose(member.impute(rows), expected, atol=1e-8)
 
 
 def test_a_saved_model_still_estimates_by_default(tmp_path):

@@ -44,10 +44,10 @@ def short_series(rng, x):
 
 
 def error_beside_column_means(model, gappy, x):
-    """The ratio of the errors on the hidden cells, in the units of the fit."""
+    """The ratio of the errors on the hidden cells, in deviations of their columns."""
     has_values = ~np.isnan(model.mean)
     filled, gappy, x = (each[:, has_values] for each in (model.impute(gappy), gappy, x))
-    unit = np.nanstd(x, axis=0) if model.standardize else 1
+    unit = np.nanstd(x, axis=0)
     errors = (
         np.nansum(((each - x) / unit)[np.isnan(gappy)] ** 2)
         for each in (filled, np.nanmean(gappy, 0))
@@ -59,6 +59,7 @@ def assert_coherent(model):
     assert model.explained_variance_ratio.sum() <= 1 + 1e-9
     assert (np.diff(model.explained_variance) <= 0).all()
     assert_allclose(model.components @ model.components.T, np.eye(model.n_components), atol=1e-9)
+    assert stats.communalities(model).max() <= 1 + 1e-9
     if model.standardize:
         assert model.total_variance <= model.n_features * (1 + 1e-9)
 
@@ -71,10 +72,9 @@ def test_real_tables(rng, name, upright, standardize):
     if not upright:  # whose rows need one unit
         x = x.T if name in ("elnino", "fertility") else ((x - x.mean(0)) / x.std(0)).T
     gappy = scattered(0.15)(rng, x)
-    for k in (2, 0.8):
+    for k in (2, None):
         model = anypca.fit(gappy, k, standardize=standardize, missing="estimate")
         assert_coherent(model)
-        assert stats.communalities(model).max() <= 1 + 1e-9
         assert error_beside_column_means(model, gappy, x) < 1
 
 

@@ -8,9 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from anypca._backend import Array, Column, Row, Rows, Scalar
+import numpy as np
+
+from anypca._backend import Array, Column, HostArray, Row, Rows, Scalar
 from anypca._linalg import Engine
 from anypca._linalg.masked import Factored, masked_grams, split_gaps, strips
+from anypca._linalg.workers import spans
 from anypca._models.mapping import BlockFunction, RowFunction, RowMapper, map_dense
 from anypca._models.standardisation import on_engine
 from anypca._rows.block import Block
@@ -87,18 +90,47 @@ class Normal(NamedTuple):
         engine, xp = self.engine, self.engine.xp
         if xp.isdtype(rows.dtype, "integral"):  # which has no gaps
             return engine.copy(rows, rows.dtype)
-        if engine.on_host and rows.ndim == 2:  # which can see what rows have gaps
-            incomplete = xp.any(xp.isnan(rows) & ~xp.isnan(self.gaps.mean), axis=-1)
-            if not xp.all(incomplete):
-                rows = engine.copy(rows, rows.dtype)
-                if xp.any(incomplete):
-                    rows[incomplete] = self.imputed(rows[incomplete], fills_empty)
-                return rows
-        return self.in_strips(partial(Normal._imputed_strip, fills_empty=fills_empty), rows)
+        in_strips = partial(self.in_strips, partial(Normal._imputed_strip, fills_empty=fills_empty))
+        if not (engine.on_host and rows.ndim == 2):  # the host can see how many gaps a row has
+            return in_strips(rows)
+        counts = xp.count_nonzero(xp.isnan(rows) & ~xp.isnan(self.gaps.mean), axis=-1)
+        # A system for a row's gaps is the smaller one, but it cannot resolve very little noise.
+        is_resolved = self.noise.item() > engine.eps(engine.wide) ** 0.5
+        most = self.loadings.shape[0] // 2 if is_resolved else 0
+        few, many = (counts > 0) & (counts <= most), counts > most
+        if xp.all(many):
+            return in_strips(rows)
+        rows = engine.copy(rows, rows.dtype)
+        for chosen, impute in ((few, self._imputed_by_gaps), (many, in_strips)):
+            if xp.any(chosen):
+                rows[chosen] = impute(rows[chosen])
+        return rows
+
+    def _imputed_by_gaps(self, rows: HostArray) -> HostArray:
+        """With an equation for each gap, in place of one for each component. It writes to `rows`.
+
+        The precision matrix is a multiple of I − AᵀA, where A = L⁻¹W and L·Lᵀ = W·Wᵀ + σ²I.
+        """
+        engine, loadings, (mean, scale, *_) = self.engine, self.loadings, self.gaps
+        factor = np.linalg.cholesky(loadings @ loadings.T + self.noise * np.eye(len(loadings)))
+        roots = engine.decompose.solve_lower(factor, loadings).T
+        is_gap = np.isnan(rows) & ~np.isnan(mean)
+        counts = is_gap.sum(axis=-1)
+        scores = split_gaps(engine, engine.shifted(rows, mean, engine.wide) / scale)[0] @ roots
+        for count in np.unique(counts).tolist():
+            (alike,) = np.nonzero(counts == count)
+            for span in spans(len(alike), engine.block_size // (count * len(loadings)) + 1):
+                chosen = alike[span, None]
+                columns = np.nonzero(is_gap[alike[span]])[1].reshape(-1, count)
+                of_gaps = roots[columns]
+                systems = np.eye(count) - of_gaps @ of_gaps.mT
+                values = np.linalg.solve(systems, of_gaps @ scores[chosen].mT)[..., 0]
+                rows[chosen, columns] = mean[0, columns] + scale[0, columns] * values
+        return rows
 
     def in_strips(self, measure: Measure, rows: Rows) -> Rows:
-        spans = strips(self.engine, rows, self.loadings.shape[-2])
-        parts = [measure(self, rows[..., span, :]) for span in spans]
+        size = self.loadings.shape[-2]
+        parts = [measure(self, rows[..., span, :]) for span in strips(self.engine, rows, size)]
         return parts[0] if len(parts) == 1 else self.engine.xp.concat(parts, axis=-2)
 
     def _imputed_strip(self, rows: Rows, fills_empty: bool) -> Rows:

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from anypca._backend import HostArray, Row, Rows
+from anypca._linalg import HOST
 from anypca._linalg.masked import masked_products
 from anypca._linalg.transfer import to_device
 from anypca._pca.missing.incomplete import Incomplete
@@ -49,12 +50,21 @@ class Completed:
         self.factor_axes = (products[1:] - sums.moments[1:, :1] / n * self.mean) / self._unit
         self._data, self._posterior = data, posterior
 
-    def eigenpairs(self, vectors: HostArray) -> tuple[HostArray, HostArray]:
-        """The best variances and components within the span of `vectors`. It takes a pass."""
+    def eigenpairs(self, vectors: HostArray, is_whole: bool = False) -> tuple[HostArray, HostArray]:
+        """The best variances and components within the span of `vectors`. It takes a pass.
+
+        They explain no more of any column than its variance, and all of it if the span `is_whole`.
+        """
         axes = np.linalg.qr(vectors.T).Q.T
         scatter = self._sum(_scatter, axes / self._unit)
         variances, turn = np.linalg.eigh(scatter + axes * self._own @ axes.T)
-        return variances[::-1], turn.T[::-1] @ axes
+        loadings = (np.maximum(variances, 0)[:, None] ** 0.5 * (turn.T @ axes))[::-1]
+        loadings *= _stretch(loadings, self.variances).clip(max=1)
+        if is_whole:  # the rest is noise, so it goes to the components after the factors
+            signal, noise = np.split(loadings, [self._posterior.n_factors])
+            noise *= _stretch(noise, self.variances - np.sum(signal**2, axis=0))
+        lengths, axes = HOST.decompose.svd(loadings)
+        return lengths[:, 0] ** 2, axes
 
     def towards_rows(self, vectors: HostArray) -> HostArray:
         """The product with the covariance of the filled rows, which lies in their span."""
@@ -78,6 +88,12 @@ def _own_variances(problem: Problem, found: Estimate) -> tuple[HostArray, HostAr
     # Real columns differ in their noise, so each one's is taken from its own residuals.
     residuals = residual_squares(problem, posterior, found.sums)
     return of_loadings, residuals * (1 / problem.counts - 1 / n)
+
+
+def _stretch(loadings: HostArray, variances: HostArray) -> HostArray:
+    """What each column of `loadings` has to be multiplied by, to have these variances."""
+    squares = np.sum(loadings**2, axis=0)
+    return (np.maximum(variances, 0) / np.where(squares > 0, squares, np.inf)) ** 0.5
 
 
 def _product(

@@ -61,10 +61,7 @@ def _eigenpairs(data: Incomplete, table: Completed, k: int) -> tuple[HostArray, 
     if k < most:
         return table.eigenpairs(np.concat([vectors, table.factor_axes]))
     # So few rows have no variance outside their span, whatever their gaps hold.
-    variances, axes = table.eigenpairs(vectors)
-    variances[most:] = 0
-    variances[:most] += (table.variances.sum() - variances.sum()) / most
-    return variances, axes
+    return table.eigenpairs(vectors[:most], is_whole=True)
 
 
 def _check_resolution(data: Incomplete, table: Completed, leading: HostArray) -> None:
@@ -107,13 +104,13 @@ def _model(
     k: int,
     diagnostics: Diagnostics,
 ) -> PCAModel:
-    """Beyond the components of the varying columns come the axes of the others."""
     source, varying, n = data.source, data.varying, data.spread.n_samples
     engine, d, found = source.engine, source.n_features, len(leading)
-    variances, features, components = np.zeros(k), np.zeros(d), np.zeros((k, d))
-    variances[:found], components[:found, varying] = leading, axes
-    features[varying] = table.variances
-    components[np.arange(found, k), np.setdiff1d(np.arange(d), varying)[: k - found]] = 1
+    variances, features, components = np.zeros(k), np.zeros(d), np.zeros((found, d))
+    variances[:found], features[varying], components[:, varying] = leading, table.variances, axes
+    if found < k:  # null components, which may point anywhere else
+        padded = np.concat([components, np.zeros((k - found, d))])
+        components = np.concat([components, np.linalg.qr(padded.T).Q.T[found:]])
     contract = Contract.of(engine.eps(source.dtype), matrix_eps=engine.eps(engine.wide))
     is_live, discarded = (
         variances > contract.null_level(variances[0]),

@@ -69,9 +69,16 @@ def _search(data: Incomplete, most: int) -> Estimate:
         rough = _rough(data, count)
         supported = max(_count_supported(problem, rough), 1)
         is_negligible = rough.noise * n_gaps < _NEGLIGIBLE * problem.squares.sum()
-        if supported < count or count == most or is_negligible:
+        if supported < count or count == most or is_negligible or _has_share(data, rough):
             return solve(problem, rough.first(supported), data.options.tol or _FILLING_TOLERANCE)
         count = min(2 * count, most)
+
+
+def _has_share(data: Incomplete, posterior: Posterior) -> bool:
+    """Whether these factors explain a share that was asked for. Capping changes the shares."""
+    discarded = posterior.noise * (len(data.varying) - posterior.n_factors)
+    share = data.options.share if data.options.is_share and not data.is_capped else 1
+    return bool(discarded < (1 - share) * (data.sizes @ data.sizes))
 
 
 def _count_supported(problem: Problem, posterior: Posterior) -> int:

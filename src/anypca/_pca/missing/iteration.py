@@ -6,10 +6,10 @@ import numpy as np
 
 from anypca._backend import HostArray
 from anypca._pca.missing.variational import Posterior, Problem, Sums, free_energy, update
-from anypca._solve.contract import MATRIX_RESOLUTION
 
 _MOST_STEPS = 1000  # a fit that the cells determine well takes a few dozen at most
 _HISTORY = 12  # steps to extrapolate from. Older ones describe a region that has been left
+_STALLED = 0.5  # a fall of the free energy in as many steps that is far from significant
 _INDEPENDENT = 1e-10  # steps count as dependent below this singular value, relative to the largest
 
 
@@ -22,34 +22,27 @@ class Estimate(NamedTuple):
 
 
 def solve(problem: Problem, start: Posterior, tol: float) -> Estimate:
-    """Iterate until a step changes no parameter by more than `tol`."""
+    """Iterate until a step changes no parameter by more than `tol`, or the evidence stalls."""
     posterior = plain = update(problem, start, problem.expect(start), start)
     history: list[tuple[HostArray, HostArray]] = []
-    changes: list[float] = []
-    lowest = np.inf
+    energies = [np.inf] * _HISTORY
     for _ in range(_MOST_STEPS):
         sums = problem.expect(posterior)
         energy, rounding = free_energy(problem, posterior, sums)
-        if posterior is not plain and not energy <= lowest + rounding:
-            posterior, history = plain, history[-1:]
+        if posterior is not plain and not energy <= energies[-1] + rounding:
+            posterior, history = plain, []  # a plain step never raises the free energy
             continue
-        lowest, plain = energy, update(problem, posterior, sums, start)
+        plain = update(problem, posterior, sums, start)
         history = [*history[-_HISTORY:], (_as_vector(posterior), _as_vector(plain))]
         following = _extrapolated(problem, history, plain) if history[1:] else plain
-        changes.append(max(_change(problem, posterior, each) for each in (plain, following)))
-        converged = changes[-1] <= tol or _is_rounding(problem, posterior, changes)
-        estimate = Estimate(posterior, sums, changes[-1], converged, energy)
+        change = max(_change(problem, posterior, each) for each in (plain, following))
+        converged = change <= tol or energies[-_HISTORY] - energy < _STALLED
+        estimate = Estimate(posterior, sums, change, converged, energy)
         if converged:
             break
         posterior = following
+        energies.append(energy)
     return estimate
-
-
-def _is_rounding(problem: Problem, posterior: Posterior, changes: list[float]) -> bool:
-    """Whether the changes have stopped falling, at a size that rounding in the E-step explains."""
-    rounding = problem.least_noise / posterior.noise / MATRIX_RESOLUTION
-    earlier, recent = changes[:-_HISTORY], changes[-_HISTORY:]
-    return changes[-1] <= rounding and min(recent) >= min(earlier, default=np.inf)
 
 
 def _importance(posterior: Posterior) -> HostArray:
