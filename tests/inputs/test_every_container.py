@@ -59,7 +59,7 @@ ENTRY_POINTS = {
     "transform": lambda x: there_and_back(anypca.fit(x, 2), x),
     "reconstruction_error": lambda x: anypca.fit(x, 2).reconstruction_error(x),
     "remove": lambda x: anypca.fit(x, 2).remove(x, [0]),
-    "impute": lambda x: anypca.fit(x, 2).impute(x),
+    "impute": lambda x: (model := anypca.fit(x, 2)).transform(model.impute(x)),
     "Accumulator": lambda x: anypca.Accumulator().update(x).update(x, WEIGHTS).fit(2).components,
     "fit_batches": lambda x: anypca.fit_batches([x, x], 2, select=lambda x: x).components,
     "fit_kernel": lambda x: anypca.fit_kernel(x, 2).transform(x),

@@ -113,7 +113,7 @@ def test_edited_rows(hold, missing):
     for edit, expected in [
         (model.project, model.mean + part),
         (model.remove, rows - part),
-        (model.impute, rows),
+        (lambda x: values_of(model.impute(x)), rows),
     ]:
         result = np.asarray(edit(x))
         assert_allclose(result, expected, rtol=4 * np.finfo(result.dtype).eps, atol=1e-9)

@@ -1,6 +1,7 @@
 """Fits of rows with missing cells, against dense formulas for the normal distribution."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,6 +96,13 @@ def test_one_gap_leaves_every_component_nearly_as_it_was(k, shape, standardize):
     for name in ("explained_variance", "noise_variance"):
         assert_allclose(getattr(model, name), getattr(whole, name), rtol=0.02, atol=1e-12)
     assert_allclose(model.components[:2], whole.components[:2], atol=2e-3)
+
+
+def test_all_variances_are_found_where_the_factors_are_many_and_the_noise_unequal(rng):
+    x = rng.normal(size=(1000, 11)) @ rng.normal(size=(11, 60))
+    x += np.geomspace(0.3, 1, 60) * rng.normal(size=x.shape)
+    model = estimate(hide(x, 0.1), None)
+    assert_allclose(model.explained_variance, anypca.fit(x).explained_variance, rtol=0.25)
 
 
 def test_rows_without_a_value_leave_an_ordinary_fit():
@@ -284,6 +292,34 @@ def test_a_saved_model_still_estimates_by_default(tmp_path):
     assert not loaded.diagnostics.error_estimate <= 1
     lost = np.isnan(loaded.transform(x, missing="propagate")).any(axis=1)
     assert_array_equal(lost, np.isnan(X).any(axis=1))
+
+
+def test_a_model_that_an_earlier_release_estimated_still_works():
+    """The file is that of `estimate(X, standardize=True)` at commit 80c71f8."""
+    model = anypca.load(Path(__file__).parents[1] / "fixtures" / "estimated-v2.safetensors")
+    filled = conditional_means(X, model.mean, covariance(model))
+    assert_allclose(model.impute(X), filled, atol=1e-9)
+    assert_allclose(model.transform(X), (filled - model.mean) / model.scale @ model.components.T)
+    assert_allclose(filled, estimate(X, standardize=True).impute(X), atol=0.3)
+    with pytest.raises(ValueError, match="holds for complete rows"):
+        anypca.stats.parallel_analysis(model)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(
+    "x",
+    [
+        [[1, 2], [2, np.nan], [3, 7], [np.nan, 1]],
+        [[1, 2, 5], [2, np.nan, 3]],
+        [[1, 5], [2, np.nan], [4, 5]],
+        [[1, 5], [np.nan, 5], [4, 5]],
+        [[1, np.nan], [np.nan, 5]],
+    ],
+)
+def test_the_smallest_tables_are_filled_within_reason(x, standardize):
+    model = estimate(x, None, standardize=standardize)
+    assert_allclose(model.components @ model.components.T, np.eye(2), atol=1e-12)
+    assert (abs(model.impute(x) - np.nanmean(x, 0)) <= 1.5 * np.nanstd(x, 0)).all()
 
 
 def test_containers_give_the_same_model(tmp_path):

@@ -54,8 +54,8 @@ def test_foreign_newer_and_missing_files(path):
     safetensors.numpy.save_file({"weight": ROWS}, path)
     with pytest.raises(ValueError, match="not one that anypca saved"):
         anypca.load(path)
-    safetensors.numpy.save_file({}, path, {"anypca_format": "3"})
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+    safetensors.numpy.save_file({}, path, {"anypca_format": "99"})
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         anypca.load(path)
     with pytest.raises(FileNotFoundError):
         anypca.load(path.with_name("absent"))

@@ -262,3 +262,15 @@ def test_names_are_shown_as_typed():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("draw", [plot.scores, plot.biplot, plot.control_ellipse, plot.qq])
+def test_a_row_without_a_value_is_not_drawn(draw):
+    x = np.where(np.random.default_rng(0).random(X.shape) < 0.05, np.nan, X)
+    model = anypca.fit(x, 2, missing="estimate")
+
+    def points(rows):
+        drawn = np.concat([line.get_xydata() for line in draw(model, rows).lines])
+        return drawn[np.isfinite(drawn).all(axis=1)]
+
+    assert_allclose(points(np.insert(x, 3, np.nan, axis=0)), points(x))

@@ -208,7 +208,7 @@ def test_gradients_flow_through_loadings(iris):
         (lambda model, x: stats.path_analysis(model, x, 2), ValueError, "from 0 to 1"),
         (lambda model, x: stats.path_analysis(model, x[:, :3]), ValueError, "x has 3"),
         (lambda model, x: stats.supplementary_variables(model, x, x[1:]), ValueError, "150 rows"),
-        (lambda model, x: stats.supplementary_variables(model, x, x * np.nan), ValueError, "row 0"),
+        (lambda model, x: stats.supplementary_variables(model, x, x + np.inf), ValueError, "row 0"),
         (lambda model, x: stats.supplementary_categories(model, x, [1]), ValueError, "150 rows"),
         (lambda model, x: stats.varimax(anypca.fit(x[:, [0, 0]])), ValueError, "rank 1"),
     ],

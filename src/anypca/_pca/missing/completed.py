@@ -37,7 +37,7 @@ class Completed:
         )
         products = (sums.products + of_gaps) / n
         self.mean = products[0] * problem.center
-        squares = problem.squares + np.vecdot(of_gaps, posterior.coefficients, axis=0)
+        squares = problem.squares + np.sum(of_gaps * posterior.coefficients, axis=0)
         shared = squares / n - self.mean**2
         of_loadings, of_noise = _own_variances(problem, found)
         variances = shared + of_loadings + of_noise

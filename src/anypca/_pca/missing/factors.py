@@ -13,6 +13,8 @@ from anypca._pca.missing.variational import Posterior, Problem
 _TOLERANCE, _FILLING_TOLERANCE, _ROUGH_TOLERANCE = 1e-4, 1e-3, 5e-2
 _FEW_FACTORS = 8  # with which a search starts. Fewer would take hardly less time
 _NEGLIGIBLE = 1e-3  # of the total variance: less noise than this in the gaps ends a search
+_LEAST_GAIN = 0.02  # in the squared error of a cell, without which further factors are of no use
+_USED_UP = 3 / 4  # the share of useful factors beyond which a search tries more
 # Times the median deviation. Under equal noise, a larger column gets a factor to itself, and its
 # gaps then follow the noise of the others.
 _DOMINANT = 3
@@ -62,16 +64,32 @@ def _with_count(data: Incomplete, count: int) -> Estimate:
 
 
 def _search(data: Incomplete, most: int) -> Estimate:
-    """Double the factors until some are not supported, or more could change next to nothing."""
+    """Double the factors until the last are of no use, or more could change next to nothing."""
     problem, most = data.problem, min(most, _most_factors(data))
     count, n_gaps = min(_FEW_FACTORS, most), np.sum(problem.n_samples - problem.counts)
     while True:
         rough = _rough(data, count)
         supported = max(_count_supported(problem, rough), 1)
+        errors = np.array([_prediction_error(rough, i + 1) for i in range(supported)])
+        useful = 1 + int(np.argmax(errors <= (1 + _LEAST_GAIN) * errors[-1]))
+        wants_more = supported == count < most and useful > _USED_UP * count
         is_negligible = rough.noise * n_gaps < _NEGLIGIBLE * problem.squares.sum()
-        if supported < count or count == most or is_negligible or _has_share(data, rough):
-            return solve(problem, rough.first(supported), data.options.tol or _FILLING_TOLERANCE)
+        if not wants_more or is_negligible or _has_share(data, rough):
+            start = rough.first(max(useful, min(supported, _FEW_FACTORS)))
+            return solve(problem, start, data.options.tol or _FILLING_TOLERANCE)
         count = min(2 * count, most)
+
+
+def _prediction_error(rough: Posterior, count: int) -> float:
+    """The mean variance of a cell given the rest of its row, under the first factors.
+
+    Many rows support a factor for each of the noisier columns, which predicts nothing.
+    """
+    kept, dropped = np.split(rough.coefficients[1:] ** 2, [count])
+    noise = rough.noise + dropped.sum() / max(kept.shape[1] - count, 1)
+    signals = kept.sum(axis=1)
+    leverages = (1 - noise / (signals + rough.noise)) / signals @ kept
+    return float(np.mean(noise / np.maximum(1 - leverages, np.finfo(float).eps)))
 
 
 def _has_share(data: Incomplete, posterior: Posterior) -> bool:

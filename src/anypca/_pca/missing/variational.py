@@ -154,7 +154,7 @@ def _with_zero_border(engine: Engine, covariances: Array) -> Array:
 def residual_squares(problem: Problem, posterior: Posterior, sums: Sums) -> HostArray:
     """For each column, the expected sum of squares of its values' residuals."""
     fitted = np.einsum("abj,abj->j", sums.column_moments, posterior.second_moments())
-    return problem.squares - 2 * np.vecdot(posterior.coefficients, sums.products, axis=0) + fitted
+    return problem.squares - 2 * np.sum(posterior.coefficients * sums.products, axis=0) + fitted
 
 
 def update(problem: Problem, old: Posterior, sums: Sums, start: Posterior) -> Posterior:
