@@ -101,8 +101,10 @@ def test_one_gap_leaves_every_component_nearly_as_it_was(k, shape, standardize):
 def test_all_variances_are_found_where_the_factors_are_many_and_the_noise_unequal(rng):
     x = rng.normal(size=(1000, 11)) @ rng.normal(size=(11, 60))
     x += np.geomspace(0.3, 1, 60) * rng.normal(size=x.shape)
-    model = estimate(hide(x, 0.1), None)
-    assert_allclose(model.explained_variance, anypca.fit(x).explained_variance, rtol=0.25)
+    found, whole = (m.explained_variance for m in (estimate(hide(x, 0.1), None), anypca.fit(x)))
+    assert_allclose(found[:11], whole[:11], rtol=0.02)
+    # What the factors leave in a gap is unknown, which draws the other variances together.
+    assert_allclose(found[11:], whole[11:], atol=0.2 * whole[11:].mean())
 
 
 def test_rows_without_a_value_leave_an_ordinary_fit():

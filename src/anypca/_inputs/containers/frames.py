@@ -61,24 +61,21 @@ class Table(Unpacked):
         # Few frames take longdouble, but float64 must not round the cells that `impute` leaves.
         result = self.with_components(values.astype(np.float64), labels)
         if values.ndim == 2 and values.shape[1] == self.frame.shape[1]:
-            result = _with_columns(
-                result, dict(unchanged_integers(self.frame, self.values, values))
-            )
+            integers = unchanged_integers(self.frame, self.values, values)
+            result = _with_columns(result, dict(integers))
         return result
 
     def with_gaps_filled(self, values: Array) -> Any:
         """The whole frame, in which the columns that had gaps are taken from `values`."""
-        if self.whole is None or (
-            self.whole is self.frame and _holds_only(self.frame, values.dtype)
-        ):
+        whole, given = self.whole, self.values
+        if whole is None or (whole is self.frame and _holds_only(whole, values.dtype)):
             return self.with_features(values, self.names)
-        whole = self.whole.collect() if is_polars_lazyframe(self.whole) else self.whole
-        given = self.values.toarray() if is_sparse(self.values) else np.atleast_2d(self.values)
+        whole = whole.collect() if is_polars_lazyframe(whole) else whole
+        given = given.toarray() if is_sparse(given) else np.atleast_2d(given)
         rows, columns = np.atleast_2d(values), feature_labels(whole)
-        is_picked = needs_picking(self.names, columns)
-        positions = (
-            positions_of(self.names, columns, "The frame") if is_picked else range(len(columns))
-        )
+        positions: Sequence[int] = range(len(columns))
+        if needs_picking(self.names, columns):
+            positions = positions_of(self.names, columns, "The frame")
         integers = dict(unchanged_integers(self.frame, given, rows))
         changed = np.flatnonzero((np.isnan(given) & ~np.isnan(rows)).any(axis=0)).tolist()
         result = _with_columns(whole, {positions[i]: integers.get(i, rows[:, i]) for i in changed})
@@ -103,18 +100,11 @@ def _with_columns(frame: Any, columns: dict[int, Array]) -> Any:
             frame.isetitem(i, library.Series(values, frame.index, dtype))
         return frame
     wrapped = nw.from_native(frame, eager_only=True)
-    schema, backend = list(wrapped.schema.items()), wrapped.implementation
-    series = (
-        nw.new_series(
-            name,
-            values,
-            dtype if dtype.is_float() and values.dtype.kind == "f" else None,
-            backend=backend,
-        )
-        for (name, dtype), values in zip(
-            map(schema.__getitem__, columns), columns.values(), strict=True
-        )
-    )
+    schema, series = list(wrapped.schema.items()), []
+    for i, values in columns.items():
+        name, dtype = schema[i]
+        dtype = dtype if dtype.is_float() and values.dtype.kind == "f" else None
+        series.append(nw.new_series(name, values, dtype, backend=wrapped.implementation))
     return _with_true_metadata(wrapped.with_columns(*series).to_native())
 
 

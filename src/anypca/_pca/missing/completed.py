@@ -31,10 +31,8 @@ class Completed:
 
     def __init__(self, data: Incomplete, found: Estimate) -> None:
         problem, posterior, sums = data.problem, found.posterior, found.sums
-        n, of_gaps = (
-            problem.n_samples,
-            np.einsum("abj,bj->aj", sums.absent(), posterior.coefficients),
-        )
+        n = problem.n_samples
+        of_gaps = np.einsum("abj,bj->aj", sums.absent(), posterior.coefficients)
         products = (sums.products + of_gaps) / n
         self.mean = products[0] * problem.center
         squares = problem.squares + np.sum(of_gaps * posterior.coefficients, axis=0)
@@ -43,7 +41,7 @@ class Completed:
         variances = shared + of_loadings + of_noise
         self.scale = variances**0.5 if data.options.standardize else 1 / data.shrinkage
         # What the loadings are uncertain by is signal too, so the components get it. All columns
-        # grow by one factor, which changes no imputed cell, but none beyond its own variance.
+        # grow alike, so that imputed cells hardly change, but none beyond its own variance.
         grown = shared + np.minimum(shared * of_loadings.sum() / shared.sum(), of_loadings)
         self._unit = self.scale * (shared / grown) ** 0.5
         self.variances, self._own = variances / self.scale**2, (variances - grown) / self.scale**2

@@ -7,6 +7,7 @@ import numpy as np
 from anypca._backend import HostArray
 from anypca._backend.caller import warn_caller
 from anypca._linalg import HOST
+from anypca._linalg.memory import require_memory
 from anypca._models.model import ESTIMATING_SOLVER, Diagnostics, PCAModel
 from anypca._pca.finish import Summary, build_model, check_range, signs
 from anypca._pca.missing.completed import Completed
@@ -20,6 +21,7 @@ from anypca._solve.contract import AccuracyWarning, Contract
 from anypca._solve.share import count_for_share
 
 _RESOLVED = 10  # times its rounding, from which on a variance has three right digits
+_COPIES_OF_AXES = 10  # the basis, the loadings, and the workspace of their decompositions
 
 
 def estimate(data: Incomplete) -> PCAModel:
@@ -35,26 +37,35 @@ def estimate(data: Incomplete) -> PCAModel:
     check_ties(data)
     data, found = fit_factors(data, k)
     table = Completed(data, found)
-    variances, axes = _eigenpairs(data, table, k)
-    _check_resolution(data, table, variances[:k])
     if options.is_share:
-        k = min(_count_for_share(data, table, variances), len(variances))
-    return _model(data, table, variances[:k], axes[:k], k, _diagnostics(data, found))
+        variances, axes = _pairs_for_share(data, table, k)
+    else:
+        variances, axes = (each[:k] for each in _leading_pairs(data, table, k))
+    _check_resolution(data, table, variances)
+    k = len(variances) if options.is_share else k
+    return _model(data, table, variances, axes, k, _diagnostics(data, found))
 
 
-def _count_for_share(data: Incomplete, table: Completed, variances: HostArray) -> int:
+def _pairs_for_share(data: Incomplete, table: Completed, most: int) -> tuple[HostArray, HostArray]:
+    """As many components as there are factors usually reach it."""
     eps = data.source.engine.eps(data.source.dtype)
-    return count_for_share(variances, table.variances.sum(), data.options.share, eps)
+    for k in (len(table.factor_axes), most):
+        variances, axes = _leading_pairs(data, table, k)
+        count = count_for_share(variances, table.variances.sum(), data.options.share, eps)
+        if count <= k:
+            break
+    return variances[:count], axes[:count]
 
 
-def _eigenpairs(data: Incomplete, table: Completed, k: int) -> tuple[HostArray, HostArray]:
-    """The first k, or those for a share. The span of the factors may hold them already."""
+def _leading_pairs(data: Incomplete, table: Completed, k: int) -> tuple[HostArray, HostArray]:
+    """At least k variances and components, or all that the table has."""
     d, most = len(data.varying), data.spread.n_rows - bool(data.options.center)
-    k, n_factors, is_share = min(k, d), len(table.factor_axes), data.options.is_share
-    if (is_share or k <= n_factors) and not data.is_capped:
-        variances, axes = table.eigenpairs(table.factor_axes)
-        if (_count_for_share(data, table, variances) if is_share else k) <= n_factors:
-            return variances, axes
+    k, n_factors = min(k, d), len(table.factor_axes)
+    if k <= n_factors and not data.is_capped:
+        return table.eigenpairs(table.factor_axes)
+    task, remedy = f"Finding {k} components of {d} features with gaps", "Ask for fewer components."
+    for engine in (data.source.engine, HOST):
+        require_memory(engine, _COPIES_OF_AXES * 8 * min(k + n_factors, d) * d, task, remedy)
     if k + n_factors >= d and most >= d:
         return table.eigenpairs(np.eye(d))
     vectors = table.towards_rows(data.filled_axes(k))
@@ -82,8 +93,8 @@ def _check_resolution(data: Incomplete, table: Completed, leading: HostArray) ->
 def _diagnostics(data: Incomplete, found: Estimate) -> Diagnostics:
     share = max(1 - float(data.spread.presence[data.varying].mean()), 0.0)
     reason = (
-        f"{share:.1%} of the cells are missing, so the "
-        f"accuracy contract does not apply. {found.posterior.n_factors} factors estimated them"
+        f"{share:.1%} of the cells are missing, so the accuracy contract does not apply. "
+        f"{found.posterior.n_factors} factors estimated them"
     )
     if not found.converged:
         doubt = f"The estimate has not converged: it still changes by {found.change:.2g} a step"
@@ -112,16 +123,14 @@ def _model(
         padded = np.concat([components, np.zeros((k - found, d))])
         components = np.concat([components, np.linalg.qr(padded.T).Q.T[found:]])
     contract = Contract.of(engine.eps(source.dtype), matrix_eps=engine.eps(engine.wide))
-    is_live, discarded = (
-        variances > contract.null_level(variances[0]),
-        features.sum() - leading.sum(),
-    )
+    is_live = variances > contract.null_level(variances[0])
+    discarded = features.sum() - leading.sum()
     variances = np.where(is_live, variances, 0)
     discarded = discarded if discarded > contract.null_level(features.sum()) else 0.0
 
     mean, scale = data.shift.copy(), np.ones(d)
     mean[varying] += table.mean * data.unit[varying]
-    # In the data's units, what the table's have become. Only standardising makes them differ.
+    # The table's unit for each column, in the data's. Only standardising makes them differ.
     units = data.unit[varying] * table.scale * (n / (n - data.options.correction)) ** 0.5
     scale[varying], unit = (units, 1.0) if data.options.standardize else (1.0, units[0])
     variances, discarded, features = (
