@@ -96,8 +96,7 @@ def test_fertility_with_years_as_rows():
         (50, 30, 3, scattered(0.6), True),
         (15, 300, 2, blocks, True),
         (40, 60, 3, short_series, True),
-        (5, 300, 2, scattered(0.5), False),
-        (20, 300, 3, scattered(0.9), False),
+        (5, 300, 2, scattered(0.3), False),
     ],
 )
 def test_scarce_values(rng, n, d, k, hide, is_plain, standardize):
@@ -110,6 +109,18 @@ def test_scarce_values(rng, n, d, k, hide, is_plain, standardize):
         if is_plain:
             whole = anypca.fit(x, k, standardize=standardize)
             assert_allclose(model.explained_variance[:k], whole.explained_variance, rtol=0.3)
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("k", [2, None])
+@pytest.mark.parametrize(("n", "share"), [(5, 0.5), (20, 0.9)])
+def test_two_values_in_a_column_beat_its_mean_but_get_a_warning(rng, n, share, k, standardize):
+    x = factors(rng, n, 300, 2)
+    gappy = scattered(share)(rng, x)
+    with pytest.warns(anypca.AccuracyWarning, match="only one or two values"):
+        model = anypca.fit(gappy, k, standardize=standardize, missing="estimate")
+    assert_coherent(model)
+    assert error_beside_column_means(model, gappy, x) < 1
 
 
 @pytest.mark.parametrize("name", ["wine", "statecrime"])

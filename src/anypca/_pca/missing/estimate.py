@@ -1,6 +1,7 @@
 """The fit that uses every value: estimate the gaps, and then decompose the completed table."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -90,19 +91,29 @@ def _check_resolution(data: Incomplete, table: Completed, leading: HostArray) ->
         )
 
 
+def _doubts(data: Incomplete, found: Estimate) -> Iterator[str]:
+    if not found.converged:
+        yield (
+            f"The estimate has not converged: it still changes by {found.change:.2g} a step. Ask "
+            "for fewer components, as stats.cross_validate chooses them"
+        )
+    usual = np.median(data.spread.presence[data.spread.presence > 0])
+    if usual < 1 / 2 and round(usual * data.spread.n_rows) <= 2:
+        yield (
+            "Most columns have only one or two values, which say little of how they vary, so the "
+            "variances are likely to be far too small. Leave out such columns"
+        )
+
+
 def _diagnostics(data: Incomplete, found: Estimate) -> Diagnostics:
     share = max(1 - float(data.spread.presence[data.varying].mean()), 0.0)
     reason = (
         f"{share:.1%} of the cells are missing, so the accuracy contract does not apply. "
         f"{found.posterior.n_factors} factors estimated them"
     )
-    if not found.converged:
-        doubt = f"The estimate has not converged: it still changes by {found.change:.2g} a step"
+    for doubt in _doubts(data, found):
         reason += f". {doubt}"
-        warn_caller(
-            f"{doubt}. Ask for fewer components, as stats.cross_validate chooses them.",
-            AccuracyWarning,
-        )
+        warn_caller(f"{doubt}.", AccuracyWarning)
     passes = data.source.passes.count
     return Diagnostics(ESTIMATING_SOLVER, reason, passes, math.inf, estimated_share=share)
 
