@@ -16,10 +16,10 @@ from numpy.testing import assert_allclose
 
 import anypca
 from anypca._pca import stream
-from anypca._pca.accumulator import summary_of
+from anypca._pca.accumulator import gathered_of
 
 ROWS = np.random.default_rng(0).standard_normal((60, 3)) + np.arange(60)[:, None]
-STREAM_CODE = r"(accumulator|buffer|measure|moments|stream|summary)\.py$"
+STREAM_CODE = r"(accumulator|buffer|measure|moments|stream|gathered)\.py$"
 
 
 def assert_holds(total, rows):
@@ -82,7 +82,7 @@ def test_an_interrupt_at_every_line(action, added, on_host, monkeypatch):
         for _ in interrupts(lambda: action(total, other)):
             count = another_thread.submit(getattr, total, "n_samples").result(timeout=30)
             counts.add(count)
-            moments = summary_of(total).moments
+            moments = gathered_of(total).moments
             assert_allclose(moments.covariance, np.cov(ROWS[: int(count)].T, ddof=0))
             total._stream, other._stream = states
     assert counts == {34, 34 + added}

@@ -1,5 +1,7 @@
 """Kernel PCA as the PCA of a few features, whose covariance takes one pass over the rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from anypca._backend import Rows, Square
@@ -57,7 +59,7 @@ def solve(
     variances, trace, coefficients, excess = np.zeros(0), 0.0, moments.covariance[:0, :], 0.0
     if size := covariance.shape[0]:
         unit = Unit.of(engine, xp.linalg.diagonal(covariance), engine.wide)
-        request = request._replace(count=min(request.count, size))
+        request = replace(request, count=min(request.count, size))
         matrix = Symmetric.of(engine, unit.divide(covariance))
         also = [
             xp.linalg.trace(covariance),

@@ -41,7 +41,14 @@ def survey(source: LocalRows, kernel: Kernel, centres: Rows) -> Survey:
     if kernel.distance_power is not None:
         gaps = engine.cast(centres, engine.wide) - mean_row(engine, centres)
         exponents = (kernel.gamma or 0.0) * to_host(engine, distances_of(kernel, engine, gaps))[0]
-    return Survey(engine, kernel, centres, *to_device(engine, mean), exponents, not deviation.any())
+    return Survey(
+        engine,
+        kernel,
+        centres,
+        engine.from_numpy(mean, engine.wide),
+        exponents,
+        not deviation.any(),
+    )
 
 
 def _refuse_lost_digits(source: LocalRows, mean: HostArray, deviation: HostArray) -> None:

@@ -33,6 +33,8 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("reason"),
         Field("passes"),
         Field("error_estimate"),
+        Field("dropped_rows", since=3, default=0),
+        Field("estimated_share", since=3),
     ),
     "pca": (
         Field("components"),

@@ -8,9 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from anypca._backend import Array, Column, Row, Rows, Scalar
+import numpy as np
+
+from anypca._backend import Array, Column, HostArray, Row, Rows, Scalar
 from anypca._linalg import Engine
 from anypca._linalg.masked import Factored, masked_grams, split_gaps, strips
+from anypca._linalg.workers import spans
 from anypca._models.mapping import BlockFunction, RowFunction, RowMapper, map_dense
 from anypca._models.standardisation import on_engine
 from anypca._rows.block import Block
@@ -34,6 +37,7 @@ class Gaps(NamedTuple):
     variances: Column  # 0 for null components
     feature_variance: Row
     discarded: Scalar  # the variance outside the components
+    freedom: Scalar  # the most components that the fitted rows can have, or infinity if unknown
 
     def to_imputed_rows(self) -> RowFunction:
         d = self.components.shape[-1]
@@ -61,8 +65,13 @@ class Normal(NamedTuple):
         variances, is_live = gaps.variances / unit, gaps.variances > 0
         last = xp.min(xp.where(is_live, variances, 1.0), axis=-2, keepdims=True)
         varying = xp.count_nonzero(gaps.feature_variance > 0, axis=-1, keepdims=True)
-        others = engine.cast(varying - xp.count_nonzero(is_live, axis=-2, keepdims=True), top.dtype)
+        rank = engine.cast(xp.count_nonzero(is_live, axis=-2, keepdims=True), top.dtype)
+        others = engine.cast(varying, top.dtype) - rank
         least = engine.eps(engine.wide) ** LEAST_NOISE_POWER * last
+        # Where the fitted rows were too few to leave any noise over, their components hold it all.
+        least = xp.where(
+            rank >= gaps.freedom, last * rank / engine.at_least(rank + others, 1.0), least
+        )
         noise = gaps.discarded / unit / engine.at_least(others, 1.0)
         # With no direction left over, the last component can stand for the noise.
         noise = xp.where(others > 0, xp.where(noise > 0, noise, least), last)
@@ -76,30 +85,63 @@ class Normal(NamedTuple):
         ridge = engine.xp.maximum(self.noise[..., None], rounding)
         return Factored.of(engine, grams + ridge * engine.eye(grams.shape[-2])[..., None])
 
-    def imputed(self, rows: Rows) -> Rows:
+    def imputed(self, rows: Rows, fills_empty: bool = True) -> Rows:
+        """`fills_empty` says whether a row without any value gets the mean, or stays as it is."""
         engine, xp = self.engine, self.engine.xp
         if xp.isdtype(rows.dtype, "integral"):  # which has no gaps
             return engine.copy(rows, rows.dtype)
-        if engine.on_host and rows.ndim == 2:  # which can see what rows have gaps
-            incomplete = xp.any(xp.isnan(rows) & ~xp.isnan(self.gaps.mean), axis=-1)
-            if not xp.all(incomplete):
-                rows = engine.copy(rows, rows.dtype)
-                if xp.any(incomplete):
-                    rows[incomplete] = self.imputed(rows[incomplete])
-                return rows
-        return self.in_strips(Normal._imputed_strip, rows)
+        in_strips = partial(self.in_strips, partial(Normal._imputed_strip, fills_empty=fills_empty))
+        if not (engine.on_host and rows.ndim == 2):  # the host can see how many gaps a row has
+            return in_strips(rows)
+        counts = xp.count_nonzero(xp.isnan(rows) & ~xp.isnan(self.gaps.mean), axis=-1)
+        # A system for a row's gaps is the smaller one, but it cannot resolve very little noise.
+        is_resolved = self.noise.item() > engine.eps(engine.wide) ** 0.5
+        most = self.loadings.shape[0] // 2 if is_resolved else 0
+        few, many = (counts > 0) & (counts <= most), counts > most
+        if xp.all(many):
+            return in_strips(rows)
+        rows = engine.copy(rows, rows.dtype)
+        for chosen, impute in ((few, self._imputed_by_gaps), (many, in_strips)):
+            if xp.any(chosen):
+                rows[chosen] = impute(rows[chosen])
+        return rows
+
+    def _imputed_by_gaps(self, rows: HostArray) -> HostArray:
+        """With an equation for each gap, in place of one for each component. It writes to `rows`.
+
+        The precision matrix is a multiple of I − AᵀA, where A = L⁻¹W and L·Lᵀ = W·Wᵀ + σ²I.
+        """
+        engine, loadings, (mean, scale, *_) = self.engine, self.loadings, self.gaps
+        factor = np.linalg.cholesky(loadings @ loadings.T + self.noise * np.eye(len(loadings)))
+        roots = engine.decompose.solve_lower(factor, loadings).T
+        is_gap = np.isnan(rows) & ~np.isnan(mean)
+        counts = is_gap.sum(axis=-1)
+        scores = split_gaps(engine, engine.shifted(rows, mean, engine.wide) / scale)[0] @ roots
+        for count in np.unique(counts).tolist():
+            (alike,) = np.nonzero(counts == count)
+            for span in spans(len(alike), engine.block_size // (count * len(loadings)) + 1):
+                chosen = alike[span, None]
+                columns = np.nonzero(is_gap[alike[span]])[1].reshape(-1, count)
+                of_gaps = roots[columns]
+                systems = np.eye(count) - of_gaps @ of_gaps.mT
+                values = np.linalg.solve(systems, of_gaps @ scores[chosen].mT)[..., 0]
+                rows[chosen, columns] = mean[0, columns] + scale[0, columns] * values
+        return rows
 
     def in_strips(self, measure: Measure, rows: Rows) -> Rows:
-        spans = strips(self.engine, rows, self.loadings.shape[-2])
-        parts = [measure(self, rows[..., span, :]) for span in spans]
+        size = self.loadings.shape[-2]
+        parts = [measure(self, rows[..., span, :]) for span in strips(self.engine, rows, size)]
         return parts[0] if len(parts) == 1 else self.engine.xp.concat(parts, axis=-2)
 
-    def _imputed_strip(self, rows: Rows) -> Rows:
+    def _imputed_strip(self, rows: Rows, fills_empty: bool) -> Rows:
         engine, dot, (mean, scale, *_) = self.engine, self.engine.products.dot, self.gaps
         centred, observed = split_gaps(engine, engine.shifted(rows, mean, engine.wide) / scale)
         factors = self.systems(observed).solve(dot(self.loadings, centred.mT))
         expected = mean + scale * dot(factors.mT, self.loadings)
-        return engine.xp.where(engine.xp.isnan(rows), engine.cast(expected, rows.dtype), rows)
+        is_filled = engine.xp.isnan(rows)
+        if not fills_empty:
+            is_filled = is_filled & (engine.xp.max(observed, axis=-1, keepdims=True) > 0)
+        return engine.xp.where(is_filled, engine.cast(expected, rows.dtype), rows)
 
 
 def _prepare_imputing(gaps: Gaps, engine: Engine) -> BlockFunction:
@@ -140,7 +182,7 @@ def _prepare_around_gaps(
 
     def of_rows(rows: Rows) -> Rows:
         if takes_rows:
-            rows = rows if normal is None else normal.imputed(rows)
+            rows = rows if normal is None else normal.imputed(rows, fills_empty=False)
             if rows.dtype == xp.uint64:  # for which torch 2.9 has no `where`
                 rows = rows * xp.astype(~is_empty, rows.dtype)
             else:

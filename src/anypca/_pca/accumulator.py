@@ -18,9 +18,9 @@ from anypca._models.format import SIGNATURE_ITEMS
 from anypca._models.model import PCAModel
 from anypca._models.pickling import for_pickle, loadable
 from anypca._models.store import Record
+from anypca._pca.gathered import Gathered, History, stream_options
 from anypca._pca.options import FitOptions
 from anypca._pca.stream import Stream
-from anypca._pca.summary import History, Summary, stream_options
 from anypca._rows.moments import Moments
 from anypca._rows.signature import Signature
 from anypca._rows.weights import WeightTotals
@@ -111,14 +111,14 @@ class Accumulator:
         """
         if not isinstance(other, Accumulator):
             raise TypeError(f"merge takes an Accumulator, but got a {type(other).__name__}.")
-        theirs = other._summary()
+        theirs = other._gathered()
         self._advance(lambda stream: stream.merged(theirs))
         return self
 
     @property
     def n_samples(self) -> float:
         """The `n_samples` that `fit` would give now. With `batch_dims`, the largest of them."""
-        return self._summary().n_samples()
+        return self._gathered().n_samples()
 
     @eager
     def fit(
@@ -130,21 +130,21 @@ class Accumulator:
         `weight_kind`, `tol` and `seed`.
         """
         settings = stream_options(n_components, options)
-        return self._summary().fit(settings)
+        return self._gathered().fit(settings)
 
     def save(self, path: FilePath) -> None:
         """Write the state to a safetensors file, atomically. `anypca.load` resumes from it."""
-        _SavedAccumulator.of(self, self._summary()).save(path)
+        _SavedAccumulator.of(self, self._gathered()).save(path)
 
     @eager
-    def _summary(self) -> Summary:
-        return self._advance(Stream.settled).summary()
+    def _gathered(self) -> Gathered:
+        return self._advance(Stream.settled).gathered()
 
     def __getstate__(self) -> tuple["_SavedAccumulator", Array]:
-        summary = self._summary()
+        gathered = self._gathered()
         # An engine cannot be pickled, but an array of it can.
-        like = summary.signature and summary.signature.engine.library.zeros((0,))
-        return _SavedAccumulator.of(self, summary), like
+        like = gathered.signature and gathered.signature.engine.library.zeros((0,))
+        return _SavedAccumulator.of(self, gathered), like
 
     def __setstate__(self, state: tuple["_SavedAccumulator", Array]) -> None:
         """For skops, which does not ask `__reduce_ex__`."""
@@ -169,9 +169,9 @@ class Accumulator:
         return f"Accumulator({', '.join(parts)})"
 
 
-def summary_of(accumulator: Accumulator) -> Summary:
+def gathered_of(accumulator: Accumulator) -> Gathered:
     """All that it has gathered so far, which later updates do not change."""
-    return accumulator._summary()
+    return accumulator._gathered()
 
 
 def row_count(accumulator: Accumulator) -> int:
@@ -227,8 +227,8 @@ class _SavedAccumulator(Record, kind="accumulator"):
     rounding: float = 0.0
 
     @classmethod
-    def of(cls, accumulator: Accumulator, summary: Summary) -> "_SavedAccumulator":
-        signature, moments, history = summary
+    def of(cls, accumulator: Accumulator, gathered: Gathered) -> "_SavedAccumulator":
+        signature, moments, history = gathered
         return cls(
             feature_axis=accumulator.feature_axis,
             feature_names=accumulator._feature_names,
@@ -252,7 +252,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
         moments = self.moments.restored() if self.moments and self.moments.n_rows else None
         if moments and not eps:
             eps = float(np.finfo(moments.covariance.dtype).eps)
-        summary = Summary(
+        gathered = Gathered(
             signature, moments, History(eps, self.rounded_rows, self.weights_count_rows)
         )
         total = Accumulator(
@@ -262,7 +262,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
             exact=self.exact,
             decay=self.decay,
         )
-        total._advance(lambda stream: stream.merged(summary))
+        total._advance(lambda stream: stream.merged(gathered))
         return total
 
     def _loaded(self, like: Array) -> Accumulator:

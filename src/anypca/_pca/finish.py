@@ -30,7 +30,7 @@ class OutOfRange(ValueError):
         self.deviation = deviation
 
 
-class Summary(NamedTuple):
+class Statistics(NamedTuple):
     """All of a model but its components: rows and scalars on the host, in the model's units."""
 
     variances: HostArray
@@ -40,6 +40,7 @@ class Summary(NamedTuple):
     feature_variance: HostArray
     n_samples: HostArray | float  # a number, if it is the same for every PCA
     rank: HostArray | int  # likewise
+    n_rows: int  # that have weight
 
 
 def signs(engine: Engine, vectors: Rows) -> Column:
@@ -72,8 +73,17 @@ def finish(solution: Solution, contract: Contract, options: Options) -> PCAModel
     )
     mean = operator.moments.mean if options.center else np.zeros(features.shape)
     rank = is_live.sum(-1, keepdims=True)
-    summary = Summary(variances, discarded, mean, scaling.scale, features, scaling.n_samples, rank)
-    check_range(source, summary, is_live, norm, contract)
+    statistics = Statistics(
+        variances,
+        discarded,
+        mean,
+        scaling.scale,
+        features,
+        scaling.n_samples,
+        rank,
+        operator.moments.n_rows,
+    )
+    check_range(source, statistics, is_live, norm, contract)
 
     if operator.is_transposed:  # then they are ours alone, and may be as large as the data
         components = engine.cast(components, source.dtype)
@@ -81,7 +91,7 @@ def finish(solution: Solution, contract: Contract, options: Options) -> PCAModel
     else:
         components = engine.from_numpy(components * signs(HOST, components), source.dtype)
     diagnostics = Diagnostics(choice.solver, choice.reason, source.passes.count, excess)
-    return build_model(source, options, components, summary, diagnostics)
+    return build_model(source, options, components, statistics, diagnostics)
 
 
 def _discarded(solution: Solution, contract: Contract) -> HostArray:
@@ -98,16 +108,26 @@ def _discarded(solution: Solution, contract: Contract) -> HostArray:
 
 
 def build_model(
-    source: Source, options: Options, components: Rows, summary: Summary, diagnostics: Diagnostics
+    source: Source,
+    options: Options,
+    components: Rows,
+    statistics: Statistics,
+    diagnostics: Diagnostics,
 ) -> PCAModel:
     """`components` are a fresh array of the engine, in the model's dtype and with their signs."""
     engine, (k, d) = source.engine, components.shape[-2:]
-    noise = summary.discarded / max(d - k, 1)
-    rows = summary.variances, summary.mean, summary.scale, summary.feature_variance, noise
+    noise = statistics.discarded / max(d - k, 1)
+    rows = (
+        statistics.variances,
+        statistics.mean,
+        statistics.scale,
+        statistics.feature_variance,
+        noise,
+    )
     *rows_there, noise_there = to_device(engine, *rows, dtype=source.dtype)
     variances, mean, scale, features = (engine.export(row[..., 0, :]) for row in rows_there)
 
-    n_samples: Any = summary.n_samples
+    n_samples: Any = statistics.n_samples
     if not isinstance(n_samples, float):
         counts = n_samples[..., 0, 0]
         is_same = (counts == counts.max()).all()
@@ -116,14 +136,15 @@ def build_model(
         )
     stored = StoredRows(
         source.signature.rounding,
-        summary.mean / summary.scale,
-        summary.feature_variance,
-        summary.n_samples,
+        statistics.mean / statistics.scale,
+        statistics.feature_variance,
+        statistics.n_samples,
     )
-    rank: Any = stored.rank(engine, components, summary.variances, summary.rank)
+    most = statistics.n_rows + 0.5  # only weights that count rows amount to more samples than rows
+    rank: Any = stored.rank(engine, components, statistics.variances, statistics.rank)
     if source.batch_shape:
         rank = engine.export(
-            engine.indices(np.broadcast_to(rank, summary.discarded.shape)[..., 0, 0])
+            engine.indices(np.broadcast_to(rank, statistics.discarded.shape)[..., 0, 0])
         )
     elif not isinstance(rank, int):
         rank = rank.item()
@@ -135,7 +156,7 @@ def build_model(
         feature_variance=features,
         noise_variance=engine.export(noise_there[..., 0, 0]),
         n_samples=plain_number(n_samples) if isinstance(n_samples, float) else n_samples,
-        counts_assumed=options.weight_kind is None and bool(np.max(summary.n_samples) > most),
+        counts_assumed=options.weight_kind is None and bool(np.max(statistics.n_samples) > most),
         rank=rank,
         feature_names=source.feature_names,
         diagnostics=diagnostics,
@@ -148,15 +169,15 @@ def build_model(
 
 
 def check_range(
-    source: Source, summary: Summary, is_live: HostArray, norm: HostArray, contract: Contract
+    source: Source, statistics: Statistics, is_live: HostArray, norm: HostArray, contract: Contract
 ) -> None:
     limits = source.engine.xp.finfo(source.dtype)
     # Below this, a subnormal number has too few digits.
     least = float(limits.smallest_normal) * (contract.eps / Contract.of(contract.eps).deviation)
     least = least if source.engine.library.keeps_subnormals else float(limits.smallest_normal)
     for size, is_lost in {
-        "large": ~(summary.feature_variance.sum(axis=(-2, -1)) < float(limits.max)),
-        "small": (is_live & (summary.variances < least)).any(axis=(-2, -1)),
+        "large": ~(statistics.feature_variance.sum(axis=(-2, -1)) < float(limits.max)),
+        "small": (is_live & (statistics.variances < least)).any(axis=(-2, -1)),
     }.items():
         if is_lost.any():
             raise OutOfRange(
@@ -165,11 +186,11 @@ def check_range(
                 "standardize=True.",
                 norm,
             )
-    if summary.scale.min() < least:
-        column = int(np.argmin(summary.scale) % source.n_features)
+    if statistics.scale.min() < least:
+        column = int(np.argmin(statistics.scale) % source.n_features)
         raise ValueError(
             f"Column {source.feature_names[column] if source.feature_names else column!r}"
-            f"{in_member(summary.scale.min(axis=(-2, -1)) == summary.scale.min())} has the "
-            f"deviation {summary.scale.min():.3g}, which is too small for float{limits.bits} to "
+            f"{in_member(statistics.scale.min(axis=(-2, -1)) == statistics.scale.min())} has the "
+            f"deviation {statistics.scale.min():.3g}, which is too small for float{limits.bits} to "
             "standardise by. Rescale that column, or fit in float64."
         )

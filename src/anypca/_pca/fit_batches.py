@@ -13,9 +13,9 @@ from anypca._inputs.door import FeatureAxis, is_labelled, unpack_batch
 from anypca._linalg.memory import has_room, require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.fit_source import fit_source
+from anypca._pca.gathered import stream_options
 from anypca._pca.options import FitOptions
 from anypca._pca.stream import Stream, bytes_for_stream
-from anypca._pca.summary import stream_options
 from anypca._rows.batches import Batches
 from anypca._rows.local import Labels, LocalRows
 from anypca._rows.opening import open_rows
@@ -130,7 +130,7 @@ def fit_batches(
                 batch.rows, batch.weights, feature_axis, batch_dims, batch.name, feature_names
             )
         stream = stream.settled()  # which frees the buffer before the fit
-        return stream.summary().fit(settings)
+        return stream.gathered().fit(settings)
 
     def parts(one_pass: Iterable[_Batch]) -> Iterator[LocalRows]:
         names = first.feature_names

@@ -12,7 +12,7 @@ from anypca._linalg import HOST, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
 from anypca._pca.buffer import Buffer, buffer_bytes, capacity
-from anypca._pca.summary import History, Summary, merge_if_any
+from anypca._pca.gathered import Gathered, History, merge_if_any
 from anypca._rows.dense import DenseRows
 from anypca._rows.local import Labels, LocalRows
 from anypca._rows.moments import Moments
@@ -81,12 +81,12 @@ class Stream(NamedTuple):
         """The same rows, all in `moments`."""
         return self._flushed()._replace(buffer=Buffer())
 
-    def summary(self) -> Summary:
+    def gathered(self) -> Gathered:
         stream = self.settled()
-        return Summary(stream.signature, stream.moments, stream.history)
+        return Gathered(stream.signature, stream.moments, stream.history)
 
-    def merged(self, other: Summary) -> "Stream":
-        own = Summary(self.signature, self.moments, self.history)
+    def merged(self, other: Gathered) -> "Stream":
+        own = Gathered(self.signature, self.moments, self.history)
         return self._replace(**own.merged(other, "the other accumulator")._asdict())
 
     def _admitting(self, source: LocalRows, n_rows: int | None = None) -> "Stream":

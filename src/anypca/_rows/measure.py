@@ -74,8 +74,7 @@ def measure_until_settled(
 ) -> Moments:
     """`measure`, with a better shift or better units for as long as those are needed."""
     engine, rest = source.engine, np.zeros(())
-    for _ in range(_MOST_PASSES):
-        moments = None  # which frees the last pass's matrix
+    for passes_left in reversed(range(_MOST_PASSES)):
         moments, squares = measure(
             source, preparation, weights, cross=cross, each_column=each_column
         )
@@ -86,22 +85,21 @@ def measure_until_settled(
             moments = replace(moments, offset=moments.offset + rest)
 
         sizes = squares if each_column else squares.max(axis=-1, keepdims=True)
-        if (unit := _better_unit(source, preparation, moments, sizes, find_fault)) is not None:
-            preparation = preparation._replace(unit=unit)
-            continue
-        if is_near:
+        unit = _better_unit(source, preparation, moments, sizes, find_fault)
+        if (unit is None and is_near) or not passes_left:
             break
-        # What rounding leaves of the mean is less than 1, except in long integers.
-        shift = moments.rounded_mean(engine, preparation.dtype)
-        better_rest = np.round((moments.shift - shift) + moments.offset)
-        if (shift == moments.shift).all() and (better_rest == rest).all():
-            break
-        rest = better_rest
-        preparation = preparation._replace(
-            shift=engine.from_numpy(shift, preparation.dtype),
-            rest=engine.from_numpy(rest, preparation.dtype) if rest.any() else None,
-            unit=None,
-        )
+        if unit is None:
+            # What rounding leaves of the mean is less than 1, except in long integers.
+            shift = moments.rounded_mean(engine, preparation.dtype)
+            earlier_rest, rest = rest, np.round((moments.shift - shift) + moments.offset)
+            if (shift == moments.shift).all() and (rest == earlier_rest).all():
+                break  # no shift lies nearer
+            preparation = preparation._replace(
+                shift=engine.from_numpy(shift, preparation.dtype),
+                rest=engine.from_numpy(rest, preparation.dtype) if rest.any() else None,
+            )
+        preparation = preparation._replace(unit=unit)
+        del moments  # so that its matrix is not held during the next pass
     return moments
 
 

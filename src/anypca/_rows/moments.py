@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -136,5 +137,7 @@ def merge(engine: Engine, a: Moments, b: Moments) -> Moments:
 
 def side_by_side(parts: Sequence[Moments]) -> Moments:
     """The moments, without a covariance, of the same rows in consecutive sets of columns."""
-    rows = {name: np.concat([getattr(part, name) for part in parts], axis=-1) for name in _ROWS}
+    rows: dict[str, Any] = {
+        name: np.concat([getattr(part, name) for part in parts], axis=-1) for name in _ROWS
+    }
     return replace(parts[0], **rows)

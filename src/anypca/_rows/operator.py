@@ -194,8 +194,8 @@ class Operator:
         if self.is_transposed:
             coefficients = self.engine.cast(self._centred(vectors), self.dtype)
             step = partial(_column_products, coefficients=coefficients, product=product, gram=gram)
-            sums = self._reduce_columns(step, self._reading.preparation)
-            return (self._centred(sums[0]), *sums[1:]) if product else sums
+            first, *rest = self._reduce_columns(step, self._reading.preparation)
+            return (self._centred(first) if product else first, *rest)
 
         engine, (source, preparation, *_) = self.engine, self._reading
         offset, unit = self._offset_and_unit

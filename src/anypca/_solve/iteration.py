@@ -18,9 +18,10 @@ from anypca._solve.pairs import Eigenpairs, GaveUp
 
 _FIRST_GUESS = 32  # the count to start from for a share. It is corrected at the first check
 _EARLY_CHECK = 5  # steps after which a flat spectrum shows, while giving up still saves much
-# The basis grows by at least this share between checks. A check makes a device wait.
-_HOST_GROWTH, _DEVICE_GROWTH = 1 / 16, 1 / 2
-_VECTORS_PER_MISSING_PAIR = 2
+# Between checks, the vectors grow by at least this share. It is larger where the spectrum is flat,
+# as progress is slow, and on a device, which a check makes wait.
+_GROWTH, _FLAT_GROWTH, _DEVICE_GROWTH = 1 / 16, 1 / 5, 1 / 2
+_VECTORS_PER_MISSING_PAIR = 1.6
 _WIDENING = 4  # a block that was too narrow grows so much, to start again seldom
 _SHORTEST_RESTART = 256  # a shorter basis costs so little that restarting it only loses
 _KEPT_SHARE = 1 / 5  # of the unwanted vectors at a restart. More hardly save a step
@@ -87,8 +88,8 @@ class Iteration(NamedTuple):
         `variances` are the diagonal of C, or infinite where that is not known.
         """
         engine, contract = self.price.engine, criterion.request.contract
-        guesses = criterion.request.guesses
-        guesses = None if guesses is None else engine.convert(guesses, engine.wide)
+        guesses: Rows = criterion.request.guesses
+        guesses = guesses if guesses is None else engine.convert(guesses, engine.wide)
         batch_shape = variances.shape[:-2]
         column = np.zeros((*batch_shape, 0, 1))
         locked = Eigenpairs(column, np.zeros((*batch_shape, 0, self.price.size)), column, column)
@@ -96,7 +97,9 @@ class Iteration(NamedTuple):
             criterion = criterion._replace(earlier=locked.values)
             has_guesses = guesses is not None and guesses.shape[-2] > locked.length
             left = guesses[..., locked.length :, :] if has_guesses else None
-            ritz, errors, vectors = self.run(criterion, *to_device(engine, locked.vectors), left)
+            ritz, errors, vectors = self.run(
+                criterion, engine.from_numpy(locked.vectors, engine.wide), left
+            )
             k, (vectors,) = errors.shape[-2], to_host(engine, vectors)
             stage = Eigenpairs(ritz.values[..., :k, :], vectors, errors, ritz.residuals[..., :k, :])
             found = locked.joined(stage) if locked.length else stage
@@ -131,13 +134,16 @@ class Iteration(NamedTuple):
         return min(k + 2 * width, _EARLY_CHECK * width) if may_give_up else k + 2 * width
 
     def _stride(self, ritz: Ritz, verdict: Verdict, width: int) -> int:
-        """The vectors to add before the next check, which should not cost more than they do."""
-        price, engine = self.price, self.price.engine
-        check = prices.eigh(engine, ritz.length, price.batch)
+        """The vectors to add before the next check, which may cost at most twice what they do."""
+        price, k = self.price, verdict.wanted
+        growth = _FLAT_GROWTH if is_flat(ritz, k) else _GROWTH
         stride = max(
             _VECTORS_PER_MISSING_PAIR * verdict.missing - width,
-            width * check / price.step(verdict.wanted).of(width),
-            (_HOST_GROWTH if engine.on_host else _DEVICE_GROWTH) * len(ritz.edges) * width,
+            width
+            * prices.eigh(price.engine, ritz.length, price.batch)
+            / price.step(k).of(width)
+            / 2,
+            (growth if price.engine.on_host else _DEVICE_GROWTH) * len(ritz.edges) * width,
         )
         return int(min(stride, ritz.length))  # a share's count can be far too high at first
 
@@ -146,7 +152,9 @@ class Iteration(NamedTuple):
         engine, per_vector = self.price.engine, self.price.vector_bytes
         usual = max(prices.restart_length(k, width), _SHORTEST_RESTART)
         fitting = usual if has_room(engine, usual * per_vector) else engine.memory() / per_vector
-        return int(max(min(fitting, engine.decompose.widest_eigh), prices.shortest_length(k, width)))
+        return int(
+            max(min(fitting, engine.decompose.widest_eigh), prices.shortest_length(k, width))
+        )
 
     def _check_budget(self, ritz: Ritz, verdict: Verdict, width: int) -> None:
         price, k, multiplied = self.price, verdict.wanted, len(ritz.edges) * width
@@ -162,8 +170,8 @@ class Iteration(NamedTuple):
 
 def count_leading(is_good: HostArray) -> int:
     """How many entries of a column, from the first, are true for every PCA of a batch."""
-    is_good = is_good.reshape(-1, is_good.shape[-2]).all(axis=0)
-    return len(is_good) if is_good.all() else int(is_good.argmin())
+    for_all = is_good.all(axis=(*range(is_good.ndim - 2), -1))
+    return is_good.shape[-2] if for_all.all() else int(for_all.argmin())
 
 
 def _worth_keeping(ritz: Ritz, wanted: int, width: int) -> int:

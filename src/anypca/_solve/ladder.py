@@ -10,6 +10,7 @@ Most fits end on the first rung. A rung is passed over if the next one costs lit
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 from anypca._backend import DType, HostArray, Rows, Square
@@ -50,7 +51,7 @@ def solve(source: Source, convention: Convention, request: Request, asked: Solve
         failed.append(choice.solver)
         try:
             return _climb(
-                source, convention, request._replace(affordable=choice.affordable), choice
+                source, convention, replace(request, affordable=choice.affordable), choice
             )
         except GaveUp as error:
             if not (following := choose(source, request, asked, failed)):
@@ -83,7 +84,7 @@ def _climb(source: Source, convention: Convention, request: Request, choice: Cho
         found, excess = _best_estimate(operator, request, choice)
         if excess <= 1 and (solution := _solution(operator, found, excess, request, choice)):
             return solution
-        request = request._replace(guesses=found.pairs.vectors)
+        request = replace(request, guesses=found.pairs.vectors)
         operator = measured(wide) if choice.solver == "covariance" else operator.widened()
     found, excess = _best_estimate(operator, request, choice)
     return cast(Solution, _solution(operator, found, excess, request, choice))
@@ -116,7 +117,7 @@ def _best_estimate(operator: Operator, request: Request, choice: Choice) -> tupl
         min(request.count, max(operator.most_rank, 1)) if operator.is_transposed else request.count
     )
     trace = math.nan if request.share is None else operator.scaling.trace.item()
-    request = request._replace(count=count, trace=trace)
+    request = replace(request, count=count, trace=trace)
     for found in _estimates(operator, request, choice):
         excess = _excess(found, request)
         if (worst := float(excess.max())) <= 1:

@@ -116,14 +116,15 @@ def grown(
         remainder, basis = multiply(block), storage[..., : locked + stop, :]
 
         # In exact arithmetic the product would overlap only this block and the one before.
-        recent = basis[..., locked + max(first - space.width, 0) :, :]
+        since = max(first - space.width, 0)
+        recent = basis[..., locked + since :, :]
         overlaps = matmul(remainder, recent.mT)
         remainder -= matmul(overlaps, recent)
         lengths = engine.products.row_norms(remainder)
         # Rounding and restarts leave parts along the rest of the basis.
         along_all = matmul(remainder, basis.mT)
         remainder -= matmul(along_all, basis)
-        overlaps = xpx.at(along_all)[..., -recent.shape[-2] :].add(overlaps)
+        overlaps = xpx.at(along_all)[..., locked + since :].add(overlaps)
         projected = xpx.at(projected)[..., first:stop, :stop].set(overlaps[..., locked:])
 
         # The spectrum ends near α + 2β, for a diagonal entry α of H and its remainder's norm β.

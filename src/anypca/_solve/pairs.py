@@ -1,6 +1,7 @@
 """Eigenpairs with their errors, and the request for some."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,8 @@ class TooMany(Exception):
         self.count = count
 
 
-class Request(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Request:
     """The leading `count` pairs, or fewer if their values already reach a `share` of `trace`."""
 
     count: int

@@ -117,7 +117,7 @@ class Lanczos(NamedTuple):
         best = math.sqrt(
             _VECTORS_PER_PAIR * k * fixed / ((_EXTRA_STEPS + self.digits) * per_vector)
         )
-        return min(max(round(best / _NARROWEST), 1) * _NARROWEST, _WIDEST)
+        return min(max(int(best / _NARROWEST), 1) * _NARROWEST, _WIDEST)
 
     def seconds(self, vectors: float, k: int, width: int) -> float:
         held = min(vectors, self.size, restart_length(k, width))

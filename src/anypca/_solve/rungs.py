@@ -52,7 +52,8 @@ def from_matrix(operator: Operator, formed: Formed, request: Request) -> Estimat
             ceiling = None if pairs.length == operator.size else pairs.values[..., -1:, :] + most
             return Estimate(pairs, most + 0 * pairs.values, ceiling)
         fetched = [squares, judge.count_twins(engine, matrix, squares)]
-    return judge.of_matrix(HOST, pairs, level, *fetched, subtracted=subtracted)
+    squares, twins = fetched
+    return judge.of_matrix(HOST, pairs, level, squares, twins, subtracted)
 
 
 def _is_graded(operator: Operator, request: Request) -> bool:
@@ -121,11 +122,12 @@ def refined(operator: Operator, found: Estimate, settled: int, request: Request)
     engine, (pairs, rounding, ceiling) = operator.engine, found
     basis, known = to_device(engine, pairs.vectors, pairs.values[..., :settled, :])
     if settled or pairs.length < operator.size:
-        products = operator.restrict(basis[..., settled:, :])[::-1]
+        products, gram = operator.restrict(basis[..., settled:, :])
+        inputs = [basis, known, gram, products]
     else:
-        products = (operator.scores_gram(basis),)
+        inputs = [basis, known, operator.scores_gram(basis)]
     refine = partial(ritz.refine, request.contract.eps)
-    best = ritz.Refined(*decomposed(engine, pairs.length, refine, basis, known, *products)[0])
+    best = ritz.Refined(*decomposed(engine, pairs.length, refine, *inputs)[0])
 
     level = operator.level(pairs.length - settled)
     new = judge.of_scores(HOST, level, best.values, best.rotation, best.squares)

@@ -8,10 +8,10 @@ import torch.distributed as dist
 from anypca._backend import Array
 from anypca._linalg import Engine, engine_for, engine_of
 from anypca._models.model import PCAModel
-from anypca._pca.accumulator import Accumulator, summary_of
+from anypca._pca.accumulator import Accumulator, gathered_of
 from anypca._pca.fit_source import fit_source
+from anypca._pca.gathered import Gathered, merge_if_any
 from anypca._pca.options import FitOptions, Options
-from anypca._pca.summary import Summary, merge_if_any
 from anypca._rows.local import Labels, LocalRows
 from anypca._rows.opening import open_rows
 from anypca._rows.signature import Signature
@@ -23,7 +23,7 @@ class _Setup(NamedTuple):
     """What a rank makes of its own arguments."""
 
     settings: Options
-    local: LocalRows | Summary  # its rows, or what its accumulator holds
+    local: LocalRows | Gathered  # its rows, or what its accumulator holds
     signature: Signature | None  # None for an accumulator that has seen no batch
 
 
@@ -78,8 +78,8 @@ def fit_distributed(
     def prepare() -> _Setup:
         settings = Options(n_components, **options)
         if isinstance(local, Accumulator):
-            summary = summary_of(local)
-            return _Setup(settings, summary, summary.signature)
+            gathered = gathered_of(local)
+            return _Setup(settings, gathered, gathered.signature)
         labels = Labels(part=f"rank {dist.get_rank(group)}")
         part = open_rows(local, weights, feature_axis, batch_dims, labels)
         return _Setup(settings, part, part.signature)
@@ -145,5 +145,5 @@ def _joint_signature(notices: list[_Notice], engine: Engine) -> Signature:
     return total
 
 
-def _merge(engine: Engine, a: Summary, b: Summary) -> Summary:
-    return Summary(None, merge_if_any(engine, a.moments, b.moments), a.history.joined(b.history))
+def _merge(engine: Engine, a: Gathered, b: Gathered) -> Gathered:
+    return Gathered(None, merge_if_any(engine, a.moments, b.moments), a.history.joined(b.history))

@@ -46,12 +46,12 @@ class History(NamedTuple):
         return History._make(map(max, self, other))
 
 
-class Summary(NamedTuple):
+class Gathered(NamedTuple):
     signature: Signature | None = None  # None before the first batch
     moments: Moments | None = None  # on the signature's engine; None before the first row
     history: History = History()
 
-    def merged(self, other: "Summary", what: str) -> "Summary":
+    def merged(self, other: "Gathered", what: str) -> "Gathered":
         """Both together, on this one's engine if it has one. `what` names the other in errors."""
         theirs, moments, history = (
             other.signature,
@@ -67,12 +67,12 @@ class Summary(NamedTuple):
             order, theirs = [position[name] for name in ours.names], theirs._replace(names=None)
         signature = ours.joined(theirs._replace(engine=engine), what)
         if moments is None:
-            return Summary(signature, self.moments, history)
+            return Gathered(signature, self.moments, history)
         with engine.working():
             moments = moments.moved(engine)
             moments = moments.reordered(engine, order) if order else moments
             history = history.joined(History(engine.eps(engine.wide)))
-            return Summary(signature, merge_if_any(engine, self.moments, moments), history)
+            return Gathered(signature, merge_if_any(engine, self.moments, moments), history)
 
     def n_samples(self) -> float:
         if self.signature is None or self.moments is None:
