@@ -5,6 +5,7 @@ transfer then shows whether the shift was near enough and the squares stayed in 
 is repeated if not.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -73,8 +74,8 @@ def measure_until_settled(
     slack: float,
 ) -> Moments:
     """`measure`, with a better shift or better units for as long as those are needed."""
-    engine, rest = source.engine, np.zeros(())
-    for passes_left in reversed(range(_MOST_PASSES)):
+    engine, rest, passes = source.engine, np.zeros(()), itertools.count(1)
+    while True:
         moments, squares = measure(
             source, preparation, weights, cross=cross, each_column=each_column
         )
@@ -86,21 +87,20 @@ def measure_until_settled(
 
         sizes = squares if each_column else squares.max(axis=-1, keepdims=True)
         unit = _better_unit(source, preparation, moments, sizes, find_fault)
-        if (unit is None and is_near) or not passes_left:
-            break
+        if (unit is None and is_near) or next(passes) == _MOST_PASSES:
+            return moments
         if unit is None:
             # What rounding leaves of the mean is less than 1, except in long integers.
             shift = moments.rounded_mean(engine, preparation.dtype)
             earlier_rest, rest = rest, np.round((moments.shift - shift) + moments.offset)
             if (shift == moments.shift).all() and (rest == earlier_rest).all():
-                break  # no shift lies nearer
+                return moments  # as no shift lies nearer
             preparation = preparation._replace(
                 shift=engine.from_numpy(shift, preparation.dtype),
                 rest=engine.from_numpy(rest, preparation.dtype) if rest.any() else None,
             )
         preparation = preparation._replace(unit=unit)
         del moments  # so that its matrix is not held during the next pass
-    return moments
 
 
 def _better_unit(
