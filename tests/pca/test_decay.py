@@ -68,3 +68,25 @@ def test_a_bad_batch_lets_nothing_decay_and_1_keeps_counts():
     for decay in (0, 1.5, -0.1, np.nan, "0.9"):
         with pytest.raises(ValueError, match="decay must be"):
             anypca.Accumulator(decay=decay)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("stuck_at", [0, 7.3])
+@pytest.mark.parametrize("fits_often", [False, True])
+def test_a_column_that_is_stuck_for_long_counts_as_constant(dtype, stuck_at, fits_often):
+    batches = RNG.standard_normal((2010, 8, 4)).astype(dtype)
+    batches[10:, :, 1] = stuck_at
+    batches[10:, :, 2] *= 1e-9  # which still varies, however little
+    total = anypca.Accumulator(decay=0.9)
+    for i, batch in enumerate(batches):
+        total.update(batch)
+        if fits_often and i % 40 == 0:
+            total.fit(standardize=True)
+    model = total.fit(standardize=True)
+
+    weights = np.repeat(0.9 ** np.arange(2009, -1, -1), 8)
+    covariance = np.cov(np.concat(batches)[:, [0, 2, 3]].T, aweights=weights)
+    deviations = np.sqrt(np.diag(covariance))
+    expected = np.linalg.eigvalsh(covariance / deviations / deviations[:, None])[::-1]
+    assert (model.scale[1], model.mean[1], model.rank) == (1, batches[-1, 0, 1], 3)
+    assert_allclose(model.explained_variance, [*expected, 0], rtol=1e-5)

@@ -30,6 +30,7 @@ class Buffer(NamedTuple):
     rows: Rows = None  # on the engine, of shape (…, room, d)
     length: int = 0
     weights: HostArray | None = None  # of shape (…, length). None stands for ones
+    faded: float = 1.0  # all decays of the first row's weight together
 
     def takes(self, rows: Rows) -> bool:
         return not self.length or self.rows.dtype == rows.dtype
@@ -48,15 +49,14 @@ class Buffer(NamedTuple):
             earlier = np.ones((*batch, start)) if self.weights is None else self.weights
             later = np.ones((*batch, count)) if weights is None else weights
             weights = np.concat([earlier, later], axis=-1)
-        return Buffer(rows, start + count, weights)
+        return Buffer(rows, start + count, weights, self.faded)
 
     def decayed(self, decay: float) -> "Buffer":
         if not self.length:
             return self
         shape = (*self.rows.shape[:-2], self.length)
-        return self._replace(
-            weights=decay * (np.ones(shape) if self.weights is None else self.weights)
-        )
+        weights = np.ones(shape) if self.weights is None else self.weights
+        return self._replace(weights=decay * weights, faded=decay * self.faded)
 
     def source(self, engine: Engine) -> DenseRows:
         rows = self.rows[..., : self.length, :]

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anypca._backend import Rows
+from anypca._backend import HostArray, Rows
 from anypca._inputs.checks import as_array, read_weights
 from anypca._inputs.door import FeatureAxis, unpack_batch
 from anypca._linalg import HOST, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
 from anypca._pca.buffer import Buffer, buffer_bytes, capacity
-from anypca._pca.gathered import Gathered, History, merge_if_any
+from anypca._pca.gathered import Gathered, History
 from anypca._rows.dense import DenseRows
 from anypca._rows.local import Labels, LocalRows
-from anypca._rows.moments import Moments
+from anypca._rows.moments import Moments, merge
 from anypca._rows.opening import open_rows
 from anypca._rows.signature import Signature
 from anypca._rows.weights import Weights
@@ -27,6 +27,7 @@ _MATRICES_IN_FIT, _COPIES_OF_COMPONENTS = 6, 3
 _MATRICES_IN_UPDATE, _BUFFERS_ON_HOST, _BUFFERS_ON_DEVICE = 4, 3, 5
 # A batch that would fill more than this share of the buffer repays a product by itself.
 _LARGE_BATCH = 0.5
+_FADED = 1e-7  # of a row's first weight
 
 
 def bytes_for_stream(batch: LocalRows, n_components: int = 0) -> float:
@@ -48,6 +49,7 @@ class Stream(NamedTuple):
     moments: Moments | None = None
     history: History = History()
     buffer: Buffer = Buffer()
+    largest: HostArray | None = None  # each column's largest deviation so far, once weights decay
 
     def added(
         self,
@@ -74,8 +76,13 @@ class Stream(NamedTuple):
         """With all weights so far multiplied by `decay`."""
         if decay is None or decay == 1:
             return self
-        moments = self.moments and self.moments.decayed(decay)
-        return self._replace(moments=moments, buffer=self.buffer.decayed(decay))
+        # Rows are measured before they have faded, so that `largest` knows of them.
+        stream = self._flushed() if self.buffer.faded < _FADED else self
+        return stream._replace(
+            moments=stream.moments and stream.moments.decayed(decay),
+            buffer=stream.buffer.decayed(decay),
+            largest=np.zeros(()) if stream.largest is None else stream.largest,
+        )
 
     def settled(self) -> "Stream":
         """The same rows, all in `moments`."""
@@ -141,8 +148,17 @@ class Stream(NamedTuple):
             dtype, history = engine.wide, History(engine.eps(engine.wide), is_rounded)
         with engine.working():
             own = source.moments(dtype, cross=True, each_column=True)
-            moments = merge_if_any(engine, self.moments, own)
-        return self._replace(moments=moments, history=self.history.joined(history))
+            moments = merge(engine, self.moments, own) if self.moments else own
+            stream = self._replace(moments=moments, history=self.history.joined(history))
+            if self.largest is None:
+                return stream
+            # A column that has stopped varying would fade for ever, and standardising would blow up
+            # what is left. It is constant once that is below the rounding of what it was.
+            deviation, largest = moments.deviation, np.maximum(self.largest, moments.deviation)
+            is_stuck = (own.variance == 0) & (deviation < engine.eps(source.dtype) * largest)
+            if is_stuck.any():
+                moments = moments.with_constants(engine, is_stuck, own)
+            return stream._replace(moments=moments, largest=np.where(is_stuck, 0.0, largest))
 
 
 def _screened(source: DenseRows, rows: Rows, given: Any) -> Weights | None:

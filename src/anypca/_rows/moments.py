@@ -96,6 +96,13 @@ class Moments:
         matrix *= factor.mT
         return matrix
 
+    def with_constants(self, engine: Engine, chosen: HostArray, like: "Moments") -> "Moments":
+        """With the `chosen` columns as they are in `like`, where they are constant."""
+        rows: dict[str, Any] = {
+            name: np.where(chosen, getattr(like, name), getattr(self, name)) for name in _ROWS
+        }
+        return replace(self, covariance=self.scaled(*to_device(engine, ~chosen)), **rows)
+
     def in_unit(self, engine: Engine, unit: HostArray) -> "Moments":
         ratio = np.where(self.variance > 0, self.unit / unit, 0.0)
         covariance = None if self.covariance is None else self.scaled(*to_device(engine, ratio))

@@ -13,7 +13,7 @@ from anypca._backend import Array, HostArray, Square
 from anypca._linalg import Engine
 from anypca._linalg.transfer import decomposed
 from anypca._solve import prices, subspace
-from anypca._solve.pairs import Eigenpairs, GaveUp, Request
+from anypca._solve.pairs import Eigenpairs, Request
 from anypca._solve.subspace import Filter
 
 _LEAST_OVERSAMPLING = 16  # further vectors in a block, which cost little and speed it up
@@ -51,15 +51,18 @@ def run(
     margin: float,
     budget: float,
     also: Sequence[Array],
-) -> tuple[Eigenpairs, list[HostArray]]:
+) -> tuple[Eigenpairs, list[HostArray]] | None:
     """The wanted pairs within a `margin` of their bounds, and then the rougher ones of the block.
 
-    The arrays `also` come to the host in the same transfer.
+    None if the spectrum is too flat to finish within `budget` seconds, or so steep that the block
+    loses its rank. The arrays `also` come to the host in the same transfer.
     """
     (*batch_shape, size, _), k, contract = matrix.shape, request.count, request.contract
     width, rng = _width(k), np.random.default_rng(request.seed)
     outer = k + int(_TRUSTED_PART * (width - k - 1))
     basis, edge = subspace.start(engine, matrix, engine.normal((*batch_shape, width, size), rng))
+    if engine.on_host and not np.isfinite(edge).all():  # a device finds that out at its first check
+        return None
     polynomial = Filter(edge, 2, _FIRST_ROUNDS)
     for _ in range(_MOST_CHECKS):
         basis = subspace.filtered(engine, matrix, basis, polynomial)
@@ -84,7 +87,7 @@ def run(
         if budget < 0:
             break
         polynomial = Filter(engine.from_numpy(edge, engine.wide), degree, rounds)
-    raise GaveUp("the spectrum proved too flat for subspace iteration")
+    return None
 
 
 def _width(k: int) -> int:

@@ -24,7 +24,7 @@ from anypca._solve.pairs import Eigenpairs, GaveUp, Request
 _MARGIN = 1 / 4  # of each bound, for an iteration. The rest is for the rounding of the matrix
 # Pairs beyond the wanted ones, which show the gap below those. Lanczos has to work for each.
 _SPARE, _LANCZOS_SPARE = 12, 4
-_ADVANTAGE = 0.7  # of the time of `eigh`, which unlike an iteration is the same for any spectrum
+_ADVANTAGE = 0.8  # of the time of `eigh`, which unlike an iteration is the same for any spectrum
 _SHARE_SKEW = 4  # a share of a falling spectrum takes about this many times its least count
 _FEWER = "Ask for fewer components."
 
@@ -124,9 +124,11 @@ def _by_iterating(
     engine, price, k = matrix.engine, _price(matrix, request), _expected_count(matrix, request)
     can_filter = matrix.is_stored and request.share is None and budget < math.inf
     seconds = filtering.usual_seconds(price, k) if can_filter else math.inf
-    if seconds < _ADVANTAGE * budget and seconds < price.usual_seconds(k):
-        pairs, fetched = filtering.run(engine, matrix.dense(), request, _MARGIN, budget, also)
-        return _with_rounding(engine, pairs.leading(k + _SPARE + 1)), fetched
+    is_fastest = seconds < _ADVANTAGE * budget and seconds < price.usual_seconds(k)
+    if is_fastest and (
+        found := filtering.run(engine, matrix.dense(), request, _MARGIN, budget, also)
+    ):
+        return _with_rounding(engine, found[0].leading(k + _SPARE + 1)), found[1]
     if _prefers_lanczos(price, k, budget < math.inf, _FEWER):
         return _by_lanczos(matrix, request, _LANCZOS_SPARE * with_spares, budget, also)
     return None
