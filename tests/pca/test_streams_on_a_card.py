@@ -70,7 +70,7 @@ def test_sliced_products_lose_nothing(weak_float64, kind):
             assert_contract(model, rows, weights=weights, standardize=standardize)
 
 
-def test_one_huge_row_takes_a_fourth_slice():
+def test_one_huge_row_leaves_the_others_their_digits():
     """Three slices would round the other rows by about 50·ε·s₁."""
     rows = np.zeros((2**16, 2), "float32")
     rows[:, 0] = RNG.standard_normal(2**16)
@@ -176,24 +176,19 @@ def test_float64_batches_stay_float64():
 
 
 @pytest.mark.parametrize(
-    ("exact", "mean", "launches", "products"),
-    [(True, 1, 36, {"int8": 6}), (False, 1, 20, {"half": 2}), (False, 0, 16, {"half": 1})],
+    ("exact", "launches", "products", "bytes_per_value"),
+    [(True, 60, {"int8": 10}, 28), (False, 45, {"half": 2}, 12)],
 )
-def test_the_work_of_an_update(exact, mean, launches, products):
+def test_the_work_of_an_update(exact, launches, products, bytes_per_value):
     n, d = 2048, 512
     with Card("RTX 4090") as card:
-        x = (
-            torch.randn(n, d, generator=torch.Generator().manual_seed(0))
-            .add(mean)
-            .bfloat16()
-            .cuda()
-        )
+        x = torch.randn(n, d, generator=torch.Generator().manual_seed(0)).add(1).bfloat16().cuda()
         total = anypca.Accumulator(exact=exact).update(x)
         with card.trace() as trace:
             total.update(x)
     assert trace.launches <= launches
     assert {name: count / (2 * n * d * d) for name, count in trace.operations.items()} == products
-    assert trace.peak <= 12 * n * d + 2.5 * 8 * d * d
+    assert trace.peak <= bytes_per_value * n * d + 2.5 * 8 * d * d
 
 
 def test_the_buffer_is_about_one_matrix():

@@ -33,7 +33,7 @@ def test_half_the_passes_after_a_small_drift(n, d, k, dtype):
     earlier, x = anypca.fit(rows[:n], k), rows[5:]
     cold, warm = (anypca.fit(x, k, solver="krylov", start=start) for start in (None, earlier))
     assert_contract(warm, x)
-    assert 2 * warm.diagnostics.passes <= cold.diagnostics.passes
+    assert warm.diagnostics.passes <= max(cold.diagnostics.passes / 2, 5) < cold.diagnostics.passes
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -34,6 +34,11 @@ class Products:
         result -= factor * c
         return result
 
+    def add_scaled(self, total: Array, x: Array, factor: float) -> Array:
+        """total + factor·x, which may overwrite `total`. Some libraries do that in one step."""
+        total += factor * x
+        return total
+
     def inner(self, a: Rows, b: Rows) -> Array:
         """`long_inner`, for no more rows than a block has."""
         return self.long_inner(a, b)

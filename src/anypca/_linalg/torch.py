@@ -86,6 +86,9 @@ class _TorchProducts(Products):
             return super().dot_less(a, b, c, factor)
         return (torch.addmm if a.ndim == 2 else torch.baddbmm)(c, a, b, beta=-factor)
 
+    def add_scaled(self, total: Array, x: Array, factor: float) -> Array:
+        return total.add_(x, alpha=factor)
+
     def column_squares(self, x: Rows) -> Row:
         """Norms make no copy, but may add their terms one by one. So they are taken of runs."""
         rows, dtype = x.shape[-2], torch.promote_types(x.dtype, torch.float32)

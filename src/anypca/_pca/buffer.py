@@ -80,4 +80,8 @@ def buffer_bytes(batch: LocalRows) -> float:
 
 
 def _row_bytes(batch: LocalRows) -> int:
-    return math.prod(batch.signature.shape) * (4 if batch.signature.single else 8)
+    """A device counts half precision as it is kept, so that each product has more rows."""
+    itemsize = 4 if batch.signature.single else 8
+    if batch.engine.products.reads_half(batch.stored_dtype):
+        itemsize = 2
+    return math.prod(batch.signature.shape) * itemsize

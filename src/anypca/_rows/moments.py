@@ -129,10 +129,7 @@ def merge(engine: Engine, a: Moments, b: Moments) -> Moments:
     variance = share_a * a.variance + share_b * b.variance + between**2
     covariance = None
     if a.covariance is not None:
-        row, factor_a, factor_b = to_device(engine, between, share_a, share_b)
-        covariance = row.mT * row
-        covariance += factor_a * a.covariance
-        covariance += factor_b * b.covariance
+        covariance = _mixed(engine, between, a.covariance, share_a, b.covariance, share_b)
 
     # The mean is measured from the heavier part's, as a step from the lighter one would cancel.
     is_heavier = share_a >= share_b
@@ -140,6 +137,17 @@ def merge(engine: Engine, a: Moments, b: Moments) -> Moments:
     offset = np.where(is_heavier, a.offset + share_b * gap, b.offset - share_a * gap)
     mean = shift + offset
     return Moments(weights, mean, (shift - mean) + offset, a.unit, variance, covariance)
+
+
+def _mixed(
+    engine: Engine, between: HostArray, a: Square, share_a: HostArray, b: Square, share_b: HostArray
+) -> Square:
+    """betweenᵀ·between + share_a·a + share_b·b. A stream pays for each pass over these matrices."""
+    products, (row, *shares) = engine.products, to_device(engine, between, share_a, share_b)
+    if share_a.size > 1:
+        return row.mT * row + shares[0] * a + shares[1] * b
+    total = products.dot_less(row.mT, row, a, -share_a.item())
+    return products.add_scaled(total, b, share_b.item())
 
 
 def side_by_side(parts: Sequence[Moments]) -> Moments:

@@ -76,7 +76,8 @@ class Iteration(NamedTuple):
             if space.length + width + min(verdict.missing, (longest - k) // 4) > longest:
                 keep = _worth_keeping(ritz, k, width)
                 space = lanczos.restarted(engine, space, Ritz(*to_device(engine, *ritz)), k, keep)
-            stride = max(min(self._stride(ritz, verdict, width), longest - space.length), 1)
+            room = (longest - space.length) // width * width  # as it grows by whole blocks
+            stride = max(min(self._stride(ritz, verdict, width), room), 1)
 
     def run_in_stages(self, criterion: Criterion, variances: HostArray) -> Estimate:
         """A product is only accurate relative to the largest eigenvalue that it involves.

@@ -29,7 +29,8 @@ def multiply(operator, name, args, kwargs, summation):
     addend = args[0] if name in _ADDING else None
     if name == "_int_mm":
         _check_int8(left, right)
-        return operator(*args, **kwargs)
+        # float64 gives the same whole numbers, and most CPUs are far slower in int8.
+        return (left.double() @ right.double()).long().int()
     _check_floats(left, right, addend, out_dtype, kwargs.get("out"))
     # Products with a vector do not run on tensor cores.
     is_tf32 = left.dtype == torch.float32 and right.ndim > 1 and _tf32_is_on()
