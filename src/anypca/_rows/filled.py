@@ -19,9 +19,8 @@ class FilledRows(LocalRows):
 
     def _filled(self, block: Block, preparation: Preparation, fill: Row) -> Block:
         engine, values = self.engine, block.values
-        fill = (
-            fill if preparation.shift is None else fill - engine.cast(preparation.shift, fill.dtype)
-        )
+        for part in (preparation.shift, preparation.rest):
+            fill = fill if part is None else fill - engine.cast(part, fill.dtype)
         fill = (
             fill if preparation.unit is None else fill / engine.cast(preparation.unit, fill.dtype)
         )

@@ -181,6 +181,10 @@ class Operator:
             shift = self.source.sparing_zeros(moments.rounded_mean(engine, self.dtype))
             preparation = preparation._replace(shift=engine.from_numpy(shift, self.dtype))
             offset = (moments.shift - shift) + moments.offset
+            is_near = is_small(offset, moments.deviation)  # long integers can lie between floats
+            if not is_near and (rest := self.source.sparing_zeros(np.round(offset))).any():
+                preparation = preparation._replace(rest=engine.from_numpy(rest, self.dtype))
+                offset = offset - rest
         source = self.source.for_many_passes(preparation) if self.keeps_blocks else self.source
         unit = self.scaling.unit * moments.n_rows**0.5
         return _Reading(source, preparation, offset, unit)
