@@ -15,7 +15,7 @@ class NumpyLibrary(Library):
     name = "numpy"
 
     def holds(self, x: Any) -> bool:
-        return type(x) is np.ndarray and x.dtype.kind != "O"
+        return type(x) is np.ndarray and x.dtype.kind != "O" and x.dtype.isnative
 
     def _widest_float(self) -> DType:
         return np.float64

@@ -180,10 +180,11 @@ def like_rows(model: Named, compute: Compute, x: Any) -> Any:
     return opened.with_features(result, opened.names)
 
 
-def filled_in(model: Named, compute: Compute, x: Any) -> Any:
+def filled_in(model: Named, mean: Array, compute: Compute, x: Any) -> Any:
     """`like_rows` for a result that only fills gaps. What else `x` holds stays in its place."""
     if dask_frames.accepts(x):
-        return dask_frames.filled_in(partial(filled_in, model, compute), x, model.feature_names)
+        fill = partial(filled_in, model, mean, compute)
+        return dask_frames.filled_in(fill, x, model.feature_names, library_of(mean).to_numpy(mean))
     if frames.accepts(x) and isinstance(table := unpack(x, model.feature_names), frames.Table):
         return table.with_gaps_filled(compute(table.values))
     result = like_rows(model, compute, x)

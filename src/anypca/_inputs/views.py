@@ -37,11 +37,11 @@ class View(ABC):
 
 
 class Converted(View):
-    """`convert` of each block of `x`."""
+    """`convert` of each block of `x`, in this machine's byte order."""
 
     def __init__(self, x: Any, dtype: DType, convert: Callable[[Any], HostArray]) -> None:
-        super().__init__(x.shape, dtype)
-        self._x, self._convert = x, convert
+        super().__init__(x.shape, np.dtype(dtype).newbyteorder("="))
+        self._x, self._convert, self.chunks = x, convert, getattr(x, "chunks", None)
 
     def __getitem__(self, index: Any) -> HostArray:
         return np.asarray(self._convert(self._x[index]), self.dtype)

@@ -9,13 +9,13 @@ import numpy as np
 from anypca._backend import Array, DType, Library, Row, Rows, Square, convert
 from anypca._backend.interrupts import interrupt_safe
 from anypca._linalg.decompositions import Decompositions
+from anypca._linalg.long_numbers import exact_difference, may_round
 from anypca._linalg.products import Products
 from anypca._linalg.rates import DATA_CENTRE_RATES, Rates
 from anypca._linalg.sparse import SparseKernels
 from anypca._linalg.workers import Workers
 
 _WEAK_FLOAT64 = 8  # times as slow as float32
-_ROUNDED_INTEGERS = 2**11  # float64 holds every 64-bit integer that is a multiple of this
 
 
 class Engine:
@@ -116,18 +116,9 @@ class Engine:
         """stored − shift in `dtype`, with the digits that converting `stored` first would lose."""
         if stored.dtype == dtype:
             return self.subtract_row(stored, shift)
-        if self.on_host and stored.dtype == np.longdouble:
-            return self.cast(stored - shift, dtype)
-        if self._may_round(stored, shift):
-            low = stored & (_ROUNDED_INTEGERS - 1)  # torch has no `%` or `-` for uint64
-            high = self.cast(stored ^ low, dtype)
-            return self.shifted(high, shift, dtype) + self.cast(low, dtype)
+        if may_round(self._own, stored.dtype, shift):
+            return exact_difference(self._own, stored, shift, dtype)
         return self.subtract_row(self.cast(stored, dtype), shift, overwrite=True)
-
-    def _may_round(self, stored: Rows, shift: Row) -> bool:
-        """Whether integers near `shift`, such as nanoseconds, may be too long for a float."""
-        is_long = stored.dtype in (self.xp.int64, self.xp.uint64)
-        return is_long and not (self.on_host and np.all(abs(shift) < 2**52))
 
     def overwrite(self, function: str, x: Array) -> Array:
         """The elementwise function of this name, on an array whose memory it may reuse."""

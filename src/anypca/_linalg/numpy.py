@@ -39,8 +39,6 @@ class NumpyEngine(Engine):
 
     def borrow(self, x: Array) -> Array:
         x = self.library.to_numpy(x)
-        if not x.dtype.isnative:  # as in a FITS file. Its dtype would equal none that we test for
-            x = x.astype(x.dtype.newbyteorder())
         # BLAS reads only arrays that run forwards, have a unit stride, and are aligned, which a
         # tensor in the middle of a file's buffer may not be.
         if x.ndim > 1 and (x.itemsize not in x.strides[-2:] or min(x.strides[-2:]) <= 0):

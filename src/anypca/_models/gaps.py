@@ -181,12 +181,9 @@ def _prepare_around_gaps(
     normal = Normal.of(engine, gaps) if estimates else None
 
     def of_rows(rows: Rows) -> Rows:
-        if takes_rows:
+        if takes_rows and xp.isdtype(rows.dtype, "real floating"):  # integers have no gaps
             rows = rows if normal is None else normal.imputed(rows, fills_empty=False)
-            if rows.dtype == xp.uint64:  # for which torch 2.9 has no `where`
-                rows = rows * xp.astype(~is_empty, rows.dtype)
-            else:
-                rows = xp.where(is_empty, engine.zeros((), rows.dtype), rows)
+            rows = xp.where(is_empty, engine.zeros((), rows.dtype), rows)
         result = of_block(Block(engine, rows))
         return xp.where(is_empty, xp.nan, result) if gives_rows else result
 

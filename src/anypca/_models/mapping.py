@@ -27,9 +27,10 @@ from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
 from anypca._linalg import Engine, engine_for
+from anypca._linalg.long_numbers import is_long
 from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import CORES, spans
-from anypca._models.standardisation import Standardisation, as_floats, is_long, on_engine
+from anypca._models.standardisation import Standardisation, as_floats, on_engine
 from anypca._rows.block import Block, Preparation
 from anypca._rows.dense import DenseRows
 from anypca._rows.local import LocalRows
@@ -178,7 +179,7 @@ class RowMapper:
         self._check_library(library_of(x._meta))
         self._check_rows(function, x)
         each_chunk = partial(self.map, function)
-        like = self.library.zeros((0,), self._result_dtype(function, x._meta))
+        like = self.library.zeros((0,), self._result_dtype(function, to_array(x._meta)))
         return map_rows(each_chunk, x, self.layout, function.n_outputs, like)
 
     def _check_library(self, given: Library) -> None:
@@ -214,7 +215,7 @@ def map_at_once(
     with engine.library.full_precision():
         if first is not None:
             rows = first.of_rows(engine, rows, dtype)
-        elif not (function.keeps_dtype and is_long(engine.library, rows.dtype)):
+        elif not (function.keeps_dtype and is_long(engine.xp, rows.dtype)):
             rows = as_floats(engine, rows, dtype)
         result = function.prepare(engine)(Block(engine, rows))
     return (
@@ -236,14 +237,16 @@ def map_source(function: RowFunction, source: LocalRows) -> Rows:
 
 def _map_in_blocks(function: RowFunction, source: LocalRows, dtype: DType) -> Array:
     """`dtype` is that of the model, as the engine names it."""
-    engine = source.engine
+    engine, library = source.engine, source.engine.library
+    has_long_rows = isinstance(source, DenseRows) and is_long(library.xp, source.stored_dtype)
     _require_room(function, source, dtype)
-    with engine.library.full_precision(), np.errstate(all="ignore"):
+    with library.full_precision(), np.errstate(all="ignore"):
         function, preparation = function.deferring(engine), Preparation(source.dtype)
         if function.standardisation is not None:
             first = on_engine(engine, function.standardisation)
             preparation = Preparation(dtype, first.mean, first.scale)
-        elif function.keeps_dtype and (long := _long_dtype(source)) is not None:
+        elif function.keeps_dtype and has_long_rows:
+            long = engine.borrow(library.zeros((0,), source.stored_dtype)).dtype
             preparation = Preparation(long)
             if engine.xp.isdtype(long, "real floating"):  # integers give the model's dtype
                 dtype = long
@@ -251,14 +254,6 @@ def _map_in_blocks(function: RowFunction, source: LocalRows, dtype: DType) -> Ar
         return source.map(
             lambda block: engine.cast(of_block(block), dtype), preparation, function.n_outputs
         )
-
-
-def _long_dtype(source: LocalRows) -> DType | None:
-    """That of dense rows whose values are long, as their engine names it."""
-    engine, stored = source.engine, source.stored_dtype
-    if not (isinstance(source, DenseRows) and is_long(engine.library, stored)):
-        return None
-    return engine.borrow(engine.library.zeros((0,), stored)).dtype
 
 
 def _require_room(function: RowFunction, source: LocalRows, dtype: DType) -> None:

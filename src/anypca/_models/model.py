@@ -267,7 +267,7 @@ class PCAModel(Record, kind="pca"):
         the mean.
         """
         mapper = RowMapper(self.components, self.feature_axis)
-        return filled_in(self, partial(mapper.map, self._gaps().to_imputed_rows()), x)
+        return filled_in(self, self.mean, partial(mapper.map, self._gaps().to_imputed_rows()), x)
 
     def inverse_transform(self, scores: Any) -> Any:
         """Undo `transform`: the rows that have these scores, in the units of the data."""

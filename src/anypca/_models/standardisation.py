@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from anypca._backend import NUMPY, DType, HostArray, Library, Row, Rows, Scalar
+from anypca._backend import NUMPY, DType, HostArray, Row, Rows, Scalar
 from anypca._linalg import Engine
 from anypca._rows.block import Block
 
@@ -34,13 +34,6 @@ def on_engine(engine: Engine, arrays: Arrays) -> Arrays:
 def as_floats(engine: Engine, rows: Rows, dtype: DType) -> Rows:
     """In `dtype`, or in a wider one if they have more digits."""
     return rows if rows.dtype == dtype else engine.cast(rows, _exact(engine, rows, dtype))
-
-
-def is_long(library: Library, dtype: DType) -> bool:
-    """Whether values of a user's `dtype` can have more digits than float64 has."""
-    if library is NUMPY:  # `type` is the same in either byte order
-        return np.dtype(dtype.type) in (np.int64, np.uint64, np.longdouble)
-    return dtype in (library.xp.int64, library.xp.uint64)
 
 
 def _exact(engine: Engine, rows: Rows, dtype: DType) -> DType:

@@ -11,6 +11,7 @@ import numpy as np
 
 from anypca._backend import Array, Csr, DType, Row, Rows, Square
 from anypca._linalg import Engine
+from anypca._linalg.long_numbers import is_long
 from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
 from anypca._rows.block import Block
@@ -157,8 +158,7 @@ def shift_full_columns(
             matrix.width,
         )
         total = engine.sparse.matrix(matrix) + engine.sparse.matrix(change)
-        if stored.data.dtype != dtype and stored.data.dtype.itemsize >= matrix.data.dtype.itemsize:
-            # Long integers, such as nanoseconds, get back the digits that `dtype` had no room for.
+        if is_long(xp, stored.data.dtype):  # they get back the digits that `dtype` had no room for
             lost = engine.shifted(stored.data, matrix.data, dtype)
             total = total + engine.sparse.matrix(stored._replace(data=lost))
         matrix = engine.sparse.csr(total)

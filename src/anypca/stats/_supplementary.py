@@ -11,6 +11,7 @@ from anypca._backend import Array, library_of
 from anypca._inputs.checks import as_array, first_true
 from anypca._inputs.door import aligned, is_labelled, unpack, values_of
 from anypca._linalg import Engine, engine_for
+from anypca._linalg.long_numbers import is_long
 from anypca._linalg.masked import split_gaps
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
@@ -57,14 +58,19 @@ def supplementary_variables(
         variables, names = columns.values, columns.names
     variables = as_array(variables, "variables")
     library_of(variables).float_for(variables.dtype)
+    variables = variables[:, None] if variables.ndim == 1 else variables
     values = engine.convert(variables, engine.wide)
-    values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or values.shape[0] != scores.shape[1]:
         raise ValueError(
             f"variables needs a line for each of the {scores.shape[1]} rows of x, but has the "
             f"shape {tuple(variables.shape)}."
         )
     names = names or range(values.shape[1])
+    if is_long((own := engine_for(library_of(variables), native=True)).xp, variables.dtype):
+        # Correlations ignore a shift, and any value that counts is near enough to keep the digits.
+        heaviest = xp.argmax(xp.where(xp.isfinite(values), weights.mT, -1.0), axis=0, keepdims=True)
+        origin = own.convert(engine.take_along(values, heaviest, axis=0), own.wide)
+        values = engine.convert(own.shifted(variables, origin, own.wide), engine.wide)
     values = xp.where(weights > 0, engine.copy(values.mT, engine.wide), 0.0)
     if xp.any(bad := xp.isinf(values)):
         row, position = first_true(engine, bad.mT)

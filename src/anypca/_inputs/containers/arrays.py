@@ -1,6 +1,7 @@
 """Containers without labels: arrays of any kind, files, and nested lists."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from anypca._inputs.containers.base import Unpacked, Wanted, is_instance
 from anypca._inputs.containers.refusals import refusal, refuse_if_unreadable
 from anypca._inputs.names import Dimension, Grid
 from anypca._inputs.views import Converted, View, flattened, is_file, with_known_shape
+from anypca._linalg.long_numbers import LONGEST_EXACT, sample_of
 
 _LAST_REAL_TYPE = np.dtype(np.longdouble).num  # NumPy numbers its booleans, integers, floats first
 _PLAIN_TENSORS = (("torch", "Tensor"), ("torch.nn.parameter", "Parameter"))
@@ -20,7 +22,7 @@ _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 def is_plain(x: Any) -> bool:
     """A quick test for an array that needs no conversion. It may miss some."""
     if type(x) is np.ndarray:
-        return x.dtype.num <= _LAST_REAL_TYPE
+        return x.dtype.isnative and x.dtype.num <= _LAST_REAL_TYPE
     if (type(x).__module__, type(x).__name__) not in _PLAIN_TENSORS:
         return False
     return not (x.is_nested or x.is_quantized or _is_tiny_float(x.dtype))
@@ -77,10 +79,9 @@ def to_array(x: Any, name: str = "x") -> Array:
     if (library := library_of(x)) is not NUMPY:
         return library.cast(x, library.xp.float32) if _is_tiny_float(x.dtype) else x
     if is_sparse(x) or is_file(x):
-        return x
+        return _in_native_order(x)
     if hasattr(x, "chunking"):  # a netCDF variable, whose blocks are unpacked and masked
-        dtype = _float_for(x[(slice(0, 1),) * x.ndim].dtype)
-        return Converted(x, dtype, _with_nan).unless_small()
+        return _unmasked(x, x[(slice(0, 1),) * x.ndim])
     if isinstance(x, str | bytes) or not _is_array_like(x):
         raise refusal(x, name)
     return _from_numpy(_parsed(np.asanyarray, x, name), name)
@@ -103,16 +104,27 @@ def _from_numpy(x: HostArray, name: str) -> Array:
     if x.dtype == object:
         return _parsed(_from_objects, x, name)
     if np.ma.is_masked(x) or _is_tiny_float(x.dtype):
-        return Converted(x, _float_for(x.dtype), _with_nan).unless_small()
-    return x if isinstance(x, np.memmap) else np.asarray(x)
+        return _unmasked(x, sample_of(np.ma.atleast_1d(x)))
+    return _in_native_order(x if isinstance(x, np.memmap) else np.asarray(x))
+
+
+def _in_native_order(x: Array) -> Array:
+    """A dtype with swapped bytes, as in a FITS file, would equal none that later code tests for."""
+    return x if x.dtype.isnative else Converted(x, x.dtype, np.asarray).unless_small()
 
 
 def _float_for(dtype: DType) -> DType:
     return np.float32 if _is_tiny_float(dtype) else NUMPY.float_for(dtype)
 
 
-def _with_nan(block: HostArray) -> HostArray:
-    return np.ma.filled(block.astype(_float_for(block.dtype)), np.nan)
+def _unmasked(x: Any, sample: HostArray) -> Array:
+    is_far = sample.dtype.kind in "iu" and np.any(abs(sample) > LONGEST_EXACT)
+    dtype = np.longdouble if is_far else _float_for(sample.dtype)
+    return Converted(x, dtype, partial(_with_nan, dtype)).unless_small()
+
+
+def _with_nan(dtype: DType, block: HostArray) -> HostArray:
+    return np.ma.filled(block.astype(dtype), np.nan)
 
 
 def _from_objects(x: HostArray) -> HostArray:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, is_dask
+from anypca._backend import Array, HostArray, is_dask
 from anypca._inputs.containers import frames
 from anypca._inputs.containers.base import Unpacked, Wanted, is_instance
 from anypca._inputs.names import Names
+from anypca._linalg.long_numbers import LONGEST_EXACT
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,15 +53,28 @@ def read(x: Any, wanted: Wanted) -> Unpacked:
     return LazyTable(values, sample.names, frame=x)
 
 
-def filled_in(fill: Callable[[Any], Any], x: Any, names: Names) -> Any:
-    """`fill` of each part. All parts need the same dtypes, whichever of them have gaps."""
+def filled_in(fill: Callable[[Any], Any], x: Any, names: Names, mean: HostArray) -> Any:
+    """`fill` of each part. All parts need the same dtypes, whichever of them have gaps.
+
+    So a nullable column becomes floats, unless a model's `mean` shows that those would round it.
+    """
     dtypes = x.dtypes[list(frames.read(x._meta_nonempty, Wanted(names)).names or ())]
     widened = {
         name: float
-        for name, dtype in dtypes.items()
+        for (name, dtype), centre in zip(dtypes.items(), mean.flat, strict=False)
         if not (dtype.kind == "f" or (isinstance(dtype, np.dtype) and dtype.kind in "biu"))
+        and not (dtype.kind in "iu" and abs(centre) > LONGEST_EXACT)
     }
-    return x.astype(widened).map_partitions(fill, meta=x._meta.astype(widened))
+    return x.astype(widened).map_partitions(_in_own_dtypes, fill, meta=x._meta.astype(widened))
+
+
+def _in_own_dtypes(part: Any, fill: Callable[[Any], Any]) -> Any:
+    """A column of integers comes back as floats from a part in which none of them is long."""
+    filled = fill(part)
+    for i, (dtype, given) in enumerate(zip(part.dtypes, filled.dtypes, strict=True)):
+        if dtype.kind in "iu" and given != dtype:
+            filled.isetitem(i, filled.iloc[:, i].round().astype(dtype))
+    return filled
 
 
 def _numbers(part: Any, names: Names, dtype: Any) -> Array:

@@ -12,12 +12,12 @@ from narwhals.dependencies import is_pandas_like_dataframe, is_polars_dataframe,
 from anypca._backend import Array, HostArray
 from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.names import some
+from anypca._linalg.long_numbers import LONGEST_EXACT, sample_of
 
 # Polars finds a common type for these that holds each of them as well as float64 does.
 _PLAIN_POLARS = {"Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "UInt16", "UInt8"}
 # NumPy reads these as they are, with NaN for nulls.
 _PLAIN_ARROW = {"double", "float", "int64", "int32", "int16", "int8", "uint32", "uint16", "uint8"}
-_LONGEST_EXACT = 2.0**53  # float64 holds every integer up to this
 _DENSEST_SPARSE = 0.5  # the share of entries beyond which they and their positions save no memory
 
 
@@ -57,27 +57,21 @@ def _with_all_digits(values: Array, frame: Any) -> Array:
     return values
 
 
-def unchanged_integers(frame: Any, values: Array, result: Array) -> Iterator[tuple[int, HostArray]]:
-    """The long integer columns of `values` in which `result` has at most filled the gaps."""
+def filled_integers(frame: Any, values: Array, filled: Array) -> Iterator[tuple[int, HostArray]]:
+    """The long integer columns of `values` as they are in `filled`, if no gap is left there."""
     for i, column in _long_integers(values, frame):
-        before, after = values[:, i], result[:, i]
-        if np.where(np.isnan(before), np.isfinite(after), after == before).all():
+        if column.dtype.is_integer() and np.isfinite(filled[:, i]).all():
             dtype = np.int64 if column.dtype.is_signed_integer() else np.uint64
-            yield i, np.rint(after).astype(dtype)
+            yield i, np.rint(filled[:, i]).astype(dtype)
 
 
 def _long_integers(values: Array, frame: Any) -> Iterator[tuple[int, nw.Series[Any]]]:
-    """The columns of `frame` that float64 would round, with their positions.
-
-    Only a column that stays far from 0 loses digits that matter, and any one value shows that.
-    """
-    if len(values) == 0:
-        return
-    sizes = abs(values[0])
+    """The columns of `frame` that float64 would round, with their positions."""
+    sizes = np.fmax.reduce(abs(sample_of(values)), initial=np.nan)
     if (gaps := np.isnan(sizes)).any():
-        sizes[gaps] = abs(np.fmax.reduce(values[:, gaps]))
-    for i in np.flatnonzero(sizes > _LONGEST_EXACT).tolist():
-        if (column := nw.from_native(frame, eager_only=True)[:, i]).dtype.is_integer():
+        sizes[gaps] = np.fmax.reduce(abs(values[:, gaps]), initial=0)
+    for i in np.flatnonzero(sizes > LONGEST_EXACT).tolist():
+        if not (column := nw.from_native(frame, eager_only=True)[:, i]).dtype.is_float():
             yield i, column
 
 
@@ -113,7 +107,7 @@ def _sparse_numbers(frame: Any, dtype: Any) -> Any:
         else:
             data.append(column.to_numpy(dtype, na_value=np.nan))
             rows.append(everywhere)
-        if column.dtype.kind in "iu" and (abs(data[-1][:1]) > _LONGEST_EXACT).any():
+        if column.dtype.kind in "iu" and (abs(data[-1][:1]) > LONGEST_EXACT).any():
             return None
     starts = np.cumsum([0, *map(len, data)])
     if starts[-1] >= _DENSEST_SPARSE * frame.size:

@@ -23,7 +23,7 @@ from narwhals.dependencies import (
 from anypca._backend import Array, is_sparse
 from anypca._inputs.containers import arrays
 from anypca._inputs.containers.base import Unpacked, Wanted, is_instance, require_columns
-from anypca._inputs.containers.frame_values import numbers_in, unchanged_integers, vectors_in
+from anypca._inputs.containers.frame_values import filled_integers, numbers_in, vectors_in
 from anypca._inputs.names import Names, TitledNames, needs_picking, plain_labels, positions_of
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # as Arrow and Parquet store that of pandas
@@ -55,15 +55,8 @@ class Table(Unpacked):
         return library.DataFrame(values, index=frame.index, columns=columns, copy=False)
 
     def with_features(self, values: Array, names: Names) -> Any:
-        labels = names or range(values.shape[-1])
-        if values.dtype != np.longdouble:
-            return self.with_components(values, labels)
-        # Few frames take longdouble, but float64 must not round the cells that `impute` leaves.
-        result = self.with_components(values.astype(np.float64), labels)
-        if values.ndim == 2 and values.shape[1] == self.frame.shape[1]:
-            integers = unchanged_integers(self.frame, self.values, values)
-            result = _with_columns(result, dict(integers))
-        return result
+        values = values.astype(float) if values.dtype == np.longdouble else values  # as few take it
+        return self.with_components(values, names or range(values.shape[-1]))
 
     def with_gaps_filled(self, values: Array) -> Any:
         """The whole frame, in which the columns that had gaps are taken from `values`."""
@@ -76,9 +69,10 @@ class Table(Unpacked):
         positions: Sequence[int] = range(len(columns))
         if needs_picking(self.names, columns):
             positions = positions_of(self.names, columns, "The frame")
-        integers = dict(unchanged_integers(self.frame, given, rows))
+        integers = dict(filled_integers(self.frame, given, rows))
         changed = np.flatnonzero((np.isnan(given) & ~np.isnan(rows)).any(axis=0)).tolist()
-        result = _with_columns(whole, {positions[i]: integers.get(i, rows[:, i]) for i in changed})
+        filled = {positions[i]: integers.get(i, rows[:, i].astype(float)) for i in changed}
+        result = _with_columns(whole, filled)
         return result if values.ndim == 2 else result.iloc[0]
 
 
@@ -89,10 +83,6 @@ def _holds_only(frame: Any, dtype: Any) -> bool:
 
 def _with_columns(frame: Any, columns: dict[int, Array]) -> Any:
     """A copy with other values at these positions. A column keeps a dtype that holds them."""
-    columns = {
-        i: each.astype(float) if each.dtype == np.longdouble else each
-        for i, each in columns.items()
-    }
     if is_pandas_like_dataframe(frame):
         frame, dtypes, library = frame.copy(), frame.dtypes.tolist(), nw.get_native_namespace(frame)
         for i, values in columns.items():
