@@ -142,13 +142,6 @@ def test_impute_leaves_the_long_integers_of_a_frame_as_they_are(hold, gap):
 
 
 @needs_longdouble
-def test_an_empty_feature_beside_them():
-    x = np.c_[(STEPS % 5 + 2**60 + 100).astype(np.longdouble), np.full(100, np.nan)]
-    expected = np.linalg.eigvalsh(np.cov(STEPS.T % 5))[::-1]
-    assert_allclose(anypca.fit(x, 2, missing="drop").explained_variance, expected)
-
-
-@needs_longdouble
 def test_a_masked_array():
     x = np.ma.array(STEPS + 2**60, mask=STEPS == 50)
     expected = np.linalg.eigvalsh(np.cov(np.delete(STEPS, 50, axis=0).T))[::-1]

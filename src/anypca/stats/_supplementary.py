@@ -58,8 +58,8 @@ def supplementary_variables(
         variables, names = columns.values, columns.names
     variables = as_array(variables, "variables")
     library_of(variables).float_for(variables.dtype)
-    variables = variables[:, None] if variables.ndim == 1 else variables
     values = engine.convert(variables, engine.wide)
+    values = values[:, None] if values.ndim == 1 else values
     if values.ndim != 2 or values.shape[0] != scores.shape[1]:
         raise ValueError(
             f"variables needs a line for each of the {scores.shape[1]} rows of x, but has the "
@@ -70,7 +70,8 @@ def supplementary_variables(
         # Correlations ignore a shift, and any value that counts is near enough to keep the digits.
         heaviest = xp.argmax(xp.where(xp.isfinite(values), weights.mT, -1.0), axis=0, keepdims=True)
         origin = own.convert(engine.take_along(values, heaviest, axis=0), own.wide)
-        values = engine.convert(own.shifted(variables, origin, own.wide), engine.wide)
+        stored = own.xp.reshape(variables[...], tuple(values.shape))
+        values = engine.convert(own.shifted(stored, origin, own.wide), engine.wide)
     values = xp.where(weights > 0, engine.copy(values.mT, engine.wide), 0.0)
     if xp.any(bad := xp.isinf(values)):
         row, position = first_true(engine, bad.mT)
