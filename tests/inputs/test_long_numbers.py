@@ -142,6 +142,22 @@ def test_impute_leaves_the_long_integers_of_a_frame_as_they_are(hold, gap):
 
 
 @needs_longdouble
+@pytest.mark.parametrize("size", [3, 100])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_estimating_the_gaps_of_a_column_that_varies_little(size, standardize):
+    rng = np.random.default_rng(1)
+    rows = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 5)) + 0.3 * rng.normal(size=(200, 5))
+    near = pd.DataFrame(np.rint(size * rows) * [1, 1, 1, 1, 0]).astype("Int64")
+    near.iloc[5:25, [1, 4]] = near.iloc[30:60, 0] = None
+    found, expected = (
+        anypca.fit(x, 2, missing="estimate", standardize=standardize)
+        for x in (near + np.array([2**60 + 100, 0, 0, 0, 2**62 + 333]), near)
+    )
+    assert_allclose(found.explained_variance, expected.explained_variance, rtol=1e-7)
+    assert_allclose(found.feature_variance, expected.feature_variance, rtol=1e-7)
+
+
+@needs_longdouble
 def test_a_masked_array():
     x = np.ma.array(STEPS + 2**60, mask=STEPS == 50)
     expected = np.linalg.eigvalsh(np.cov(np.delete(STEPS, 50, axis=0).T))[::-1]

@@ -9,17 +9,21 @@ from anypca._rows.source import Combine, Source, Step, Sums, add
 
 
 class FilledRows(LocalRows):
-    """The dense `rows`, with `fill` for NaN. It is in the widest float, and near their mean."""
+    """The dense `rows`, with `fill` for NaN. It is in the widest float, and near their mean.
 
-    def __init__(self, rows: LocalRows, fill: Row) -> None:
+    It may have a `rest`, as the shift of a `Preparation` does.
+    """
+
+    def __init__(self, rows: LocalRows, fill: Row, rest: Row = None) -> None:
         Source.__init__(self, rows.signature, rows.passes)
         self.column_length, self.read_cost = rows.column_length, rows.read_cost
         self.weights, self.labels = rows.weights, rows.labels
         self._rows, self._fill = rows, fill
+        self._rest = rows.engine.zeros(fill.shape) if rest is None else rest
 
-    def _filled(self, block: Block, preparation: Preparation, fill: Row) -> Block:
-        engine, values = self.engine, block.values
-        for part in (preparation.shift, preparation.rest):
+    def _filled(self, block: Block, preparation: Preparation, span: slice = slice(None)) -> Block:
+        engine, values, fill = self.engine, block.values, self._fill[..., span]
+        for part in (preparation.shift, -self._rest[..., span], preparation.rest):
             fill = fill if part is None else fill - engine.cast(part, fill.dtype)
         fill = (
             fill if preparation.unit is None else fill / engine.cast(preparation.unit, fill.dtype)
@@ -34,19 +38,19 @@ class FilledRows(LocalRows):
         self, step: Step, preparation: Preparation, combine: Combine = add, *, square: bool = False
     ) -> Sums:
         def on_filled(block: Block) -> Sums:
-            return step(self._filled(block, preparation, self._fill))
+            return step(self._filled(block, preparation))
 
         return self._rows.reduce(on_filled, preparation, combine, square=square)
 
     def map(self, step: Callable[[Block], Array], preparation: Preparation, width: int) -> Array:
         def on_filled(block: Block) -> Array:
-            return step(self._filled(block, preparation, self._fill))
+            return step(self._filled(block, preparation))
 
         return self._rows.map(on_filled, preparation, width)
 
     def read_columns(self, span: slice, preparation: Preparation) -> Block:
         block = self._rows.read_columns(span, preparation)
-        return self._filled(block, preparation.columns(span), self._fill[..., span])
+        return self._filled(block, preparation.columns(span), span)
 
     def guess_shift(self, dtype: DType, slack: float) -> Row:
         return self.engine.cast(self._fill, dtype)

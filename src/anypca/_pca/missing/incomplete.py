@@ -104,12 +104,14 @@ class Incomplete:
             return reduce(partial(add, engine), parts)
 
         preparation = Preparation(engine.wide, shift, unit, source.mean_weight)
+        if self.options.center and self.spread.rest.any():
+            preparation = preparation._replace(rest=engine.from_numpy(self.spread.rest[None]))
         return to_host(engine, *source.reduce(of_block, preparation))
 
     def fit_filled(self, options: Options) -> PCAModel:
         """An ordinary fit of the rows with each column's mean in its gaps."""
-        (mean,) = to_device(self.source.engine, self.spread.mean[None])
-        return fit_source(FilledRows(self.source, mean), options)
+        mean = to_device(self.source.engine, self.spread.mean[None], self.spread.rest[None])
+        return fit_source(FilledRows(self.source, *mean), options)
 
     def filled_axes(self, k: int) -> HostArray:
         """The components of that fit, in the varying columns."""

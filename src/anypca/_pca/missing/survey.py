@@ -15,7 +15,6 @@ from anypca._rows.local import FEWEST_ROWS, LocalRows
 from anypca._rows.source import Sums
 from anypca._rows.weights import WeightKind
 
-_ROUNDING_MARGIN = 1.001  # by which a column's deviation has to exceed what its fill explains
 # In float64: the block itself, its values and its mask, and what a step makes of those.
 _COPIES_OF_A_BLOCK = 6
 
@@ -45,6 +44,7 @@ class Spread(NamedTuple):
     """The moments of each column's values, and how much the rows that have any amount to."""
 
     mean: HostArray
+    rest: HostArray  # of the mean, where one float is too short for it, as for long integers
     deviation: HostArray  # with the sum of the weights as its divisor
     presence: HostArray  # the share of those rows' weight that each column has
     n_rows: int  # that have weight and a value
@@ -65,12 +65,17 @@ class Spread(NamedTuple):
         # The filled cells lie a rounding error off the mean, which is all that a constant varies.
         share = np.where(weights > 0, weights / source.n_rows, 1)
         error = (shift - fill + offset) / share
-        varies = deviation > _ROUNDING_MARGIN * abs(error) * abs(share * (1 - share)) ** 0.5
+        of_fill = abs(error) * abs(share * (1 - share)) ** 0.5
+        margin, mean = engine.eps(engine.wide) ** 0.5, fill + error
+        varies = deviation > (1 + margin) * of_fill
+        deviation = deviation * np.where(varies, (1 - (of_fill / deviation) ** 2) / share, 0) ** 0.5
+        rest = (fill - mean) + error
+        rest = np.where(varies, rest, np.round(rest))  # a constant has to stay one when filled
+        rest *= abs(rest) > margin * np.maximum(deviation, abs(error))
         n_rows, weight, squared_weight = of_rows.tolist()
         n_samples = _n_samples(source, weight_kind, weight, squared_weight)
-        deviation = varies * deviation / share**0.5
         return cls(
-            fill + error, deviation, weights / weight, round(n_rows), n_samples, n_samples / weight
+            mean, rest, deviation, weights / weight, round(n_rows), n_samples, n_samples / weight
         )
 
 
