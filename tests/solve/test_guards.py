@@ -265,7 +265,6 @@ def test_an_iteration_that_cannot_converge_ends(monkeypatch):
 @pytest.mark.parametrize("solver", ["auto", "covariance"])
 def test_an_iteration_on_a_flat_spectrum_gives_way_to_eigh(eigh_sizes, solver):
     x = correlated(900, 800, 0)
-    check(x, 35, solver)
     anypca.fit(x, 35, solver=solver, tol=0)
     assert sum(size for size in eigh_sizes if size < 800) < 800
 

@@ -13,7 +13,7 @@ from anypca._backend import Array, HostArray, Square
 from anypca._linalg import Engine
 from anypca._linalg.transfer import decomposed
 from anypca._solve import prices, subspace
-from anypca._solve.pairs import Eigenpairs, Request
+from anypca._solve.pairs import Eigenpairs, GaveUp, Request
 from anypca._solve.subspace import Filter
 
 _LEAST_OVERSAMPLING = 16  # further vectors in a block, which cost little and speed it up
@@ -54,8 +54,8 @@ def run(
 ) -> tuple[Eigenpairs, list[HostArray]] | None:
     """The wanted pairs within a `margin` of their bounds, and then the rougher ones of the block.
 
-    None if the spectrum is too flat to finish within `budget` seconds, or so steep that the block
-    loses its rank. The arrays `also` come to the host in the same transfer.
+    None if the spectrum is so steep that the block loses its rank. It gives up after `budget`
+    seconds. The arrays `also` come to the host in the same transfer.
     """
     (*batch_shape, size, _), k, contract = matrix.shape, request.count, request.contract
     width, rng = _width(k), np.random.default_rng(request.seed)
@@ -79,7 +79,9 @@ def run(
             errors[..., :k, :] *= residuals[..., :k, :] / (wanted - edge)
             return Eigenpairs(values, vectors, errors, residuals).leading(outer + 1), fetched
 
-        if not (math.isfinite(shortfall) and edge.min() > 0):
+        if not edge.min() > 0:
+            return None
+        if not math.isfinite(shortfall):
             break
         degree, rounds = _strength(wanted / edge, shortfall)
         batch = math.prod(batch_shape)
@@ -87,7 +89,7 @@ def run(
         if budget < 0:
             break
         polynomial = Filter(engine.from_numpy(edge, engine.wide), degree, rounds)
-    return None
+    raise GaveUp("the spectrum proved too flat for subspace iteration")
 
 
 def _width(k: int) -> int:

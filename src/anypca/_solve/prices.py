@@ -17,6 +17,7 @@ from anypca._solve.contract import ROW_RESOLUTION, Contract
 # so many more blocks than the residual is to have digits. Noise takes several times as many.
 _VECTORS_PER_PAIR, _EXTRA_STEPS, FLAT_SLOWDOWN = 3, 2, 3
 _NARROWEST, _WIDEST = 8, 128  # blocks. BLAS is fastest on multiples of the first
+_FEWEST_BLOCKS = 6  # that have to fit into the space, and into the largest `eigh`
 _CHECKS = 2.5  # all of an iteration's checks, in decompositions of its largest projected matrix
 _HANDLING_READS = 40  # adding up, scaling and copying a float64 entry, in reads of a float32
 _COLUMN_SECONDS = 1e-5  # the latency of a card's `eigh` for each column, from published timings
@@ -117,7 +118,8 @@ class Lanczos(NamedTuple):
         best = math.sqrt(
             _VECTORS_PER_PAIR * k * fixed / ((_EXTRA_STEPS + self.digits) * per_vector)
         )
-        return min(max(int(best / _NARROWEST), 1) * _NARROWEST, _WIDEST)
+        room = min(self.size, self.engine.decompose.widest_eigh) / _FEWEST_BLOCKS
+        return max(int(min(best, room, _WIDEST) / _NARROWEST), 1) * _NARROWEST
 
     def seconds(self, vectors: float, k: int, width: int) -> float:
         held = min(vectors, self.size, restart_length(k, width))
@@ -140,7 +142,8 @@ class Lanczos(NamedTuple):
         width, widest = self.width(k), self.engine.decompose.widest_eigh
         if min(shortest_length(k, width), self.size) > widest:
             return math.inf
-        longest = int(min(restart_length(k, width), self.size, widest))
+        needed = max(restart_length(k, _NARROWEST), shortest_length(k, width))
+        longest = int(min(needed, self.size, widest))
         checking = (2 + EIGH_COPIES) * matrix_bytes(longest, self.batch)
         joining_stages = REFINING_COPIES * matrix_bytes(k, self.batch)
         return longest * self.vector_bytes + max(checking, joining_stages)
