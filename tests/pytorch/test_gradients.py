@@ -333,6 +333,65 @@ def test_an_svd_where_values_tie_or_nearly_tie(torch_lib, case, dtype):
         assert error < (1e-3 if dtype == np.float32 else 1e-6), gap
 
 
+def errors_of_a_sum(x, cases, is_shared=True):
+    """Of the gradient of a loss with a term for each case, from one `svd` or from one for each."""
+    exact, rng = x.detach().cpu().double().requires_grad_(), np.random.default_rng(1)
+    shared, loss = anypca.svd(x, min(x.shape), differentiable=True), 0
+    for ours, theirs in (OF_AN_SVD[case] for case in cases):
+        result = ours(*(shared if is_shared else anypca.svd(x, min(x.shape), differentiable=True)))
+        probe = torch.from_numpy(rng.standard_normal(result.shape))
+        loss = loss + (result * probe.to(result.device)).sum()
+        (theirs(exact) * probe).sum().backward()
+    return (torch.autograd.grad(loss, x)[0].cpu() - exact.grad).norm() / exact.grad.norm()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "cases", [("product", "polar"), ("left Gram", "left span"), ("cube", "inverse", "right root")]
+)
+def test_a_loss_that_a_tie_leaves_undetermined_is_refused(torch_lib, cases, dtype):
+    tied, apart = (
+        torch_lib(with_variances(variances), dtype).requires_grad_()
+        for variances in ([1, 1, 1, 1, 1], [1, 0.99, 0.98, 0.97, 0.96])
+    )
+    with pytest.raises(RuntimeError, match=r"values are equal.*svd once for each"):
+        errors_of_a_sum(tied, cases)
+    assert errors_of_a_sum(tied, cases, is_shared=False) < 1e-3
+    assert errors_of_a_sum(apart, cases) < 1e-3
+
+
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("cases", [("product", "left span"), ("polar and a norm", "left span")])
+def test_a_sum_of_usual_losses_where_only_two_values_tie(torch_lib, cases, turned):
+    rows = with_variances([1, 1, 0.5, 0.3])
+    assert errors_of_a_sum(torch_lib(rows.T if turned else rows).requires_grad_(), cases) < 1e-9
+
+
+@pytest.mark.parametrize("variances", [[1, 1, 0.5, 0.3, 0.1], [1, 1, 1, 1, 0.1]])
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda u, s, vh: u * s @ vh,
+        lambda u, s, vh: u @ torch.diag(s) @ vh,
+        lambda u, s, vh: (u * s.sqrt()) @ (s.sqrt()[:, None] * vh),
+        lambda u, s, vh: (u * s).bfloat16() @ vh.bfloat16(),
+    ],
+)
+def test_rounding_in_a_loss_is_not_refused_at_a_tie(torch_lib, product, variances):
+    """The residual is orthogonal to the vectors, so their gradients are all rounding."""
+    x = torch_lib(with_variances(variances), np.float32).requires_grad_()
+    residual = x - product(*anypca.svd(x, 4, differentiable=True))
+    residual.square().sum().backward()
+    assert (x.grad - 2 * residual).norm() < 0.05 * x.grad.norm()
+
+
+def test_the_spectral_norm_has_a_subgradient_at_a_tie(torch_lib):
+    x = torch_lib(with_variances([1, 1, 1, 1])).requires_grad_()
+    u, s, vh = anypca.svd(x, 4, differentiable=True)
+    s[0].backward()
+    assert torch.allclose(x.grad, u[:, :1] @ vh[:1])
+
+
 def test_a_batch_of_truncated_svds_with_a_tie(torch_lib):
     x = torch_lib([with_variances([2, 2, 0.5, 0.3], seed=seed) for seed in (0, 1)]).requires_grad_()
 

@@ -3,15 +3,24 @@
 Where singular values tie, a change of X mixes them, so that S is no longer diagonal. A loss that
 has a derivative there needs the gradient of those entries of S, which no result can carry. So it
 is inferred from the gradients that do arrive, and handed to the fit as that of its coupling.
+
+That cannot work for every loss. At S = I, moving a matrix with a zero diagonal from A to B in
+⟨A, U·S·Vh⟩ + ⟨B, U·Vh⟩ changes the derivative, but none of the gradients that arrive.
 """
 
 from anypca._backend import Array, Column, Rows, Square
 from anypca._linalg import Engine, engine_for
 from anypca._models.model import PCAModel
+from anypca._pca.gradient.perturbation import Kept
 
 # Values count as neighbours up to the square root of this many ε apart, relative to their size.
 # Beyond that, the fit's own quotient by their gap is the more accurate.
 _NEAR = 30
+# The a and b of `_of_full_matrix` where S multiplies U, Vh, both by its root, or neither.
+_USUAL_LOSSES = (1.0, 0.0), (0.0, 1.0), (0.5, 0.5), (0.0, 0.0)
+# This power of ε is the share of the gradient that may be in doubt. In float32 that is 0.5%, which
+# allows for a loss in half precision.
+_DOUBT_POWER = 1 / 3
 
 
 def attach_svd_gradients(left: Array, model: PCAModel, x: Array) -> tuple[Array, ...]:
@@ -29,10 +38,13 @@ def attach_svd_gradients(left: Array, model: PCAModel, x: Array) -> tuple[Array,
             turned = None if of_left is None else of_left.mT
             p = _overlaps(engine, turned, left.mT) / sizes
             mixed = -p  # the formula's own gradient is right for U·S, and this is what others add
-            if of_values is not None:
+            if of_values is not None and (of_left is not None or of_right is not None):
                 q = _overlaps(engine, of_right, results[2]) / sizes
                 diagonal, eps = engine.borrow(of_values)[..., None], library.eps(left.dtype)
-                mixed = _beyond_product(engine, p, q, diagonal, sizes, eps)
+                of_matrix, doubts = _of_full_matrix(engine, p, q, diagonal, sizes, eps)
+                size = _squared_size(engine, [turned, of_right], diagonal, sizes)
+                _refuse_doubts(engine, model, doubts, eps ** (2 * _DOUBT_POWER) * size)
+                mixed = mixed + of_matrix
             of_coupling = engine.cast(n * mixed / (sizes + sizes.mT), engine.float_for(left.dtype))
             return [*gradients, engine.export(of_coupling)]
 
@@ -47,30 +59,77 @@ def _overlaps(engine: Engine, gradients: Rows | None, vectors: Rows) -> Square:
     return engine.cast(product, engine.wide)
 
 
-def _beyond_product(
+def _of_full_matrix(
     engine: Engine, p: Square, q: Square, diagonal: Column, sizes: Column, eps: float
-) -> Square:
-    """The gradient of S as a full matrix, less `p`. Only entries between near ties are meant.
+) -> tuple[Square, Square]:
+    """The gradient of S between near ties, and the square of what each entry may be off by.
 
     For a loss on U·f(S)·Vh, U·f(S)·Uᵀ or Vhᵀ·f(S)·Vh, and on any symmetric function of S, that
     gradient is a·p + b·q + c·I among tied values. Its `diagonal` is known, so least squares over
-    each value's neighbours give a and b. Where they leave a choice, a ridge picks that of U·S·Vh.
+    each value's neighbours give a and b. Where they leave a choice, a ridge picks the nearest usual
+    loss. In doubt are the residual, and what another choice would change.
     """
     xp = engine.xp
-    near = engine.cast(abs(sizes - sizes.mT) <= (_NEAR * eps) ** 0.5 * sizes, p.dtype)
-    count = engine.at_least(xp.sum(near, axis=-1, keepdims=True), 1.0)
 
     def inner(a: Square, b: Square) -> Column:
         return xp.vecdot(a, b)[..., None]
+
+    near = engine.cast(abs(sizes - sizes.mT) <= (_NEAR * eps) ** 0.5 * sizes, p.dtype)
+    count = engine.at_least(xp.sum(near, axis=-1, keepdims=True), 1.0)
+    size = inner(near * p, p) + inner(near * q, q)
+    unit = xp.where(size > 0, size, 1.0)
 
     def centred(row: Array) -> Square:
         return near * (row - inner(near, row) / count)
 
     x, y = (centred(xp.linalg.diagonal(each)[..., None, :]) for each in (p, q))
-    rest = centred(engine.cast(diagonal.mT, p.dtype)) - x
-    size = inner(near * p, p) + inner(near * q, q)
-    unit = xp.where(size > 0, size, 1.0)
+    known = centred(engine.cast(diagonal.mT, p.dtype))
     xx, yy, xy = inner(x, x) / unit + eps, inner(y, y) / unit + eps, inner(x, y) / unit
-    xr, yr = inner(x, rest) / unit, inner(y, rest) / unit
-    b = (yr - xr * xy / xx) / engine.at_least(yy - xy * xy / xx, eps)
-    return (xr - b * xy) / xx * (p + p.mT) / 2 + b * (q + q.mT) / 2
+
+    def solve(first: Column, second: Column) -> tuple[Column, Column]:
+        b = (second - first * xy / xx) / engine.at_least(yy - xy * xy / xx, eps)
+        return (first - b * xy) / xx, b
+
+    a = b = xp.zeros_like(unit)
+    least = a + xp.inf
+    for usual_a, usual_b in _USUAL_LOSSES:
+        rest = known - usual_a * x - usual_b * y
+        misfit = inner(rest, rest) / unit
+        is_better = misfit + eps < least
+        a, b = xp.where(is_better, usual_a, a), xp.where(is_better, usual_b, b)
+        least = xp.where(is_better, misfit, least)
+    rest = known - a * x - b * y
+    step_a, step_b = solve(inner(x, rest) / unit, inner(y, rest) / unit)
+    rest -= step_a * x + step_b * y
+    free_a, free_b = solve(eps * step_b, -eps * step_a)  # as long a step that changes no residual
+    p, q = (p + p.mT) / 2, (q + q.mT) / 2
+    doubts = inner(rest, rest) / count + (free_a * p + free_b * q) ** 2
+    return (a + step_a) * p + (b + step_b) * q, near * doubts
+
+
+def _squared_size(
+    engine: Engine, of_vectors: list[Rows | None], of_values: Column, sizes: Column
+) -> Column:
+    """Of the gradients that arrive for each value, in the units of that of the matrix."""
+    rows = (
+        engine.cast(engine.borrow(each), engine.wide) for each in of_vectors if each is not None
+    )
+    squares = sum((engine.products.row_norms(each) / sizes) ** 2 for each in rows)
+    return squares + engine.cast(of_values, engine.wide) ** 2
+
+
+def _refuse_doubts(engine: Engine, model: PCAModel, doubts: Square, allowed: Column) -> None:
+    """Only those at ties count. Between other values, the fit divides by their gap."""
+    xp, positions = engine.xp, engine.arange(model.n_components)
+    values = engine.borrow(model.explained_variance)[..., None]
+    ties = Kept(engine, values, engine.borrow(model.components)).ties()
+    is_tie = (abs(values - values.mT) <= ties) & (values > ties) & (positions[:, None] != positions)
+    if xp.any(
+        xp.sum(xp.where(is_tie, doubts, 0.0), axis=(-2, -1)) > xp.sum(allowed, axis=(-2, -1))
+    ):
+        raise RuntimeError(
+            "Some singular values are equal, and there the gradients of U, S and Vh do not "
+            "determine that of this loss. If it has several terms, such as one on (U * S) @ Vh and "
+            "one on U @ Vh, call anypca.svd once for each. If it singles out some of the equal "
+            "values, it has no derivative: add a little noise to the matrix, to part them."
+        )
