@@ -51,6 +51,28 @@ def test_a_loader_of_lists_or_of_single_rows_is_refused():
     assert_allclose(anypca.fit_batches(data.DataLoader(pairs, 256), 2).components, WANTED)
 
 
+def test_a_batch_of_several_matrices_is_refused_unless_it_is_a_pair():
+    torch = pytest.importorskip("torch")
+    data, x = torch.utils.data, torch.from_numpy(X)
+    for item, join in (
+        ([X[:30], X[30:]], np.concatenate),
+        (tuple(np.split(X, 3)), np.concatenate),
+        (list(x.split(20)), torch.cat),
+        ([x[:25], x[25:]], torch.cat),
+    ):
+        with pytest.raises(TypeError, match=r"may all hold rows.*select="):
+            anypca.fit_batches([item], 2)
+        assert_allclose(anypca.fit_batches([item], 2, select=join).components, WANTED)
+    for batches in (
+        [(X, X**2)],
+        [[X, X[:, :1]]],
+        data.DataLoader(data.TensorDataset(x), 25),
+        data.DataLoader(data.TensorDataset(x, x**2), 25),
+        data.DataLoader(data.TensorDataset(x, x**2, x[:, 0]), 25),
+    ):
+        assert_allclose(anypca.fit_batches(batches, 2).components, WANTED)
+
+
 def test_a_jagged_or_distributed_tensor_gets_a_remedy():
     torch = pytest.importorskip("torch")
     from torch.distributed.tensor import DTensor

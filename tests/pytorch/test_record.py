@@ -129,6 +129,13 @@ def test_select_gets_keywords_in_the_order_of_forward():
     assert_contract(totals["a"].fit(3), second)
 
 
+def test_the_first_of_three_alike_arguments_is_recorded():
+    layer, (query, key) = torch.nn.MultiheadAttention(4, 1), TOKENS[:, 0]
+    with record(layer, inputs=True) as total:
+        layer(query, key, key)
+    assert_contract(total.fit(3), query)
+
+
 def test_errors_of_a_single_layer():
     layer = torch.nn.Identity()
     with pytest.raises(TypeError, match="inputs must be"), record(layer, inputs="no"):

@@ -1,7 +1,7 @@
 """Fitting a DataLoader, or any other iterable of arrays."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Unpack
 
 from array_api_compat import is_torch_array
@@ -44,6 +44,12 @@ def rows_of(item: Any) -> Array:
         return item
     head = item[0]
     if getattr(head, "ndim", 0) > 1 or (is_labelled(head) and not hasattr(head, "ndim")):
+        if _are_alike(item) and not _is_pair(item):
+            raise TypeError(
+                f"A batch is a {type(item).__name__} of {len(item)} arrays with the same columns, "
+                "which may all hold rows, or be inputs and their targets. Say which, as in "
+                "select=np.concatenate, select=torch.cat or select=lambda batch: batch[0]."
+            )
         return head
     # A list of NumPy vectors is a list of rows. A loader's list of tensors never is.
     leaf = first_leaf(item)
@@ -55,6 +61,19 @@ def rows_of(item: Any) -> Array:
             "that are rows."
         )
     return item
+
+
+def _are_alike(arrays: Sequence[Any]) -> bool:
+    """Whether there are several, with as many axes and columns as each other."""
+    shapes = (getattr(each, "shape", ()) for each in arrays)
+    return len(arrays) > 1 and len({(len(shape), *shape[-1:]) for shape in shapes}) == 1
+
+
+def _is_pair(item: Sequence[Any]) -> bool:
+    """A tuple of two, or the list that a DataLoader makes of such tuples."""
+    if len(item) != 2 or isinstance(item, tuple):
+        return len(item) == 2
+    return all(map(is_torch_array, item)) and len(item[0]) == len(item[1])
 
 
 @eager

@@ -18,6 +18,11 @@ from anypca.torch._activations import arguments_of, rows_and_weights
 _ONLY = object()  # the name of a layer that was passed by itself
 
 
+def _first_tensor(value: Any) -> Any:
+    """That of a tuple of any length, such as the query, key and value of attention."""
+    return rows_of(value[:1] if isinstance(value, tuple) else value)
+
+
 @contextmanager
 def record(
     module: torch.nn.Module | Mapping[Any, torch.nn.Module] | Sequence[torch.nn.Module],
@@ -25,7 +30,7 @@ def record(
     *,
     inputs: bool = False,
     mask: Callable[[], Any] | None = None,
-    select: Callable[[Any], torch.Tensor] = rows_of,
+    select: Callable[[Any], torch.Tensor] = _first_tensor,
     feature_axis: int | None = None,
     exact: bool = True,
 ) -> Iterator[Any]:
