@@ -379,10 +379,24 @@ def test_drop_says_how_many_rows_were_incomplete(tmp_path):
     assert f"{60 - count} samples, {count} incomplete rows dropped" in repr(model)
 
 
-def test_a_model_of_few_rows_imputes_rows_that_have_as_few_cells():
-    x = table(300, 100)
+@pytest.mark.parametrize("count", [None, 5])
+def test_a_model_of_few_rows_imputes_rows_that_have_as_few_cells(tmp_path, count):
+    x, weights = table(300, 100), count and np.full(20, count)
     gappy = hide(x[20:], 0.8)
-    assert np.std((anypca.fit(x[:20]).impute(gappy) - x[20:])[np.isnan(gappy)]) < 0.8
+    anypca.fit(x[:20], weights=weights).save(tmp_path / "model.npz")
+    for model in (
+        anypca.load(tmp_path / "model.npz"),
+        anypca.fit(hide(x[:20], 0.01), weights=weights, missing="estimate"),
+        anypca.fit(np.stack([x[:20]] * 2), weights=weights, batch_dims=1)[1],
+        anypca.fit_batches([x[:20]], weights=lambda _: weights),
+    ):
+        assert np.std((model.impute(gappy) - x[20:])[np.isnan(gappy)]) < 0.8
+
+
+def test_many_rows_in_a_subspace_impute_exactly_however_unequal_their_weights(rng):
+    x = rng.normal(size=(60, 5)) @ rng.normal(size=(5, 30))
+    gappy, model = hide(x, 0.2), anypca.fit(x, weights=0.5 ** np.arange(60))
+    assert_allclose(model.impute(gappy), x, atol=1e-6)
 
 
 @pytest.mark.parametrize(

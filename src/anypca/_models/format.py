@@ -35,6 +35,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("error_estimate"),
         Field("dropped_rows", since=3, default=0),
         Field("estimated_share", since=3),
+        Field("weighted_rows", since=3),
     ),
     "pca": (
         Field("components"),

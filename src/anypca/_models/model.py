@@ -47,6 +47,8 @@ class Diagnostics(Record, kind="diagnostics"):
         dropped_rows: How many rows were left out for their missing cells, where none was estimated.
         estimated_share: The share of the cells that were estimated, among the rows that have a
             value and the columns that vary. None if the fit did not estimate, or did not record it.
+        weighted_rows: How many rows had weight, where that limits the rank otherwise than
+            `n_samples` suggests. None elsewhere.
     """
 
     solver: str
@@ -55,6 +57,7 @@ class Diagnostics(Record, kind="diagnostics"):
     error_estimate: float
     dropped_rows: int = 0
     estimated_share: float | None = None
+    weighted_rows: int | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -177,7 +180,8 @@ class PCAModel(Record, kind="pca"):
             mean, scale, features = (
                 each[..., None, :] for each in (self.mean, self.scale, self.feature_variance)
             )
-            count = math.inf if self.n_samples is None else self.n_samples
+            count = self.diagnostics.weighted_rows or self.n_samples
+            count = math.inf if count is None else count
             freedom = self._library.xp.zeros_like(discarded) + count - int(self.center)
             discarded, freedom = discarded[..., None, None], freedom[..., None, None]
             return Gaps(

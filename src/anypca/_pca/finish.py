@@ -1,5 +1,6 @@
 """From eigenpairs to a model: units, null components, signs."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -159,13 +160,25 @@ def build_model(
         counts_assumed=options.weight_kind is None and bool(np.max(statistics.n_samples) > most),
         rank=rank,
         feature_names=source.feature_names,
-        diagnostics=diagnostics,
+        diagnostics=_with_weighted_rows(diagnostics, statistics, bool(options.center)),
         center=bool(options.center),
         standardize=bool(options.standardize),
         whiten=check_whiten(options.whiten),
         correction=float(options.correction),
         feature_axis=source.feature_axis,
     )
+
+
+def _with_weighted_rows(
+    diagnostics: Diagnostics, statistics: Statistics, center: bool
+) -> Diagnostics:
+    """`impute` has to know whether the rank is all that the rows allow, which weights can hide."""
+    n_rows, n_samples, needed = statistics.n_rows, statistics.n_samples, statistics.rank + center
+    if isinstance(n_samples, np.ndarray) and n_samples.size > 1:  # `n_rows` is the most of any PCA
+        is_hidden = np.any((needed >= n_rows) & (needed < n_samples))
+    else:
+        is_hidden = np.any((needed >= n_rows) != (needed >= n_samples))
+    return replace(diagnostics, weighted_rows=n_rows) if is_hidden else diagnostics
 
 
 def check_range(

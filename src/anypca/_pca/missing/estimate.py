@@ -154,7 +154,7 @@ def _model(
         features,
         n,
         int(is_live.sum()),
-        source.n_rows,
+        data.spread.n_rows,
     )
     check_range(source, statistics, is_live, np.array(unit), contract)
     components = engine.from_numpy(components * signs(HOST, components), source.dtype)
