@@ -19,9 +19,6 @@ from anypca._linalg import HOST, Engine
 from anypca._linalg.masked import Factored, Packed
 from anypca._linalg.transfer import to_device
 
-# In units of σ. A factor without loadings is a saddle point, from which it could not grow back.
-_SHORTEST_LOADINGS = 1e-2
-
 
 class Posterior(NamedTuple):
     """The distribution of μ and W, on the host. The last axis is that of the columns."""
@@ -173,25 +170,21 @@ def update(problem: Problem, old: Posterior, sums: Sums, start: Posterior) -> Po
     # With E[uᵀu] = L·Lᵀ, the row u·L⁻ᵀ is 1 and then a z of mean 0 and covariance I.
     change = np.eye(size)
     change[free, free] = np.linalg.cholesky(sums.moments[free, free] / sums.moments[0, 0]).T
+    change[1:] = _rotation(change[1:] @ coefficients, start.coefficients[1:]) @ change[1:]
     coefficients = change @ coefficients
-    coefficients[1:], rotation = _tidied(coefficients[1:], start.coefficients[1:], noise)
-    change[1:] = rotation @ change[1:]
     covariances = change @ np.tensordot(change, covariances, 1)
     growth = 2 * len(problem.counts) * np.linalg.slogdet(change).logabsdet
     return Posterior(coefficients, covariances, noise, growth - systems.log_determinants().sum())
 
 
-def _tidied(loadings: HostArray, start: HostArray, noise: float) -> tuple[HostArray, HostArray]:
-    """With no direction near 0, and each row turned orthogonal to the earlier ones of `start`.
+def _rotation(loadings: HostArray, start: HostArray) -> HostArray:
+    """What turns each row of `loadings` orthogonal to the earlier ones of `start`.
 
-    The rotation, which is returned too, changes no fit. It keeps the large factors out of the rows
-    of the small ones, whose changes they would hide.
+    That changes no fit. It keeps the large factors out of the rows of the small ones, whose changes
+    they would hide.
     """
-    turn, lengths, axes = np.linalg.svd(loadings, full_matrices=False)
-    loadings = np.maximum(lengths, _SHORTEST_LOADINGS * noise**0.5)[:, None] * axes
     rotation, triangle = np.linalg.qr(loadings @ start.T)
-    rotation *= np.copysign(1, np.diagonal(triangle))
-    return rotation.T @ loadings, (turn @ rotation).T
+    return (rotation * np.copysign(1, np.diagonal(triangle))).T
 
 
 def free_energy(problem: Problem, posterior: Posterior, sums: Sums) -> tuple[float, float]:
