@@ -111,6 +111,14 @@ def test_scarce_values(rng, n, d, k, hide, is_plain, standardize):
             assert_allclose(model.explained_variance[:k], whole.explained_variance, rtol=0.3)
 
 
+@pytest.mark.parametrize(("n", "d", "k", "reach"), [(150, 12, 1, 0.12), (200, 30, 2, 0.1)])
+def test_staggered_series_do_not_settle_as_mirror_images(n, d, k, reach):
+    for seed in range(8):
+        x, (rows, columns) = factors(np.random.default_rng(seed), n, d, k), np.indices((n, d))
+        gappy = np.where(abs(rows / n - columns / d) <= reach, x, np.nan)
+        assert error_beside_column_means(anypca.fit(gappy, k, missing="estimate"), gappy, x) < 0.8
+
+
 @pytest.mark.parametrize("standardize", [False, True])
 @pytest.mark.parametrize("k", [2, None])
 @pytest.mark.parametrize(("n", "share"), [(5, 0.5), (20, 0.9)])

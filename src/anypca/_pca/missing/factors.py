@@ -11,6 +11,7 @@ from anypca._pca.missing.variational import Posterior, Problem
 # Changes in the parameters, as shares of their deviations, at which the iteration stops: where the
 # factors give the components, where they only fill the gaps, and where they are only counted.
 _TOLERANCE, _FILLING_TOLERANCE, _ROUGH_TOLERANCE = 1e-4, 1e-3, 5e-2
+_CHOOSING_TOLERANCE = 1e-2  # at which the evidence tells the better of two starts
 _FEW_FACTORS = 8  # with which a search starts. Fewer would take hardly less time
 _NEGLIGIBLE = 1e-3  # of the total variance: less noise than this in the gaps ends a search
 _LEAST_GAIN = 0.02  # in the squared error of a cell, without which further factors are of no use
@@ -55,11 +56,16 @@ def _rough(data: Incomplete, count: int) -> Posterior:
 
 
 def _with_count(data: Incomplete, count: int) -> Estimate:
-    """Columns that share no row can settle as mirror images, unless spare factors let them turn."""
-    if data.spread.presence[data.varying].min() > 1 / 2:
-        start = _start(data, count)
-    else:
-        start = _rough(data, min(2 * count, _most_factors(data))).first(count)
+    """Columns that share no row can settle as mirror images of what they should be.
+
+    Spare factors let them turn, but can also split one factor between them. The evidence tells
+    which start is better.
+    """
+    start = _start(data, count)
+    if data.spread.presence[data.varying].min() <= 1 / 2:
+        turned = _rough(data, min(2 * count, _most_factors(data))).first(count)
+        fits = (solve(data.problem, each, _CHOOSING_TOLERANCE) for each in (start, turned))
+        start = min(fits, key=lambda fit: fit.free_energy).posterior
     return solve(data.problem, start, data.options.tol or _TOLERANCE)
 
 
