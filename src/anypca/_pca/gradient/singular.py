@@ -130,6 +130,6 @@ def _refuse_doubts(engine: Engine, model: PCAModel, doubts: Square, allowed: Col
         raise RuntimeError(
             "Some singular values are equal, and there the gradients of U, S and Vh do not "
             "determine that of this loss. If it has several terms, such as one on (U * S) @ Vh and "
-            "one on U @ Vh, call anypca.svd once for each. If it singles out some of the equal "
-            "values, it has no derivative: add a little noise to the matrix, to part them."
+            "one on U @ Vh, call anypca.svd once for each. Otherwise part the values, by "
+            "adding a little noise to the matrix."
         )
