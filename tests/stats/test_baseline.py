@@ -129,6 +129,38 @@ def test_a_distant_cluster_is_kept_and_named_and_hides_no_outlier(lib, rng, coun
     assert calibrated.set_aside_by_calibrate == tuple(range(20))
 
 
+def test_a_loose_mode_along_the_components_is_kept_and_named(lib, rng):
+    x = in_control(rng, 500)
+    x[100:160] += rng.uniform(8, 24, (60, 1)) * MIXING[0]
+    x[:10] += 10 * rng.normal(size=(10, 12))
+    named = r"60 rows lie together.*\[100, 101"
+    with pytest.warns(UserWarning, match=named):
+        assert stats.monitor(lib(x), 3).set_aside == tuple(range(10))
+    with pytest.warns(UserWarning, match=named):
+        calibrated = stats.monitor(lib(in_control(rng, 200)), 3).calibrate(lib(x))
+    assert calibrated.set_aside_by_calibrate == tuple(range(10))
+    with pytest.warns(UserWarning, match="rows lie together"):
+        assert stats.drop_outliers(lib(x), 3).kept[100:160].sum() >= 55
+
+
+NO_MODES = {
+    "a variable that is a component": lambda sizes, rng: 100 * sizes * np.eye(12)[0],
+    "two sensors": lambda sizes, rng: 2 * sizes * (SENSORS[1] + SENSORS[6]),
+    "both ways": lambda sizes, rng: sizes * rng.choice([-1, 1], (60, 1)) * MIXING[0] * UNITS,
+    "very far": lambda sizes, rng: 100 * sizes * MIXING[0] * UNITS,
+}
+UNITS = np.r_[50, np.ones(11)]
+
+
+@pytest.mark.parametrize("fault", NO_MODES)
+def test_errors_that_resemble_a_loose_mode_are_set_aside(rng, fault):
+    x = in_control(rng, 500) * UNITS
+    x[:60] += NO_MODES[fault](rng.uniform(8, 30, (60, 1)), rng)
+    set_aside = stats.monitor(x, 3).set_aside
+    assert max(set_aside) < 60
+    assert len(set_aside) >= 55  # the nearest may pass for a tail
+
+
 def test_a_gross_row_beside_a_mode_is_not_taken_into_it(rng):
     x = in_control(rng, 500)
     x[:50] += 50 * SENSORS[1]

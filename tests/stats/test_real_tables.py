@@ -13,7 +13,8 @@ import anypca
 from anypca import stats
 
 OF_SKLEARN = ["breast_cancer", "diabetes", "digits", "wine"]
-TALL = [*OF_SKLEARN, "anes96", "fair", "fertility", "macrodata", "modechoice", "randhie", "star98"]
+TALL = [*OF_SKLEARN, "anes96", "fair", "fertility", "grunfeld", "macrodata", "modechoice"]
+TALL += ["randhie", "star98"]
 SHORT = ["committee", "elnino", "longley", "scotland", "statecrime"]
 
 
@@ -93,6 +94,19 @@ def test_false_alarms_come_at_the_stated_rate(name, standardize):
     monitors = [stats.monitor(x[folds != i], 3, 0.98, standardize=standardize) for i in range(4)]
     alarms = sum(each.score(x[folds == i]).alarm.sum() for i, each in enumerate(monitors))
     assert alarms / len(x) == pytest.approx(0.02, abs=3 * (0.02 / len(x)) ** 0.5)
+
+
+@pytest.mark.filterwarnings("ignore:.*rows lie together")
+@pytest.mark.parametrize("standardize", [False, True])
+def test_the_giants_among_firms_are_no_errors(rng, standardize):
+    """Two of the eleven firms lie far out, and in some samples a gap parts them from the others."""
+    rates, lost = [], []
+    for _ in range(25):
+        x, new = np.split(rng.permutation(table("grunfeld")), [146])
+        rates.append(stats.monitor(x, 2, standardize=standardize).score(new).alarm.mean())
+        lost.append(len(stats.drop_outliers(x, 2, standardize=standardize).dropped))
+    assert np.mean(rates) < 0.017  # three standard errors above 1%
+    assert max(lost) < 146 / 11
 
 
 @pytest.mark.parametrize("transposed", [False, True])

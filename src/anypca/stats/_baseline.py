@@ -42,7 +42,8 @@ class Strays(NamedTuple):
     """Masks of the rows that lie far from all others."""
 
     outliers: HostArray
-    modes: HostArray  # tight clusters, too large to be taken for outliers
+    modes: HostArray  # groups that go one way, too large to be taken for outliers
+    offshoots: HostArray  # the modes that do more of what the other rows do
     lopsided: Lopsided
 
 
@@ -91,7 +92,7 @@ def find_strays(rows: Refitter, n_components: Any) -> Strays:
     weights, k = rows.weights, rows.model.n_components
     trusted, lopsided = _start(rows)
     measure = partial(measure_symptoms, lopsided)
-    outliers = modes = suspects = np.zeros_like(weights.values, bool)
+    outliers = modes = offshoots = suspects = np.zeros_like(weights.values, bool)
     for _ in range(2):
         model = rows.fit(trusted, n_components) if trusted.n_rows > k else rows.model
         symptoms = measure(model, rows.x)
@@ -105,13 +106,14 @@ def find_strays(rows: Refitter, n_components: Any) -> Strays:
         far = _outliers(symptoms, weights.without(modes), _PROOF)
         if may_hold_a_mode(far, weights):
             model = rows.fit(trusted, n_components)
-            modes = modes | modes_among(model, rows.x, weights, far, lopsided)
+            found = modes_among(model, rows.x, weights, far, lopsided)
+            modes, offshoots = modes | found.rows, offshoots | found.offshoots
         outliers = far & ~modes
         if (count := int(far.sum())) in counts and not (far & modes).any():
             break
         counts.append(count)
         trusted = weights.without(outliers | _most_extreme(symptoms, weights.without(modes)))
-    return Strays(outliers, modes, lopsided)
+    return Strays(outliers, modes, offshoots, lopsided)
 
 
 def strays_under(model: PCAModel, x: Any, weights: RowWeights) -> Strays:
@@ -119,7 +121,7 @@ def strays_under(model: PCAModel, x: Any, weights: RowWeights) -> Strays:
     lopsided = _survey(sample_of(model, x, weights, _MOST_SAMPLED), model)[1]
     symptoms = measure_symptoms(lopsided, model, x)
     modes = modes_among(model, x, weights, _outliers(symptoms, weights, _PROOF), lopsided)
-    return Strays(_outliers(symptoms, weights.without(modes), _PROOF), modes, lopsided)
+    return Strays(_outliers(symptoms, weights.without(modes.rows), _PROOF), *modes, lopsided)
 
 
 def _survey(sample: Sample, model: PCAModel) -> tuple[Bulk, Lopsided]:

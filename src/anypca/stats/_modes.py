@@ -1,23 +1,27 @@
-"""Which far rows form a tight cluster, and so may be a second way in which the process runs.
+"""Which far rows may be a second way in which the process runs.
 
-Gross errors go in many directions, or have many sizes. The rows of a mode all lie about equally far
-out along one direction.
+Gross errors go in many directions, or have many sizes. The rows of a mode all go one way. Either
+they lie about equally far out, as a tight cluster, or they are an offshoot of the other rows: more
+of what those do, as the giants are among firms. An offshoot may be as wide as it is distant.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anypca._backend import HostArray, Rows
+from anypca._backend.caller import warn_caller
 from anypca._linalg import Engine
+from anypca._models.display import listed
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 from anypca.stats._blocks import RowStatistic, as_host_matrix, for_each_row
 from anypca.stats._distances import without_nulls
-from anypca.stats._host import on_device
+from anypca.stats._groups import labels_of
+from anypca.stats._host import on_device, on_host, spectrum
 from anypca.stats._lopsided import Lopsided
 from anypca.stats._sample import sample_of
 from anypca.stats._symptoms import deviates
@@ -26,12 +30,23 @@ from anypca.stats._weights import RowWeights
 _LEAST_SHARE, _FEWEST_ROWS = 0.03, 4.5  # a mode has more of both
 _LEAST_FAR = _LEAST_SHARE / 2  # the rest of a mode may be too near to have been found
 _LEAST_OF_FAR = 0.25  # in all modes together, as some of many errors are alike by chance
-_COSINE = 0.5  # of a row that goes in the cluster's direction
+_COSINE = 0.5  # of a row that goes in the mode's direction
 _WIDEST, _WIDTHS = 0.15, 5  # 1 − cosine: that of its median row, and its outermost as a multiple
-_SHORT = 1 / 3  # three in four of its rows lie within this share of their median distance
-_NEAREST, _FARTHEST = 0.5, 2.5  # of its rows, likewise
+_SHORT = 1 / 3  # three in four of a cluster's rows lie within this share of their median distance
+_NEAREST, _FARTHEST, _FARTHEST_OF_OFFSHOOT = 0.5, 2.5, 5  # of its rows, likewise
+_MOST_OPPOSED = 0.25  # far rows that go the opposite way, for each row of an offshoot
+_GROSS = 10  # standard deviations of the typical variable, beyond which nothing is an offshoot
+_CORRELATED = 1.25  # the variance of z-scores along a direction. It is 1 along any single variable
 _MOST_COMPARED = 500  # far rows, each with each
 _LEAST_EXCESS = 0.1  # the share of a row's squared length that is not put down to noise
+MOST_NAMED = 10  # rows or variables, in a message
+
+
+class Modes(NamedTuple):
+    """Masks of rows."""
+
+    rows: HostArray
+    offshoots: HostArray  # some of those
 
 
 def may_hold_a_mode(far: HostArray, weights: RowWeights) -> bool:
@@ -40,39 +55,72 @@ def may_hold_a_mode(far: HostArray, weights: RowWeights) -> bool:
 
 def modes_among(
     model: PCAModel, x: Any, weights: RowWeights, far: HostArray, lopsided: Lopsided
-) -> HostArray:
-    """A mask of the tight clusters that rows in the mask `far` belong to. `model` is of others."""
-    modes, share = np.zeros_like(far), weights.share_of(far)
+) -> Modes:
+    """The modes that rows in the mask `far` belong to. `model` is of other rows."""
+    modes, offshoots, share = np.zeros_like(far), np.zeros_like(far), weights.share_of(far)
     if not may_hold_a_mode(far, weights) or model.rank == 0:
-        return modes
+        return Modes(modes, offshoots)
     model = without_nulls(model)
     statistic, width = deviates(model, lopsided), model.n_components + model.n_features
     sample = sample_of(model, x, weights.without(~far), _MOST_COMPARED)
+    rows = sample.engine.export(sample.rows)
     of_matrix = replace(model, feature_axis=-1, feature_names=None)
-    points = for_each_row(of_matrix, sample.engine.export(sample.rows), statistic, width)
-    with np.errstate(all="ignore"):  # a row whose squares overflow is in no cluster
-        found = list(_directions(as_host_matrix(of_matrix, points), _LEAST_FAR / share, model))
-        if not found:
-            return modes
-        along = partial(_along, statistic, on_device(model, np.array(found)))
-        *places, squares = as_host_matrix(model, for_each_row(model, x, along, len(found) + 1)).T
+    points = as_host_matrix(of_matrix, for_each_row(of_matrix, rows, statistic, width))
+    with np.errstate(all="ignore"):  # a row whose squares overflow is in no mode
+        groups = list(_groups(points, _LEAST_FAR / share, model))
+        if not groups:
+            return Modes(modes, offshoots)
+        along = partial(_along, statistic, on_device(model, np.array([way for _, way in groups])))
+        *places, squares = as_host_matrix(model, for_each_row(model, x, along, len(groups) + 1)).T
         lengths = _excess_lengths(squares, model)
+        follow = [_follow_the_model(model, on_host(rows)[group]) for group, _ in groups]
     least = max(_LEAST_SHARE, _FEWEST_ROWS / weights.n_distinct)
-    for place in places:
+    for place, follows in zip(places, follow, strict=True):
         cosines = place / np.maximum(lengths, np.finfo(float).tiny)
         if not (seen := far & (cosines > _COSINE)).any():
             continue
         middle, width = np.median(place[seen]), 1 - np.median(cosines[seen])
-        members = (weights.values > 0) & (
-            cosines > 1 - np.clip(_WIDTHS * width, _WIDEST, 1 - _COSINE)
-        )
-        members &= (place > _NEAREST * middle) & (place < _FARTHEST * middle)
+        members = cosines > 1 - np.clip(_WIDTHS * width, _WIDEST, 1 - _COSINE)
+        members &= weights.values > 0
+        opposed = weights.share_of(far & (cosines < -_COSINE)) / weights.share_of(seen)
+        is_offshoot = follows and opposed <= _MOST_OPPOSED
+        members &= (place > _NEAREST * middle) | (far & is_offshoot)
+        members &= place < (_FARTHEST_OF_OFFSHOOT if is_offshoot else _FARTHEST) * middle
         is_large = weights.share_of(members) > least
         is_apart = weights.share_of(members & far) > weights.share_of(members & ~far)
         is_short = np.quantile(abs(place[seen] - middle), 0.75) <= _SHORT * middle
-        if is_large and is_apart and is_short and width <= _WIDEST:
+        if is_large and is_apart and width <= _WIDEST and (is_short or is_offshoot):
             modes |= members
-    return modes & (weights.share_of(modes) > _LEAST_OF_FAR * share)
+            offshoots |= members & is_offshoot
+    are_enough = weights.share_of(modes) > _LEAST_OF_FAR * share
+    return Modes(modes & are_enough, offshoots & are_enough)
+
+
+def warn_of_modes(index: Any, kept: HostArray) -> None:
+    if labels := labels_of(index, kept):
+        warn_caller(
+            f"{len(labels):,} rows lie together, far from all others: "
+            f"[{listed(labels, MOST_NAMED)}]. They may be a mode of the process, so they count as "
+            "in control. If they are faulty, leave them out. If not, give each such mode a "
+            "component more, or a model of its own."
+        )
+
+
+def _follow_the_model(model: PCAModel, rows: HostArray) -> bool:
+    """Whether these rows lie a moderate way out along the components, in correlated variables.
+
+    An error in one variable does not, even if that variable is a component by itself.
+    """
+    offsets = (rows - on_host(model.mean)) / on_host(model.scale)
+    offset = np.median(np.nan_to_num(offsets), axis=0)
+    axes, variances = on_host(model.components), on_host(model.feature_variance)
+    if np.sum((axes @ offset) ** 2) < np.sum(offset**2) / 2:
+        return False
+    varies = variances > 0
+    axes, deviations = axes[:, varies], variances[varies] ** 0.5
+    loadings, z = spectrum(model)[:, None] ** 0.5 * axes / deviations, offset[varies] / deviations
+    variance = np.sum((loadings @ z) ** 2) + (1 - np.sum(loadings**2, axis=0)) @ z**2
+    return bool(variance > _CORRELATED * (z @ z) and np.mean(z**2) < _GROSS**2)
 
 
 def _excess_lengths(squares: HostArray, model: PCAModel) -> HostArray:
@@ -80,14 +128,16 @@ def _excess_lengths(squares: HostArray, model: PCAModel) -> HostArray:
     return np.maximum(squares - model.n_features, _LEAST_EXCESS * squares) ** 0.5
 
 
-def _directions(points: HostArray, least_share: float, model: PCAModel) -> Iterator[HostArray]:
-    """A unit vector for each group of more than this share of the points that go the same way."""
+def _groups(
+    points: HostArray, least_share: float, model: PCAModel
+) -> Iterator[tuple[HostArray, HostArray]]:
+    """Each group of more than this share of the points that go one way: a mask, and that way."""
     points = np.nan_to_num(points / _excess_lengths(np.vecdot(points, points), model)[:, None])
     are_alike = points @ points.T > _COSINE
     while (sizes := are_alike.sum(axis=1)).max() > least_share * len(points):
         group = are_alike[np.argmax(sizes)].copy()
         direction = points[group].mean(axis=0)
-        yield direction / np.linalg.norm(direction)
+        yield group, direction / np.linalg.norm(direction)
         are_alike[group], are_alike[:, group] = False, False
 
 

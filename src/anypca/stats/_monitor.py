@@ -30,6 +30,7 @@ from anypca.stats._host import on_host
 from anypca.stats._incomplete import Coverage, in_shape_of, unusable_rows
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._limits import T2Method, textbook_limits
+from anypca.stats._modes import MOST_NAMED, warn_of_modes
 from anypca.stats._refit import Refitter
 from anypca.stats._tables import Report, feature_labels, table
 from anypca.stats._weights import RowWeights
@@ -37,7 +38,6 @@ from anypca.stats._weights import RowWeights
 Limits = Literal["calibrated", "theoretical", "chi2", "beta"]
 
 _T2_METHODS: dict[str, T2Method] = {"theoretical": "f_new", "chi2": "chi2", "beta": "beta"}
-_MOST_NAMED = 10  # of the rows that were set aside, when a monitor is printed
 _SELDOM = 0.1  # of the rows. A standardised flag that is on in fewer lies over 3 deviations out
 
 
@@ -224,9 +224,9 @@ class Monitor(Record, kind="monitor"):
     def __repr__(self) -> str:
         how = "given" if self.limits == "given" else f"{self.limits} at {100 * self.level:.10g}%"
         if self.set_aside:
-            how += f", set aside [{listed(self.set_aside, _MOST_NAMED)}]"
+            how += f", set aside [{listed(self.set_aside, MOST_NAMED)}]"
         if self.set_aside_by_calibrate:
-            how += f", set aside by calibrate [{listed(self.set_aside_by_calibrate, _MOST_NAMED)}]"
+            how += f", set aside by calibrate [{listed(self.set_aside_by_calibrate, MOST_NAMED)}]"
         return (
             f"Monitor({self.model.n_components} components of {self.model.n_features} features, "
             f"T² ≤ {self.t2_limit:.4g}, SPE ≤ {self.spe_limit:.4g}, {how})"
@@ -257,8 +257,9 @@ def monitor(
             `level` for new normal rows: F for T², and Jackson and Mudholkar's for SPE. `"chi2"`
             and `"beta"` replace the F as in `t2_limit`. A pair of numbers is used as it is.
         robust: Set gross outliers aside, up to a quarter of the rows, and name them in `set_aside`.
-            A tight cluster of more than 3% of the rows may be a mode of the process, so it is kept
-            and named in a warning. If false, every row counts as in control.
+            More than 3% of the rows that form a tight cluster, or a loose one along the components,
+            may be a mode of the process, so they are kept and named in a warning. If false, every
+            row counts as in control.
         **fit_options: As for `anypca.fit`. Variables in different units need `standardize=True`.
 
     Example:
@@ -293,17 +294,11 @@ def monitor(
 
 def _reported(strays: Strays, model: PCAModel, index: Any) -> HostArray:
     """The outliers, after a warning of any unusual rows that are kept, and widen the limits."""
-    if modes := labels_of(index, strays.modes):
-        warn_caller(
-            f"{len(modes):,} rows lie together, far from all others: "
-            f"[{listed(modes, _MOST_NAMED)}]. They may be a mode of the process, so they count as "
-            "in control. If they are faulty, leave them out, as drop_outliers does. If not, give "
-            "each such mode a component more, or a monitor of its own."
-        )
+    warn_of_modes(index, strays.modes)
     if model.standardize and 0 < strays.lopsided.moving <= _SELDOM:
         names = [feature_labels(model)[i] for i in np.flatnonzero(strays.lopsided.is_flag)]
         warn_caller(
-            f"The variables [{listed(names, _MOST_NAMED)}] move in only "
+            f"The variables [{listed(names, MOST_NAMED)}] move in only "
             f"{strays.lopsided.moving:.1%} of the rows. Those count as in control, and widen the "
             "limits. To see smaller faults in the other variables, leave these out."
         )

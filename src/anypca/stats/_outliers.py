@@ -16,6 +16,7 @@ from anypca.stats._groups import labels_of
 from anypca.stats._host import on_host
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._limits import textbook_limits
+from anypca.stats._modes import warn_of_modes
 from anypca.stats._refit import Refitter
 from anypca.stats._tables import Report, table
 
@@ -85,7 +86,8 @@ def drop_outliers(
     """Fit, drop the rows that are out of control, and fit again until none is.
 
     The first fit leaves out the rows that lie far from the central half, so that up to a quarter of
-    the rows cannot hide one another, even as a tight cluster.
+    the rows cannot hide one another, even as a tight cluster. A group that lies a moderate way out
+    along the components may be a mode, so it stays in that fit, and a warning names it.
 
     The limits are those for fitted normal rows: Beta for T², and Jackson and Mudholkar's for SPE.
     So it drops any row that would be unlikely in normal data, which includes heavy tails. `monitor`
@@ -106,7 +108,7 @@ def drop_outliers(
     rows = Refitter(x, n_components, "drop_outliers", fit_options)
     dropped: list[DroppedRow] = []
     strays = find_strays(rows, n_components)
-    suspects = strays.outliers | strays.modes
+    suspects = (strays.outliers | strays.modes) & ~strays.offshoots
     for number in range(1, max_rounds + 2):
         used = rows.weights.values > 0
         row_level = 1 - (1 - level) / (2 * rows.weights.n_rows) if bonferroni else level
@@ -127,6 +129,7 @@ def drop_outliers(
             statistics = float(t2[row]), t2_limit, float(spe[row]), spe_limit
             dropped.append(DroppedRow(row, label, number, *statistics))
         rows = rows.refitted(rows.weights.without(out), n_components)
+    warn_of_modes(rows.index, strays.offshoots & used)
     return Screening(rows.model, rows.mask(used), tuple(dropped), not out.any(), rows.n_incomplete)
 
 
