@@ -139,6 +139,25 @@ def test_categories(lib, iris):
     assert_allclose(to_numpy(result.v_test), means / error, lib.tolerance())
 
 
+def test_a_category_called_missing_is_not_that_of_absent_labels(iris):
+    labels = ["missing"] * 50 + [None] * 30 + ["a"] * 70
+    result = stats.supplementary_categories(anypca.fit(iris, 2), iris, labels)
+    assert (result.levels, result.counts) == (("a", "missing", "(missing)"), (70, 50, 30))
+
+
+@pytest.mark.parametrize("given", [np.asarray, np.ndarray.tolist])
+def test_labels_and_weights_have_the_shape_of_the_samples(iris, given):
+    x, labels = iris.reshape(10, 15, 4), np.arange(150).reshape(10, 15) // 50
+    model, weights = anypca.fit(x, 2, feature_axis=-1), labels + 0.5
+    mine = stats.supplementary_categories(model, x, given(labels), weights=given(weights))
+    flat = stats.supplementary_categories(model, x, labels.ravel(), weights=weights.ravel())
+    assert_allclose(mine.v_test, flat.v_test)
+    with pytest.raises(ValueError, match=r"categories .* \(10, 15\), but .* \(15, 10\)"):
+        stats.supplementary_categories(model, x, given(labels.T))
+    with pytest.raises(ValueError, match=r"weights .* \(10, 15\), but .* \(15, 10\)"):
+        stats.supplementary_variables(model, x, iris, weights=given(weights.T))
+
+
 def test_weights_repeat_supplementary_rows(lib, iris):
     counts, labels = np.arange(150) % 4 * (np.arange(150) < 140), np.arange(150) // 70
     holed = np.where(counts[:, None] > 0, iris, np.nan)

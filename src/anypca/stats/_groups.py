@@ -7,6 +7,7 @@ import numpy as np
 from narwhals.dependencies import is_into_series
 
 from anypca._backend import HostArray, library_of
+from anypca._inputs.door import aligned, values_of
 
 
 def labels_of(index: Any, chosen: HostArray) -> tuple[Any, ...]:
@@ -14,8 +15,28 @@ def labels_of(index: Any, chosen: HostArray) -> tuple[Any, ...]:
     return tuple((np.flatnonzero(chosen) if index is None else index[chosen]).tolist())
 
 
+def one_per_row(model: Any, x: Any, values: Any, name: str) -> Any:
+    """`values` in the order of the rows of `x`. They are a vector, or in the shape of its samples.
+
+    Any other shape with as many values, such as the transpose, would pair them with other rows.
+    """
+    values = aligned(values, x, name, model.feature_names)
+    shape = tuple(values.shape if hasattr(values, "shape") else np.array(values, object).shape)
+    if len(own := [length for length in shape if length != 1]) > 1:
+        samples = model._mapper.layout.split(np.shape(values_of(x, model.feature_names)))[1]
+        if own != [length for length in samples if length != 1]:
+            raise ValueError(
+                f"{name} needs one value per row, as a vector or in the shape {samples}, but has "
+                f"the shape {shape}."
+            )
+    return values
+
+
 def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], HostArray]:
-    """The distinct labels in order, with "missing" last, and each row's position among them."""
+    """The distinct labels in order, and each row's position among them.
+
+    Absent labels come last, as "missing". That gets brackets if a real label has the name.
+    """
     if isinstance(labels, str):
         raise TypeError(f"{name} needs the labels, not the name of a column: pass x[{labels!r}].")
     values, order = _read(labels)
@@ -33,7 +54,10 @@ def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], Hos
         position = {label: i for i, label in enumerate(levels)}
         codes = np.array([position.get(label, len(levels)) for label in listed], dtype=np.intp)
     if np.any(codes == len(levels)):
-        levels.append("missing")
+        absent = "missing"
+        while absent in levels:
+            absent = f"({absent})"
+        levels.append(absent)
     return tuple(levels), codes
 
 

@@ -17,7 +17,7 @@ from anypca._models.model import PCAModel
 from anypca._rows.weights import WeightKind
 from anypca.stats._blocks import score_columns
 from anypca.stats._checks import check_single, check_weight_kind
-from anypca.stats._groups import factorize
+from anypca.stats._groups import factorize, one_per_row
 from anypca.stats._host import on_host
 from anypca.stats._incomplete import unusable_rows
 from anypca.stats._labelled import LabelledArray
@@ -118,7 +118,8 @@ def supplementary_categories(
     Args:
         model: A fitted model. Its scores are not whitened here.
         x: Rows, as for `model.transform`. Those whose gaps leave them no scores take no part.
-        categories: A label for each row. Missing labels make a category of their own.
+        categories: A label for each row. Absent labels make a category of their own, "missing",
+            or "(missing)" if a real one has that name.
         weights: As for `supplementary_variables`.
         weight_kind: As for `anypca.fit`. Counts and v-tests take relative weights as if they added
             up to their effective number.
@@ -126,9 +127,8 @@ def supplementary_categories(
     check_single(model, "supplementary_categories")
     engine, xp = engine_for(model._library, native=True), model._library.xp
     scores, weights = _scores(model, x, weights, weight_kind)
-    levels, codes = factorize(
-        aligned(categories, x, "categories", model.feature_names), scores.shape[1], "categories"
-    )
+    categories = one_per_row(model, x, categories, "categories")
+    levels, codes = factorize(categories, scores.shape[1], "categories")
     counts = np.bincount(codes, on_host(weights)[0])
     (present,), n = np.nonzero(counts), float(counts.sum())
     check_weight_kind(weight_kind is None and n > int(xp.count_nonzero(weights)) + 0.5, "A v-test")
@@ -163,8 +163,8 @@ def _scores(
         raise ValueError("x has no rows.")
     needed, task = _BYTES_PER_SCORE * math.prod(scores.shape), f"Weighing {scores.shape[0]} rows"
     require_memory(engine, needed, task, "Truncate the model, or pass fewer rows.")
-    if weights is not None:  # a mask of images may have their shape
-        weights = as_array(aligned(weights, x, "weights", model.feature_names), "weights")
+    if weights is not None:
+        weights = as_array(one_per_row(model, x, weights, "weights"), "weights")
         weights = library_of(weights).xp.reshape(weights, (-1,))
     weights = RowWeights.read(weights, weight_kind, x, (scores.shape[0],))
     if not xp.all(xp.isfinite(scores)):  # rows that have no scores for their gaps take no part
