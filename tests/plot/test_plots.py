@@ -120,6 +120,13 @@ def test_groups_of_any_kind(groups, labels):
     assert len(points(ax)) == 150
 
 
+def test_groups_in_the_transposed_shape_are_refused():
+    x, groups = X.reshape(10, 15, 4), SPECIES.reshape(10, 15)
+    assert legend(plot.scores(MODEL, x, groups)) == ["0", "1", "2"]
+    with pytest.raises(ValueError, match=r"groups .* \(10, 15\), but .* \(15, 10\)"):
+        plot.scores(MODEL, x, groups.T)
+
+
 def test_groups_follow_the_index():
     frame, groups = pd.DataFrame(X), pd.Series(SPECIES)
     assert_allclose(points(plot.scores(MODEL, frame, groups[::-1])), SCORES[:, :2], atol=1e-12)

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from anypca import stats
 from anypca._backend import Array
 from anypca._inputs.arguments import check_choice
-from anypca._inputs.door import aligned, row_labels
+from anypca._inputs.door import row_labels
 from anypca._models.model import PCAModel
 from anypca.plot._keywords import Style
 from anypca.plot._labels import Labels
@@ -37,6 +37,7 @@ from anypca.stats._checks import (
     chosen,
     chosen_live,
 )
+from anypca.stats._groups import one_per_row
 from anypca.stats._host import on_host
 from anypca.stats._limits import T2Method
 
@@ -122,7 +123,7 @@ def _draw_rows(
         groups = style.pop("c")  # as `Axes.scatter` takes it
     three_d = len(positions) == 3
     canvas = axes(ax, three_d)
-    draw_points(canvas, points, aligned(groups, x, "groups", model.feature_names), level, style)
+    draw_points(canvas, points, one_per_row(model, x, groups, "groups"), level, style)
     name_axes(canvas, model, positions)
     if three_d:
         canvas.set_box_aspect((1, 1, 0.8), zoom=0.92)
