@@ -154,6 +154,17 @@ def test_a_given_matrix_with_an_equal_diagonal_holds_covariances():
     assert "a PCA of covariances" in repr(errors)
 
 
+def test_equal_variances_of_unknown_origin_are_in_doubt():
+    """A JAX pytree holds no diagnostics, which tell a given matrix from a fit of rows."""
+    jax = pytest.importorskip("jax")
+    levels = [[1, 1, 1], [-1, -1, -1], [1, 1, -1], [-1, -1, 1], [1, -1, 1], [-1, 1, -1]]
+    x = jax.numpy.asarray(2.0 * np.tile(levels, (20, 1)))
+    for model in (anypca.fit(x), anypca.from_covariance(x.T @ x / 119, n_samples=120)):
+        stats.eigenvalue_standard_errors(model)
+        with pytest.raises(ValueError, match="Pass correlation=True"):
+            stats.eigenvalue_standard_errors(jax.tree.map(lambda leaf: leaf, model))
+
+
 def test_results_name_their_theory(iris_frame):
     for x, name in ((iris_frame, "covariances"), (z_scores(iris_frame), "correlations")):
         model = anypca.fit(x)

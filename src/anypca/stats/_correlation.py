@@ -1,9 +1,11 @@
 """Whether a model is of correlations, which vary from sample to sample less than covariances do."""
 
 import math
+from typing import get_args
 
 from anypca._inputs.arguments import check_flag
 from anypca._models.model import PCAModel
+from anypca._solve.choice import Solver
 from anypca._solve.contract import tie_tolerance
 from anypca.stats._host import nonzero_variances, on_host
 
@@ -62,10 +64,13 @@ def _were_made_equal(model: PCAModel) -> bool:
     # z-scores have variance 1 with the divisor n or n − 1, which need not be the model's.
     units = ((n - taken) / (n - model.correction) for taken in (0, 1, model.correction))
     likelihood = chance(min(abs(variances / unit - 1).max() for unit in units), count)
-    spread, is_given_matrix = 1 - variances.min() / variances.max(), model.diagnostics.passes == 0
-    # A given matrix with one number other than 1 all along its diagonal states covariances.
-    if spread > 0 or not is_given_matrix:
+    # A given matrix with one number other than 1 all along its diagonal states covariances. Only
+    # such a fit has a solver that read no rows. A model without a solver has lost its origin.
+    spread, origin = 1 - variances.min() / variances.max(), model.diagnostics
+    if spread > 0 or origin.passes > 0:
         likelihood = min(likelihood, chance(spread, count - 1))
+    elif origin.solver not in get_args(Solver):
+        likelihood = min(likelihood, _DOUBTFUL)
     if _CERTAIN < likelihood <= _DOUBTFUL and has_one_variance(model):
         raise ValueError(
             f"The variables' variances all lie between {variances.min():.5g} and "
