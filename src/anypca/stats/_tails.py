@@ -50,12 +50,12 @@ def outlying(
         if 0 < anchor < end < len(order):
             chances = _chances(logs[: end + 1], ranks[: end + 1], anchor, least_ratio, evidence)
             (lasts,) = np.nonzero(chances <= evidence.chance)
-            lasts = lasts[lasts >= fewest]
-            # The clearest count is taken, as a few ordinary values beside many outliers pass too.
-            clarity = _gaps_after(lasts, logs, ranks) if fewest else 1 - np.log(chances[lasts])
-            if np.any(clarity > 1):
-                mask[order[: lasts[clarity == clarity.max()][-1] + 1]] = True
-                break
+            if (lasts := lasts[lasts >= fewest]).size:
+                # The clearest count is taken, as ordinary values beside many outliers pass too.
+                clarity = _gaps_after(lasts, logs, ranks) if fewest else 1 - np.log(chances[lasts])
+                if clarity.max() > 1:
+                    mask[order[: lasts[clarity == clarity.max()][-1] + 1]] = True
+                    break
         fewest = fewest or max(anchor, 1)  # fewer need no gap, and have been judged
     return mask
 
