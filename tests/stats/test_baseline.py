@@ -73,6 +73,21 @@ def test_a_fill_value_whose_square_overflows_is_set_aside(rng):
     assert mine.spe_limit == pytest.approx(wanted.spe_limit, 1e-3)
     with pytest.raises(ValueError, match="too large"):
         stats.monitor(x[1:] * 1e30, 3)
+    with pytest.raises(ValueError, match="too small"):
+        stats.monitor(x[1:] * 1e-30, 3)
+
+
+@pytest.mark.parametrize("missing", ["raise", "drop", "estimate"])
+@pytest.mark.parametrize("value", [1e37, np.inf])
+def test_calibrate_tells_overflow_from_missing_values(rng, missing, value):
+    x, other = (in_control(rng, 200).astype(np.float32) for _ in range(2))
+    monitor = stats.monitor(other, 3, missing=missing)
+    x[7, 2] = value
+    mine, wanted = monitor.calibrate(x), monitor.calibrate(np.delete(x, 7, axis=0))
+    assert mine.set_aside_by_calibrate == (7,)
+    assert mine.spe_limit == pytest.approx(wanted.spe_limit, 1e-3)
+    with pytest.raises(ValueError, match=r"rows \[7\] have values so large"):
+        monitor.calibrate(x, robust=False)
 
 
 def test_the_only_rows_that_vary_are_kept(rng):

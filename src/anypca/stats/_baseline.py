@@ -12,6 +12,7 @@ import numpy as np
 from anypca._backend import HostArray
 from anypca._models.display import listed
 from anypca._models.model import PCAModel
+from anypca._pca.finish import OutOfRange
 from anypca.stats._central import Bulk, central_half
 from anypca.stats._constants import ROUNDINGS
 from anypca.stats._folds import FEWEST_FOLDS, deal, fewest_rows_left, held_out
@@ -49,17 +50,17 @@ class Strays(NamedTuple):
 
 def screened(x: Any, n_components: Any, options: dict[str, Any]) -> tuple[Refitter, Strays]:
     """The rows of a monitor without their gross outliers."""
-    overflowed = False
+    out_of_range = False
     try:
         rows = Refitter(x, n_components, "monitor", options)
-    except ValueError as error:
-        if not (overflowed := "variances are too large" in str(error)):
-            raise
-        # Fill values such as 1e37 have squares that only a standardised fit can hold.
+    except OutOfRange:
+        # Fill values such as 1e37 have squares that only a standardised fit can hold. If they are
+        # not the cause, the last fit raises the error again.
+        out_of_range = True
         rows = Refitter(x, n_components, "monitor", options | {"standardize": True})
     check_sensors(rows)
     strays = find_strays(rows, n_components)
-    if overflowed or strays.outliers.any():
+    if out_of_range or strays.outliers.any():
         weights = rows.weights.without(strays.outliers)
         standardize = options.get("standardize", False)
         rows = rows.refitted(weights, n_components, standardize=standardize)

@@ -186,18 +186,25 @@ class Monitor(Record, kind="monitor"):
         samples = model._layout.split(tuple(x.shape))[1]
         weights = aligned(weights, rows, "weights", model.feature_names)
         weights = RowWeights.read(weights, weight_kind, x, samples)
-        if model.missing != "raise":
-            weights = weights.without(unusable_rows(model, x))
-        used = measured[weights.values > 0]
-        if len(used) < 2 or not np.isfinite(used).all():
+        unscored = ~np.isfinite(measured).all(axis=1)  # for their gaps, or for their size
+        complete = weights
+        if model.missing != "raise" or unscored.any():
+            complete = weights.without(unusable_rows(model, x))
+        if complete.n_rows < max(weights.n_rows if model.missing == "raise" else 0, 2):
             raise ValueError(
                 "calibrate needs several rows, all without missing values, but "
-                f"{np.isfinite(used).all(axis=1).sum()} of the {len(used)} are complete."
+                f"{complete.n_rows} of the {weights.n_rows} are complete."
             )
         outliers, index = np.zeros(len(measured), bool), row_labels(rows, model.feature_names)
         if robust:
-            outliers = _reported(strays_under(model, x, weights), model, index)
-        t2, spe = limits_for(model, measured, weights.without(outliers), level)
+            outliers = _reported(strays_under(model, x, complete), model, index)
+        weights = complete.without(outliers)
+        if too_large := labels_of(index, unscored & (weights.values > 0)):
+            raise ValueError(
+                f"The rows [{listed(too_large, MOST_NAMED)}] have values so large that their T² or "
+                "SPE is no finite number. Leave them out."
+            )
+        t2, spe = limits_for(model, measured, weights, level)
         return replace(
             self,
             t2_limit=t2,
