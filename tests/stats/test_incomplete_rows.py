@@ -57,7 +57,7 @@ def test_gaps_raise_no_alarm_where_the_fitted_rows_have_no_residual():
 
 @pytest.mark.parametrize("missing", ["estimate", "drop"])
 def test_a_monitor_of_incomplete_rows_holds_its_level(missing, tmp_path):
-    x, new = plant(3000), plant(5000, seed=3)
+    x, new = plant(3000), plant(40_000, seed=3)
     x = hide(x, 0.3 if missing == "estimate" else 0.05)
     x[0], x[1, :-1] = np.nan, 50
     fitted = stats.monitor(x, 3, 0.95, standardize=True, missing=missing)
@@ -65,7 +65,7 @@ def test_a_monitor_of_incomplete_rows_holds_its_level(missing, tmp_path):
     fitted.save(tmp_path / "monitor")
     for each in (anypca.load(tmp_path / "monitor"), fitted.calibrate(x)):
         assert each.score(new).alarm.mean() == pytest.approx(0.05, abs=0.015)
-    rate = fitted.score(hide(new, 0.3)).alarm.mean()
+    rate = fitted.score(hide(new[:5000], 0.3)).alarm.mean()
     assert rate == pytest.approx(0.05 if missing == "estimate" else 1, abs=0.02)
 
 
