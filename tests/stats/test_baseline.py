@@ -131,31 +131,31 @@ def test_up_to_a_fifth_of_scattered_gross_rows_cost_no_detection(rng, fault, cou
             assert each.score(faulty).alarm.mean() > clean.score(faulty).alarm.mean() - 0.05 > 0.9
 
 
+def assert_kept_and_named(lib, rng, x, k, count, outliers):
+    """The mode of `count` rows begins at row 100."""
+    named = rf"{count} rows lie together.*\[100, 101"
+    with pytest.warns(UserWarning, match=named):
+        assert stats.monitor(lib(x), k).set_aside == outliers
+    with pytest.warns(UserWarning, match=named):
+        calibrated = stats.monitor(lib(in_control(rng, 100)), 3).calibrate(lib(x))
+    assert calibrated.set_aside_by_calibrate == outliers
+
+
 @pytest.mark.parametrize("count", [25, 100])
 def test_a_distant_cluster_is_kept_and_named_and_hides_no_outlier(lib, rng, count):
     x = in_control(rng, 500)
     x[100 : 100 + count] += 5 * rng.normal(size=12)
     x[:20] += 10 * rng.normal(size=(20, 12))
-    named = rf"{count} rows lie together.*\[100, 101"
-    with pytest.warns(UserWarning, match=named):
-        assert stats.monitor(lib(x), 4).set_aside == tuple(range(20))
-    with pytest.warns(UserWarning, match=named):
-        calibrated = stats.monitor(lib(in_control(rng, 100)), 3).calibrate(lib(x))
-    assert calibrated.set_aside_by_calibrate == tuple(range(20))
+    assert_kept_and_named(lib, rng, x, 4, count, tuple(range(20)))
 
 
 def test_a_loose_mode_along_the_components_is_kept_and_named(lib, rng):
     x = in_control(rng, 500)
     x[100:160] += rng.uniform(8, 24, (60, 1)) * MIXING[0]
     x[:10] += 10 * rng.normal(size=(10, 12))
-    named = r"60 rows lie together.*\[100, 101"
-    with pytest.warns(UserWarning, match=named):
-        assert stats.monitor(lib(x), 3).set_aside == tuple(range(10))
-    with pytest.warns(UserWarning, match=named):
-        calibrated = stats.monitor(lib(in_control(rng, 200)), 3).calibrate(lib(x))
-    assert calibrated.set_aside_by_calibrate == tuple(range(10))
+    assert_kept_and_named(lib, rng, x, 3, 60, tuple(range(10)))
     with pytest.warns(UserWarning, match="rows lie together"):
-        assert stats.drop_outliers(lib(x), 3).kept[100:160].sum() >= 55
+        assert to_numpy(stats.drop_outliers(lib(x), 3).kept)[100:160].sum() >= 55
 
 
 NO_MODES = {

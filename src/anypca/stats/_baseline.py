@@ -17,7 +17,7 @@ from anypca.stats._central import Bulk, central_half
 from anypca.stats._constants import ROUNDINGS
 from anypca.stats._folds import FEWEST_FOLDS, deal, fewest_rows_left, held_out
 from anypca.stats._lopsided import Lopsided
-from anypca.stats._modes import may_hold_a_mode, modes_among
+from anypca.stats._modes import Modes, may_hold_a_mode, modes_among
 from anypca.stats._ranking import largest_rows
 from anypca.stats._refit import Refitter
 from anypca.stats._sample import Sample, sample_of
@@ -40,11 +40,10 @@ _MOST_SAMPLED = 2000  # rows, of which the central half is found
 
 
 class Strays(NamedTuple):
-    """Masks of the rows that lie far from all others."""
+    """The rows that lie far from all others."""
 
-    outliers: HostArray
-    modes: HostArray  # groups that go one way, too large to be taken for outliers
-    offshoots: HostArray  # the modes that do more of what the other rows do
+    outliers: HostArray  # a mask
+    modes: Modes
     lopsided: Lopsided
 
 
@@ -93,28 +92,27 @@ def find_strays(rows: Refitter, n_components: Any) -> Strays:
     weights, k = rows.weights, rows.model.n_components
     trusted, lopsided = _start(rows)
     measure = partial(measure_symptoms, lopsided)
-    outliers = modes = offshoots = suspects = np.zeros_like(weights.values, bool)
+    outliers = suspects = np.zeros_like(weights.values, bool)
     for _ in range(2):
         model = rows.fit(trusted, n_components) if trusted.n_rows > k else rows.model
         symptoms = measure(model, rows.x)
         suspects = suspects | _outliers(symptoms, weights, _SUSPICION)
         trusted = weights.without(suspects | _most_extreme(symptoms, weights))
-    folds, counts = deal(weights, FEWEST_FOLDS), [0]
+    folds, modes, counts = deal(weights, FEWEST_FOLDS), Modes.none(outliers), [0]
     for _ in range(_MOST_ROUNDS if suspects.any() else 0):
         if fewest_rows_left(trusted, folds) <= k:
             break
         symptoms = held_out(rows, trusted, folds, n_components, measure)
-        far = _outliers(symptoms, weights.without(modes), _PROOF)
+        far = _outliers(symptoms, weights.without(modes.rows), _PROOF)
         if may_hold_a_mode(far, weights):
             model = rows.fit(trusted, n_components)
-            found = modes_among(model, rows.x, weights, far, lopsided)
-            modes, offshoots = modes | found.rows, offshoots | found.offshoots
-        outliers = far & ~modes
-        if (count := int(far.sum())) in counts and not (far & modes).any():
+            modes = modes.joined(modes_among(model, rows.x, weights, far, lopsided))
+        outliers = far & ~modes.rows
+        if (count := int(far.sum())) in counts and not (far & modes.rows).any():
             break
         counts.append(count)
-        trusted = weights.without(outliers | _most_extreme(symptoms, weights.without(modes)))
-    return Strays(outliers, modes, offshoots, lopsided)
+        trusted = weights.without(outliers | _most_extreme(symptoms, weights.without(modes.rows)))
+    return Strays(outliers, modes, lopsided)
 
 
 def strays_under(model: PCAModel, x: Any, weights: RowWeights) -> Strays:
@@ -122,7 +120,7 @@ def strays_under(model: PCAModel, x: Any, weights: RowWeights) -> Strays:
     lopsided = _survey(sample_of(model, x, weights, _MOST_SAMPLED), model)[1]
     symptoms = measure_symptoms(lopsided, model, x)
     modes = modes_among(model, x, weights, _outliers(symptoms, weights, _PROOF), lopsided)
-    return Strays(_outliers(symptoms, weights.without(modes.rows), _PROOF), *modes, lopsided)
+    return Strays(_outliers(symptoms, weights.without(modes.rows), _PROOF), modes, lopsided)
 
 
 def _survey(sample: Sample, model: PCAModel) -> tuple[Bulk, Lopsided]:

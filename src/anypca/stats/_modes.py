@@ -48,6 +48,13 @@ class Modes(NamedTuple):
     rows: HostArray
     offshoots: HostArray  # some of those
 
+    @classmethod
+    def none(cls, like: HostArray) -> "Modes":
+        return cls(np.zeros_like(like), np.zeros_like(like))
+
+    def joined(self, other: "Modes") -> "Modes":
+        return Modes(self.rows | other.rows, self.offshoots | other.offshoots)
+
 
 def may_hold_a_mode(far: HostArray, weights: RowWeights) -> bool:
     return weights.share_of(far) > _LEAST_FAR
@@ -57,9 +64,9 @@ def modes_among(
     model: PCAModel, x: Any, weights: RowWeights, far: HostArray, lopsided: Lopsided
 ) -> Modes:
     """The modes that rows in the mask `far` belong to. `model` is of other rows."""
-    modes, offshoots, share = np.zeros_like(far), np.zeros_like(far), weights.share_of(far)
+    modes, share = Modes.none(far), weights.share_of(far)
     if not may_hold_a_mode(far, weights) or model.rank == 0:
-        return Modes(modes, offshoots)
+        return modes
     model = without_nulls(model)
     statistic, width = deviates(model, lopsided), model.n_components + model.n_features
     sample = sample_of(model, x, weights.without(~far), _MOST_COMPARED)
@@ -69,31 +76,36 @@ def modes_among(
     with np.errstate(all="ignore"):  # a row whose squares overflow is in no mode
         groups = list(_groups(points, _LEAST_FAR / share, model))
         if not groups:
-            return Modes(modes, offshoots)
+            return modes
         along = partial(_along, statistic, on_device(model, np.array([way for _, way in groups])))
         *places, squares = as_host_matrix(model, for_each_row(model, x, along, len(groups) + 1)).T
         lengths = _excess_lengths(squares, model)
-        follow = [_follow_the_model(model, on_host(rows)[group]) for group, _ in groups]
-    least = max(_LEAST_SHARE, _FEWEST_ROWS / weights.n_distinct)
-    for place, follows in zip(places, follow, strict=True):
-        cosines = place / np.maximum(lengths, np.finfo(float).tiny)
-        if not (seen := far & (cosines > _COSINE)).any():
-            continue
-        middle, width = np.median(place[seen]), 1 - np.median(cosines[seen])
-        members = cosines > 1 - np.clip(_WIDTHS * width, _WIDEST, 1 - _COSINE)
-        members &= weights.values > 0
-        opposed = weights.share_of(far & (cosines < -_COSINE)) / weights.share_of(seen)
-        is_offshoot = follows and opposed <= _MOST_OPPOSED
-        members &= (place > _NEAREST * middle) | (far & is_offshoot)
-        members &= place < (_FARTHEST_OF_OFFSHOOT if is_offshoot else _FARTHEST) * middle
-        is_large = weights.share_of(members) > least
-        is_apart = weights.share_of(members & far) > weights.share_of(members & ~far)
-        is_short = np.quantile(abs(place[seen] - middle), 0.75) <= _SHORT * middle
-        if is_large and is_apart and width <= _WIDEST and (is_short or is_offshoot):
-            modes |= members
-            offshoots |= members & is_offshoot
-    are_enough = weights.share_of(modes) > _LEAST_OF_FAR * share
-    return Modes(modes & are_enough, offshoots & are_enough)
+        compared = on_host(rows)
+        for place, (group, _) in zip(places, groups, strict=True):
+            follows = _follow_the_model(model, compared[group])
+            modes = modes.joined(_mode_along(place, lengths, weights, far, follows))
+    return modes if weights.share_of(modes.rows) > _LEAST_OF_FAR * share else Modes.none(far)
+
+
+def _mode_along(
+    place: HostArray, lengths: HostArray, weights: RowWeights, far: HostArray, follows_model: bool
+) -> Modes:
+    """The mode in one direction, if there is one, from each row's place along it."""
+    cosines = place / np.maximum(lengths, np.finfo(float).tiny)
+    if not (seen := far & (cosines > _COSINE)).any():
+        return Modes.none(far)
+    middle, width = np.median(place[seen]), 1 - np.median(cosines[seen])
+    is_short = np.quantile(abs(place[seen] - middle), 0.75) <= _SHORT * middle
+    opposed = weights.share_of(far & (cosines < -_COSINE)) / weights.share_of(seen)
+    is_offshoot = follows_model and opposed <= _MOST_OPPOSED
+
+    members = (weights.values > 0) & (cosines > 1 - np.clip(_WIDTHS * width, _WIDEST, 1 - _COSINE))
+    members &= (place > _NEAREST * middle) | (far & is_offshoot)
+    members &= place < (_FARTHEST_OF_OFFSHOOT if is_offshoot else _FARTHEST) * middle
+    is_large = weights.share_of(members) > max(_LEAST_SHARE, _FEWEST_ROWS / weights.n_distinct)
+    is_apart = weights.share_of(members & far) > weights.share_of(members & ~far)
+    members &= is_large and is_apart and width <= _WIDEST and (is_short or is_offshoot)
+    return Modes(members, members & is_offshoot)
 
 
 def warn_of_modes(index: Any, kept: HostArray) -> None:

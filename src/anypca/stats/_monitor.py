@@ -301,7 +301,7 @@ def monitor(
 
 def _reported(strays: Strays, model: PCAModel, index: Any) -> HostArray:
     """The outliers, after a warning of any unusual rows that are kept, and widen the limits."""
-    warn_of_modes(index, strays.modes)
+    warn_of_modes(index, strays.modes.rows)
     if model.standardize and 0 < strays.lopsided.moving <= _SELDOM:
         names = [feature_labels(model)[i] for i in np.flatnonzero(strays.lopsided.is_flag)]
         warn_caller(

@@ -107,8 +107,8 @@ def drop_outliers(
     whole_number(max_rounds, "max_rounds", least=1)
     rows = Refitter(x, n_components, "drop_outliers", fit_options)
     dropped: list[DroppedRow] = []
-    strays = find_strays(rows, n_components)
-    suspects = (strays.outliers | strays.modes) & ~strays.offshoots
+    outliers, modes, _ = find_strays(rows, n_components)
+    suspects = (outliers | modes.rows) & ~modes.offshoots
     for number in range(1, max_rounds + 2):
         used = rows.weights.values > 0
         row_level = 1 - (1 - level) / (2 * rows.weights.n_rows) if bonferroni else level
@@ -129,7 +129,7 @@ def drop_outliers(
             statistics = float(t2[row]), t2_limit, float(spe[row]), spe_limit
             dropped.append(DroppedRow(row, label, number, *statistics))
         rows = rows.refitted(rows.weights.without(out), n_components)
-    warn_of_modes(rows.index, strays.offshoots & used)
+    warn_of_modes(rows.index, modes.offshoots & used)
     return Screening(rows.model, rows.mask(used), tuple(dropped), not out.any(), rows.n_incomplete)
 
 
