@@ -73,6 +73,21 @@ def test_a_fill_value_whose_square_overflows_is_set_aside(rng):
     assert mine.spe_limit == pytest.approx(wanted.spe_limit, 1e-3)
     with pytest.raises(ValueError, match="too large"):
         stats.monitor(x[1:] * 1e30, 3)
+    with pytest.raises(ValueError, match="too small"):
+        stats.monitor(x[1:] * 1e-30, 3)
+
+
+@pytest.mark.parametrize("missing", ["raise", "drop", "estimate"])
+@pytest.mark.parametrize("value", [1e37, np.inf])
+def test_calibrate_tells_overflow_from_missing_values(rng, missing, value):
+    x, other = (in_control(rng, 200).astype(np.float32) for _ in range(2))
+    monitor = stats.monitor(other, 3, missing=missing)
+    x[7, 2] = value
+    mine, wanted = monitor.calibrate(x), monitor.calibrate(np.delete(x, 7, axis=0))
+    assert mine.set_aside_by_calibrate == (7,)
+    assert mine.spe_limit == pytest.approx(wanted.spe_limit, 1e-3)
+    with pytest.raises(ValueError, match=r"rows \[7\] have values so large"):
+        monitor.calibrate(x, robust=False)
 
 
 def test_the_only_rows_that_vary_are_kept(rng):
@@ -116,17 +131,49 @@ def test_up_to_a_fifth_of_scattered_gross_rows_cost_no_detection(rng, fault, cou
             assert each.score(faulty).alarm.mean() > clean.score(faulty).alarm.mean() - 0.05 > 0.9
 
 
+def assert_kept_and_named(lib, rng, x, k, count, outliers):
+    """The mode of `count` rows begins at row 100."""
+    named = rf"{count} rows lie together.*\[100, 101"
+    with pytest.warns(UserWarning, match=named):
+        assert stats.monitor(lib(x), k).set_aside == outliers
+    with pytest.warns(UserWarning, match=named):
+        calibrated = stats.monitor(lib(in_control(rng, 100)), 3).calibrate(lib(x))
+    assert calibrated.set_aside_by_calibrate == outliers
+
+
 @pytest.mark.parametrize("count", [25, 100])
 def test_a_distant_cluster_is_kept_and_named_and_hides_no_outlier(lib, rng, count):
     x = in_control(rng, 500)
     x[100 : 100 + count] += 5 * rng.normal(size=12)
     x[:20] += 10 * rng.normal(size=(20, 12))
-    named = rf"{count} rows lie together.*\[100, 101"
-    with pytest.warns(UserWarning, match=named):
-        assert stats.monitor(lib(x), 4).set_aside == tuple(range(20))
-    with pytest.warns(UserWarning, match=named):
-        calibrated = stats.monitor(lib(in_control(rng, 100)), 3).calibrate(lib(x))
-    assert calibrated.set_aside_by_calibrate == tuple(range(20))
+    assert_kept_and_named(lib, rng, x, 4, count, tuple(range(20)))
+
+
+def test_a_loose_mode_along_the_components_is_kept_and_named(lib, rng):
+    x = in_control(rng, 500)
+    x[100:160] += rng.uniform(8, 24, (60, 1)) * MIXING[0]
+    x[:10] += 10 * rng.normal(size=(10, 12))
+    assert_kept_and_named(lib, rng, x, 3, 60, tuple(range(10)))
+    with pytest.warns(UserWarning, match="rows lie together"):
+        assert to_numpy(stats.drop_outliers(lib(x), 3).kept)[100:160].sum() >= 55
+
+
+NO_MODES = {
+    "a variable that is a component": lambda sizes, rng: 100 * sizes * np.eye(12)[0],
+    "two sensors": lambda sizes, rng: 2 * sizes * (SENSORS[1] + SENSORS[6]),
+    "both ways": lambda sizes, rng: sizes * rng.choice([-1, 1], (60, 1)) * MIXING[0] * UNITS,
+    "very far": lambda sizes, rng: 100 * sizes * MIXING[0] * UNITS,
+}
+UNITS = np.r_[50, np.ones(11)]
+
+
+@pytest.mark.parametrize("fault", NO_MODES)
+def test_errors_that_resemble_a_loose_mode_are_set_aside(rng, fault):
+    x = in_control(rng, 500) * UNITS
+    x[:60] += NO_MODES[fault](rng.uniform(8, 30, (60, 1)), rng)
+    set_aside = stats.monitor(x, 3).set_aside
+    assert max(set_aside) < 60
+    assert len(set_aside) >= 55  # the nearest may pass for a tail
 
 
 def test_a_gross_row_beside_a_mode_is_not_taken_into_it(rng):
