@@ -73,7 +73,7 @@ def solve(
         on_host = pairs.vectors @ fetched[0] if fetched else pairs.vectors * basis
         (coefficients,) = to_device(engine, on_host)
         # What a component's variance would be if nothing cancelled among its features.
-        uncancelled = on_host**2 @ moments.variance.mT
+        uncancelled = on_host**2 @ (moments.variance + moments.offset**2).mT
         values, trace = pairs.values * unit.checked(largest), float(total)
         rounding = size**0.5 * engine.eps(kept.dtype) * uncancelled
         rank = count_live(values, request.contract, _ABOVE_ROUNDING * rounding)

@@ -133,6 +133,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("rounded_rows", since=2, default=False),
         Field("weights_count_rows", since=2, default=True),
         Field("rounding", since=3, default=0.0),
+        Field("largest", since=3),
     ),
 }
 

@@ -112,7 +112,7 @@ class Accumulator:
         if not isinstance(other, Accumulator):
             raise TypeError(f"merge takes an Accumulator, but got a {type(other).__name__}.")
         theirs = other._gathered()
-        self._advance(lambda stream: stream.merged(theirs))
+        self._advance(lambda stream: stream.merged(theirs, self._feature_names))
         return self
 
     @property
@@ -225,10 +225,12 @@ class _SavedAccumulator(Record, kind="accumulator"):
     weights_count_rows: bool
     decay: float | None
     rounding: float = 0.0
+    largest: tuple[float, ...] | None = None
 
     @classmethod
     def of(cls, accumulator: Accumulator, gathered: Gathered) -> "_SavedAccumulator":
         signature, moments, history = gathered
+        largest = accumulator._stream.largest if moments else None
         return cls(
             feature_axis=accumulator.feature_axis,
             feature_names=accumulator._feature_names,
@@ -241,6 +243,9 @@ class _SavedAccumulator(Record, kind="accumulator"):
             weights_count_rows=history.weights_count_rows,
             decay=accumulator.decay,
             rounding=signature.rounding if signature else 0.0,
+            largest=tuple(largest.ravel().tolist())
+            if largest is not None and largest.ndim
+            else None,
         )
 
     def resumed(self, like: Array) -> Accumulator:
@@ -262,7 +267,10 @@ class _SavedAccumulator(Record, kind="accumulator"):
             exact=self.exact,
             decay=self.decay,
         )
-        total._advance(lambda stream: stream.merged(gathered))
+        largest = None
+        if moments and self.largest:
+            largest = np.reshape(self.largest, moments.variance.shape)
+        total._advance(lambda stream: stream.merged(gathered)._replace(largest=largest))
         return total
 
     def _loaded(self, like: Array) -> Accumulator:

@@ -1,7 +1,7 @@
 """All that a fit needs of a stream whose rows are gone."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,16 +51,17 @@ class Gathered(NamedTuple):
     moments: Moments | None = None  # on the signature's engine; None before the first row
     history: History = History()
 
-    def merged(self, other: "Gathered", what: str) -> "Gathered":
-        """Both together, on this one's engine if it has one. `what` names the other in errors."""
-        theirs, moments, history = (
-            other.signature,
-            other.moments,
-            self.history.joined(other.history),
-        )
+    def merged(self, other: "Gathered", what: str, names: Any = None) -> "Gathered":
+        """Both together, on this one's engine if it has one. `what` names the other in errors.
+
+        `names` gives the order of the columns if this one is still empty.
+        """
+        theirs, moments = other.signature, other.moments
+        history = self.history.joined(other.history)
         if theirs is None:
             return self._replace(history=history)
-        ours = self.signature or theirs._replace(n_rows=0)
+        names = theirs.names and (names or theirs.names)
+        ours = self.signature or theirs._replace(n_rows=0, names=names)
         engine, order = ours.engine, None
         if ours.names and theirs.names and set(ours.names) == set(theirs.names):
             position = {name: i for i, name in enumerate(theirs.names)}

@@ -77,7 +77,7 @@ class Stream(NamedTuple):
         if decay is None or decay == 1:
             return self
         # Rows are measured before they have faded, so that `largest` knows of them.
-        stream = self._flushed() if self.buffer.faded < _FADED else self
+        stream = self.settled() if self.buffer.faded < _FADED else self
         return stream._replace(
             moments=stream.moments and stream.moments.decayed(decay),
             buffer=stream.buffer.decayed(decay),
@@ -92,9 +92,9 @@ class Stream(NamedTuple):
         stream = self.settled()
         return Gathered(stream.signature, stream.moments, stream.history)
 
-    def merged(self, other: Gathered) -> "Stream":
+    def merged(self, other: Gathered, names: Any = None) -> "Stream":
         own = Gathered(self.signature, self.moments, self.history)
-        return self._replace(**own.merged(other, "the other accumulator")._asdict())
+        return self._replace(**own.merged(other, "the other accumulator", names)._asdict())
 
     def _admitting(self, source: LocalRows, n_rows: int | None = None) -> "Stream":
         """With the signature that a batch leads to, if it fits in with the others and in memory."""
@@ -133,7 +133,11 @@ class Stream(NamedTuple):
         if self.signature is None or not self.buffer.length:
             return self
         source = self.buffer.source(self.signature.engine)
-        return self._replace(buffer=self.buffer.emptied())._with_moments_of(source)
+        stream = self._replace(buffer=self.buffer.emptied())._with_moments_of(source)
+        if self.buffer.faded == 1 or stream.moments is None:
+            return stream
+        # Decayed weights are no counts, even where they happen to be whole numbers.
+        return stream._replace(moments=stream.moments.decayed(1.0))
 
     def _with_moments_of(self, source: LocalRows) -> "Stream":
         """A stream cannot be read again, so unless it is told otherwise it starts in float64."""

@@ -174,6 +174,7 @@ class Operator:
 
     @cached_property
     def _reading(self) -> _Reading:
+        """A small mean is subtracted after a product. A large one, which cancels, goes first."""
         engine, moments = self.engine, self.moments
         preparation = Preparation(self.dtype, mean_weight=moments.weights.mean(engine))
         offset = moments.mean * self.convention.center
@@ -187,6 +188,10 @@ class Operator:
                 offset = offset - rest
         source = self.source.for_many_passes(preparation) if self.keeps_blocks else self.source
         unit = self.scaling.unit * moments.n_rows**0.5
+        if (np.isinf(unit) & np.isfinite(self.scaling.unit)).any():
+            raise ValueError(
+                "The values are too near the largest float. Divide them by a constant."
+            )
         return _Reading(source, preparation, offset, unit)
 
     @cached_property

@@ -30,8 +30,8 @@ class Signature(NamedTuple):
         if self.names and other.names and self.names != other.names:
             raise ValueError(f"The columns so far are {self.names}, but {what} has {other.names}.")
         single = all(part.single for part in (self, other) if part.n_rows)
-        rows = self.n_rows + other.n_rows
-        names, rounding = self.names or other.names, max(self.rounding, other.rounding)
+        rounding = max((part.rounding for part in (self, other) if part.n_rows), default=0.0)
+        rows, names = self.n_rows + other.n_rows, self.names or other.names
         return self._replace(single=single, names=names, n_rows=rows, rounding=rounding)
 
 
