@@ -64,7 +64,10 @@ class TorchEngine(Engine):
         return x.detach() if x.requires_grad else x
 
     def shifted(self, stored: Rows, shift: Row, dtype: DType) -> Rows:
-        if stored.dtype.is_floating_point and torch.result_type(stored, shift) == dtype:
+        if (
+            stored.dtype.is_floating_point
+            and torch.promote_types(stored.dtype, shift.dtype) == dtype
+        ):
             return stored - shift  # which widens on the way, and saves a pass
         return super().shifted(stored, shift, dtype)
 

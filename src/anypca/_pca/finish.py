@@ -20,7 +20,7 @@ from anypca._solve.ladder import Solution
 
 _TIE = 1 - 1e-5  # an entry that is at least this share of the largest ties with it
 # The discarded variance is a difference, unless that is below so many times its own rounding.
-_CANCELLED = 20
+_CANCELLED_IN_FLOAT32, _CANCELLED_IN_FLOAT64 = 20, 1e6
 
 
 class OutOfRange(ValueError):
@@ -103,7 +103,8 @@ def _discarded(solution: Solution, contract: Contract) -> HostArray:
         return 0 * total
     rest = total - values.sum(axis=-2, keepdims=True)
     rounding = operator.level(operator.size) * total
-    if not contract.matrix_eps and (rest < _CANCELLED * rounding).any():
+    cancelled = _CANCELLED_IN_FLOAT64 if contract.is_double else _CANCELLED_IN_FLOAT32
+    if not contract.matrix_eps and (rest < cancelled * rounding).any():
         rest = to_host(engine, operator.variance_outside(components))[0].sum(-1, keepdims=True)
     return np.where(rest > contract.negligible(values[..., :1, :]), rest, 0.0)
 
