@@ -43,7 +43,7 @@ def test_runs_do_not_grow_with_the_width():
 @pytest.mark.parametrize("solver", ["auto", "covariance", "gram", "krylov"])
 @pytest.mark.parametrize("switch", ["flag", "environment"])
 def test_tf32_costs_no_accuracy_and_no_float64(solver, switch, monkeypatch):
-    shape = (80, 3000) if solver == "gram" else (3000, 80)
+    shape = (400, 12_000) if solver == "gram" else (3000, 80)
     x = torch.tensor(awkward("few values", *shape), dtype=torch.float32)
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", str(int(switch == "environment")))
     with Card("RTX 4090") as card, tf32(switch == "flag"), card.trace() as trace:
