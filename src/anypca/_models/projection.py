@@ -92,18 +92,25 @@ def _prepare(step: ProjectionStep, projection: Projection, engine: Engine) -> Bl
 
 
 def _scores(projection: Projection, block: Block) -> Rows:
-    engine, components = block.engine, projection.components
+    engine = block.engine
+    if projection.outside is not None:
+        return map_dense(partial(_ridge_zca, projection, engine), block)
     scores = block.times(projection.axes(engine))
     if projection.whitening is not None:
         scores *= projection.whitening
-    if not projection.zca:
-        return scores
-    dot = engine.products.dot
-    if projection.outside is None:
-        return dot(scores, components)
+    return engine.products.dot(scores, projection.components) if projection.zca else scores
+
+
+def _ridge_zca(projection: Projection, engine: Engine, given: Rows) -> Rows:
+    # In a differentiable fit, the gradients of the two parts below nearly cancel.
+    dtype, dot = given.dtype if projection.mixing is None else engine.wide, engine.products.dot
+    rows, components = engine.cast(given, dtype), engine.cast(projection.components, dtype)
+    scores = dot(rows, engine.cast(projection.axes(engine), dtype).mT)
+    if projection.whitening is not None:
+        scores = scores * projection.whitening
     # The factor is large, so what rounding has left of the span in the rest has to come off again.
-    rest = projection.outside * map_dense(partial(_residuals, engine, components), block)
-    return dot(scores - dot(rest, components.mT), components) + rest
+    rest = projection.outside * _residuals(engine, components, rows)
+    return engine.cast(dot(scores - dot(rest, components.mT), components) + rest, given.dtype)
 
 
 def _residuals(engine: Engine, components: Rows, rows: Rows) -> Rows:
