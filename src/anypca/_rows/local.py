@@ -14,7 +14,7 @@ from anypca._inputs.layout import Layout
 from anypca._linalg import engine_of
 from anypca._linalg.workers import spans
 from anypca._rows.block import Block, Preparation
-from anypca._rows.measure import measure_until_settled
+from anypca._rows.measure import measure_with_retries
 from anypca._rows.moments import Moments
 from anypca._rows.passes import PassLog
 from anypca._rows.signature import Signature
@@ -141,7 +141,7 @@ class LocalRows(Source):
             row = np.zeros((*self.batch_shape, 1, self.n_features))
             return Moments(totals, row, row, row + 1, row, None)
         preparation = Preparation(dtype, self.guess_shift(dtype, slack), None, self.mean_weight)
-        return measure_until_settled(
+        return measure_with_retries(
             self,
             preparation,
             totals,

@@ -5,7 +5,6 @@ transfer then shows whether the shift was near enough and the squares stayed in 
 is repeated if not.
 """
 
-import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -62,7 +61,7 @@ def measure(
     return Moments(weights, shift, offset * unit, unit, variance, covariance), squares
 
 
-def measure_until_settled(
+def measure_with_retries(
     source: Source,
     preparation: Preparation,
     weights: WeightTotals,
@@ -73,12 +72,13 @@ def measure_until_settled(
     slack: float,
 ) -> Moments:
     """`measure`, with a better shift or better units for as long as those are needed."""
-    engine, rest, passes = source.engine, np.zeros(()), itertools.count(1)
+    engine, rest, n_passes = source.engine, np.zeros(()), 0
     while True:
+        n_passes += 1
         moments, squares = measure(
             source, preparation, weights, cross=cross, each_column=each_column
         )
-        if engine.products.reads_half(preparation.dtype):  # which no shift or unit would leave so
+        if engine.products.reads_half(preparation.dtype):  # a retry shifts or scales, in float32
             preparation = preparation._replace(dtype=source.dtype)
         is_near = is_small(moments.offset, moments.deviation, _GUESSING_SLACK * slack)
         if preparation.rest is not None:
@@ -86,7 +86,7 @@ def measure_until_settled(
 
         sizes = squares if each_column else squares.max(axis=-1, keepdims=True)
         unit = _better_unit(source, preparation, moments, sizes, find_fault)
-        if (unit is None and is_near) or next(passes) == _MOST_PASSES:
+        if (unit is None and is_near) or n_passes == _MOST_PASSES:
             return moments
         if unit is None:
             # What rounding leaves of the mean is less than 1, except in long integers.

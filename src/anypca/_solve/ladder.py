@@ -5,7 +5,8 @@
 3. Refinement against the rows finds the best pairs in their span, or in the whole space.
 4. All of that is done again with products in float64.
 
-Most fits end on the first rung. A rung is passed over if the next one costs little more.
+Most fits end on the first rung. A rung is passed over if the next one costs little more. Krylov
+products that are too coarse for a tight `tol`, or are long sparse sums, are refined in float64.
 """
 
 import math
@@ -69,7 +70,7 @@ def solve(source: Source, convention: Convention, request: Request, asked: Solve
 def _climb(source: Source, convention: Convention, request: Request, choice: Choice) -> Solution:
     wide = source.engine.wide
 
-    def measured(dtype: DType) -> Operator:
+    def operator_in(dtype: DType) -> Operator:
         return Operator.of(
             source,
             convention,
@@ -79,13 +80,13 @@ def _climb(source: Source, convention: Convention, request: Request, choice: Cho
             resolution=request.contract.residual_bound(1.0, 1.0),
         )
 
-    operator = measured(_first_precision(source, request, choice))
+    operator = operator_in(_first_precision(source, request, choice))
     if operator.dtype != wide:
         found, excess = _best_estimate(operator, request, choice)
         if excess <= 1 and (solution := _solution(operator, found, excess, request, choice)):
             return solution
         request = replace(request, guesses=found.pairs.vectors)
-        operator = measured(wide) if choice.solver == "covariance" else operator.widened()
+        operator = operator_in(wide) if choice.solver == "covariance" else operator.widened()
     found, excess = _best_estimate(operator, request, choice)
     return cast(Solution, _solution(operator, found, excess, request, choice))
 
@@ -153,38 +154,46 @@ def _improvements(
     """By more passes over the rows. `matrix` is the one that was decomposed, if any was formed."""
     source, engine, size = operator.source, operator.engine, operator.size
     batch, product = math.prod(source.batch_shape), prices.of_pass(source, operator.dtype)
-    widening = math.inf  # the price of the last rung, which no other may exceed
+    widening_seconds = math.inf  # of rung 4, which no other may exceed
     if matrix is not None and operator.dtype != engine.wide:
-        widening = prices.forming(source, engine.wide, operator.is_transposed)
-        widening += min(prices.eigh(engine, size, batch), 2 * engine.rates.step)
+        widening_seconds = prices.forming(source, engine.wide, operator.is_transposed)
+        widening_seconds += min(prices.eigh(engine, size, batch), 2 * engine.rates.step)
     excess = _excess(found, request)
     accurate = count_leading(excess <= 1)
 
-    def settled(length: int) -> int:
+    def n_settled(length: int) -> int:
         """How many of so many vectors a refinement need not multiply."""
         return accurate if accurate >= _WORTH_LEAVING_OUT * length else 0
 
     length = found.pairs.length
-    refining = product.of(length - settled(length))
+    refining_seconds = product.of(length - n_settled(length))
+
+    # Rung 2, if a rounding as small as it usually proves would pass.
     hoped = found._replace(rounding=found.rounding / _BOUND_OVER_MEASURE)
-    is_cheap = product.of(judge.PROBES) < _WORTH_TRYING * min(refining, widening)
+    is_cheap = product.of(judge.PROBES) < _WORTH_TRYING * min(refining_seconds, widening_seconds)
     if is_cheap and _excess(hoped, request).max() <= 1:
-        yield rungs.measured(operator, found, accurate, request)
+        yield rungs.probed(operator, found, accurate, request)
 
+    # Rung 3 in the span of the pairs, if a gap parts those wanted from the rest.
     last_wanted = found.pairs.values[..., excess.shape[-2] - 1, None, :]
-    if found.ceiling is not None and (found.ceiling < last_wanted).all() and refining < widening:
-        yield rungs.refined(operator, found, settled(length), request)
+    if (
+        found.ceiling is not None
+        and (found.ceiling < last_wanted).all()
+        and refining_seconds < widening_seconds
+    ):
+        yield rungs.refined(operator, found, n_settled(length), request)
 
+    # Rung 3 in the whole space, or in what an iteration has found of it.
     if matrix is not None:
         has_room = prices.can_decompose(engine, size, batch, prices.REFINING_COPIES)
-        if not has_room and widening == math.inf:
+        if not has_room and widening_seconds == math.inf:
             raise GaveUp("its small components need refining, which the device has no room for")
-        if not has_room or product.of(size - settled(size)) > widening:
+        if not has_room or product.of(size - n_settled(size)) > widening_seconds:
             return
         found = rungs.completed(operator, matrix, found)
     is_whole = found.pairs.length >= min(size, operator.most_rank)
     for _ in range(_MOST_REFINEMENTS if is_whole else 1):
-        yield (found := rungs.refined(operator, found, settled(found.pairs.length), request))
+        yield (found := rungs.refined(operator, found, n_settled(found.pairs.length), request))
 
 
 def _excess(found: Estimate, request: Request) -> HostArray:

@@ -47,10 +47,12 @@ def from_matrix(operator: Operator, formed: Formed, request: Request) -> Estimat
         pairs, fetched, *_ = leading_eigenpairs(symmetric, request, with_spares=True, also=also)
     if engine.on_host:
         # No eigenvalue moves by more than this, whatever the data. In float64 that usually will do.
-        most = level * squares.sum(axis=-1, keepdims=True)
-        if (most < request.contract.deviation * pairs.values[..., -1:, :]).all():
-            ceiling = None if pairs.length == operator.size else pairs.values[..., -1:, :] + most
-            return Estimate(pairs, most + 0 * pairs.values, ceiling)
+        weyl_bound = level * squares.sum(axis=-1, keepdims=True)
+        if (weyl_bound < request.contract.deviation * pairs.values[..., -1:, :]).all():
+            ceiling = (
+                None if pairs.length == operator.size else pairs.values[..., -1:, :] + weyl_bound
+            )
+            return Estimate(pairs, weyl_bound + 0 * pairs.values, ceiling)
         fetched = [squares, judge.count_twins(engine, matrix, squares)]
     squares, twins = fetched
     return judge.of_matrix(HOST, pairs, level, squares, twins, subtracted)
@@ -92,7 +94,7 @@ def from_svd(operator: Operator) -> Estimate:
     return judge.of_svd(engine.eps(engine.wide), longest_sum, *to_host(engine, deviations, vectors))
 
 
-def measured(operator: Operator, found: Estimate, settled: int, request: Request) -> Estimate:
+def probed(operator: Operator, found: Estimate, settled: int, request: Request) -> Estimate:
     """The same pairs. After the `settled` ones, their rounding is measured and not bounded."""
     engine, dot, pairs = operator.engine, HOST.products.dot, found.pairs
     values, vectors = pairs.values[..., settled:, :], pairs.vectors[..., settled:, :]
