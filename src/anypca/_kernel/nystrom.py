@@ -30,7 +30,7 @@ from anypca._solve.pairs import Request
 # grows by λ₁/λ: a floor of ε to this power leaves it 3/8 of its digits, six in float64.
 _FLOOR_POWER = 5 / 8
 # That of the model's stored coefficients grows by √(λ₁/λ), and may reach this share of a score.
-_COEFFICIENT_ERROR = 5e-4
+_COEFFICIENT_ERROR = 1e-3
 
 # The features are computed in the rows' own dtype only if two estimates of their rounding stay
 # below these shares of the last wanted eigenvalue. The first is a worst case, about a hundred times

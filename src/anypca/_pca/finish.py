@@ -20,7 +20,7 @@ from anypca._solve.ladder import Solution
 
 _TIE = 1 - 1e-5  # an entry that is at least this share of the largest ties with it
 # The discarded variance is a difference, unless that is below so many times its own rounding.
-_CANCELLED_IN_FLOAT32, _CANCELLED_IN_FLOAT64 = 20, 1e6
+_CANCELLED_IN_FLOAT32, _CANCELLED_IN_FLOAT64 = 20, 1e5
 
 
 class OutOfRange(ValueError):
