@@ -76,7 +76,9 @@ def solve(
         uncancelled = on_host**2 @ (moments.variance + moments.offset**2).mT
         values, trace = pairs.values * unit.checked(largest), float(total)
         rounding = size**0.5 * engine.eps(kept.dtype) * uncancelled
-        rank = count_live(values, request.contract, _ABOVE_ROUNDING * rounding)
+        # The model rounds its coefficients too. That moves the scores, and so counts squared.
+        stored = (_ABOVE_ROUNDING * request.contract.eps) ** 2 * uncancelled
+        rank = count_live(values, request.contract, _ABOVE_ROUNDING * rounding + stored)
         variances, coefficients = values[:rank, 0], coefficients[:rank, :]
     (centroid,) = to_device(engine, moments.mean)
     return Solution(
