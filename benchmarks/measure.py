@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from threadpoolctl import threadpool_info
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from contract import excess_over, to_numpy
@@ -33,6 +34,17 @@ class Result:
     @property
     def accurate(self) -> bool:
         return self.excess <= 1
+
+
+def print_kernels() -> None:
+    """The environment can hold OpenBLAS to older kernels than the processor has."""
+    found = {
+        f"{blas['internal_api']} {blas['version']}, {blas.get('architecture', 'own')} kernels, "
+        f"{blas['num_threads']} threads"
+        for blas in threadpool_info()
+        if blas["user_api"] == "blas"
+    }
+    print("BLAS:", "; ".join(sorted(found)), flush=True)
 
 
 def race(

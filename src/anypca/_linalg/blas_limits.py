@@ -77,8 +77,19 @@ class _MklLimit(Limit, threading.local):
 @cache
 def blas_limits() -> list[Limit]:
     """In the order in which to lower them. They are restored in the opposite one."""
-    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-    return [limit for library in libraries for limit in _limits_of(library)]
+    return [limit for library in _libraries() for limit in _limits_of(library)]
+
+
+@cache
+def has_avx512_kernels() -> bool:
+    """Whether BLAS is OpenBLAS, and reports that it uses those."""
+    names = {getattr(library, "architecture", None) for library in _libraries()}
+    return bool(names) and names <= {"SkylakeX", "Cooperlake", "SapphireRapids"}
+
+
+@cache
+def _libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def _limits_of(library: Any) -> list[Limit]:

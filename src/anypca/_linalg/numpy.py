@@ -6,11 +6,12 @@ import numpy as np
 
 from anypca._backend import NUMPY, Array, Library, Row, Rows
 from anypca._linalg import half
+from anypca._linalg.blas_limits import has_avx512_kernels
 from anypca._linalg.engine import Engine
 from anypca._linalg.memory import host_memory
 from anypca._linalg.numpy_decompositions import NumpyDecompositions
 from anypca._linalg.numpy_products import NumpyProducts
-from anypca._linalg.rates import CPU_RATES, Rates
+from anypca._linalg.rates import AVX512_RATES, CPU_RATES, Rates
 from anypca._linalg.workers import ThreadWorkers
 
 # NumPy starts a loop for each row, which costs more than a short row's arithmetic. So short rows
@@ -32,7 +33,7 @@ class NumpyEngine(Engine):
 
     @property
     def rates(self) -> Rates:
-        return CPU_RATES
+        return AVX512_RATES if has_avx512_kernels() else CPU_RATES
 
     def memory(self) -> float:
         return host_memory()

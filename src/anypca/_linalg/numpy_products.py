@@ -6,10 +6,12 @@ import math
 import numpy as np
 
 from anypca._backend import NUMPY, Array, Column, DType, Row, Rows, Square
+from anypca._linalg import thin
 from anypca._linalg.products import Products
 from anypca._linalg.threads import lent_to_blas
 from anypca._linalg.workers import ThreadWorkers
 
+_ALL = slice(None)
 # Multiplications from which a product repays handing it to workers. A Gram matrix needs more, as
 # its tiles are copied across the diagonal, and as narrow tiles run slower than one syrk.
 _SHARED_PRODUCT = 1e7
@@ -41,21 +43,25 @@ class NumpyProducts(Products):
         self._workers = workers
 
     def dot(self, a: Array, b: Array) -> Array:
+        if thin.suits(a, b):
+            return thin.product(a, b)
         locked = a.ndim == b.ndim == 2 and len(a) * b.shape[1] <= _LOCKED_SIZE
         return np.dot(a, b) if locked and a.flags.forc and b.flags.forc else a @ b
 
     def matmul(self, a: Array, b: Array) -> Array:
         rows, columns = a.shape[-2], b.shape[-1]
         if a.size * columns + _PACKING * (a.size + b.size) < _SHARED_PRODUCT:
-            return a @ b
+            return self.dot(a, b)
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         result = np.empty((*batch, rows, columns), np.result_type(a, b))
 
         def fill(span: slice) -> None:
-            if rows > columns:
-                np.matmul(a[..., span, :], b, out=result[..., span, :])
+            down, across = (span, _ALL) if rows > columns else (_ALL, span)
+            left, right, out = a[..., down, :], b[..., across], result[..., down, across]
+            if thin.suits(left, right):
+                out[...] = thin.product(left, right)
             else:
-                np.matmul(a, b[..., span], out=result[..., span])
+                np.matmul(left, right, out=out)
 
         self._workers.each(fill, self._workers.shares(max(rows, columns)))
         return result

@@ -12,6 +12,7 @@ class Rates(NamedTuple):
 
 
 CPU_RATES = Rates(flop=1 / 160e9, wide_flop=1 / 80e9, read=0.28e-9, step=7e-4, eigh=(7e-8, 0.9e-10))
+AVX512_RATES = CPU_RATES._replace(flop=1 / 260e9, wide_flop=1 / 130e9, eigh=(7e-8, 0.7e-10))
 # These come from published figures for an H100 and an RTX 4090, not from measurements.
 # `benchmarks/gpu.py` prints a card's own rates in this form.
 DATA_CENTRE_RATES = Rates(

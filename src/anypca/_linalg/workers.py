@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -16,7 +15,6 @@ from anypca._linalg import threads
 T = TypeVar("T")
 R = TypeVar("R")
 
-CORES = os.cpu_count() or 1
 _LONGEST_GROUP = 16  # a group's results are added in float32, so a long one would lose digits
 
 
@@ -74,11 +72,10 @@ class ThreadWorkers(Workers):
             return threads.worker_count()
 
     def group(self, blocks: Sequence[T]) -> Sequence[Sequence[T]]:
-        # Groups shrink towards the end, so that the workers finish together. They do not depend
-        # on the thread limit, and so neither does the rounding.
-        groups, start = [], 0
+        # Groups shrink towards the end, so that the workers finish together.
+        groups, start, halves = [], 0, 2 * self.count()
         while start < len(blocks):
-            half_of_a_share = (len(blocks) - start) // (2 * CORES)
+            half_of_a_share = (len(blocks) - start) // halves
             length = min(max(half_of_a_share, 1), _LONGEST_GROUP)
             groups.append(blocks[start : start + length])
             start += length

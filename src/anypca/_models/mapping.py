@@ -29,7 +29,7 @@ from anypca._inputs.views import is_file
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.long_numbers import is_long
 from anypca._linalg.memory import require_memory
-from anypca._linalg.workers import CORES, spans
+from anypca._linalg.workers import spans
 from anypca._models.standardisation import Standardisation, as_floats, on_engine
 from anypca._rows.block import Block, Preparation
 from anypca._rows.dense import DenseRows
@@ -261,7 +261,7 @@ def _require_room(function: RowFunction, source: LocalRows, dtype: DType) -> Non
     engine, n = source.engine, source.n_rows
     pending = n  # a device joins them at the end
     if engine.on_host:  # each worker holds the part from one block
-        pending = min(n, CORES * engine.block_size // max(function.n_inputs, 1))
+        pending = min(n, engine.workers.count() * engine.block_size // max(function.n_inputs, 1))
     row_bytes = math.prod(source.batch_shape) * function.n_outputs * engine.xp.finfo(dtype).bits / 8
     task = f"A result of {function.n_outputs:,} values for each of {n:,} rows"
     remedy = "Pass fewer rows at a time, or a Dask array."

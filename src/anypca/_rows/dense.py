@@ -29,7 +29,7 @@ _CACHED_BYTES = 2**30  # the system keeps a memmap up to this size in memory aft
 _BYTES_GRAM_COST = 0.55  # integers of one byte always suit the float32 products of `IntegerBlock`
 _MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
 _SHARED_VALUES = 2**17  # reading so many repays starting a second worker
-_TALL_HALVES = 4  # rows for each column. With fewer, workers are faster on tiles of the matrix
+_SHORTEST_SQUARE = 2  # rows for each column. With fewer, workers are faster on tiles of the matrix
 _WIDENED_PARTS = 4  # of a block. Rows that are read as float64 take many launches for each part
 _PARTS_OF_A_VIEW = 4  # a device copies one at a time, and each more would cost its launches
 _LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
@@ -112,8 +112,10 @@ class DenseRows(LocalRows):
         # Each block reads a model's whole matrix, which a block of very few rows would not repay.
         least = min(2 * min(self.n_features, width), _MOST_ROWS_FORCED)
         most = self._block_length(width, False, least)
-        if not self.engine.on_host or math.prod(self._x.shape) >= _SHARED_VALUES:
-            most = min(most, -(-self.column_length // 2))  # two workers get a block each
+        if self.engine.on_host:
+            most = self._even_share(self.column_length, most)
+        else:  # where a copy of a block then takes no more room than half of the input
+            most = min(most, -(-self.column_length // 2))
         for box in self._boxes(least=least, most=most):
             parts.append(slice(start, start + count_rows(box)))
             boxes[start, parts[-1].stop] = box
@@ -127,18 +129,18 @@ class DenseRows(LocalRows):
         return self._read(self._everything, preparation.columns(span), span)
 
     def column_spans(self, preparation: Preparation, square: bool) -> list[slice]:
-        most = self._block_length(self.column_length, square, FEWEST_COLUMNS)
-        most = min(most, self._longest_block(self.n_features, preparation, square))
+        most = self._longest_block(self.n_features, preparation, square, FEWEST_COLUMNS)
         return spans(self.n_features, most)
 
-    def _longest_block(self, length: int, preparation: Preparation, square: bool) -> int:
+    def _longest_block(
+        self, length: int, preparation: Preparation, square: bool, fewest: int = FEWEST_ROWS
+    ) -> int:
         """A part of all `length` rows, or of all columns."""
         engine, values = self.engine, self.column_length * self.n_features
         width = values // max(length, 1)
-        if engine.on_host:  # two workers get a block each, where that pays
-            is_shared = math.prod(self._x.shape) >= 2 * _SHARED_VALUES
-            is_shared = is_shared and (not square or length >= _TALL_HALVES * width)
-            return -(-length // 2) if is_shared else length
+        usual = self._block_length(width, square, fewest)
+        if engine.on_host:
+            return self._even_share(length, usual, square * width)
         # On a device, the copies of a block take no more room than the input, or than its matrices.
         # A block is copied as it is prepared, and once more for its Gram matrix.
         stored = getattr(self._x, "itemsize", 4)
@@ -149,7 +151,16 @@ class DenseRows(LocalRows):
         least = stored * width if square else 0
         if preparation.dtype == engine.wide != self.dtype:  # as in a stream, which plans for it
             least = max(least, engine.block_size // _WIDENED_PARTS // max(width, 1))
-        return max(math.ceil(length / parts), least)
+        return min(max(math.ceil(length / parts), least), usual)
+
+    def _even_share(self, length: int, usual: int, matrix_size: int = 0) -> int:
+        """Up to the `usual` length, for blocks of which each worker gets equally many."""
+        worth_sharing = math.prod(self._x.shape) // _SHARED_VALUES
+        if worth_sharing < 2:
+            return min(length, usual)
+        workers = min(self.engine.workers.count(), worth_sharing)
+        workers = max(min(workers, length // max(_SHORTEST_SQUARE * matrix_size, 1)), 1)
+        return math.ceil(length / (workers * math.ceil(length / usual / workers)))
 
     def guess_shift(self, dtype: DType, slack: float) -> Row | None:
         """The mean of a sample. It is measured from one row, and so exact for a constant column."""

@@ -55,7 +55,7 @@ class Operator:
     scaling: Scaling
     dtype: DType
     is_transposed: bool = False
-    keeps_blocks: bool = False
+    is_iterated: bool = False
 
     @classmethod
     def of(
@@ -85,8 +85,8 @@ class Operator:
         return self if self.dtype == self.engine.wide else replace(self, dtype=self.engine.wide)
 
     def for_many_passes(self) -> "Operator":
-        """One that may keep its prepared blocks for as long as it lives, as sparse ones do."""
-        return replace(self, keeps_blocks=True)
+        """One that keeps its sparse blocks once they are prepared, and shifts dense ones less."""
+        return replace(self, is_iterated=True)
 
     @property
     def engine(self) -> Engine:
@@ -172,13 +172,24 @@ class Operator:
         # The step copies its block, so a device needs the shorter ones that a Gram matrix gets.
         return source.reduce(step, preparation, square=not self.engine.on_host)[0]
 
+    @property
+    def kept_mean(self) -> HostArray:
+        """The row that products subtract only afterwards, in the units of X."""
+        return self._reading.offset / self.scaling.unit
+
+    @property
+    def _kept_slack(self) -> float:
+        """On the host, a shifted copy of dense rows would take as long as a thin product."""
+        is_copied = self.engine.on_host and not self.source.keeps_prepared_blocks
+        return _AMPLE_SLACK if self.is_iterated and is_copied else 1
+
     @cached_property
     def _reading(self) -> _Reading:
         """A small mean is subtracted after a product. A large one, which cancels, goes first."""
         engine, moments = self.engine, self.moments
         preparation = Preparation(self.dtype, mean_weight=moments.weights.mean(engine))
         offset = moments.mean * self.convention.center
-        if not is_small(offset, moments.deviation):
+        if not is_small(offset, moments.deviation, self._kept_slack):
             shift = self.source.sparing_zeros(moments.rounded_mean(engine, self.dtype))
             preparation = preparation._replace(shift=engine.from_numpy(shift, self.dtype))
             offset = (moments.shift - shift) + moments.offset
@@ -186,7 +197,7 @@ class Operator:
             if not is_near and (rest := self.source.sparing_zeros(np.round(offset))).any():
                 preparation = preparation._replace(rest=engine.from_numpy(rest, self.dtype))
                 offset = offset - rest
-        source = self.source.for_many_passes(preparation) if self.keeps_blocks else self.source
+        source = self.source.for_many_passes(preparation) if self.is_iterated else self.source
         unit = self.scaling.unit * moments.n_rows**0.5
         if (np.isinf(unit) & np.isfinite(self.scaling.unit)).any():
             raise ValueError(

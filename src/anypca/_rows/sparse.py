@@ -12,7 +12,7 @@ import numpy as np
 from anypca._backend import Array, Csr, DType, HostArray, Row
 from anypca._inputs.checks import first_true
 from anypca._inputs.layout import Layout
-from anypca._linalg.workers import CORES, spans
+from anypca._linalg.workers import spans
 from anypca._rows.block import Block, Preparation
 from anypca._rows.dense import DenseRows
 from anypca._rows.local import UNLABELLED, Labels, LocalRows
@@ -50,6 +50,8 @@ _COLUMN_BLOCKS = 4  # each scans all entries to find its own, so there are just 
 
 
 class SparseRows(LocalRows):
+    keeps_prepared_blocks = True
+
     def __init__(
         self,
         x: Any,
@@ -175,7 +177,8 @@ class SparseRows(LocalRows):
         width, rows, total = self.n_features, self.column_length, self._matrix.data.shape[0]
         entries = max(self.engine.block_size, width * (width if square else _ENTRIES_PER_FEATURE))
         if self.engine.on_host and not square:
-            entries = min(entries, math.ceil(max(total / CORES, 2 * self._fewest_entries)))
+            share = total / self.engine.workers.count()
+            entries = min(entries, math.ceil(max(share, 2 * self._fewest_entries)))
         targets = [span.stop for span in spans(total, entries)[:-1]]
         if not targets:
             return [slice(0, rows)]

@@ -79,14 +79,15 @@ class Iteration(NamedTuple):
             room = (longest - space.length) // width * width  # as it grows by whole blocks
             stride = max(min(self._stride(ritz, verdict, width), room), 1)
 
-    def run_in_stages(self, criterion: Criterion, variances: HostArray) -> Estimate:
+    def run_in_stages(self, criterion: Criterion, variances: HostArray, mean: HostArray) -> Estimate:
         """A product is only accurate relative to the largest eigenvalue that it involves.
 
         So a steep spectrum is found in stages. The pairs that one has resolved are locked, and the
         next runs in their orthogonal complement (Saad, 2011, chapter 4). Pairs of different stages
         are still coupled, so they get an infinite residual, which calls for refinement.
 
-        `variances` are the diagonal of C, or infinite where that is not known.
+        `variances` are the diagonal of C, or infinite where that is not known. Each product
+        subtracts the row `mean` only afterwards.
         """
         engine, contract = self.price.engine, criterion.request.contract
         guesses: Rows = criterion.request.guesses
@@ -108,7 +109,9 @@ class Iteration(NamedTuple):
             diagonal = judge.leading_diagonal(HOST, found.values, found.vectors)
             twins = judge.leading_twins(HOST, found.values, found.vectors, variances)
             diagonal *= np.maximum(twins, 1)
-            rounding = criterion.rounding(ritz, k, judge.spread(HOST, vectors, diagonal))
+            # The mean adds to each column's size, and may round alike in all of them.
+            spreads = judge.spread(HOST, vectors, diagonal + mean**2) + (vectors @ mean.mT) ** 2
+            rounding = criterion.rounding(ritz, k, spreads)
             bounds = contract.variance_bound(stage.values, judge.top_of(HOST, found.values))
             resolved = count_leading(criterion.is_resolved(stage.values, rounding, bounds))
             if resolved == k and not locked.length:

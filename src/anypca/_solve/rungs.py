@@ -74,11 +74,12 @@ def from_products(operator: Operator, request: Request, budget: float) -> Estima
     price = prices.Lanczos(engine, product, operator.size, batch, request.contract)
     precisions = engine.eps(operator.dtype), engine.eps(engine.wide)
     criterion = Criterion(request, *precisions, _KRYLOV_MARGIN)
-    variances = operator.scaling.diagonal
-    if operator.is_transposed:
+    iterated, variances = operator.for_many_passes(), operator.scaling.diagonal
+    mean = iterated.kept_mean
+    if operator.is_transposed:  # the mean then rounds along one vector, which centring removes
         variances = np.full((*operator.batch_shape, 1, operator.size), np.inf)
-    iteration = Iteration(operator.for_many_passes().multiply, price, budget)
-    found = iteration.run_in_stages(criterion, variances)
+        mean = np.zeros((1, operator.size))
+    found = Iteration(iterated.multiply, price, budget).run_in_stages(criterion, variances, mean)
     if source.has_long_sums and operator.dtype != engine.wide:
         return found._replace(rounding=_LONG_SUM_FACTOR * found.rounding)
     return found
