@@ -18,7 +18,7 @@ import numpy as np
 
 import anypca
 from anypca import plot, stats
-from measure import duration, race, time_once
+from measure import duration, print_kernels, race, time_once
 
 MILLION = 1_000_000
 
@@ -145,6 +145,7 @@ def crowds() -> None:
 
 
 if __name__ == "__main__":
+    print_kernels()
     plt.switch_backend("agg")
     warnings.filterwarnings("ignore", ".*rows lie together")  # their cost shows in the rates
     parts = {part.__name__: part for part in (scoring, plots, alarms, outliers, crowds)}

@@ -19,7 +19,7 @@ from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from measure import duration, time_once
+from measure import duration, print_kernels, time_once
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -122,4 +122,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_kernels()
     main()

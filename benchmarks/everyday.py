@@ -22,7 +22,7 @@ import anypca.sklearn
 import anypca.torch
 import inputs
 import peers
-from measure import Entrant, duration, race
+from measure import Entrant, duration, print_kernels, race
 
 FLOATS = ("float32", "float64")
 rows = cache(inputs.off_centre)
@@ -155,4 +155,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_kernels()
     main()

@@ -11,7 +11,7 @@ import torch
 import anypca
 import inputs
 import peers
-from measure import race, report
+from measure import print_kernels, race, report
 
 # Rows, features and components.
 SHAPES = [
@@ -47,6 +47,7 @@ def error(exact: torch.Tensor, found: torch.Tensor) -> float:
 
 
 if __name__ == "__main__":
+    print_kernels()
     torch.manual_seed(0)
     for n, d, k in SHAPES:
         x = torch.from_numpy(inputs.harmonic(n, d)).requires_grad_()

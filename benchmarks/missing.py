@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits, load_wine
 from statsmodels.multivariate.pca import PCA
 
 import anypca
-from measure import duration, race
+from measure import duration, print_kernels, race
 
 
 def hide(x: np.ndarray, share: float) -> np.ndarray:
@@ -98,5 +98,6 @@ def of_scarce(seed: int, n: int, d: int, k: int, share: float) -> list[float]:
 
 
 if __name__ == "__main__":
+    print_kernels()
     for part in sys.argv[1:] or ["speed", "accuracy", "scarce"]:
         {"speed": speed, "accuracy": accuracy, "scarce": scarce}[part]()

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 import anypca
 import anypca.sklearn
 import inputs
-from measure import Entrant, duration, race, report, time_once
+from measure import Entrant, duration, print_kernels, race, report, time_once
 
 Field = tuple[dict[str, Entrant], Callable[[Any], float] | None]
 
@@ -240,4 +240,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_kernels()
     main()

@@ -17,7 +17,7 @@ from sklearn.decomposition import PCA, IncrementalPCA
 import anypca
 import inputs
 import peers
-from measure import RESULTS, Entrant, Judge, Result, race, report
+from measure import RESULTS, Entrant, Judge, Result, print_kernels, race, report
 
 Field = tuple[dict[str, Entrant], Judge | None]
 
@@ -181,4 +181,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_kernels()
     main()

@@ -19,7 +19,7 @@ import numpy as np
 
 import anypca
 import inputs
-from measure import duration, time_once
+from measure import duration, print_kernels, time_once
 
 
 def cost(x: np.ndarray, k: int) -> str:
@@ -90,6 +90,7 @@ def busy() -> None:
 
 
 if __name__ == "__main__":
+    print_kernels()
     for part in (tenfold, memmap, busy):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             print(part.__doc__)

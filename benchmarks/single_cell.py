@@ -20,6 +20,7 @@ import numpy as np
 import scipy.sparse
 
 import anypca
+from measure import print_kernels
 
 GENES, PROGRAMS, K = 2000, 30, 50
 CELLS_AT_A_TIME = 10_000
@@ -88,6 +89,7 @@ def fit_backed() -> None:
 
 
 if __name__ == "__main__":
+    print_kernels()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--backed", action="store_true")
     if parser.parse_args().backed:

@@ -15,7 +15,7 @@ import torch
 
 import anypca
 import inputs
-from measure import Entrant, race, report
+from measure import Entrant, print_kernels, race, report
 
 from contract import svd_excess  # isort: skip
 
@@ -80,6 +80,7 @@ def field(x: np.ndarray, judge: Judge) -> dict[str, Entrant]:
 
 
 if __name__ == "__main__":
+    print_kernels()
     for title, make in weights():
         if len(sys.argv) == 1 or any(word in title for word in sys.argv[1:]):
             x = make()

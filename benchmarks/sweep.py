@@ -29,7 +29,7 @@ import anypca.sklearn
 import anypca.torch
 from cases import INTERFACES, Call, Case, Entry, draw
 from entries import FAMILIES
-from measure import Entrant, duration
+from measure import Entrant, duration, print_kernels
 
 MOST_VALUES = {"small": 2e4, "large": 1e7}
 
@@ -212,4 +212,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    print_kernels()
     main()

@@ -20,13 +20,7 @@ from anypca._rows.moments import Moments
 from anypca._rows.passes import PassLog
 from anypca._rows.preparing import prepared
 from anypca._rows.source import Combine, Step, Sums, add
-from anypca._rows.sparse_block import (
-    LONGEST_SUM,
-    SparseBlock,
-    TwoWayBlock,
-    longest_row,
-    shift_full_columns,
-)
+from anypca._rows.sparse_block import LONGEST_SUM, SparseBlock, longest_row, shift_full_columns
 from anypca._rows.split_block import Split, SplitBlock
 
 # Times of SciPy's products. To fit them again, time `x @ dense` and `x.T @ x` for a sparse `x` and
@@ -329,6 +323,4 @@ class _KeptBlocks(SparseRows):
         key = read.__name__, span.start, span.stop
         if key not in self._blocks:
             self._blocks[key] = read(span, preparation)
-        elif self.engine.on_host and not isinstance(self._blocks[key], TwoWayBlock):
-            self._blocks[key] = TwoWayBlock(self._blocks[key])  # which one pass would not repay
         return self._blocks[key]

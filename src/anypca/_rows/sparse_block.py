@@ -34,7 +34,6 @@ class SparseBlock(Block):
         self._matrix, self._dtype = matrix, roots.dtype
         self._root_column = self._widen(roots).mT
         self._shift = None if shift is None else self._widen(shift)
-        self._for_times = self.values
 
     def with_safe_sums(self, *, of_columns: bool = True) -> "SparseBlock":
         """The same rows, which are multiplied in the widest float if any sum is too long.
@@ -57,7 +56,7 @@ class SparseBlock(Block):
 
     def times(self, vectors: Rows) -> Array:
         columns = self._widen(vectors).mT
-        product = self._for_times @ columns
+        product = self.values @ columns
         if self._shift is not None:
             product = product - self._root_column * (self._shift @ columns)
         return self.engine.cast(product, self._dtype)
@@ -67,13 +66,10 @@ class SparseBlock(Block):
 
     def combine(self, coefficients: Rows) -> Rows:
         coefficients = self._widen(coefficients)
-        product = self._combine_stored(coefficients)
+        product = coefficients @ self.values
         if self._shift is None:
             return product
         return product - (coefficients @ self._root_column) * self._shift
-
-    def _combine_stored(self, coefficients: Rows) -> Rows:
-        return coefficients @ self.values
 
     def gram(self) -> Square:
         """On the host only: `SparseRows` gives dense blocks wherever those are better."""
@@ -119,21 +115,6 @@ class SparseBlock(Block):
         """The h for which shifting the rows by s changes their Gram matrix by −(hᵀs + sᵀh)."""
         roots = self._root_column.mT
         return roots @ self.values - (roots @ roots.mT) / 2 * self._shift
-
-
-class TwoWayBlock(SparseBlock):
-    """A block on the host that also holds its entries by column, to be multiplied many times.
-
-    Each product then adds consecutive entries to different rows of its result. SciPy takes twice as
-    long to add them to the same row, as each addition has to wait for the one before.
-    """
-
-    def __init__(self, block: SparseBlock) -> None:
-        vars(self).update(vars(block))
-        self._for_times, self._transposed = self.values.tocsc(), self.values.T
-
-    def _combine_stored(self, coefficients: Rows) -> Rows:
-        return (self._transposed @ coefficients.T).T
 
 
 def longest_row(matrix: Csr) -> int:

@@ -79,7 +79,9 @@ class Iteration(NamedTuple):
             room = (longest - space.length) // width * width  # as it grows by whole blocks
             stride = max(min(self._stride(ritz, verdict, width), room), 1)
 
-    def run_in_stages(self, criterion: Criterion, variances: HostArray, mean: HostArray) -> Estimate:
+    def run_in_stages(
+        self, criterion: Criterion, variances: HostArray, mean: HostArray
+    ) -> Estimate:
         """A product is only accurate relative to the largest eigenvalue that it involves.
 
         So a steep spectrum is found in stages. The pairs that one has resolved are locked, and the
