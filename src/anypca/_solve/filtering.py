@@ -116,4 +116,7 @@ def _seconds(
     rates = engine.rates
     product = _PRODUCT_SECONDS + 2 * batch * size**2 * (rates.read + width * rates.wide_flop)
     orthonormalising = _ROUND_SECONDS + 4 * batch * size * width**2 * rates.wide_flop
-    return products * product + rounds * orthonormalising + prices.eigh(engine, width, batch)
+    decomposing = prices.eigh(engine, width, batch)
+    if engine.on_host:  # where a Cholesky factor and its inverse take a call for each PCA
+        orthonormalising += decomposing / 2
+    return products * product + rounds * orthonormalising + decomposing

@@ -19,6 +19,7 @@ _VECTORS_PER_PAIR, _EXTRA_STEPS, FLAT_SLOWDOWN = 3, 2, 3
 _NARROWEST, _WIDEST = 8, 128  # blocks. BLAS is fastest on multiples of the first
 _FEWEST_BLOCKS = 6  # that have to fit into the space, and into the largest `eigh`
 _CHECKS = 2.5  # all of an iteration's checks, in decompositions of its largest projected matrix
+_CHECK_GROWTH = 2.5  # their seconds grow as this power of that matrix's size
 _HANDLING_READS = 40  # adding up, scaling and copying a float64 entry, in reads of a float32
 _COLUMN_SECONDS = 1e-5  # the latency of a card's `eigh` for each column, from published timings
 
@@ -45,10 +46,10 @@ def of_pass(source: Source, dtype: DType) -> Price:
 
 
 def of_stored(engine: Engine, size: int, batch: int = 1, effort: float = 1.0) -> Price:
-    """By a float64 matrix. Half of a step's overhead on the host is that of reading rows."""
+    """By a float64 matrix. The host's fixed costs are those of a pass, which has two products."""
     rates, entries = engine.rates, 2 * effort * batch * size**2
-    overhead = rates.step / 2 if engine.on_host else rates.step
-    return Price(overhead + entries * rates.read, entries * rates.wide_flop)
+    fixed = rates.step + entries * rates.read
+    return Price(fixed / 2 if engine.on_host else fixed, entries * rates.wide_flop)
 
 
 def forming(source: Source, dtype: DType, is_transposed: bool) -> float:
@@ -114,7 +115,8 @@ class Lanczos(NamedTuple):
 
     def width(self, k: int) -> int:
         """Narrow blocks take fewer vectors, and more passes. The best balances the two."""
-        fixed, per_vector = self.step(k)
+        (fixed, per_vector), fewest = self.step(k), self.vectors(k, _NARROWEST)
+        per_vector += _CHECK_GROWTH * _CHECKS * eigh(self.engine, fewest, self.batch) / fewest
         best = math.sqrt(
             _VECTORS_PER_PAIR * k * fixed / ((_EXTRA_STEPS + self.digits) * per_vector)
         )
