@@ -1,5 +1,6 @@
 """Ours and the peers, each as a function that returns (variances, components)."""
 
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,12 @@ def scikit_learn(x: Any, k: int | None, solver: str) -> Answer:
 
     extra = {"power_iteration_normalizer": "QR"} if torch.is_tensor(x) else {}
     return of_estimator(PCA(k, svd_solver=solver, random_state=0, **extra).fit(x))
+
+
+def intelex(x: np.ndarray, k: int | None) -> Answer:
+    from sklearnex.decomposition import PCA
+
+    return of_estimator(PCA(k).fit(x))
 
 
 def torch_lowrank(x: torch.Tensor, k: int, spare: int = 0, niter: int = 2) -> Answer:
@@ -82,6 +89,8 @@ def field(x: np.ndarray, k: int | None, hopeless: bool = False) -> dict[str, Ent
     }
     for solver in filter(applies.get, applies):
         entrants[f"scikit-learn {solver}"] = lambda solver=solver: scikit_learn(x, k, solver)
+    if find_spec("sklearnex"):  # which exists only for x86
+        entrants["intelex"] = lambda: intelex(x, k)
     entrants["torch.pca_lowrank"] = lambda: torch_lowrank(tensor, count)
     if x.dtype == np.float32:
         entrants["faiss"] = lambda: faiss_pca(x, count)

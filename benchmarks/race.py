@@ -23,16 +23,17 @@ Field = tuple[dict[str, Entrant], Judge | None]
 
 # Rows, features, components, and the goal.
 FITS = [
-    (2_000_000, 32, 10, 2.5),
+    (2_000_000, 32, 10, 3),
     (400_000, 128, 10, 2),
-    (100_000, 768, 3, 2),
-    (100_000, 768, 50, 1.15),
-    (100_000, 768, 256, 1.15),
-    (20_000, 4096, 10, 2),
-    (20_000, 4096, 50, 3),
-    (20_000, 4096, 256, 3),
-    (2000, 50_000, 50, 2.5),
-    (500, 50_000, None, 12),
+    (100_000, 768, 3, 2.5),
+    (100_000, 768, 10, 1.5),
+    (100_000, 768, 50, 1.4),
+    (100_000, 768, 256, 1.2),
+    (20_000, 4096, 10, 4),
+    (20_000, 4096, 50, 5),
+    (20_000, 4096, 256, 5),
+    (2000, 50_000, 50, 4),
+    (500, 50_000, None, None),
 ]
 
 
@@ -59,9 +60,9 @@ def activations(layer: str, k: int, hopeless: bool) -> Field:
     return peers.field(x, k, hopeless), Judge(x)
 
 
-def transforms(rows: int) -> Field:
+def transforms(rows: int, k: int) -> Field:
     x, _ = judged(100_000, 768)
-    ours, theirs, new = anypca.fit(x, 50), PCA(50).fit(x), x[:rows]
+    ours, theirs, new = anypca.fit(x, k), PCA(k).fit(x), x[:rows]
     on_torch, tensor = ours.to(torch.empty(0)), torch.from_numpy(new)
     return {
         "anypca": lambda: ours.transform(new),
@@ -131,13 +132,14 @@ def races(hopeless: bool) -> Iterator[Race]:
         yield Race(
             f"fit {n} × {d}, k={k or 'all'}", partial(fits, n, d, k, "float32", hopeless), goal
         )
-    yield Race("fit 150 × 4, k=2, float64", partial(fits, 150, 4, 2, "float64", hopeless), 2)
+    yield Race("fit 150 × 4, k=2, float64", partial(fits, 150, 4, 2, "float64", hopeless))
     for layer, d in [("residual", 768), ("mlp", 3072)]:
         yield Race(
             f"distilgpt2 {layer}, 32768 × {d}, k=50", partial(activations, layer, 50, hopeless)
         )
-    yield Race("transform 1 row, 768 to 50", partial(transforms, 1), 5)
-    yield Race("transform 100000 rows, 768 to 50", partial(transforms, 100_000), 1.2)
+    yield Race("transform 1 row, 768 to 50", partial(transforms, 1, 50))
+    for k, goal in [(3, 3), (50, 2)]:
+        yield Race(f"transform 100000 rows, 768 to {k}", partial(transforms, 100_000, k), goal)
     yield Race("heads: 144 PCAs of 2048 × 64, k=16", heads, 2)
     yield Race("stream 100000 × 768, k=50", stream, 20, "IncrementalPCA")
     yield Race("dask 100000 × 768 in ten chunks, k=50", chunks, 10, "dask-ml")

@@ -19,7 +19,14 @@ def _tiles(monkeypatch):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     ("rows", "terms", "vectors"),
-    [(1024, 512, 8), (1031, 777, 3), (65, 9001, 17), (40_001, 13, 5), (1500, 1100, 32)],
+    [
+        (1024, 512, 8),
+        (1031, 777, 3),
+        (65, 9001, 17),
+        (40, 9001, 17),
+        (40_001, 13, 5),
+        (1500, 1100, 32),
+    ],
 )
 def test_products_of_whole_numbers_are_exact_in_any_layout(rows, terms, vectors, dtype, order):
     rng = np.random.default_rng(0)

@@ -209,7 +209,7 @@ def test_a_large_decomposition_has_the_threads_of_blas(monkeypatch):
     seen, eigh, before = [], np.linalg.eigh, blas_threads()
     monkeypatch.setattr(np.linalg, "eigh", lambda a: seen.append(blas_threads()) or eigh(a))
     with HOST.working():
-        for size in (500, 50):
+        for size in (700, 50):
             HOST.decompose.eigh(np.eye(size))
     assert seen == [before, [1] * len(before)]
 

@@ -16,7 +16,7 @@ Factors: TypeAlias = tuple[Array, ...]
 
 # A batch of m × n matrices, n ≤ m, repays handing it to workers when all its m·n² add up to this.
 _SHARED_BATCH = 1e6
-_LARGE_MATRIX = 400  # the size from which LAPACK gains from threads
+_LARGE_MATRIX = 600  # from this size LAPACK gains more from threads than their spinning then costs
 
 
 class NumpyDecompositions(Decompositions):
