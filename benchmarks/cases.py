@@ -2,11 +2,9 @@
 
 import math
 import tempfile
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import anndata
@@ -27,7 +25,6 @@ from anypca import stats
 
 jax.config.update("jax_enable_x64", True)  # or its float64 cases would be float32 ones
 
-_FOLDER = tempfile.TemporaryDirectory()
 _SPARSE_SHARE = 0.05  # of the cells, which the sparse interface keeps
 _MISSING_SHARE = 0.1
 _SHORTEST_SIDE = 4
@@ -39,10 +36,6 @@ SPECTRA: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "spiked": lambda i: np.where(i <= 5, 10.0 - i, 1.0),
     "deficient": lambda i: np.where(i <= max(len(i) // 3, 3), i**-0.5, 0),
 }
-
-
-def temporary_path() -> Path:
-    return Path(_FOLDER.name, uuid.uuid4().hex)
 
 
 def unaligned(x: np.ndarray) -> np.ndarray:
@@ -195,10 +188,6 @@ class Case:
     @cached_property
     def groups(self) -> np.ndarray:
         return np.random.default_rng(0).integers(5, size=self.n)
-
-    @cached_property
-    def path(self) -> Path:
-        return temporary_path()
 
 
 def as_numpy(x: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The table of `sweep.py`: how to call each public name, and what to race it against."""
+"""The table of `sweep.py`: how to call each function, and what to race it against."""
 
 from entries import estimators, figures, fits, models, statistics
 
@@ -9,7 +9,6 @@ FAMILIES = {
     "kernels, ICA": fits.NONLINEAR + models.NONLINEAR,
     "missing cells": fits.MISSING + models.MISSING,
     "rows": models.ROWS,
-    "models": models.MODELS_ALONE + models.FILES,
     "torch": fits.TORCH + models.TORCH,
     "estimators": estimators.ESTIMATORS,
     "statistics of a model": statistics.OF_A_MODEL,

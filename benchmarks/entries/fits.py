@@ -214,12 +214,6 @@ STREAMS = [
         lambda c: [copy.copy(each) + each for each in c.once(sums)],
         limits=SQUARE,
     ),
-    by_hand(
-        "Accumulator.save",
-        lambda c: c.once(accumulate).save(c.path),
-        lambda c: np.savez(c.path, *c.once(sums)),
-        limits=SQUARE,
-    ),
 ]
 
 

@@ -72,86 +72,6 @@ ROWS = [
 ]
 
 
-def arrays(model: Any) -> dict[str, Any]:
-    """What a user who had no model would keep."""
-    model = getattr(model, "model", model)
-    return {name: a for name, a in vars(model).items() if isinstance(a, np.ndarray | torch.Tensor)}
-
-
-def batch_model(c: Case) -> anypca.PCAModel:
-    return anypca.fit(fits.members(c), c.k, batch_dims=1)
-
-
-def aligned(c: Case) -> Any:
-    ours = theirs = c.model.components
-    return ours * (1 - 2 * ((ours * theirs).sum(1) < 0))[:, None]
-
-
-MODELS_ALONE = [
-    by_hand(
-        "PCAModel.truncate",
-        lambda c: c.model.truncate(1),
-        lambda c: (c.model.components[:1] + 0, c.model.explained_variance[1:].sum()),
-    ),
-    by_hand(
-        "PCAModel.whitened",
-        lambda c: c.model.whitened(),
-        lambda c: c.model.components / c.model.explained_variance[:, None] ** 0.5,
-    ),
-    by_hand(
-        "PCAModel.affine",
-        lambda c: c.model.affine(),
-        lambda c: (weight := c.model.components / c.model.scale, -weight @ c.model.mean),
-    ),
-    by_hand("PCAModel.align_to", lambda c: c.model.align_to(c.model), aligned),
-    by_hand(
-        "PCAModel.__getitem__",
-        lambda c: c.once(batch_model)[0],
-        lambda c: [a[0] + 0 for a in arrays(c.once(batch_model)).values()],
-        ("array", "tensor"),
-        Limits(features=256),
-    ),
-]
-
-
-def moving_and_saving(name: str, make: Any, limits: Limits) -> list[Entry]:
-    like = torch.zeros(1, dtype=torch.float64)
-    return [
-        by_hand(
-            f"{name}.to",
-            lambda c: c.once(make).to(like, dtype=like.dtype),
-            lambda c: [torch.tensor(a, dtype=like.dtype) for a in arrays(c.once(make)).values()],
-            ("array",),
-            limits,
-        ),
-        by_hand(
-            f"{name}.save",
-            lambda c: c.once(make).save(c.path),
-            lambda c: np.savez(c.path, **arrays(c.once(make))),
-            limits=limits,
-        ),
-    ]
-
-
-def saved(c: Case) -> Any:
-    c.model.save(c.path)
-    np.savez(c.path, **arrays(c.model))
-    return c.path
-
-
-FILES = [
-    *moving_and_saving("PCAModel", lambda c: c.model, Limits(broad=True)),
-    *moving_and_saving("KernelModel", kernel_model, fits.KERNEL),
-    *moving_and_saving("ICAModel", ica_model, fits.ICA),
-    *moving_and_saving("stats.Monitor", lambda c: c.monitor, Limits(broad=True)),
-    by_hand(
-        "load",
-        lambda c: anypca.load(c.once(saved)),
-        lambda c: dict(np.load(c.once(saved).with_suffix(".npz"))),
-    ),
-]
-
-
 def kernel_scores(c: Case) -> np.ndarray:
     return c.once(kernel_model).transform(c.native)[:100]
 
@@ -179,12 +99,6 @@ NONLINEAR = [
         },
         ("array", "tensor"),
         fits.KERNEL,
-    ),
-    by_hand(
-        "KernelModel.truncate",
-        lambda c: c.once(kernel_model).truncate(1),
-        lambda c: [a[..., :1] + 0 for a in arrays(c.once(kernel_model)).values() if a.ndim],
-        limits=fits.KERNEL,
     ),
     Entry(
         "ICAModel.transform",
@@ -237,14 +151,6 @@ def module(c: Case) -> torch.nn.Module:
     return anypca.torch.PCAModule.from_model(c.model)
 
 
-def linear(c: Case) -> torch.nn.Module:
-    layer = torch.nn.Linear(c.d, c.k, dtype=c.x.dtype)
-    layer.load_state_dict(
-        {"weight": c.model.components, "bias": -c.model.components @ c.model.mean}
-    )
-    return layer
-
-
 TORCH = [
     by_hand("torch.PCAModule.forward", lambda c: c.once(module)(c.x), scores, TENSORS, SCALED),
     by_hand(
@@ -254,6 +160,4 @@ TORCH = [
         ("tensor",),
         SCALED,
     ),
-    by_hand("torch.PCAModule.from_model", module, linear, ("tensor",)),
-    by_hand("torch.to_linear", lambda c: anypca.torch.to_linear(c.model), linear, ("tensor",)),
 ]

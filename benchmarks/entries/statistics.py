@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 import scipy.stats
-from sklearn.decomposition import PCA, _pca
+from sklearn.decomposition import PCA
 from statsmodels.multivariate.factor_rotation import rotate_factors
 
 from anypca import PCAModel, stats
@@ -75,16 +75,6 @@ def plain(c: Case) -> Plain:
     return c.once(_plain)
 
 
-def of_model(name: str, lines: Callable[[Plain, Case], Any]) -> Entry:
-    function = getattr(stats, name)
-    return by_hand(
-        f"stats.{name}",
-        lambda c: function(c.model),
-        lambda c: lines(plain(c), c),
-        limits=BROAD,
-    )
-
-
 def of_whole(
     name: str, lines: Callable[[Plain, Case], Any], *arguments: Any, **options: Any
 ) -> Entry:
@@ -125,51 +115,13 @@ def horn(p: Plain, c: Case) -> np.ndarray:
     return np.quantile(np.linalg.eigvalsh(draws), 0.95, axis=0)
 
 
-def paths(p: Plain, c: Case) -> Any:
-    deviations = np.sqrt(p.feature_variance)
-    correlations = (p.axes * p.variances) @ p.axes.T / np.outer(deviations, deviations)
-    direct = p.axes[:, 0] * deviations / np.sqrt(p.variances[0])
-    indirect = correlations * direct
-    return direct, indirect, indirect.sum(axis=1), np.triu(2 * direct[:, None] * indirect, 1)
-
-
-def minka(p: Plain, c: Case) -> Any:
-    """scikit-learn's takes seconds beyond about a hundred features."""
-    return _pca._infer_dimension(p.variances.astype(float), c.n)
-
-
 def varimax(p: Plain, c: Case) -> Any:
     loadings = p.loadings().astype(float)
     return rotate_factors(loadings / np.linalg.norm(loadings, axis=1, keepdims=True), "varimax")
 
 
-def ellipse(c: Case) -> stats.ControlEllipse:
-    return stats.control_ellipse(c.model)
-
-
-_ANGLES = np.linspace(0, 2 * np.pi, 200)
 _ROTATED = Limits(features=2000, components=30, broad=True)
 OF_A_MODEL = [
-    of_model("components", lambda p, c: p.axes.copy()),
-    of_model("loadings", lambda p, c: p.loadings()),
-    of_model("variable_cos2", lambda p, c: p.loadings() ** 2),
-    of_model("communalities", lambda p, c: (p.loadings() ** 2).sum(axis=1)),
-    of_model("variable_contributions", lambda p, c: 100 * p.axes**2),
-    of_model(
-        "summary", lambda p, c: (p.variances**0.5, (s := p.shares()), s.cumsum() / (1 - s.cumsum()))
-    ),
-    of_model(
-        "t2_limit",
-        lambda p, c: c.k * (c.n - 1) / (c.n - c.k) * scipy.stats.f.ppf(0.99, c.k, c.n - c.k),
-    ),
-    of_model(
-        "control_ellipse", lambda p, c: np.sqrt(scipy.stats.chi2.ppf(0.95, 2) * p.variances[:2])
-    ),
-    by_hand(
-        "stats.ControlEllipse.outline",
-        lambda c: c.once(ellipse).outline(),
-        lambda c: np.c_[np.cos(_ANGLES), np.sin(_ANGLES)] * c.once(ellipse).semi_axes,
-    ),
     Entry(
         "stats.varimax",
         lambda c: stats.varimax(c.model),
@@ -182,22 +134,8 @@ OF_A_MODEL = [
         {"SciPy": lambda c: scipy.linalg.subspace_angles(plain(c).axes, plain(c).axes)},
         limits=BROAD,
     ),
-    of_whole("share_rule", lambda p, c: np.searchsorted(p.shares().cumsum(), 0.85) + 1),
-    of_whole("kaiser_rule", lambda p, c: (p.variances > p.variances.mean()).sum()),
-    of_whole("minka_rule", minka)._replace(limits=TALL._replace(features=64)),
     of_whole("parallel_analysis", horn, n_draws=_DRAWS),
-    of_whole("participation_ratio", lambda p, c: 1 / (p.shares() ** 2).sum()),
-    of_whole("effective_rank", lambda p, c: np.exp(scipy.stats.entropy(p.variances))),
-    of_whole("eigenvalue_standard_errors", lambda p, c: p.variances * np.sqrt(2 / c.n)),
-    of_whole(
-        "eigenvalue_intervals",
-        lambda p, c: (
-            p.variances[:, None] / (1 + scipy.stats.norm.ppf([0.975, 0.025]) * (2 / c.n) ** 0.5)
-        ),
-    ),
     of_whole("component_standard_errors", component_errors),
-    of_whole("spe_limit", lambda p, c: spe_limit(p.variances[2:]), 2),
-    of_whole("path_analysis", paths),
 ]
 
 
@@ -281,13 +219,6 @@ OF_ROWS = [
         "stats.Monitor.calibrate",
         lambda c: c.monitor.calibrate(c.x, robust=False),
         lambda c: np.quantile(plain(c).distances(c.array), 0.995, axis=0),
-    ),
-    by_hand(
-        "stats.Scores.to_pandas",
-        lambda c: c.once(verdict).to_pandas(),
-        lambda c: pd.DataFrame(
-            {name: getattr(c.once(verdict), name) for name in ("t2", "spe", "alarm")}
-        ),
     ),
 ]
 

@@ -117,6 +117,6 @@ def _seconds(
     product = _PRODUCT_SECONDS + 2 * batch * size**2 * (rates.read + width * rates.wide_flop)
     orthonormalising = _ROUND_SECONDS + 4 * batch * size * width**2 * rates.wide_flop
     decomposing = prices.eigh(engine, width, batch)
-    if engine.on_host:  # where a Cholesky factor and its inverse take a call for each PCA
-        orthonormalising += decomposing / 2
+    if engine.on_host:  # where workers do not share a round, and it takes a few calls for each PCA
+        orthonormalising += decomposing
     return products * product + rounds * orthonormalising + decomposing
