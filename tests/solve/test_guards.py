@@ -196,6 +196,11 @@ def test_components_below_the_rounding_of_large_ones_are_sought_in_another_stage
     check(with_spectrum(120, 36, "graded"), None, "krylov")
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_traces_of_large_components_displace_no_pair_of_a_later_stage(seed):
+    check(with_spectrum(2400, 800, "deficient", seed) + 1000, 260, "krylov")
+
+
 def test_scores_that_cancel_among_large_columns_get_a_stage_of_their_own(torch_lib):
     rng = np.random.default_rng(0)
     bits = (rng.random((20_000, 1)) < 0.5) ^ (rng.random((20_000, 3)) < 1e-3 * rng.random(3))
@@ -265,7 +270,7 @@ def test_an_iteration_that_cannot_converge_ends(monkeypatch):
 @pytest.mark.parametrize("solver", ["auto", "covariance"])
 def test_an_iteration_on_a_flat_spectrum_gives_way_to_eigh(eigh_sizes, solver):
     x = correlated(900, 800, 0)
-    anypca.fit(x, 35, solver=solver, tol=0)
+    anypca.fit(x, 50, solver=solver, tol=0)
     assert sum(size for size in eigh_sizes if size < 800) < 800
 
 

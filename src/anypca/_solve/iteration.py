@@ -25,6 +25,9 @@ _VECTORS_PER_MISSING_PAIR = 1.6
 _WIDENING = 4  # a block that was too narrow grows so much, to start again seldom
 _SHORTEST_RESTART = 256  # a shorter basis costs so little that restarting it only loses
 _KEPT_SHARE = 1 / 5  # of the unwanted vectors at a restart. More hardly save a step
+# What rounding has left of the locked pairs in their complement passes for pairs of a later stage.
+# Refinement removes those, so such a stage seeks this many more.
+_SPARE = 8
 _OVERRUN = 1.5  # of its budget, at which a run gives up however little seems to be left
 _HOPELESS = 50  # times as many vectors as would span the whole space
 # Random rows beside guesses: at least so many, and so many for each pair and for each digit of the
@@ -98,7 +101,7 @@ class Iteration(NamedTuple):
         column = np.zeros((*batch_shape, 0, 1))
         locked = Eigenpairs(column, np.zeros((*batch_shape, 0, self.price.size)), column, column)
         while True:
-            criterion = criterion._replace(earlier=locked.values)
+            criterion = criterion._replace(earlier=locked.values, spare=min(locked.length, _SPARE))
             has_guesses = guesses is not None and guesses.shape[-2] > locked.length
             left = guesses[..., locked.length :, :] if has_guesses else None
             ritz, errors, vectors = self.run(
@@ -118,7 +121,7 @@ class Iteration(NamedTuple):
             resolved = count_leading(criterion.is_resolved(stage.values, rounding, bounds))
             if resolved == k and not locked.length:
                 return Estimate(found, rounding)
-            if resolved == k:
+            if resolved == k or locked.length + resolved >= criterion.request.count:
                 return Estimate(found._replace(residual=found.residual + np.inf), 0 * found.error)
             locked = found.leading(locked.length + max(resolved, 1))
 

@@ -138,8 +138,8 @@ def refined(operator: Operator, found: Estimate, settled: int, request: Request)
     if ceiling is not None:
         ceiling = ceiling + pairs.residual[..., -1:, :]
         new += judge.of_span(HOST, best.values, best.leaks, ceiling, request.wanted(best.values))
-    elif pairs.length < operator.size:  # what an iteration has left out is still left out
-        errors = pairs.error
+    elif pairs.length < operator.most_rank:  # what an iteration left out may reach its last value
+        errors = np.maximum(pairs.error, pairs.values[..., -1:, :] - best.values)
 
     def after_settled(before: HostArray, now: HostArray) -> HostArray:
         return np.concat([before[..., :settled, :], now[..., settled:, :]], axis=-2)
