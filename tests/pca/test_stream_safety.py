@@ -9,6 +9,7 @@ import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from numpy.testing import assert_allclose
 
 import anypca
 from anypca._pca import stream
-from anypca._pca.accumulator import gathered_of
+from anypca._pca.accumulator import gathered_of, row_count
 
 ROWS = np.random.default_rng(0).standard_normal((60, 3)) + np.arange(60)[:, None]
 STREAM_CODE = r"(accumulator|buffer|measure|moments|stream|gathered)\.py$"
@@ -88,6 +89,46 @@ def test_an_interrupt_at_every_line(action, added, on_host, monkeypatch):
     assert counts == {34, 34 + added}
     assert_holds(total, ROWS[: 34 + added])
     assert other.n_samples == 6
+
+
+@pytest.mark.usefixtures("small_buffer")
+@pytest.mark.parametrize(("decay", "size"), [(0.9, 9), (1e-4, 3)], ids=["full", "faded"])
+def test_an_interrupt_while_decaying_rows_leave_the_buffer(decay, size):
+    *earlier, last = np.split(ROWS[: 4 * size], 4)[size // 9 :]
+
+    def start():
+        return reduce(anypca.Accumulator.update, earlier, anypca.Accumulator(decay=decay))
+
+    total, counts = start(), set()
+    for _ in interrupts(lambda: total.update(last)):  # noqa: B023
+        counts.add(count := row_count(total) // size)
+        rows = np.concat([*earlier, last][:count])
+        weights = np.repeat(decay ** np.arange(count)[::-1], size)
+        model = total.fit(correction=0)
+        assert_allclose(model.mean, np.average(rows, 0, weights))
+        assert_allclose(model.feature_variance, np.cov(rows.T, ddof=0, aweights=weights).diagonal())
+        total = start()
+    assert counts == {len(earlier), len(earlier) + 1}
+
+
+@pytest.mark.usefixtures("small_buffer")
+@pytest.mark.parametrize("n", [2, 9, 40], ids=["buffered", "filling the buffer", "large"])
+@pytest.mark.parametrize(
+    ("cells", "weight"),
+    [
+        ([1e308, 0, 0], None),
+        ([1e308, -1e308, 0], None),
+        ([-1e308, 0, 0], 1),
+        ([0, 0, 0], 1e308),
+    ],
+)
+@pytest.mark.parametrize("where", [0, slice(None)], ids=["one row", "all rows"])
+def test_numbers_near_the_largest_float_are_refused_at_once(n, cells, weight, where):
+    total, batch = anypca.Accumulator().update(ROWS[:6]).update(ROWS[6:12]), ROWS[:n].copy()
+    batch[where] += cells
+    with pytest.raises(ValueError, match=r"(?i)divide .* by a constant"):
+        total.update(batch, weight and np.r_[weight, np.ones(n - 1)])
+    assert_holds(total.update(ROWS[12:]), ROWS)
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")

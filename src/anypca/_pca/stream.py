@@ -28,6 +28,8 @@ _MATRICES_IN_UPDATE, _BUFFERS_ON_HOST, _BUFFERS_ON_DEVICE = 4, 3, 5
 # A batch that would fill more than this share of the buffer repays a product by itself.
 _LARGE_BATCH = 0.5
 _FADED = 1e-7  # of a row's first weight
+# Of a mean, a deviation and the sum of the weights, so that later sums of them cannot overflow.
+_LARGEST = 1e300
 
 
 def bytes_for_stream(batch: LocalRows, n_components: int = 0) -> float:
@@ -70,7 +72,7 @@ class Stream(NamedTuple):
             return self._with_small_batch(source, weights, most)
         if weights is not None:
             source = open_rows(opened, weights, None, batch_dims, labels)
-        return self._admitting(source)._with_moments_of(source)
+        return self._with_large_batch(source)
 
     def decayed(self, decay: float | None) -> "Stream":
         """With all weights so far multiplied by `decay`."""
@@ -110,12 +112,17 @@ class Stream(NamedTuple):
             )
         return self._replace(signature=own)
 
+    def _with_large_batch(self, source: LocalRows) -> "Stream":
+        return self._admitting(source)._with_moments_of(source)._checked()
+
     def _with_small_batch(self, source: DenseRows, given: Any, most: float) -> "Stream":
         engine, fills = source.engine, self.buffer.length + source.column_length >= most
         with engine.library.fitting():
             rows, weights = source.values(), None
             if given is not None or not fills:  # or else measuring the buffer will find any fault
-                weights = _screened(source, rows, given)
+                weights, can_wait = _screened(source, rows, given)
+                if not can_wait:
+                    return self._with_large_batch(source.reweighted(given))
             n_rows = source.n_rows if weights is None else weights.totals.n_rows
             stream = self._admitting(source, n_rows)
             if not n_rows:
@@ -125,9 +132,18 @@ class Stream(NamedTuple):
             values = None if weights is None else weights.values.reshape(rows.shape[:-1])
             stream = stream._replace(buffer=stream.buffer.added(engine, rows, values, most))
         try:
-            return stream._flushed() if fills else stream
+            return stream._flushed()._checked() if fills else stream
         except ValueError as error:  # in terms of the batch as the user passed it
             raise ValueError(source.reweighted(given).find_non_finite() or error) from None
+
+    def _checked(self) -> "Stream":
+        sizes = (own.mean, own.deviation, own.weights.total) if (own := self.moments) else ()
+        if not all(np.all(abs(size) < _LARGEST) for size in sizes):
+            raise ValueError(
+                "The batch has values or weights too near the largest float to be summed. Leave "
+                "out any that stand for missing ones, or divide all of them by a constant."
+            )
+        return self
 
     def _flushed(self) -> "Stream":
         if self.signature is None or not self.buffer.length:
@@ -165,11 +181,12 @@ class Stream(NamedTuple):
             return stream._replace(moments=moments, largest=np.where(is_stuck, 0.0, largest))
 
 
-def _screened(source: DenseRows, rows: Rows, given: Any) -> Weights | None:
-    """A batch's weights on the host. It raises for bad values or weights, with one wait in all."""
-    engine, arrays = source.engine, []
-    with np.errstate(all="ignore"):
-        sums = engine.xp.sum(rows, axis=-1, dtype=source.dtype)
+def _screened(source: DenseRows, rows: Rows, given: Any) -> tuple[Weights | None, bool]:
+    """A batch's weights on the host, and whether measuring it later cannot fail. It waits once."""
+    engine, xp, arrays = source.engine, source.engine.xp, []
+    with np.errstate(all="ignore"):  # only float64 can be too large, and then its squares overflow
+        is_double = rows.dtype == engine.wide
+        sums = xp.vecdot(rows, rows) if is_double else xp.sum(rows, axis=-1, dtype=source.dtype)
     if given is not None and not engine_of(given := as_array(given, "weights")).on_host:
         arrays.append(read_weights(given, engine, source.batch_shape, source.samples))
     sums, *fetched = to_host(engine, sums, *arrays)
@@ -179,6 +196,5 @@ def _screened(source: DenseRows, rows: Rows, given: Any) -> Weights | None:
         on_host = fetched[0] if fetched else given
         weights = Weights.read(on_host, HOST, source.batch_shape, source.samples)
         is_fine |= weights.values.reshape(sums.shape) == 0
-    if not is_fine.all() and (fault := source.reweighted(given).find_non_finite()):
-        raise ValueError(fault)
-    return weights
+        is_fine &= weights.totals.total[..., 0] < _LARGEST**0.5
+    return weights, bool(is_fine.all())
