@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
+import xarray as xr
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
@@ -134,6 +135,31 @@ def test_chosen_rows_are_named(ax, x, annotate, wanted):
     assert_allclose([text.xy for text in ax.texts], SCORES[list(wanted.values()), :2])
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda monitor, x, **more: plot.scores(monitor.model, x, **more),
+        lambda monitor, x, **more: plot.t2_chart(monitor, x, **more),
+        lambda monitor, x, **more: plot.spe_chart(monitor, monitor.score(x), **more),
+    ],
+)
+def test_a_mask_names_the_rows_at_its_own_places(ax, draw):
+    x, mask = X.reshape(10, 15, 4), np.arange(150).reshape(10, 15) % 100 == 17
+    monitor = stats.monitor(x, 2, feature_axis=-1)
+    draw(monitor, x, annotate=mask, ax=ax)
+    assert [text.get_text() for text in ax.texts] == ["17", "117"]
+    for other in (mask.T, mask.T.tolist(), np.nonzero(mask), np.argwhere(mask)):
+        with pytest.raises(ValueError, match=r"shape \(10, 15\)|over all sample axes"):
+            draw(monitor, x, annotate=other, ax=ax)
+
+
+def test_a_mask_with_named_axes_may_have_them_in_any_order(ax):
+    x = xr.DataArray(X[:144].reshape(12, 12, 4), dims=["day", "hour", "size"])
+    mask = xr.DataArray(np.arange(144).reshape(12, 12) == 5, dims=["day", "hour"])
+    plot.scores(anypca.fit(x, 2, feature_axis="size"), x, annotate=mask.T, ax=ax)
+    assert [text.get_text() for text in ax.texts] == ["5"]
+
+
 def test_other_plots_name_chosen_rows():
     t2 = MONITOR.score(X).t2
     for draw, model, place in [
@@ -209,6 +235,7 @@ def test_shortened_names_stay_distinct():
         (lambda: plot.scores(MODEL, FRAME, annotate=[3]), "labels in their index"),
         (lambda: plot.scores(MODEL, X, annotate=["r3"]), "positions below 150"),
         (lambda: plot.scores(MODEL, X, annotate=[True, False]), "mask of 2"),
+        (lambda: plot.scores(MODEL, X, annotate=(X[:, 0] > 7).astype(int)), "mask of booleans"),
         (lambda: plot.scores(MODEL, X, components=range(3), annotate=[1]), "two dimensions"),
         (lambda: plot.scores(MODEL, X, s=X[:, 0]), "one size"),
         (lambda: plot.biplot(MODEL, X, scaling="angles"), "one of"),

@@ -1,6 +1,7 @@
 """Control charts, and what lies behind an alarm."""
 
 import math
+from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -85,9 +86,8 @@ def t2_chart(
         _check_monitor(monitor, " To chart a model, pass components, as in slice(None) for all.")
         if level is not None or method is not None:
             raise ValueError("A monitor has its own limit. Pass components with level or method.")
-        return _chart(
-            _reachable(monitor, _monitored(monitor, rows, "t2")), log, annotate, ax, style
-        )
+        series = _reachable(monitor, _monitored(monitor, rows, "t2"))
+        return _chart(series, log, partial(named_rows, annotate, monitor.model, rows), ax, style)
     model = monitor.model if isinstance(monitor, Monitor) else monitor
     check_single(model, "t2_chart")
     if isinstance(rows, Scores):
@@ -98,7 +98,7 @@ def t2_chart(
     method = method or ("beta" if _are_fitted(model, values, len(positions)) else "f_new")
     limit = t2_limit(model, level, method=method, components=positions)
     series = _Series(f"T² of {_span(positions)}", values, limit, index, _MEANT_FOR.get(method, ""))
-    return _chart(series, log, annotate, ax, style)
+    return _chart(series, log, partial(named_rows, annotate, model, rows), ax, style)
 
 
 def spe_chart(
@@ -112,7 +112,8 @@ def spe_chart(
 ) -> Axes:
     """The squared prediction error row by row, with its limit. The arguments are `t2_chart`'s."""
     _check_monitor(monitor)
-    return _chart(_monitored(monitor, rows, "spe"), log, annotate, ax, style)
+    series = _monitored(monitor, rows, "spe")
+    return _chart(series, log, partial(named_rows, annotate, monitor.model, rows), ax, style)
 
 
 class _Series(NamedTuple):
@@ -160,11 +161,11 @@ def _span(positions: list[int]) -> str:
     return f"PC{listed(numbers, _MOST_LISTED)}"
 
 
-def _chart(series: _Series, log: bool | None, annotate: Any, ax: Any, style: Style) -> Axes:
+def _chart(series: _Series, log: bool | None, name_rows: Any, ax: Any, style: Style) -> Axes:
     if log is not None:
         check_flag(log, "log")
     values, limit = on_host(series.values).ravel(), series.limit
-    n, names = len(values), named_rows(annotate, series.row_labels, len(values))
+    n, names = len(values), name_rows(len(values))
     canvas = axes(ax, size=(7, 2.8))
     places = _time_axis(canvas, series.row_labels, n)
     missing = ~np.isfinite(values)

@@ -7,6 +7,9 @@ import numpy as np
 
 from anypca._backend import HostArray, is_array, library_of
 from anypca._inputs.containers.base import in_order_of
+from anypca._inputs.door import row_labels
+from anypca.stats._groups import check_shape, one_per_row
+from anypca.stats._monitor import Scores
 
 
 def row_names(index: Any, rows: Any) -> list[str]:
@@ -17,15 +20,21 @@ def row_names(index: Any, rows: Any) -> list[str]:
     return [", ".join(map(str, parts)) for parts in zip(*levels, strict=True)]
 
 
-def named_rows(annotate: Any, index: Any, n_rows: int, also: Any = ()) -> dict[int, str]:
-    """The text for each row that `annotate` chooses, and then for the positions in `also`."""
+def named_rows(annotate: Any, model: Any, x: Any, n_rows: int, also: Any = ()) -> dict[int, str]:
+    """The text for each row that `annotate` chooses, and then for the positions in `also`.
+
+    `x` are rows of the `model`, or what a monitor found in them.
+    """
     texts: dict[int, str] = {}
+    index = x.index if isinstance(x, Scores) else row_labels(x, model.feature_names)
     if hasattr(annotate, "to_dict") and annotate.ndim == 1:  # a pandas series
         is_mask = annotate.dtype.kind == "b"
         annotate = annotate.fillna(False).astype(bool) if is_mask else annotate.dropna().to_dict()
     if isinstance(annotate, Mapping):
         for key, text in annotate.items():
             texts |= dict.fromkeys(_find([key], index, n_rows).tolist(), str(text))
+    elif np.ndim(annotate) and _on_host(annotate).dtype == bool:
+        also = [*_in_mask(annotate, model, x, n_rows), *also]
     elif annotate is not None:
         also = [*_chosen(annotate, index, n_rows), *also]
     rows = np.asarray(also, dtype=int)
@@ -33,18 +42,33 @@ def named_rows(annotate: Any, index: Any, n_rows: int, also: Any = ()) -> dict[i
     return texts | names | texts  # the user's come first, and have the last word
 
 
+def _on_host(keys: Any) -> HostArray:
+    return library_of(keys).to_numpy(keys) if is_array(keys) else np.asarray(keys)
+
+
+def _in_mask(mask: Any, model: Any, x: Any, n_rows: int) -> HostArray:
+    if isinstance(x, Scores):
+        check_shape(mask := in_order_of(x.index, mask, "annotate"), x.alarm.shape, "annotate")
+    else:
+        mask = one_per_row(model, x, mask, "annotate")
+    if (mask := _on_host(mask)).size != n_rows:
+        raise ValueError(f"annotate is a mask of {mask.size} values, but there are {n_rows} rows.")
+    return np.flatnonzero(mask)
+
+
 def _chosen(annotate: Any, index: Any, n_rows: int) -> HostArray:
     if isinstance(annotate, bool):
         return np.arange(n_rows if annotate else 0)
     if isinstance(annotate, str) or np.ndim(annotate) == 0:
         return _find([annotate], index, n_rows)
-    keys = library_of(annotate).to_numpy(annotate).ravel() if is_array(annotate) else annotate
-    if np.asarray(keys).dtype != bool:
-        return _find(list(keys), index, n_rows)
-    mask = np.asarray(in_order_of(index, keys, "annotate"), dtype=bool)
-    if mask.size != n_rows:
-        raise ValueError(f"annotate is a mask of {mask.size} values, but there are {n_rows} rows.")
-    return np.flatnonzero(mask)
+    keys = _on_host(annotate)
+    has_axes = index is None and keys.size > max(keys.shape)  # as `nonzero` gives for a matrix
+    if has_axes or (keys.size == n_rows > 2 and np.isin(keys, (0, 1)).all()):
+        raise ValueError(
+            "annotate takes a mask of booleans, or one label or position for each chosen row. "
+            "Positions count over all sample axes, as np.flatnonzero(mask) does."
+        )
+    return _find(list(keys.ravel() if is_array(annotate) else annotate), index, n_rows)
 
 
 def _find(keys: list[Any], index: Any, n_rows: int) -> HostArray:

@@ -9,7 +9,6 @@ from matplotlib.ticker import MaxNLocator
 from anypca import stats
 from anypca._backend import Array
 from anypca._inputs.arguments import check_choice
-from anypca._inputs.door import row_labels
 from anypca._models.model import PCAModel
 from anypca.plot._keywords import Style
 from anypca.plot._labels import Labels
@@ -98,7 +97,7 @@ def scores(
 
 def _names(model: AnyModel, x: Any, points: Array, annotate: Any, also: Any = ()) -> dict[int, str]:
     """A row that lacks a value has no point to name."""
-    names = named_rows(annotate, row_labels(x, model.feature_names), len(points), also)
+    names = named_rows(annotate, model, x, len(points), also)
     return {row: name for row, name in names.items() if np.isfinite(points[row]).all()}
 
 

@@ -16,20 +16,26 @@ def labels_of(index: Any, chosen: HostArray) -> tuple[Any, ...]:
 
 
 def one_per_row(model: Any, x: Any, values: Any, name: str) -> Any:
-    """`values` in the order of the rows of `x`. They are a vector, or in the shape of its samples.
-
-    Any other shape with as many values, such as the transpose, would pair them with other rows.
-    """
+    """`values` in the order of the rows of `x`: a vector, or in the shape of its samples."""
     values = aligned(values, x, name, model.feature_names)
-    shape = tuple(values.shape if hasattr(values, "shape") else np.array(values, object).shape)
-    if len(own := [length for length in shape if length != 1]) > 1:
+    if len(_shape(values)) > 1:
         samples = model._mapper.layout.split(np.shape(values_of(x, model.feature_names)))[1]
-        if own != [length for length in samples if length != 1]:
-            raise ValueError(
-                f"{name} needs one value per row, as a vector or in the shape {samples}, but has "
-                f"the shape {shape}."
-            )
+        check_shape(values, samples, name)
     return values
+
+
+def check_shape(values: Any, samples: tuple[int, ...], name: str) -> None:
+    """Another shape with as many values, such as the transpose, would pair them with other rows."""
+    own, wanted = ([n for n in shape if n != 1] for shape in (_shape(values), samples))
+    if len(own) > 1 and own != wanted:
+        raise ValueError(
+            f"{name} needs one value per row, as a vector or in the shape {samples}, but has the "
+            f"shape {_shape(values)}."
+        )
+
+
+def _shape(values: Any) -> tuple[int, ...]:
+    return tuple(values.shape if hasattr(values, "shape") else np.array(values, object).shape)
 
 
 def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], HostArray]:
