@@ -346,18 +346,31 @@ def errors_of_a_sum(x, cases, is_shared=True):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("count", [2, 3, 4, 6])
 @pytest.mark.parametrize(
     "cases", [("product", "polar"), ("left Gram", "left span"), ("cube", "inverse", "right root")]
 )
-def test_a_loss_that_a_tie_leaves_undetermined_is_refused(torch_lib, cases, dtype):
-    tied, apart = (
-        torch_lib(with_variances(variances), dtype).requires_grad_()
-        for variances in ([1, 1, 1, 1, 1], [1, 0.99, 0.98, 0.97, 0.96])
+def test_a_loss_that_a_tie_leaves_undetermined_is_refused(torch_lib, cases, count, dtype):
+    tied, near, apart = (
+        torch_lib(with_variances(np.r_[1 - gap * np.arange(count), 0.5]), dtype).requires_grad_()
+        for gap in (0, 5e-5, 1e-2)
     )
     with pytest.raises(RuntimeError, match=r"values are equal.*svd once for each"):
         errors_of_a_sum(tied, cases)
     assert errors_of_a_sum(tied, cases, is_shared=False) < 1e-3
     assert errors_of_a_sum(apart, cases) < 1e-3
+    assert errors_of_a_sum(near, cases) < 1e-2  # the loss's own rounding, over the gap
+
+
+@pytest.mark.parametrize("case", OF_AN_SVD)
+@pytest.mark.parametrize("values", [[1, 1, 0.5], [2, 2, 2], [1, 1, 0.5, 0.5]], ids=str)
+def test_an_svd_of_a_diagonal_matrix_with_a_tie(torch_lib, case, values):
+    """The Jacobian takes one entry at a time, and most send nothing to the singular values."""
+    ours, theirs = OF_AN_SVD[case]
+    x = torch_lib(np.eye(5, len(values)) * values)
+    jacobian = torch.autograd.functional.jacobian
+    mine = jacobian(lambda x: ours(*anypca.svd(x, len(values), differentiable=True)), x)
+    torch.testing.assert_close(mine.cpu(), jacobian(theirs, x.cpu()))
 
 
 @pytest.mark.parametrize("turned", [False, True])

@@ -15,7 +15,7 @@ from anypca._linalg.orthonormal import cholesky_qr, orthonormalize_in_order, ran
 from anypca._models.model import PCAModel
 from anypca._pca.finish import OutOfRange, signs
 from anypca._pca.fit import fit
-from anypca._pca.gradient.singular import attach_svd_gradients
+from anypca._pca.gradient.singular import attach_svd_gradients, with_ties_mixed
 from anypca._rows.block import Preparation
 from anypca._rows.local import LocalRows
 from anypca._rows.opening import open_local
@@ -104,10 +104,12 @@ def _decompose(x: Array, k: int, tol: float | None, seed: int, differentiable: b
             raise ValueError(fault) from None  # with the rows and columns that the caller knows
         raise
     library = library_of(model.components)
+    if is_tracked := differentiable and library.tracks_gradient(model.components):
+        model = with_ties_mixed(model, tall)
     with library.making_model():
         values, right = model.singular_values, model.components
     left = _left_vectors(source, model, values, seed)
-    if differentiable and library.tracks_gradient(values):
+    if is_tracked:
         left, values, right = attach_svd_gradients(left, model, tall)
     if not is_turned:
         return SVD(left, values, right)

@@ -21,7 +21,7 @@ from anypca._solve.contract import Contract
 # Solvers are usually that much better than the contract, so a larger gap is a real one.
 _TIE_SHARE = 0.1
 # In ε of a vector's gradient: the rounding that the products of a backward pass leave in it.
-_GRADIENT_ROUNDING = 30
+GRADIENT_ROUNDING = 30
 # A linear system is solved to this share of the contract's relative bound on a deviation.
 _RESIDUAL_SHARE = 0.2
 # An iteration's answer is trusted if it shows no gap within this factor of a tie.
@@ -90,7 +90,7 @@ class Kept(NamedTuple):
         xp, gaps, torques = self.engine.xp, self.values - self.values.mT, overlaps - overlaps.mT
         limits = 0.0 if of_coupling is None else of_coupling + of_coupling.mT
         rounding = (
-            _GRADIENT_ROUNDING * self.contract.eps * self.engine.products.row_norms(of_vectors)
+            GRADIENT_ROUNDING * self.contract.eps * self.engine.products.row_norms(of_vectors)
         )
         tells = (abs(torques - limits * gaps) > rounding + rounding.mT) & (abs(gaps) > ties)
         return xp.where(tells | ~xp.isfinite(torques), torques / gaps, limits)

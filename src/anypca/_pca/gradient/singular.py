@@ -5,22 +5,49 @@ has a derivative there needs the gradient of those entries of S, which no result
 is inferred from the gradients that do arrive, and handed to the fit as that of its coupling.
 
 That cannot work for every loss. At S = I, moving a matrix with a zero diagonal from A to B in
-⟨A, U·S·Vh⟩ + ⟨B, U·Vh⟩ changes the derivative, but none of the gradients that arrive.
+⟨A, U·S·Vh⟩ + ⟨B, U·Vh⟩ changes the derivative, but none of the gradients that arrive. So an
+inference counts only if it predicts something that does arrive: the gradient of the diagonal.
 """
 
-from anypca._backend import Array, Column, Rows, Square
+from dataclasses import replace
+
+import numpy as np
+
+from anypca._backend import Array, Column, Rows, Scalar, Square
 from anypca._linalg import Engine, engine_for
 from anypca._models.model import PCAModel
-from anypca._pca.gradient.perturbation import Kept
+from anypca._pca.finish import signs
+from anypca._pca.gradient.attach import attach_gradients
+from anypca._pca.gradient.perturbation import GRADIENT_ROUNDING, Kept
 
-# Values count as neighbours up to the square root of this many ε apart, relative to their size.
-# Beyond that, the fit's own quotient by their gap is the more accurate.
-_NEAR = 30
-# The a and b of `_of_full_matrix` where S multiplies U, Vh, both by its root, or neither.
-_USUAL_LOSSES = (1.0, 0.0), (0.0, 1.0), (0.5, 0.5), (0.0, 0.0)
 # This power of ε is the share of the gradient that may be in doubt. In float32 that is 0.5%, which
 # allows for a loss in half precision.
 _DOUBT_POWER = 1 / 3
+# Some function of S explains almost any diagonal of so few values, so only these powers are tried.
+_FEW_VALUES, _HIGHEST_POWER = 3, 4
+# Among fewer, another loss would pass by chance unless the test allows only for rounding.
+_MANY_VALUES = 6
+_EQUAL = 8  # in ε: the gap between variances that rounding alone has parted
+
+
+def with_ties_mixed(model: PCAModel, x: Array) -> PCAModel:
+    """The differentiable fit of `x`, with the vectors of equal values rotated at random.
+
+    Those of a matrix such as I lie along the axes, where many a loss has nothing on the diagonal.
+    """
+    engine, k = engine_for(model._library), model.n_components
+    with engine.working():
+        xp, values = engine.xp, engine.borrow(model.explained_variance)[..., None]
+        is_reached = values.mT * (1 - _EQUAL * engine.eps(values.dtype)) <= values
+        first = xp.argmax(xp.astype(is_reached, xp.int8), axis=-1, keepdims=True)  # of each group
+        if not xp.any((first != engine.arange(k)[:, None]) & (values > 0)):
+            return model
+        drawn = xp.where(first == first.mT, engine.normal((k, k), np.random.default_rng(0)), 0.0)
+        vectors = engine.cast(engine.borrow(model.components), engine.wide)
+        vectors = engine.products.matmul(engine.decompose.qr(drawn)[0], vectors)
+        vectors = engine.cast(vectors, values.dtype)
+        components = engine.export(vectors * signs(engine, vectors))
+    return attach_gradients(replace(model, components=components), x, None, None)
 
 
 def attach_svd_gradients(left: Array, model: PCAModel, x: Array) -> tuple[Array, ...]:
@@ -38,15 +65,16 @@ def attach_svd_gradients(left: Array, model: PCAModel, x: Array) -> tuple[Array,
             turned = None if of_left is None else of_left.mT
             p = _overlaps(engine, turned, left.mT) / sizes
             mixed = -p  # the formula's own gradient is right for U·S, and this is what others add
+            is_unknown = engine.xp.zeros_like(p, dtype=engine.xp.bool)
             if of_values is not None and (of_left is not None or of_right is not None):
                 q = _overlaps(engine, of_right, results[2]) / sizes
-                diagonal, eps = engine.borrow(of_values)[..., None], library.eps(left.dtype)
-                of_matrix, doubts = _of_full_matrix(engine, p, q, diagonal, sizes, eps)
+                diagonal = engine.cast(engine.borrow(of_values), engine.wide)[..., None]
                 size = _squared_size(engine, [turned, of_right], diagonal, sizes)
-                _refuse_doubts(engine, model, doubts, eps ** (2 * _DOUBT_POWER) * size)
+                of_matrix, is_unknown = _of_full_matrix(engine, model, p, q, diagonal, sizes, size)
                 mixed = mixed + of_matrix
-            of_coupling = engine.cast(n * mixed / (sizes + sizes.mT), engine.float_for(left.dtype))
-            return [*gradients, engine.export(of_coupling)]
+            # No torque agrees with an infinite limit, so there the fit divides by the gap.
+            limits = engine.xp.where(is_unknown, engine.xp.inf, n * mixed / (sizes + sizes.mT))
+            return [*gradients, engine.export(engine.cast(limits, engine.float_for(left.dtype)))]
 
     inputs = formula, values, model.components, model._coupling
     return tuple(library.with_derivatives(results, inputs, pull_back))
@@ -60,76 +88,68 @@ def _overlaps(engine: Engine, gradients: Rows | None, vectors: Rows) -> Square:
 
 
 def _of_full_matrix(
-    engine: Engine, p: Square, q: Square, diagonal: Column, sizes: Column, eps: float
+    engine: Engine,
+    model: PCAModel,
+    p: Square,
+    q: Square,
+    known: Column,
+    sizes: Column,
+    size: Scalar,
 ) -> tuple[Square, Square]:
-    """The gradient of S between near ties, and the square of what each entry may be off by.
+    """The gradient of S between near ties, and a mask of the pairs that their gap has to decide.
 
     For a loss on U·f(S)·Vh, U·f(S)·Uᵀ or Vhᵀ·f(S)·Vh, and on any symmetric function of S, that
-    gradient is a·p + b·q + c·I among tied values. Its `diagonal` is known, so least squares over
-    each value's neighbours give a and b. Where they leave a choice, a ridge picks the nearest usual
-    loss. In doubt are the residual, and what another choice would change.
+    gradient is a·z + c·I among tied values, where z is p, q or their mean. Least squares over each
+    value's neighbours give a and c from the `known` diagonal, and the residual tests them.
     """
-    xp = engine.xp
+    xp, values = engine.xp, engine.borrow(model.explained_variance)[..., None]
+    kept = Kept(engine, values, engine.borrow(model.components))
+    ties, eps, positions = kept.ties(), kept.contract.eps, engine.arange(model.n_components)
+    is_apart = abs(values - values.mT) > xp.maximum(ties, ties.mT)
+    is_tie = ~is_apart & (values > ties) & (positions[:, None] != positions)
+    # Beyond the root of the rounding, the quotient by the gap is the more accurate.
+    rounding, gaps = GRADIENT_ROUNDING * eps, abs(sizes - sizes.mT) / sizes
+    is_near = is_tie | (gaps <= rounding**0.5)
+    near = engine.cast(is_near, p.dtype)
+    count = engine.at_least(xp.sum(near, axis=-1, keepdims=True), 1.0)
 
     def inner(a: Square, b: Square) -> Column:
         return xp.vecdot(a, b)[..., None]
 
-    near = engine.cast(abs(sizes - sizes.mT) <= (_NEAR * eps) ** 0.5 * sizes, p.dtype)
-    count = engine.at_least(xp.sum(near, axis=-1, keepdims=True), 1.0)
-    size = inner(near * p, p) + inner(near * q, q)
-    unit = xp.where(size > 0, size, 1.0)
-
     def centred(row: Array) -> Square:
         return near * (row - inner(near, row) / count)
 
-    x, y = (centred(xp.linalg.diagonal(each)[..., None, :]) for each in (p, q))
-    known = centred(engine.cast(diagonal.mT, p.dtype))
-    xx, yy, xy = inner(x, x) / unit + eps, inner(y, y) / unit + eps, inner(x, y) / unit
+    p, q, known = (p + p.mT) / 2, (q + q.mT) / 2, centred(known.mT)
+    best, least = xp.zeros_like(p), xp.full_like(count, xp.inf)
+    for z in (p, q, (p + q) / 2):
+        x = centred(xp.linalg.diagonal(z)[..., None, :])
+        a = inner(x, known) / inner(x, x)
+        a = xp.where(count > _FEW_VALUES, a, xp.clip(xp.round(a), -_HIGHEST_POWER, _HIGHEST_POWER))
+        misfit = inner(known - a * x, known - a * x)
+        is_better = (misfit < least) & (inner(x, x) > rounding**2 * size)
+        best, least = xp.where(is_better, a * z, best), xp.where(is_better, misfit, least)
 
-    def solve(first: Column, second: Column) -> tuple[Column, Column]:
-        b = (second - first * xy / xx) / engine.at_least(yy - xy * xy / xx, eps)
-        return (first - b * xy) / xx, b
-
-    a = b = xp.zeros_like(unit)
-    least = a + xp.inf
-    for usual_a, usual_b in _USUAL_LOSSES:
-        rest = known - usual_a * x - usual_b * y
-        misfit = inner(rest, rest) / unit
-        is_better = misfit + eps < least
-        a, b = xp.where(is_better, usual_a, a), xp.where(is_better, usual_b, b)
-        least = xp.where(is_better, misfit, least)
-    rest = known - a * x - b * y
-    step_a, step_b = solve(inner(x, rest) / unit, inner(y, rest) / unit)
-    rest -= step_a * x + step_b * y
-    free_a, free_b = solve(eps * step_b, -eps * step_a)  # as long a step that changes no residual
-    p, q = (p + p.mT) / 2, (q + q.mT) / 2
-    doubts = inner(rest, rest) / count + (free_a * p + free_b * q) ** 2
-    return (a + step_a) * p + (b + step_b) * q, near * doubts
-
-
-def _squared_size(
-    engine: Engine, of_vectors: list[Rows | None], of_values: Column, sizes: Column
-) -> Column:
-    """Of the gradients that arrive for each value, in the units of that of the matrix."""
-    rows = (
-        engine.cast(engine.borrow(each), engine.wide) for each in of_vectors if each is not None
-    )
-    squares = sum((engine.products.row_norms(each) / sizes) ** 2 for each in rows)
-    return squares + engine.cast(of_values, engine.wide) ** 2
-
-
-def _refuse_doubts(engine: Engine, model: PCAModel, doubts: Square, allowed: Column) -> None:
-    """Only those at ties count. Between other values, the fit divides by their gap."""
-    xp, positions = engine.xp, engine.arange(model.n_components)
-    values = engine.borrow(model.explained_variance)[..., None]
-    ties = Kept(engine, values, engine.borrow(model.components)).ties()
-    is_tie = (abs(values - values.mT) <= ties) & (values > ties) & (positions[:, None] != positions)
-    if xp.any(
-        xp.sum(xp.where(is_tie, doubts, 0.0), axis=(-2, -1)) > xp.sum(allowed, axis=(-2, -1))
-    ):
+    # The slope of a smooth function differs between neighbours by about their gap.
+    tolerance = xp.where(count >= _MANY_VALUES, eps**_DOUBT_POWER, xp.full_like(count, rounding))
+    tolerance += xp.max(xp.where(is_near & xp.isfinite(gaps), gaps, 0.0), axis=-1, keepdims=True)
+    is_unknown = ~(is_near & (least <= tolerance**2 * size))
+    doubts = xp.where(is_unknown & is_tie, p * p + q * q + inner(known, known) / count, 0.0)
+    if xp.any(xp.sum(doubts, axis=(-2, -1), keepdims=True) > eps ** (2 * _DOUBT_POWER) * size):
         raise RuntimeError(
             "Some singular values are equal, and there the gradients of U, S and Vh do not "
             "determine that of this loss. If it has several terms, such as one on (U * S) @ Vh and "
             "one on U @ Vh, call anypca.svd once for each. Otherwise part the values, by "
             "adding a little noise to the matrix."
         )
+    return best, is_unknown & is_apart
+
+
+def _squared_size(
+    engine: Engine, of_vectors: list[Rows | None], of_values: Column, sizes: Column
+) -> Scalar:
+    """Of all gradients that arrive, in the units of that of the matrix."""
+    rows = (
+        engine.cast(engine.borrow(each), engine.wide) for each in of_vectors if each is not None
+    )
+    squares = sum((engine.products.row_norms(each) / sizes) ** 2 for each in rows)
+    return engine.xp.sum(squares + of_values**2, axis=-2, keepdims=True)
