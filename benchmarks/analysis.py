@@ -126,22 +126,22 @@ def outliers() -> None:
 
 
 def crowds() -> None:
-    print("\nDetection of a fault, with many fitted rows 10 to 30 deviations out in any variable")
+    print("\nDetection of a fault, with many fitted rows so many deviations out in any variable")
     shares, rng = (0, 0.04, 0.1, 0.2), np.random.default_rng(0)
-    print(f"  {'':40}{''.join(f'{share:>8.0%}' for share in shares)}")
+    print(f"  {'':48}{''.join(f'{share:>8.0%}' for share in shares)}")
     for n, d, k in ((100, 10, 3), (500, 10, 3), (5000, 64, 8)):
         samples, new = [rows(rng, n, d) for _ in range(20)], rows(rng, 2000, d)
         new[:, 1] += 6 / np.sqrt(2)
-        for robust in (True, False):
+        for sizes, robust in itertools.product([(10, 30), (5, 8)], (True, False)):
             rates = np.zeros(len(shares))
             for x, (i, share) in itertools.product(samples, enumerate(shares)):
                 dirty, count = x.copy(), round(share * n)
                 columns, signs = rng.integers(d, size=count), rng.choice([-1, 1], count)
-                errors = signs * rng.uniform(10, 30, count) / np.sqrt(columns + 1)
+                errors = signs * rng.uniform(*sizes, count) / np.sqrt(columns + 1)
                 dirty[rng.permutation(n)[:count], columns] += errors
                 rates[i] += stats.monitor(dirty, k, robust=robust).score(new).alarm.mean()
-            title = f"{n} × {d}, k = {k}, {robust=}"
-            print(f"  {title:40}{''.join(f'{rate / len(samples):>8.0%}' for rate in rates)}")
+            title = f"{n} × {d}, k = {k}, {sizes}, {robust=}"
+            print(f"  {title:48}{''.join(f'{rate / len(samples):>8.0%}' for rate in rates)}")
 
 
 if __name__ == "__main__":

@@ -131,6 +131,19 @@ def test_up_to_a_fifth_of_scattered_gross_rows_cost_no_detection(rng, fault, cou
             assert each.score(faulty).alarm.mean() > clean.score(faulty).alarm.mean() - 0.05 > 0.9
 
 
+@pytest.mark.parametrize(("n", "count", "sizes"), [(500, 50, (5, 8)), (100, 20, (10, 30))])
+def test_many_outliers_that_are_not_far_out_cost_no_detection(rng, n, count, sizes):
+    rates, new = [], in_control(rng, 500) + 8 * SENSORS[4]
+    for _ in range(6):
+        x = in_control(rng, n)
+        clean, errors = stats.monitor(x[count:], 3), rng.uniform(*sizes, (count, 1))
+        x[:count] += errors * rng.choice([-1, 1], (count, 1)) * SENSORS[np.arange(count) % 12]
+        monitors = clean, stats.monitor(x, 3), clean.calibrate(x)
+        rates.append([each.score(new).alarm.mean() for each in monitors])
+    wanted, *others = np.mean(rates, axis=0)
+    assert min(others) > wanted - 0.05 > 0.85
+
+
 def assert_kept_and_named(lib, rng, x, k, count, outliers):
     """The mode of `count` rows begins at row 100."""
     named = rf"{count} rows lie together.*\[100, 101"
@@ -215,6 +228,23 @@ def test_drop_outliers_finds_a_tight_cluster(rng, share, n, d):
     assert [row.row for row in screening.dropped] == list(range(count))
 
 
+def test_drop_outliers_finds_a_cluster_beside_very_large_components(rng):
+    """The mean of the other rows errs along those by more than the cluster lies beside them."""
+    for _ in range(4):
+        axes = np.linalg.qr(rng.normal(size=(50, 4)))[0].T
+        x = rng.normal(size=(500, 3)) * [1000, 500, 300] @ axes[:3] + rng.normal(size=(500, 50))
+        x[:100] = x[:100] / 10 + 20 * axes[3]
+        assert [row.row for row in stats.drop_outliers(x, 3).dropped] == list(range(100))
+
+
+@pytest.mark.parametrize("shape", [(1000, 1), (1000, 12)], ids=["rows", "cells"])
+def test_drop_outliers_keeps_heavy_tails_and_finds_errors_among_them(rng, shape):
+    x = rng.normal(size=(1000, 12)) / np.sqrt(rng.chisquare(5, shape) / 3)  # of variance 1
+    assert stats.drop_outliers(x, 3).dropped == ()
+    x[np.arange(20), rng.integers(12, size=20)] += 50
+    assert [row.row for row in stats.drop_outliers(x, 3).dropped] == list(range(20))
+
+
 @pytest.mark.parametrize(
     ("name", "wanted"), [("hbk", range(14)), ("octane", [24, 25, 35, 36, 37, 38])]
 )
@@ -227,10 +257,11 @@ def test_drop_outliers_finds_the_rows_that_robpca_flags(reference, name, wanted)
     "draw",
     [
         lambda rng: rng.poisson(0.3, (1000, 10)),
+        lambda rng: rng.poisson(1, (1000, 10)),
         lambda rng: rng.lognormal(size=(1000, 10)),
         lambda rng: np.c_[rng.lognormal(sigma=1.5, size=1000), rng.normal(size=(1000, 9))],
     ],
-    ids=["counts", "skewed", "one very skewed"],
+    ids=["rare counts", "counts", "skewed", "one very skewed"],
 )
 def test_counts_and_skewed_variables_make_no_outliers(rng, draw):
     lost = [stats.monitor(draw(rng), 3, standardize=i % 2 == 0).set_aside for i in range(8)]
@@ -241,7 +272,7 @@ def test_a_flag_that_is_seldom_on_keeps_the_rate_of_false_alarms(rng):
     x, other, new = (
         np.c_[in_control(rng, n), np.arange(n) % 50 == 0] for n in (2000, 2000, 20_000)
     )
-    with pytest.warns(UserWarning, match=r"\[x12\] move in only 2.0%"):
+    with pytest.warns(UserWarning, match=r"\[x12\] move in only about [12]\.\d%"):
         monitor = stats.monitor(x, 3, standardize=True)
     with pytest.warns(UserWarning, match="move in only"):
         calibrated = monitor.calibrate(other)

@@ -109,6 +109,13 @@ def test_the_giants_among_firms_are_no_errors(rng, standardize):
     assert max(lost) < 146 / 11
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("name", ["breast_cancer", "digits", "anes96", "randhie", "star98"])
+def test_the_tails_of_real_tables_are_not_dropped(name, standardize):
+    x = table(name)
+    assert len(stats.drop_outliers(x, 3, standardize=standardize).dropped) < 0.002 * len(x)
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("name", ["fertility", "breast_cancer", "star98"])
 def test_the_limit_of_the_spe_is_that_of_a_simulation(rng, name, transposed):

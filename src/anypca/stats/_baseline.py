@@ -21,7 +21,7 @@ from anypca.stats._modes import Modes, may_hold_a_mode, modes_among
 from anypca.stats._ranking import largest_rows
 from anypca.stats._refit import Refitter
 from anypca.stats._sample import Sample, sample_of
-from anypca.stats._symptoms import LEAST_RATIOS, measure_symptoms
+from anypca.stats._symptoms import LEAST_RATIOS, is_normal, measure_symptoms
 from anypca.stats._tables import feature_labels
 from anypca.stats._tails import SHARES, Evidence, outlying
 from anypca.stats._weights import RowWeights
@@ -36,7 +36,7 @@ _ASSOCIATION, _NEAR = Evidence(chance=0.5, excess=2), 2
 _NEAREST = 3  # standard deviations. Counts and other coarse data have gaps in their tails nearer in
 _MOST_ROUNDS = 8  # the verdicts seldom change after the second
 _VALUES_PER_PARAMETER = 4  # of a variable, which has a mean and a loading on each component
-_MOST_SAMPLED = 2000  # rows, of which the central half is found
+_MOST_SAMPLED = 1000  # rows, of which the central half is found
 
 
 class Strays(NamedTuple):
@@ -84,26 +84,42 @@ def check_sensors(rows: Refitter) -> None:
 def find_strays(rows: Refitter, n_components: Any) -> Strays:
     """The outliers and the modes, however they hide one another. Clean rows cost two more fits.
 
-    The first fit is of the central half. Later ones leave out the suspects and the most extreme
-    rows, as in the concentration steps of Rousseeuw and Van Driessen (1999). That overstates those,
-    since a model fits its own rows better than others. So if there are suspects, all rows are
-    judged anew by models that have not seen them.
+    A search that expects short tails finds nearer outliers. It stands if the other rows are normal.
+    """
+    trusted, lopsided = _start(rows)
+    search = partial(_search, rows, n_components, trusted, lopsided)
+    if not lopsided.mask.any():
+        strays = search(is_short=True)
+        found = strays.outliers | strays.modes.rows
+        others = rows.weights.without(found)
+        if not found.any() or is_normal(rows.fit(others, n_components), rows.x, others):
+            return strays
+    return search(is_short=False)
+
+
+def _search(
+    rows: Refitter, n_components: Any, trusted: RowWeights, lopsided: Lopsided, is_short: bool
+) -> Strays:
+    """Concentration steps (Rousseeuw and Van Driessen, 1999), from a fit of the `trusted` rows.
+
+    Later fits leave out the suspects and the most extreme rows. That overstates those, since a
+    model fits its own rows better than others. So if there are suspects, all rows are judged anew
+    by models that have not seen them.
     """
     weights, k = rows.weights, rows.model.n_components
-    trusted, lopsided = _start(rows)
     measure = partial(measure_symptoms, lopsided)
     outliers = suspects = np.zeros_like(weights.values, bool)
     for _ in range(2):
         model = rows.fit(trusted, n_components) if trusted.n_rows > k else rows.model
         symptoms = measure(model, rows.x)
-        suspects = suspects | _outliers(symptoms, weights, _SUSPICION)
+        suspects = suspects | _outliers(symptoms, weights, _SUSPICION, is_short)
         trusted = weights.without(suspects | _most_extreme(symptoms, weights))
     folds, modes, counts = deal(weights, FEWEST_FOLDS), Modes.none(outliers), [0]
     for _ in range(_MOST_ROUNDS if suspects.any() else 0):
         if fewest_rows_left(trusted, folds) <= k:
             break
         symptoms = held_out(rows, trusted, folds, n_components, measure)
-        far = _outliers(symptoms, weights.without(modes.rows), _PROOF)
+        far = _outliers(symptoms, weights.without(modes.rows), _PROOF, is_short)
         if may_hold_a_mode(far, weights):
             model = rows.fit(trusted, n_components)
             modes = modes.joined(modes_among(model, rows.x, weights, far, lopsided))
@@ -119,8 +135,13 @@ def strays_under(model: PCAModel, x: Any, weights: RowWeights) -> Strays:
     """Those among rows that `model` has not seen."""
     lopsided = _survey(sample_of(model, x, weights, _MOST_SAMPLED), model)[1]
     symptoms = measure_symptoms(lopsided, model, x)
-    modes = modes_among(model, x, weights, _outliers(symptoms, weights, _PROOF), lopsided)
-    return Strays(_outliers(symptoms, weights.without(modes.rows), _PROOF), modes, lopsided)
+    for is_short in (not lopsided.mask.any(), False):  # as in `find_strays`
+        far = _outliers(symptoms, weights, _PROOF, is_short)
+        if not far.any() or is_normal(model, x, weights.without(far)):
+            break
+    modes = modes_among(model, x, weights, far, lopsided)
+    outliers = _outliers(symptoms, weights.without(modes.rows), _PROOF, is_short)
+    return Strays(outliers, modes, lopsided)
 
 
 def _survey(sample: Sample, model: PCAModel) -> tuple[Bulk, Lopsided]:
@@ -143,7 +164,9 @@ def _start(rows: Refitter) -> tuple[RowWeights, Lopsided]:
     return RowWeights(picked, "counts"), lopsided
 
 
-def _outliers(symptoms: HostArray, weights: RowWeights, evidence: Evidence) -> HostArray:
+def _outliers(
+    symptoms: HostArray, weights: RowWeights, evidence: Evidence, is_short: bool
+) -> HostArray:
     """A mask of the rows whose symptoms do not belong to the tails that the others trace."""
     found, is_far = np.zeros(len(symptoms), bool), symptoms[:, 0] > _NEAREST**2
     while True:
@@ -152,9 +175,8 @@ def _outliers(symptoms: HostArray, weights: RowWeights, evidence: Evidence) -> H
             others = weights.without(found).values
             top = values[others > 0].max()
             trails_off = np.any((values[found] > top) & (values[found] / _NEAR < top))
-            trails_off &= weights.share_of(found) <= SHARES[0]
             needed = _ASSOCIATION if trails_off else evidence
-            more = found | (is_far & outlying(values, others, least_ratio, needed))
+            more = found | (is_far & outlying(values, others, least_ratio, needed, is_short))
             found = found if found.any() and weights.share_of(more) > SHARES[-1] else more
         if np.count_nonzero(found) == n_before:
             return found

@@ -15,7 +15,7 @@ from anypca._linalg import Engine
 _FARTHEST = 1e6  # typical deviations, beyond which a value says no more, and might overflow
 _SPARE_AXES, _ROWS_PER_AXIS = 10, 8  # outliers add axes of their own, and few rows support few
 _POWER_STEPS = 4
-_MOST_SEARCHED, _MOST_SEEDS = 500, 50  # rows that judge directions, and that give the first ones
+_MOST_SEARCHED, _MOST_SEEDS = 250, 50  # rows that judge directions, and that give the first ones
 _TURNS = 6
 _FAR = 3  # widths of the shortest half, beyond which a row pulls a direction no harder
 
@@ -68,7 +68,9 @@ def central_half(engine: Engine, rows: Rows, k: int) -> HostArray:
     seeds = searched[:: -(-searched.shape[0] // _MOST_SEEDS), :]
     directions = _separating(engine, searched, xp.concat([engine.eye(n_axes), seeds]))
     middle, width = _shortest_halves(engine, engine.products.dot(directions, searched.mT))
-    outlyingness = xp.max(abs(engine.products.dot(directions, points.mT) - middle) / width, axis=0)
+    places = engine.products.dot(directions / width, points.mT)
+    places -= middle / width
+    outlyingness = xp.maximum(xp.max(places, axis=0), -xp.min(places, axis=0))
     return np.argsort(engine.to_numpy(outlyingness), kind="stable")[: (n + k + 1) // 2]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from anypca._backend import HostArray, Row, Rows
 from anypca._linalg import Engine
 from anypca._linalg.transfer import to_host
-from anypca.stats._central import Bulk, medians
+from anypca.stats._central import Bulk
 
 # Moves in so few rows, or in so small a share of them, are glitches of variables that are constant.
 _GLITCHES, _SHARE_OF_GLITCHES = 3, 0.005
@@ -34,11 +34,7 @@ class Lopsided(NamedTuple):
 
     @classmethod
     def of(cls, engine: Engine, sample: Rows, bulk: Bulk) -> "Lopsided":
-        xp = engine.xp
-        counts = engine.cast(xp.count_nonzero(~xp.isnan(sample), axis=0)[None, :], engine.wide)
-        rows = to_host(
-            engine, bulk.centre, bulk.deviation, counts, *_reaches(engine, sample - bulk.centre)
-        )
+        rows = to_host(engine, bulk.centre, bulk.deviation, *_reaches(engine, sample - bulk.centre))
         centre, deviation, counts, short, long, longer = (row[0] for row in rows)
         moves = engine.to_numpy(bulk.moves)
         n_moves, few = moves.sum(axis=0), max(_GLITCHES, _SHARE_OF_GLITCHES * len(moves))
@@ -50,18 +46,32 @@ class Lopsided(NamedTuple):
         unit, is_flag = np.where(mask, _LINEAR * deviation, np.nan), is_flag & mask
         return cls(centre, unit, is_flag, float(moves[:, is_flag].any(axis=1).mean()))
 
+    @classmethod
+    def none(cls, d: int) -> "Lopsided":
+        return cls(np.zeros(d), np.full(d, np.nan), np.zeros(d, bool), 0.0)
+
     @property
     def mask(self) -> HostArray:
         return ~np.isnan(self.unit)
 
 
-def _reaches(engine: Engine, offsets: Rows) -> tuple[Row, Row, Row]:
-    """From the median to the nearer quartile, to the farther one, and to the next octile."""
-    xp = engine.xp
+def _reaches(engine: Engine, offsets: Rows) -> tuple[Row, Row, Row, Row]:
+    """Each column's number of values, and how far they reach from its median.
 
-    def median_beyond(values: Rows, least: Row | float) -> Row:
-        return medians(engine, xp.where(values > least, values, xp.nan))
+    That is to the nearer quartile, to the farther one, and to the next octile.
+    """
+    xp, is_gap = engine.xp, engine.xp.isnan(offsets)
+    ordered = xp.sort(xp.where(is_gap, xp.inf, offsets), axis=0, stable=False)
+    counts = xp.count_nonzero(~is_gap, axis=0, keepdims=True)
 
-    above, below = median_beyond(offsets, 0.0), median_beyond(-offsets, 0.0)
-    long, outwards = xp.maximum(above, below), xp.where(above > below, offsets, -offsets)
-    return xp.minimum(above, below), long, median_beyond(outwards, long)
+    def medians_beyond(least: Row | float) -> tuple[Row, Row]:
+        n_above = counts - xp.count_nonzero(ordered <= least, axis=0, keepdims=True)
+        n_below = xp.count_nonzero(ordered < -least, axis=0, keepdims=True)
+        above = engine.take_along(ordered, xp.clip(counts - 1 - n_above // 2, min=0), axis=0)
+        below = engine.take_along(ordered, n_below // 2, axis=0)
+        return xp.where(n_above > 0, above, xp.inf), xp.where(n_below > 0, -below, xp.inf)
+
+    above, below = medians_beyond(0.0)
+    long = xp.maximum(above, below)
+    longer = xp.where(above > below, *medians_beyond(xp.where(xp.isinf(long), 0.0, long)))
+    return engine.cast(counts, engine.wide), xp.minimum(above, below), long, longer

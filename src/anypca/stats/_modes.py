@@ -6,7 +6,6 @@ of what those do, as the giants are among firms. An offshoot may be as wide as i
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,8 +22,7 @@ from anypca.stats._distances import without_nulls
 from anypca.stats._groups import labels_of
 from anypca.stats._host import on_device, on_host, spectrum
 from anypca.stats._lopsided import Lopsided
-from anypca.stats._sample import sample_of
-from anypca.stats._symptoms import deviates
+from anypca.stats._symptoms import deviates, sampled_deviates
 from anypca.stats._weights import RowWeights
 
 _LEAST_SHARE, _FEWEST_ROWS = 0.03, 4.5  # a mode has more of both
@@ -35,9 +33,9 @@ _WIDEST, _WIDTHS = 0.15, 5  # 1 − cosine: that of its median row, and its oute
 _SHORT = 1 / 3  # three in four of a cluster's rows lie within this share of their median distance
 _NEAREST, _FARTHEST, _FARTHEST_OF_OFFSHOOT = 0.5, 2.5, 5  # of its rows, likewise
 _MOST_OPPOSED = 0.25  # far rows that go the opposite way, for each row of an offshoot
+_WAY_OUT = 3  # standard deviations along the components, within which nothing is an offshoot
 _GROSS = 10  # standard deviations of the typical variable, beyond which nothing is an offshoot
 _CORRELATED = 1.25  # the variance of z-scores along a direction. It is 1 along any single variable
-_MOST_COMPARED = 500  # far rows, each with each
 _LEAST_EXCESS = 0.1  # the share of a row's squared length that is not put down to noise
 MOST_NAMED = 10  # rows or variables, in a message
 
@@ -68,11 +66,8 @@ def modes_among(
     if not may_hold_a_mode(far, weights) or model.rank == 0:
         return modes
     model = without_nulls(model)
-    statistic, width = deviates(model, lopsided), model.n_components + model.n_features
-    sample = sample_of(model, x, weights.without(~far), _MOST_COMPARED)
-    rows = sample.engine.export(sample.rows)
-    of_matrix = replace(model, feature_axis=-1, feature_names=None)
-    points = as_host_matrix(of_matrix, for_each_row(of_matrix, rows, statistic, width))
+    statistic = deviates(model, lopsided)
+    compared, points = sampled_deviates(model, x, weights.without(~far), lopsided)
     with np.errstate(all="ignore"):  # a row whose squares overflow is in no mode
         groups = list(_groups(points, _LEAST_FAR / share, model))
         if not groups:
@@ -80,7 +75,6 @@ def modes_among(
         along = partial(_along, statistic, on_device(model, np.array([way for _, way in groups])))
         *places, squares = as_host_matrix(model, for_each_row(model, x, along, len(groups) + 1)).T
         lengths = _excess_lengths(squares, model)
-        compared = on_host(rows)
         for place, (group, _) in zip(places, groups, strict=True):
             follows = _follow_the_model(model, compared[group])
             modes = modes.joined(_mode_along(place, lengths, weights, far, follows))
@@ -126,7 +120,9 @@ def _follow_the_model(model: PCAModel, rows: HostArray) -> bool:
     offsets = (rows - on_host(model.mean)) / on_host(model.scale)
     offset = np.median(np.nan_to_num(offsets), axis=0)
     axes, variances = on_host(model.components), on_host(model.feature_variance)
-    if np.sum((axes @ offset) ** 2) < np.sum(offset**2) / 2:
+    # The model's mean errs along large components by more than a cluster may lie beside them.
+    squares = (axes @ offset) ** 2
+    if squares.sum() < np.sum(offset**2) / 2 or np.sum(squares / spectrum(model)) < _WAY_OUT**2:
         return False
     varies = variances > 0
     axes, deviations = axes[:, varies], variances[varies] ** 0.5

@@ -305,7 +305,7 @@ def _reported(strays: Strays, model: PCAModel, index: Any) -> HostArray:
     if model.standardize and 0 < strays.lopsided.moving <= _SELDOM:
         names = [feature_labels(model)[i] for i in np.flatnonzero(strays.lopsided.is_flag)]
         warn_caller(
-            f"The variables [{listed(names, MOST_NAMED)}] move in only "
+            f"The variables [{listed(names, MOST_NAMED)}] move in only about "
             f"{strays.lopsided.moving:.1%} of the rows. Those count as in control, and widen the "
             "limits. To see smaller faults in the other variables, leave these out."
         )

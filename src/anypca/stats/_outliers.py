@@ -1,4 +1,4 @@
-"""Dropping the rows that are out of control by the limits for normal data."""
+"""Dropping the rows that are out of control by the limits for normal data, where those apply."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from anypca.stats._labelled import LabelledArray
 from anypca.stats._limits import textbook_limits
 from anypca.stats._modes import warn_of_modes
 from anypca.stats._refit import Refitter
+from anypca.stats._symptoms import is_normal
 from anypca.stats._tables import Report, table
 
 
@@ -50,7 +51,7 @@ class Screening(Report):
         model: The fit of the kept rows.
         kept: A mask of the rows, in the shape of the samples. Pass it as `weights`.
         dropped: The rows that were dropped, in the order of their rounds.
-        settled: Whether all kept rows are in control. If not, `max_rounds` ended the search.
+        settled: Whether no more rows are to be dropped. If not, `max_rounds` ended the search.
         n_incomplete: How many rows the fit left out for their missing cells. They were not judged,
             and are neither kept nor dropped.
     """
@@ -90,15 +91,16 @@ def drop_outliers(
     along the components may be a mode, so it stays in that fit, and a warning names it.
 
     The limits are those for fitted normal rows: Beta for T², and Jackson and Mudholkar's for SPE.
-    So it drops any row that would be unlikely in normal data, which includes heavy tails. `monitor`
-    assumes no distribution, and sets aside only gross outliers.
+    If even the rows within them have heavier tails than normal rows, it drops only those that
+    the first fit left out.
 
     Args:
         x: Rows, as for `anypca.fit`.
         n_components: As for `anypca.fit`. A fraction becomes a count anew in every round.
         level: The probability that data without outliers lose no row.
         bonferroni: If false, `level` holds for each row and statistic alone, as on a control
-            chart. Every round then drops some good rows, which makes later limits too tight.
+            chart, whatever the tails are. Every round then drops some good rows, which makes later
+            limits too tight.
         max_rounds: The most rounds in which rows are dropped.
         **fit_options: As for `anypca.fit`.
     """
@@ -120,6 +122,10 @@ def drop_outliers(
         if not out.any():
             verdict = _Verdict.of(rows, row_level)
             out = used & verdict.beyond_limits()
+            # The limits are those of normal rows. Beyond them, a heavy tail is to be expected.
+            if bonferroni and out.any():
+                others = rows.weights.without(out | modes.rows)
+                out &= is_normal(rows.fit(others, n_components), rows.x, others)
         if not out.any() or number > max_rounds:
             break
         t2, t2_limit, spe, spe_limit = verdict
