@@ -1,5 +1,7 @@
 """The user's array library: its dtypes, transfers and modes. One small adapter for each."""
 
+import sys
+
 import array_api_compat as compat
 import numpy as np
 
@@ -25,17 +27,29 @@ __all__ = [
     "eager",
     "is_array",
     "is_dask",
+    "is_instance",
     "is_sparse",
     "library_of",
 ]
 
 
+def is_instance(x: object, module: str, name: str) -> bool:
+    """`isinstance`, for a class of a library that may not be loaded.
+
+    array-api-compat's own tests use a cache, which torch's compiler warns about.
+    """
+    kind = getattr(sys.modules.get(module), name, None)
+    return kind is not None and isinstance(x, kind)
+
+
 def is_array(x: object) -> bool:
-    return compat.is_array_api_obj(x) or is_sparse(x)
+    if hasattr(x, "__array_namespace__") or is_instance(x, "torch", "Tensor"):
+        return True
+    return is_instance(x, "cupy", "ndarray") or is_dask(x) or is_sparse(x)
 
 
 def is_dask(x: object) -> bool:
-    return compat.is_dask_array(x)
+    return is_instance(x, "dask.array", "Array")
 
 
 def is_sparse(x: object) -> bool:
@@ -44,20 +58,20 @@ def is_sparse(x: object) -> bool:
 
 def library_of(x: Array) -> Library:
     """The library of an array. Whatever is no library's array (a list, a file) gets NumPy."""
-    if isinstance(x, np.ndarray | np.generic):
+    if isinstance(x, (np.ndarray, np.generic)):
         return NUMPY
     # Each adapter imports its library, so it is imported only once that is known to be loaded.
-    if compat.is_torch_array(x):
+    if is_instance(x, "torch", "Tensor"):
         from anypca._backend.torch import TORCH_ON_CPU, TorchLibrary
 
         return TORCH_ON_CPU if x.device == TORCH_ON_CPU.device else TorchLibrary(x.device)
     if type(x).__module__.startswith("cupyx.scipy.sparse"):
         return library_of(x.data)
-    if compat.is_cupy_array(x):
+    if is_instance(x, "cupy", "ndarray"):
         from anypca._backend.cupy import CupyLibrary
 
         return CupyLibrary(compat.array_namespace(x), x.device)
-    if compat.is_jax_array(x):
+    if is_instance(x, "jax", "Array"):
         from anypca._backend.jax import JaxLibrary
 
         return JaxLibrary(compat.array_namespace(x), getattr(x, "device", None))

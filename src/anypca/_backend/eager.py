@@ -1,4 +1,4 @@
-"""Keeping fits away from `torch.compile`, which cannot trace their threads and their NumPy."""
+"""Keeping what cannot be traced away from `torch.compile`, which would follow it into NumPy."""
 
 import sys
 from collections.abc import Callable
@@ -7,6 +7,14 @@ from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+NOT_TRACEABLE = (
+    "This cannot run under a compiler or a transform, such as torch.compile(fullgraph=True), vmap "
+    "or jax.jit, as it has to read values. What can is anypca.fit, svd or from_covariance of a "
+    "dense array, with a whole number of components. For a share, fit outside once to find that "
+    "number. For missing cells, give incomplete rows a weight of 0. For an Accumulator, a kernel "
+    "PCA or an ICA, return the rows from the traced function and fit them outside."
+)
 
 
 def eager(function: Callable[P, R]) -> Callable[P, R]:
@@ -23,7 +31,7 @@ def eager(function: Callable[P, R]) -> Callable[P, R]:
         if "torch._dynamo" not in sys.modules:  # so nothing has been compiled
             return function(*args, **kwargs)
         if disabled is None:
-            disabled = sys.modules["torch"].compiler.disable(function)
+            disabled = sys.modules["torch"].compiler.disable(function, reason=NOT_TRACEABLE)
         return disabled(*args, **kwargs)
 
     return call

@@ -1,20 +1,23 @@
 """JAX. A model of rows that are spread over several devices has a copy on each of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jax.sharding import NamedSharding, PartitionSpec
 
+from anypca._backend import jobs
 from anypca._backend.arrays import Array, DType
 from anypca._backend.library import Library
 
 
 class JaxLibrary(Library):
     name = "jax"
-    shards = True
+    differentiates = shards = True
     keeps_subnormals = False
 
     def __init__(self, xp: Any, device: Any) -> None:
@@ -34,6 +37,19 @@ class JaxLibrary(Library):
 
     def tracks_gradient(self, x: Array) -> bool:
         return isinstance(x, jax.core.Tracer)
+
+    is_traced = tracks_gradient
+
+    def constant(self, x: Array, on_purpose: bool = True) -> Array:
+        return jax.lax.stop_gradient(x) if on_purpose else _without_derivative(x)
+
+    def run(self, job: jobs.Job, arrays: Sequence[Array], like: Sequence[Array]) -> Sequence[Array]:
+        return _run(job, arrays, like)
+
+    def with_derivatives(
+        self, backward: jobs.Job, values: Sequence[Array], inputs: Sequence[Array]
+    ) -> Sequence[Array]:
+        return _with_derivatives(backward, list(values), list(inputs))
 
     def matches(self, other: Library) -> bool:
         is_traced = self.device is None or other.device is None
@@ -72,6 +88,55 @@ class JaxLibrary(Library):
             return jax.set_mesh(mesh)
         except ValueError:  # a function is being traced, and only its caller can set a mesh
             return nullcontext()
+
+
+def _run(job: jobs.Job, arrays: Sequence[Array], like: Sequence[Array]) -> Sequence[Array]:
+    results, ndim = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in like], arrays[0].ndim
+
+    def on_host(*given: Array) -> list[Array]:
+        mapped = given[0].shape[: given[0].ndim - ndim]  # the axes that `vmap` has put in front
+        templates = [np.broadcast_to(np.zeros((), a.dtype), mapped + a.shape) for a in results]
+        return jobs.run_or_nan(np, job, jax.tree.map(np.asarray, given), templates)
+
+    return jax.pure_callback(on_host, results, *arrays, vmap_method="broadcast_all")
+
+
+@jax.custom_jvp
+def _without_derivative(x: Array) -> Array:
+    return x
+
+
+@partial(_without_derivative.defjvp, symbolic_zeros=True)
+def _refuse_derivative(primals: Any, tangents: Any) -> Any:
+    if not isinstance(tangents[0], SymbolicZero):
+        raise TypeError(
+            "The gradient would flow through a fit. Pass differentiable=True to let it, or fit "
+            "jax.lax.stop_gradient(x) to treat the result as a constant."
+        )
+    return primals[0], tangents[0]
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _with_derivatives(backward: jobs.Job, values: list[Array], inputs: list[Array]) -> list[Array]:
+    return values
+
+
+def _save(backward: jobs.Job, values: list[Any], inputs: list[Any]) -> Any:
+    arrays = [each.value for each in values]
+    wanted = {i: each.value for i, each in enumerate(inputs) if each.perturbed}
+    return arrays, (arrays, [each.value for each in inputs], wanted)
+
+
+def _pull_back(backward: jobs.Job, saved: Any, gradients: list[Array]) -> Any:
+    values, inputs, wanted = saved
+    given = [None if isinstance(each, SymbolicZero) else each for each in gradients]
+    job = jobs.with_settings(backward, wanted=list(wanted))
+    results = _run(job, [*values, *given, *inputs], list(wanted.values()))
+    found = dict(zip(wanted, results, strict=True))
+    return [None] * len(values), [found.get(i) for i in range(len(inputs))]
+
+
+_with_derivatives.defvjp(_save, _pull_back, symbolic_zeros=True)
 
 
 def _explicit_cuts(x: Array) -> list[Any]:

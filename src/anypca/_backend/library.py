@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from anypca._backend.arrays import Array, DType, HostArray
-
-# Takes a list of the results' gradients, with None for 0, and then the inputs. Gives theirs.
-Backward: TypeAlias = Callable[..., Sequence[Array]]
+from anypca._backend.jobs import Job
 
 
 class Library:
@@ -151,10 +149,28 @@ class Library:
         """Whether only its own library may compute with `x`, as it differentiates or traces."""
         return False
 
+    # Traces and gradients, for a library that `differentiates`
+
+    def is_traced(self, x: Array) -> bool:
+        """Whether a compiler or a transform holds `x`, so that its values cannot be read."""
+        return False
+
+    def constant(self, x: Array, on_purpose: bool = True) -> Array:
+        """`x` without its derivative. A library may refuse to drop that, unless `on_purpose`."""
+        return x
+
+    def run(self, job: Job, arrays: Sequence[Array], like: Sequence[Array]) -> Sequence[Array]:
+        """`jobs.run_or_nan`, as one operation of a trace. It has no derivative."""
+        raise NotImplementedError
+
     def with_derivatives(
-        self, values: Sequence[Array], inputs: Sequence[Array], backward: Backward
+        self, backward: Job, values: Sequence[Array], inputs: Sequence[Array]
     ) -> Sequence[Array]:
-        """Copies of `values` that count as functions of `inputs`, with first derivatives."""
+        """Copies of `values` that count as functions of `inputs`, with first derivatives.
+
+        `backward` takes the values, their gradients with None for 0, and the inputs. Its setting
+        `wanted` has the positions of the inputs whose gradients it has to give.
+        """
         raise NotImplementedError
 
 

@@ -11,15 +11,19 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from anypca._backend import jobs
 from anypca._backend.arrays import Array, DType, HostArray
+from anypca._backend.eager import NOT_TRACEABLE
 from anypca._backend.interrupts import interrupt_safe, temporarily
-from anypca._backend.library import Backward, Library
+from anypca._backend.library import Library
 from anypca._backend.torch_matmul import matmul, precision_is_lowered
 from anypca._backend.torch_private import inside_function_transform, is_only_recorded
 
 # `torch.vmap` has no rule for the `moveaxis` that array-api-compat uses for these two.
 NAMESPACE = SimpleNamespace(**vars(array_api_compat.torch))
 NAMESPACE.moveaxis, NAMESPACE.vecdot = torch.movedim, torch.linalg.vecdot
+
+ONCE_ONLY = "A differentiable fit has first derivatives only: do not pass create_graph=True."
 
 
 class TorchLibrary(Library):
@@ -79,15 +83,14 @@ class TorchLibrary(Library):
 
     def making_model(self) -> AbstractContextManager[object]:
         # Tensors made in inference mode would break a later backward pass through the model.
-        return torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
+        if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
+            return nullcontext()
+        return torch.inference_mode(False)
 
     @interrupt_safe
     def fitting(self) -> Iterator[None]:
-        if inside_function_transform():
-            raise RuntimeError(
-                "A fit cannot run inside torch.vmap or another transform of torch.func. Use "
-                "batch_dims for many PCAs, and differentiable=True with backward() for gradients."
-            )
+        if inside_function_transform() or is_only_recorded():
+            raise RuntimeError(NOT_TRACEABLE)
         with self.making_model():  # leaving inference mode turns gradients on
             restore = partial(torch.set_grad_enabled, torch.is_grad_enabled())
             with (
@@ -99,35 +102,69 @@ class TorchLibrary(Library):
     def tracks_gradient(self, x: Array) -> bool:
         return (
             (x.requires_grad and torch.is_grad_enabled())
-            or torch.compiler.is_compiling()
-            or torch.jit.is_tracing()  # type: ignore[attr-defined]
-            or inside_function_transform()
-            or is_only_recorded(x)
+            or self.is_traced(x)
             or forward_ad.unpack_dual(x).tangent is not None
         )
 
+    def is_traced(self, x: Array) -> bool:
+        return (
+            torch.compiler.is_compiling()
+            or torch.jit.is_tracing()  # type: ignore[attr-defined]
+            or inside_function_transform()
+            or is_only_recorded(x)
+        )
+
+    def constant(self, x: Array, on_purpose: bool = True) -> Array:
+        return x.detach()
+
+    def run(self, job: jobs.Job, arrays: Sequence[Array], like: Sequence[Array]) -> Sequence[Array]:
+        from anypca._backend import torch_operators
+
+        return torch_operators.run(job, list(arrays), list(like))
+
     def with_derivatives(
-        self, values: Sequence[Array], inputs: Sequence[Array], backward: Backward
+        self, backward: jobs.Job, values: Sequence[Array], inputs: Sequence[Array]
     ) -> Sequence[Array]:
-        return _WithDerivatives.apply(values, backward, *inputs)
+        if not self.is_traced(inputs[0]):
+            return WithDerivatives.apply(backward, len(values), *values, *inputs)
+        from anypca._backend import torch_operators
+
+        return torch_operators.attach(backward, list(values), list(inputs))
 
 
 TORCH_ON_CPU = TorchLibrary(torch.device("cpu"))
 
 
-class _WithDerivatives(torch.autograd.Function):
+class WithDerivatives(torch.autograd.Function):
+    """Its arguments are a backward job, the number of values, the values and the inputs."""
+
     @staticmethod
-    def forward(ctx: Any, values: Sequence[Array], backward: Backward, *inputs: Array) -> Array:
-        ctx.pull_back = backward
-        ctx.save_for_backward(*inputs)
+    def forward(backward: jobs.Job, count: int, *arrays: Array) -> Array:
+        return tuple([value.clone() for value in arrays[:count]])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.job, _, *arrays = inputs
+        ctx.save_for_backward(*arrays)
         ctx.set_materialize_grads(False)
-        # `backward` may hold the values, which must then not hold the graph that holds it.
-        return tuple([value.clone() for value in values])
 
     @staticmethod
     def backward(ctx: Any, *gradients: Array) -> Array:
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "A differentiable fit has first derivatives only: do not pass create_graph=True."
-            )
-        return None, None, *ctx.pull_back(list(gradients), *ctx.saved_tensors)
+        others = [None] * (2 + len(gradients))
+        needs = ctx.needs_input_grad[len(others) :]
+        return *others, *WithDerivatives.of_inputs(ctx, gradients, needs)
+
+    @staticmethod
+    def of_inputs(ctx: Any, gradients: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
+        wanted = [i for i, is_needed in enumerate(needs) if is_needed]
+        saved, job = ctx.saved_tensors, jobs.with_settings(ctx.job, wanted=wanted)
+        values, inputs = saved[: len(gradients)], saved[len(gradients) :]
+        arrays, library = [*values, *gradients, *inputs], TorchLibrary(inputs[0].device)
+        if library.is_traced(inputs[0]):
+            found = library.run(job, arrays, [inputs[i] for i in wanted])
+        elif torch.is_grad_enabled():
+            raise RuntimeError(ONCE_ONLY)
+        else:
+            found = jobs.run(job, arrays)
+        given = dict(zip(wanted, found, strict=True))
+        return [given.get(i) for i in range(len(inputs))]

@@ -13,7 +13,7 @@ def inside_function_transform() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
-def is_only_recorded(x: torch.Tensor) -> bool:
+def is_only_recorded(x: torch.Tensor | None = None) -> bool:
     """Whether `x` is a fake tensor, which has no values, or steps on it are faked or recorded.
 
     NumPy would read memory that is not there, and `make_fx` would not see what NumPy does.

@@ -25,7 +25,7 @@ def whole_number(value: Any, name: str, least: float = -math.inf) -> int:
 
 
 def real_number(value: Any, name: str, least: float = 0, below: float = math.inf) -> float:
-    if not (isinstance(value, (int, float, numbers.Real)) and math.isfinite(value)):
+    if not (isinstance(value, (int, float, numbers.Real)) and -math.inf < float(value) < math.inf):
         raise ValueError(f"{name} must be a finite number, but is {value!r}.")
     if not least <= float(value) < below:
         span = f"at least {least:g}" if below == math.inf else f"from {least:g} to below {below:g}"

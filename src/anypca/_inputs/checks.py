@@ -8,7 +8,6 @@ import numpy as np
 
 from anypca._backend import Array, is_dask, library_of
 from anypca._inputs.containers.arrays import to_array
-from anypca._inputs.containers.refusals import refuse_if_traced
 from anypca._inputs.views import View
 from anypca._linalg import Engine
 
@@ -26,7 +25,6 @@ def read_weights(
 ) -> Array:
     """The weights on `engine`: booleans if they are a mask there, and else in its widest float."""
     weights = as_array(weights, "weights")
-    refuse_if_traced(weights)
     library = library_of(weights)
     library.float_for(weights.dtype)
     if (shape := weight_shape(tuple(weights.shape), batch, samples)) != tuple(weights.shape):

@@ -5,6 +5,7 @@ may rule a route out, or decide what is kept and what is computed again, but it 
 size or anything else that changes the rounding.
 """
 
+from anypca._backend.jobs import OutOfMemory
 from anypca._linalg.cgroups import room_in_cgroups
 from anypca._linalg.engine import Engine
 from anypca._linalg.ulimits import room_for_arrays
@@ -26,7 +27,7 @@ def require_memory(engine: Engine, needed: float, task: str, remedy: str) -> Non
     whole sentence.
     """
     if not has_room(engine, needed):
-        raise ValueError(
+        raise OutOfMemory(
             f"{task} needs about {_in_units(needed)} of memory, but only "
             f"{_in_units(engine.memory())} is available to this process. {remedy}"
         )

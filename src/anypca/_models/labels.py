@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from anypca._inputs.containers.base import is_instance
+from anypca._backend import is_instance
 from anypca._inputs.names import Dimension, Grid, TitledNames
 
 _MICROSECOND = datetime.timedelta(microseconds=1)

@@ -145,7 +145,7 @@ class PCAModel(Record, kind="pca"):
             factors = whitening_factors(xp, self.explained_variance, self._live(), power, eps)
             whitening, colouring = (factor[..., None, :] for factor in factors)
             if self._coupling is not None:
-                constants = engine_for(self._library, native=True).borrow(self.explained_variance)
+                constants = self._library.constant(self.explained_variance)
                 mixing = tie_mixing(xp, self._coupling, constants, self._live(), power, eps)
         scale = self.scale[..., None, :] if self.standardize else None
         mean, variance = self.mean[..., None, :], self.feature_variance[..., None, :]
@@ -238,9 +238,7 @@ class PCAModel(Record, kind="pca"):
         if self.n_samples is None:
             return None
         xp, live = self._library.xp, self.explained_variance > 0
-        count = (
-            self.n_samples if isinstance(self.n_samples, int | float) else self.n_samples[..., None]
-        )
+        count = self.n_samples[..., None] if is_array(self.n_samples) else self.n_samples
         deviation = xp.sqrt(xp.where(live, self.explained_variance, 1.0))  # keeps gradients finite
         return xp.where(live, deviation, 0.0) * (count - self.correction) ** 0.5
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
-from anypca._backend import Array, eager, is_dask, is_sparse, library_of
+from anypca._backend import Array, eager, is_dask, library_of
 from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.door import FeatureAxis, unpack
 from anypca._inputs.layout import Layout
@@ -12,22 +12,18 @@ from anypca._models.gaps import Missing
 from anypca._models.model import PCAModel
 from anypca._models.whitening import Whiten
 from anypca._pca.fit_source import fit_source
-from anypca._pca.gradient.attach import attach_gradients
+from anypca._pca.gradient.attach import attach_gradients, require_differentiable
 from anypca._pca.missing.route import fit_with_gaps
 from anypca._pca.options import Options
 from anypca._pca.start import start_vectors
+from anypca._pca.traced import fit_traced, is_traced
 from anypca._rows.opening import open_rows
 from anypca._rows.passes import PassLog
 from anypca._rows.source import Source
 from anypca._rows.weights import WeightKind
 from anypca._solve.choice import Solver
 
-# A gradient divides the error of a component by the gaps between variances. So a float32 fit that
-# is to be differentiated iterates to a tenth of the usual residual.
-_TOL_FOR_GRADIENTS = 1e-4
 
-
-@eager
 def fit(
     x: Any,
     n_components: int | float | None = None,
@@ -81,8 +77,8 @@ def fit(
         seed: Seeds the start of iterations. No global generator is used.
         start: An earlier model of the same features. If the data have moved little since, the
             Krylov solver needs fewer passes from there. The contract holds whatever it is.
-        differentiable: Let gradients flow from the model's arrays to the torch tensors `x` and
-            `weights`. By default the model is detached from them.
+        differentiable: Let gradients flow from the model's arrays to `x` and `weights`, in torch
+            or JAX. By default the model is detached in torch, and JAX refuses to differentiate it.
         progress: Show a progress bar for each pass over the data.
 
     Example:
@@ -94,19 +90,39 @@ def fit(
     options = Options(
         n_components, center, standardize, whiten, correction, solver, tol, seed, weight_kind
     )
-    passes = PassLog(check_flag(progress, "progress"))
-    check_flag(differentiable, "differentiable")
-    opened = unpack(x, None, feature_axis, batch_dims, feature_names)
+    check_flag(progress, "progress")
+    check_choice(missing, "missing", get_args(Missing))
+    if check_flag(differentiable, "differentiable") and missing != "raise":
+        raise ValueError(
+            f"differentiable=True cannot be combined with missing={missing!r}. Give incomplete "
+            "rows a weight of 0, or impute them first."
+        )
+    axes = feature_axis, batch_dims, feature_names
+    # Without a count, the rows that have weight would decide the shape of the model.
+    has_shape = not options.is_share and (n_components is not None or weights is None)
+    if not (is_traced(x, weights) and has_shape and missing == "raise"):
+        return _fit_values(x, weights, axes, options, missing, start, differentiable, progress)
+    opened = unpack(x, None, *axes)
+    options = options.for_gradients(opened.values) if differentiable else options
+    return fit_traced(opened, weights, batch_dims, options, differentiable)
+
+
+@eager
+def _fit_values(
+    x: Any,
+    weights: Array,
+    axes: tuple[FeatureAxis, int, Any],
+    options: Options,
+    missing: Missing,
+    start: PCAModel | None,
+    differentiable: bool,
+    progress: bool,
+) -> PCAModel:
+    opened, batch_dims, passes = unpack(x, None, *axes), axes[1], PassLog(bool(progress))
     x, weights = opened.values, opened.aligned(weights, "weights")
     if start is not None:
         options = replace(options, guesses=start_vectors(start, opened, batch_dims))
     if missing != "raise":
-        check_choice(missing, "missing", get_args(Missing))
-        if differentiable:
-            raise ValueError(
-                f"differentiable=True cannot be combined with missing={missing!r}. Give incomplete "
-                "rows a weight of 0, or impute them first."
-            )
         open_with = partial(open_rows, opened, batch_dims=batch_dims, passes=passes)
         return fit_with_gaps(open_with, weights, missing, options)
     source: Source
@@ -117,10 +133,9 @@ def fit(
         source = DaskRows(x, layout, weights, opened.names, passes)
     else:
         source = open_rows(opened, weights, batch_dims=batch_dims, passes=passes)
-    if differentiable and (is_sparse(x) or not source.engine.library.differentiates):
-        raise TypeError(f"differentiable=True needs a dense torch tensor, but got a {type(x)}.")
+    if differentiable:
+        require_differentiable(x)
     if not (differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights))):
         return fit_source(source, options)
-    if tol is None and source.signature.single:
-        options = replace(options, tol=_TOL_FOR_GRADIENTS)
-    return attach_gradients(fit_source(source, options), x, weights, options.weight_kind)
+    model = fit_source(source, options.for_gradients(x))
+    return attach_gradients(model, x, weights, options.weight_kind)

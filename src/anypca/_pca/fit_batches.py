@@ -130,7 +130,8 @@ def fit_batches(
     if (head := next(first_pass, None)) is None:
         raise ValueError("There are no batches to fit. A generator can be read only once.")
     first, first_pass = opened(head), itertools.chain([head], first_pass)
-    k = settings.most_components(first, first.n_features)  # fail now, and not after the whole pass
+    # Fail now, and not after the whole pass.
+    k = settings.most_components((*first.batch_shape, first.n_features, first.n_features))
     needed = bytes_for_stream(first, 0 if settings.is_share else k)
     is_generator = isinstance(batches, Iterator)
     if is_generator and settings.solver == "auto":

@@ -15,7 +15,7 @@ def fit_source(source: Source, options: Options) -> PCAModel:
     source = source.dense_if_tiny() if isinstance(source, SparseRows) else source
     contract = Contract.of(source.engine.eps(source.dtype), options.tol, source.matrix_eps)
     request = Request(
-        options.most_components(source, source.n_rows),
+        options.most_components(source.shape),
         contract,
         int(options.seed),
         options.share if options.is_share else None,

@@ -6,20 +6,23 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from anypca._backend import Array, eager, library_of
+from anypca._backend import Array, Square, convert, eager, library_of
+from anypca._backend.jobs import job, job_function
 from anypca._inputs.arguments import check_flag, real_number
 from anypca._inputs.checks import as_array
+from anypca._inputs.containers.refusals import refuse_if_traced
 from anypca._inputs.door import is_labelled, unpack
-from anypca._inputs.names import positions_of
+from anypca._inputs.names import Names, positions_of
 from anypca._linalg import HOST, Engine, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
 from anypca._models.model import PCAModel
 from anypca._models.store import plain_number
 from anypca._pca.fit_source import fit_source
-from anypca._pca.gradient.attach import attach_covariance_gradients
+from anypca._pca.gradient.attach import attach_covariance_gradients, require_differentiable
 from anypca._pca.indefinite import nearest_covariance
 from anypca._pca.options import FitOptions, Options
+from anypca._pca.traced import arrays_of, is_traced, settings_of, traced_model
 from anypca._rows.known import KnownMoments
 from anypca._rows.moments import Moments
 from anypca._rows.signature import Signature
@@ -29,7 +32,6 @@ from anypca._solve.contract import MATRIX_RESOLUTION
 _WORKING_COPIES = 5  # of the matrix in the widest float, which its checks hold at once at most
 
 
-@eager
 def from_covariance(
     matrix: Any,
     n_components: int | float | None = None,
@@ -51,8 +53,8 @@ def from_covariance(
         mean: What `transform` subtracts. Zeros by default.
         n_samples: The number of rows behind the matrix, which `singular_values` and inference need.
         feature_names: As for `fit`.
-        differentiable: Let gradients flow from the model's arrays to the torch tensors `matrix` and
-            `mean`.
+        differentiable: Let gradients flow from the model's arrays to `matrix` and `mean`, as for
+            `fit`.
         **options: As for `fit`. `correction` says which divisor the matrix was computed with.
 
     Example:
@@ -68,20 +70,57 @@ def from_covariance(
         raise ValueError(
             f"n_samples must exceed correction={settings.correction:g}, but is {n_samples}."
         )
+    count = None if n_samples is None else plain_number(float(n_samples))
+    if settings.is_share or not is_traced(matrix, mean):
+        return _from_values(matrix, mean, count, feature_names, settings, differentiable)
+    matrix, mean, names = _checked(matrix, mean, feature_names)
+    library, k = library_of(matrix), settings.most_components(matrix.shape)
+    mean = None if mean is None else convert(mean, library)
+    arrays = [a if a is None else library.constant(a, differentiable) for a in (matrix, mean)]
+    fitting = job(fit_matrix, **settings_of(settings, k))
+    model = traced_model(fitting, arrays, k, settings, n_samples=count, feature_names=names)
+    return attach_covariance_gradients(model, matrix, mean) if differentiable else model
+
+
+@job_function
+def fit_matrix(matrix: Square, mean: Array, **settings: Any) -> list[Array]:
+    return arrays_of(_from_values(matrix, mean, None, None, Options(**settings), False))
+
+
+def _checked(matrix: Any, mean: Any, feature_names: Any) -> tuple[Square, Array, Names]:
+    """The arrays, with their labelled features in one order, and those labels."""
     opened = unpack(matrix, feature_axis=-1, feature_names=feature_names)
     matrix, names, index = as_array(opened.values, "matrix"), opened.names, opened.row_labels
     if index is not None and set(index) == set(names or ()):
         matrix = matrix[positions_of(names, list(index), "The matrix", "rows")]
-    if names and is_labelled(mean):
-        mean = unpack(mean, names).values
-    engine, shape = engine_of(matrix), tuple(matrix.shape)
-    library, dtype = engine.library, engine.float_for(matrix.dtype)
+    shape = tuple(matrix.shape)
     if len(shape) < 2 or shape[-1] != shape[-2] or 0 in shape:
         raise ValueError(
             f"A covariance matrix is square, but got the shape {shape}. Use fit for rows."
         )
-    if differentiable and not library.differentiates:
-        raise TypeError(f"differentiable=True needs a torch tensor, but got a {type(matrix)}.")
+    if mean is not None:
+        mean = as_array(unpack(mean, names).values if names and is_labelled(mean) else mean, "mean")
+        if tuple(mean.shape) != shape[:-1]:
+            raise ValueError(f"mean must have the shape {shape[:-1]}, but has {tuple(mean.shape)}.")
+        library_of(mean).float_for(mean.dtype)
+    return matrix, mean, names
+
+
+@eager
+def _from_values(
+    matrix: Any,
+    mean: Any,
+    n_samples: float | None,
+    feature_names: Any,
+    settings: Options,
+    differentiable: bool,
+) -> PCAModel:
+    matrix, mean, names = _checked(matrix, mean, feature_names)
+    refuse_if_traced(matrix)
+    engine, shape = engine_of(matrix), tuple(matrix.shape)
+    library, dtype = engine.library, engine.float_for(matrix.dtype)
+    if differentiable:
+        require_differentiable(matrix)
     # Half precision rounds each entry once, by half its ε. Its sums are taken in float32.
     eps = max(library.rounding_of(matrix.dtype) / 2 / MATRIX_RESOLUTION, engine.eps(dtype))
     require_memory(
@@ -101,20 +140,14 @@ def from_covariance(
     model = fit_source(source, undivided)
     model = repair.applied(engine, model) if repair else model
     if differentiable and any(library_of(a).tracks_gradient(a) for a in (matrix, mean)):
-        mean = None if mean is None else as_array(mean, "mean")
         model = attach_covariance_gradients(model, matrix, mean)
-    count = None if n_samples is None else plain_number(float(n_samples))
-    return replace(model, n_samples=count, correction=float(settings.correction))
+    return replace(model, n_samples=n_samples, correction=float(settings.correction))
 
 
 def _moments(engine: Engine, covariance: Array, mean: Any) -> Moments:
     (diagonal,) = to_host(engine, engine.xp.linalg.diagonal(covariance)[..., None, :])
     zeros = shift = np.zeros(diagonal.shape)
     if mean is not None:
-        mean, wanted = as_array(mean, "mean"), tuple(covariance.shape[:-1])
-        if tuple(mean.shape) != wanted:
-            raise ValueError(f"mean must have the shape {wanted}, but has {tuple(mean.shape)}.")
-        library_of(mean).float_for(mean.dtype)
         shift = HOST.convert(mean, HOST.wide)[..., None, :]
         if not np.isfinite(shift).all():
             raise ValueError("mean holds NaN or infinity.")

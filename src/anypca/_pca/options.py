@@ -1,18 +1,20 @@
 """The arguments that every kind of fit shares. `anypca.fit` describes them."""
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypedDict, get_args
 
-from anypca._backend import Rows
+from anypca._backend import Array, Rows, library_of
 from anypca._inputs.arguments import check_choice, check_flag, real_number, whole_number
 from anypca._models.whitening import Whiten, check_whiten
 from anypca._rows.scaling import Convention
-from anypca._rows.source import Source
 from anypca._rows.weights import WeightKind
 from anypca._solve.choice import SOLVERS, Solver
 
 _WEIGHT_KINDS = (None, *get_args(WeightKind))
+# A gradient divides the error of a component by the gaps between variances. So a float32 fit that
+# is to be differentiated iterates to a tenth of the usual residual.
+_TOL_FOR_GRADIENTS = 1e-4
 
 
 class FitOptions(TypedDict, total=False):
@@ -71,15 +73,21 @@ class Options:
         flags = bool(self.center), bool(self.standardize)
         return Convention(*flags, float(self.correction), self.weight_kind)
 
-    def most_components(self, source: Source, n_rows: int) -> int:
-        """The number of components, or for a share the most that it could be."""
-        limit = min(n_rows, source.n_features)
-        if limit == 0 or 0 in source.batch_shape:
+    def for_gradients(self, x: Array) -> "Options":
+        library = library_of(x)
+        is_single = library.float_for(x.dtype) == library.xp.float32
+        return replace(self, tol=_TOL_FOR_GRADIENTS) if is_single and self.tol is None else self
+
+    def most_components(self, shape: tuple[int, ...]) -> int:
+        """Or for a share the most that it could be. `shape` counts only the rows with weight."""
+        *batch_shape, n_rows, n_features = shape
+        if 0 in shape:
             raise ValueError(
                 f"There is nothing to fit: the data have {n_rows} rows with weight, and "
-                f"{source.n_features} features."
+                f"{n_features} features."
             )
-        if self.is_share and source.batch_shape:
+        limit = min(n_rows, n_features)
+        if self.is_share and batch_shape:
             raise ValueError(
                 "With batch_dims, n_components cannot be a share, as each PCA would need its own "
                 "count. Fit all components or a whole number, and get each member's count from "
@@ -90,6 +98,6 @@ class Options:
         if self.n_components > limit:
             raise ValueError(
                 f"n_components={self.n_components} is more than data with {n_rows} rows and "
-                f"{source.n_features} features have. Ask for at most {limit}."
+                f"{n_features} features have. Ask for at most {limit}."
             )
         return int(self.n_components)

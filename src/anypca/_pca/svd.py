@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anypca._backend import Array, HostArray, eager, is_dask, is_sparse, library_of
-from anypca._inputs.arguments import whole_number
+from anypca._backend.jobs import job, job_function
+from anypca._inputs.arguments import check_flag, whole_number
 from anypca._inputs.door import values_of
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
@@ -14,8 +15,11 @@ from anypca._linalg.memory import require_memory
 from anypca._linalg.orthonormal import cholesky_qr, orthonormalize_in_order, random_rows
 from anypca._models.model import PCAModel
 from anypca._pca.finish import OutOfRange, signs
-from anypca._pca.fit import fit
-from anypca._pca.gradient.singular import attach_svd_gradients, with_ties_mixed
+from anypca._pca.fit_source import fit_source
+from anypca._pca.gradient.attach import require_differentiable, require_room_for_gradients
+from anypca._pca.gradient.singular import svd_gradient, with_ties_mixed
+from anypca._pca.options import Options
+from anypca._pca.traced import is_traced, settings_of
 from anypca._rows.block import Preparation
 from anypca._rows.local import LocalRows
 from anypca._rows.opening import open_local
@@ -35,7 +39,6 @@ class SVD(NamedTuple):
     Vh: Array
 
 
-@eager
 def svd(
     x: Any, k: int, *, tol: float | None = None, seed: int = 0, differentiable: bool = False
 ) -> SVD:
@@ -47,8 +50,7 @@ def svd(
         k: How many singular values to find, from 1 to min(n, d).
         tol: As for `fit`.
         seed: As for `fit`.
-        differentiable: Let gradients flow from all three results to the torch tensor `x`. By
-            default they are detached from it.
+        differentiable: Let gradients flow from all three results to `x`, as for `fit`.
 
     Returns:
         The named tuple `(U, S, Vh)`, in the shapes (…, n, k), (…, k) and (…, k, d). `S` descends,
@@ -61,14 +63,43 @@ def svd(
         >>> u.T.round(3), s.round(3), vh.round(3)
         (array([[ 0.333, -0.667,  0.667]]), array([15.]), array([[0.6, 0.8]]))
     """
+    differentiable = check_flag(differentiable, "differentiable")
+    if not is_traced(x):
+        return _of_values(x, k, tol, seed, differentiable)
+    x, library = _as_matrices(x, k), library_of(x)
+    (*batch, n, d), dtype = x.shape, library.float_for(x.dtype)
+    like = [library.zeros((*batch, *shape), dtype) for shape in ((n, k), (k,), (k, d))]
+    given = settings_of(Options(k, tol=tol, seed=seed), k)
+    settings = {"k": given["n_components"], "tol": given["tol"], "seed": given["seed"]}
+    decomposing = job(factors, for_gradients=differentiable, **settings)
+    found = SVD(*library.run(decomposing, [library.constant(x, differentiable)], like))
+    return _attached(found, x) if differentiable else found
+
+
+@eager
+def _of_values(x: Any, k: int, tol: float | None, seed: int, differentiable: bool) -> SVD:
     x = _as_matrices(x, k)
+    if differentiable:
+        require_differentiable(x)
+    if not (differentiable and library_of(x).tracks_gradient(x)):
+        return factors(x, k, tol, seed, for_gradients=False)
+    return _attached(factors(x, k, tol, seed, for_gradients=True), x)
+
+
+def _attached(found: SVD, x: Array) -> SVD:
+    require_room_for_gradients(x, found.Vh)
+    return SVD(*library_of(x).with_derivatives(job(svd_gradient), found, [x]))
+
+
+@job_function
+def factors(x: Array, k: int, tol: float | None, seed: int, for_gradients: bool) -> SVD:
     try:
-        return _decompose(x, k, tol, seed, differentiable)
+        return _decompose(x, k, tol, seed, for_gradients)
     except OutOfRange as error:  # of the squares of the singular values
         if is_file(x):
             raise
         factor = _exact_inverse(error.deviation, x)
-    u, s, vh = _decompose(x * factor, k, tol, seed, differentiable)
+    u, s, vh = _decompose(x * factor, k, tol, seed, for_gradients)
     return SVD(u, s / (factor if x.ndim == 2 else factor[..., 0]), vh)
 
 
@@ -81,36 +112,25 @@ def _exact_inverse(sizes: HostArray, x: Array) -> Array:
     return powers.item() if x.ndim == 2 else library.from_numpy(powers, dtype)
 
 
-def _decompose(x: Array, k: int, tol: float | None, seed: int, differentiable: bool) -> SVD:
+def _decompose(x: Array, k: int, tol: float | None, seed: int, for_gradients: bool) -> SVD:
     layout = Layout(x.ndim - 2)
     # From the shorter side, the fit needs no pass of its own to turn vectors into components.
     is_turned = x.shape[-2] < x.shape[-1] and not (is_sparse(x) or is_file(x))
     tall = x.mT if is_turned else x
     source = open_local(tall, layout)
     _require_room(source, k)
+    options = Options(k, center=False, correction=0, tol=tol, seed=seed)
     try:
-        model = fit(
-            tall,
-            k,
-            center=False,
-            correction=0,
-            batch_dims=layout.batch_dims,
-            tol=tol,
-            seed=seed,
-            differentiable=differentiable,
-        )
+        model = fit_source(source, options.for_gradients(x) if for_gradients else options)
     except ValueError:
         if is_turned and (fault := open_local(x, layout).find_non_finite()):
             raise ValueError(fault) from None  # with the rows and columns that the caller knows
         raise
     library = library_of(model.components)
-    if is_tracked := differentiable and library.tracks_gradient(model.components):
-        model = with_ties_mixed(model, tall)
+    model = with_ties_mixed(model) if for_gradients else model
     with library.making_model():
         values, right = model.singular_values, model.components
     left = _left_vectors(source, model, values, seed)
-    if is_tracked:
-        left, values, right = attach_svd_gradients(left, model, tall)
     if not is_turned:
         return SVD(left, values, right)
     engine = source.engine

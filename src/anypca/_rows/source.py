@@ -56,6 +56,11 @@ class Source(ABC):
         self.n_rows = signature.n_rows
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the rows that have weight."""
+        return (*self.batch_shape, self.n_rows, self.n_features)
+
+    @property
     def narrowest_dtype(self) -> DType:
         """In which the rows can be read for their moments: `dtype`, or else half precision."""
         return self.dtype

@@ -4,9 +4,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from anypca._backend import Array, HostArray, Row, Scalar
+from anypca._backend import Array, HostArray, Library, Row, Scalar
 from anypca._inputs.checks import as_array, read_weights, refuse_bad_weights
-from anypca._linalg import HOST, Engine, engine_of
+from anypca._inputs.containers.refusals import refuse_if_traced
+from anypca._linalg import HOST, Engine, engine_for, engine_of
 from anypca._linalg.transfer import to_host
 
 WeightKind: TypeAlias = Literal["counts", "relative"]
@@ -70,6 +71,7 @@ class Weights(NamedTuple):
     ) -> "Weights":
         """Check a user's weights and sum them up. Only those on a device cost a wait."""
         given = as_array(given, "weights")
+        refuse_if_traced(given)
         holder = HOST if engine_of(given).on_host and not engine.on_host else engine
         values = read_weights(given, holder, batch, samples)
         totals, is_binary = _totals(holder, values, batch, samples)
@@ -78,6 +80,27 @@ class Weights(NamedTuple):
         if is_binary and values.dtype != engine.xp.bool:
             values = values > 0
         return cls(engine.xp.broadcast_to(values, (*batch, *samples)), totals)
+
+
+def as_counts(
+    library: Library,
+    weights: Any,
+    batch: tuple[int, ...],
+    samples: tuple[int, ...],
+    kind: WeightKind | None,
+) -> tuple[Row, Scalar]:
+    """A mask, or weights that add up to the number of samples; and that number.
+
+    No value is read, so that gradients and traces can pass.
+    """
+    engine, xp = engine_for(library, native=True), library.xp
+    values = xp.broadcast_to(read_weights(weights, engine, batch, samples), (*batch, *samples))
+    values = xp.reshape(values, (*batch, 1, -1))
+    total, effective = total_and_effective(engine, engine.cast(values, engine.wide))
+    if kind == "counts" or values.dtype == xp.bool:
+        return values, total
+    count = effective if kind else xp.where(xp.all(values == xp.floor(values)), total, effective)
+    return values * (count / total), count
 
 
 def total_and_effective(engine: Engine, weights: Row) -> tuple[Scalar, Scalar]:

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Collection
 from typing import Literal, NamedTuple, NoReturn, get_args
 
+from anypca._backend.jobs import OutOfMemory
 from anypca._linalg.memory import has_room, require_memory
 from anypca._rows.source import Source
 from anypca._solve import prices
@@ -71,7 +72,7 @@ def refuse(source: Source, request: Request, asked: Solver, count: int | None = 
     engine, fit, remedy = source.engine, _Fit(source, request), "Ask for fewer components"
     k = count or (request.count if request.share is None else 1)
     needed = min(fit.bytes(solver, k) for solver in _offered(source, asked))
-    shape = " × ".join(map(str, (*source.batch_shape, source.n_rows, source.n_features)))
+    shape = " × ".join(map(str, source.shape))
     task = f"Finding {k} components of {shape} data with solver={asked!r}"
     if count:
         task, remedy = f"The share takes at least {count} components. {task}", "Lower the share"
@@ -85,7 +86,7 @@ def refuse(source: Source, request: Request, asked: Solver, count: int | None = 
     if source.batch_shape:
         remedy += ", or fit a part of the batch at a time"
     require_memory(engine, needed, task, f"{remedy}.")
-    raise ValueError(f"{task} needs all of the memory that is available. {remedy}.")
+    raise OutOfMemory(f"{task} needs all of the memory that is available. {remedy}.")
 
 
 def _offered(source: Source, asked: Solver) -> list[Solver]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, HostArray
+from anypca._backend import Array, HostArray, is_instance
 from anypca._inputs.containers.arrays import to_array
-from anypca._inputs.containers.base import Unpacked, Wanted, is_instance, require_columns
+from anypca._inputs.containers.base import Unpacked, Wanted, require_columns
 from anypca._inputs.names import Names, needs_picking, plain_labels, positions_of
 from anypca._inputs.views import Pages, is_file
 

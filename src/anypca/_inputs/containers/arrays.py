@@ -6,9 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import NUMPY, Array, DType, HostArray, is_dask, is_sparse, library_of
+from anypca._backend import (
+    NUMPY,
+    Array,
+    DType,
+    HostArray,
+    is_dask,
+    is_instance,
+    is_sparse,
+    library_of,
+)
 from anypca._inputs.arguments import whole_number
-from anypca._inputs.containers.base import Unpacked, Wanted, is_instance
+from anypca._inputs.containers.base import Unpacked, Wanted
 from anypca._inputs.containers.refusals import refusal, refuse_if_unreadable
 from anypca._inputs.names import Dimension, Grid
 from anypca._inputs.views import Converted, View, flattened, is_file, with_known_shape

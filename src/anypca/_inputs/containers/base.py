@@ -1,11 +1,10 @@
 """What an adapter is asked, and what it gives."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from anypca._backend import Array
+from anypca._backend import Array, is_instance
 from anypca._inputs.names import Grid, Names
 from anypca._inputs.views import unflattened
 
@@ -54,12 +53,6 @@ class Unpacked:
     def with_one_value(self, values: Array) -> Any:
         """The same for a single value in each row."""
         return values
-
-
-def is_instance(x: object, module: str, name: str) -> bool:
-    """`isinstance`, for a class of a library that may not be loaded."""
-    kind = getattr(sys.modules.get(module), name, None)
-    return kind is not None and isinstance(x, kind)
 
 
 def in_order_of(index: Any, other: Any, name: str) -> Any:

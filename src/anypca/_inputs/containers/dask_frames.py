@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, HostArray, is_dask
+from anypca._backend import Array, HostArray, is_dask, is_instance
 from anypca._inputs.containers import frames
-from anypca._inputs.containers.base import Unpacked, Wanted, is_instance
+from anypca._inputs.containers.base import Unpacked, Wanted
 from anypca._inputs.names import Names
 from anypca._linalg.long_numbers import LONGEST_EXACT
 

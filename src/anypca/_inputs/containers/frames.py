@@ -20,9 +20,9 @@ from narwhals.dependencies import (
     is_pyarrow_table,
 )
 
-from anypca._backend import Array, is_sparse
+from anypca._backend import Array, is_instance, is_sparse
 from anypca._inputs.containers import arrays
-from anypca._inputs.containers.base import Unpacked, Wanted, is_instance, require_columns
+from anypca._inputs.containers.base import Unpacked, Wanted, require_columns
 from anypca._inputs.containers.frame_values import filled_integers, numbers_in, vectors_in
 from anypca._inputs.names import Names, TitledNames, needs_picking, plain_labels, positions_of
 

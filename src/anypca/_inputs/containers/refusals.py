@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from anypca._inputs.containers.base import is_instance
+from anypca._backend import is_instance
+from anypca._backend.eager import NOT_TRACEABLE
 
 _REMEDIES = {
     ("torch.utils.data", "DataLoader"): "Pass it to anypca.fit_batches, or pass one batch.",
@@ -34,10 +35,7 @@ def refuse_if_unreadable(x: Any, name: str) -> None:
 def refuse_if_traced(x: Any) -> None:
     """A fit reads values to choose its route, and a tracer has none."""
     if is_instance(x, "jax.core", "Tracer"):
-        raise TypeError(
-            "A fit cannot run on a JAX tracer, under jax.jit, vmap or grad. Fit outside, where "
-            "batch_dims gives many PCAs at once. The model's transform works inside."
-        )
+        raise TypeError(NOT_TRACEABLE)
 
 
 def refusal(x: Any, name: str, remedy: str | None = None) -> TypeError:

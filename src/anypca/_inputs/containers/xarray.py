@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array
+from anypca._backend import Array, is_instance
 from anypca._inputs.arguments import whole_number
 from anypca._inputs.containers.arrays import checked_axes, to_array
-from anypca._inputs.containers.base import Unpacked, Wanted, in_order_of, is_instance
+from anypca._inputs.containers.base import Unpacked, Wanted, in_order_of
 from anypca._inputs.containers.frames import pandas_index
 from anypca._inputs.names import (
     Dimension,

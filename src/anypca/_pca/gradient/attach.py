@@ -1,17 +1,15 @@
 """Gradients through a fit: the model is that of a plain fit, with a backward pass attached."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
-from anypca._backend import Array, Square, library_of
-from anypca._inputs.checks import read_weights
-from anypca._linalg import Engine, engine_for
+from anypca._backend import Array, Rows, Square, is_sparse, library_of
+from anypca._backend.jobs import JobFunction, job
+from anypca._linalg import engine_for
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
-from anypca._pca.gradient.backward import to_matrix, to_rows
-from anypca._rows.weights import WeightKind, Weights, total_and_effective
+from anypca._pca.gradient.backward import DIFFERENTIATED, matrix_gradients, row_gradients
+from anypca._rows.weights import WeightKind, as_counts
 
 # At the peak of a backward pass: arrays as large as the rows, as their scores, and as the Gram
 # matrix of their shorter side.
@@ -22,60 +20,55 @@ def attach_gradients(
     model: PCAModel, x: Array, weights: Array, weight_kind: WeightKind | None
 ) -> PCAModel:
     """`model`, which was fitted on `x` with these weights, as a function of them."""
-    library, dtype = model._library, model.components.dtype
-    native, xp = engine_for(library, native=True), library.xp
-    batch, samples, _ = model._layout.split(tuple(x.shape))
-    _require_room(native, model, math.prod(batch), math.prod(samples))
-    rows = model._layout.flatten(xp, x)
+    library, rows = model._library, model._layout.flatten(model._library.xp, x)
+    require_room_for_gradients(rows, model.components)
     if weights is None:
-        return _attach(model, partial(to_rows, model), rows)
-    totals = Weights.read(weights, engine_for(library), batch, samples).totals
-    values = xp.broadcast_to(read_weights(weights, native, batch, samples), (*batch, *samples))
-    values = xp.reshape(native.cast(values, native.wide), (*batch, 1, -1))
-    total, effective = total_and_effective(native, values)
-    shares, count = values / total, total if totals.are_counts(weight_kind) else effective
-    is_tracked = library_of(weights).tracks_gradient(weights)
-    corrected = shares * (count / (count - model.correction))
-    changes = {"n_samples": native.cast(count[..., 0, 0], dtype)} if is_tracked else {}
-    return _attach(model, partial(to_rows, model), rows, shares, corrected, **changes)
+        return _attach(model, row_gradients, rows)
+    batch, samples, _ = model._layout.split(tuple(x.shape))
+    counts, total = as_counts(library, weights, batch, samples, weight_kind)
+    counts = library.cast(counts, library.wide)
+    changes = {}
+    if library.tracks_gradient(counts):
+        changes["n_samples"] = library.cast(total[..., 0, 0], model.components.dtype)
+    shares = counts / total, counts / (total - model.correction)
+    return _attach(model, row_gradients, rows, *shares, **changes)
 
 
 def attach_covariance_gradients(model: PCAModel, matrix: Square, mean: Array) -> PCAModel:
     """As `attach_gradients`, for a fit of a covariance `matrix`. `mean` may be None."""
-    inputs = (
-        [matrix]
-        if mean is None
-        else [matrix, engine_for(model._library, native=True).convert(mean)]
-    )
-    return _attach(model, partial(to_matrix, model), *inputs)
+    means = [] if mean is None else [engine_for(model._library, native=True).convert(mean)]
+    return _attach(model, matrix_gradients, matrix, *means)
 
 
-def _require_room(engine: Engine, model: PCAModel, batch: int, n: int) -> None:
-    k, d = model.components.shape[-2:]
+def require_differentiable(x: Array) -> None:
+    if is_sparse(x) or not library_of(x).differentiates:
+        raise TypeError(
+            f"differentiable=True needs a dense torch tensor or JAX array, but got a {type(x)}."
+        )
+
+
+def require_room_for_gradients(rows: Rows, components: Rows) -> None:
+    library = library_of(rows)
+    if library.is_traced(components):
+        return
+    (*batch, n, d), k = rows.shape, components.shape[-2]
     values = n * (_ROW_COPIES * d + _SCORE_COPIES * k) + _MATRIX_COPIES * min(n, d) ** 2
-    needed = batch * values * engine.xp.finfo(model.components.dtype).bits / 8
-    task = f"Differentiating a fit of {batch * n:,} rows"
-    require_memory(engine, needed, task, "Pass fewer rows, or differentiable=False.")
+    needed = math.prod(batch) * values * library.xp.finfo(components.dtype).bits / 8
+    task, remedy = f"Differentiating a fit of {math.prod(batch) * n:,} rows", "Pass fewer rows"
+    require_memory(engine_for(library), needed, task, f"{remedy}, or differentiable=False.")
 
 
-def _attach(
-    model: PCAModel, backward: Callable[..., list[Array]], *inputs: Array, **changes: Array
-) -> PCAModel:
-    library, engine = model._library, engine_for(model._library)
-    names = ["components", "explained_variance", "feature_variance", "noise_variance"]
-    if model.center:
-        names.append("mean")
-    if model.standardize:
-        names.append("scale")
-    arrays = {name: getattr(model, name) for name in names}
-    shape = (*model.explained_variance.shape, model.n_components)
-    arrays["_coupling"] = library.zeros(shape, model.components.dtype)
-
-    def pull_back(gradients: list[Array], *inputs: Array) -> list[Array]:
-        with engine.working():
-            named = zip(arrays, gradients, strict=True)
-            given = {name: engine.borrow(each) for name, each in named if each is not None}
-            return backward(engine, given, *inputs)
-
-    tracked = library.with_derivatives(list(arrays.values()), inputs, pull_back)
-    return replace(model, **dict(zip(arrays, tracked, strict=True)), **changes)
+def _attach(model: PCAModel, backward: JobFunction, *inputs: Array, **changes: Array) -> PCAModel:
+    library, shape = model._library, (*model.explained_variance.shape, model.n_components)
+    coupling = library.zeros(shape, model.components.dtype)
+    values = [*(getattr(model, name) for name in DIFFERENTIATED[:-1]), coupling]
+    settings = job(
+        backward, center=model.center, standardize=model.standardize, correction=model.correction
+    )
+    results = library.with_derivatives(settings, values, inputs)
+    tracked = dict(zip(DIFFERENTIATED, results, strict=True))
+    if not model.center:
+        del tracked["mean"]
+    if not model.standardize:
+        del tracked["scale"]
+    return replace(model, **tracked, **changes)

@@ -5,13 +5,13 @@ row is then an affine function of that row, which takes one pass.
 """
 
 import math
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from anypca._backend import Array, Row, Rows, Scalar, Square
+from anypca._backend.jobs import job_function
 from anypca._inputs.layout import Layout
-from anypca._linalg import Engine
-from anypca._models.model import PCAModel
+from anypca._linalg import Engine, engine_of
 from anypca._pca.gradient.perturbation import Kept
 from anypca._rows.block import Block, Preparation
 from anypca._rows.dense import DenseRows
@@ -20,6 +20,53 @@ from anypca._rows.dense import DenseRows
 Gradients: TypeAlias = Mapping[str, Array]
 
 _FEW_VALUES = 2**17  # which are prepared once for all steps, and not shared among workers
+
+
+class Fitted(NamedTuple):
+    """What the backward pass needs of a model, in arrays of the engine."""
+
+    components: Rows
+    explained_variance: Array
+    feature_variance: Array = None  # it is needed only to standardise, as `scale` is
+    mean: Array = None
+    scale: Array = None
+    center: bool = False
+    standardize: bool = False
+    correction: float = 0
+
+
+DIFFERENTIATED = (*Fitted._fields[:5], "noise_variance", "_coupling")
+
+
+def _unpacked(
+    engine: Engine, arrays: Sequence[Array], settings: dict[str, Any]
+) -> tuple[Fitted, Gradients, Sequence[Array]]:
+    """The arguments of a backward job. Its inputs stay arrays of the user's library."""
+    count = len(DIFFERENTIATED)
+    model = Fitted(*map(engine.borrow, arrays[:5]), **settings)
+    named = zip(DIFFERENTIATED, arrays[count : 2 * count], strict=True)
+    gradients = {name: engine.borrow(each) for name, each in named if each is not None}
+    if not model.center:
+        gradients.pop("mean", None)
+    return model, gradients, arrays[2 * count :]
+
+
+@job_function
+def row_gradients(*arrays: Array, wanted: list[int], **settings: Any) -> list[Array]:
+    engine = engine_of(arrays[0])
+    with engine.working():
+        model, gradients, inputs = _unpacked(engine, arrays, settings)
+        return to_rows(model, engine, gradients, wanted, *inputs)
+
+
+@job_function
+def matrix_gradients(*arrays: Array, wanted: list[int], **settings: Any) -> list[Array]:
+    engine = engine_of(arrays[0])
+    with engine.working():
+        model, gradients, (matrix, *_) = _unpacked(engine, arrays, settings)
+        of_mean = engine.export(gradients.get("mean", 0 * model.mean))
+        found = _to_matrix(model, engine, gradients, matrix) if 0 in wanted else None, of_mean
+    return [found[i] for i in wanted]
 
 
 class _OfCovariance(NamedTuple):
@@ -57,7 +104,7 @@ class _OfCovariance(NamedTuple):
 
 def _of_covariance(
     engine: Engine,
-    model: PCAModel,
+    model: Fitted,
     gradients: Gradients,
     solve_outside: Callable[[Kept, Rows], Rows],
     is_varying: Row | None = None,
@@ -67,7 +114,7 @@ def _of_covariance(
     `is_varying` says which columns are not constant, if their variances do not show that.
     """
     xp, (k, d) = engine.xp, model.components.shape[-2:]
-    values = engine.borrow(model.explained_variance)
+    values = model.explained_variance
     of_values, of_variances = gradients.get("explained_variance"), gradients.get("feature_variance")
     if of_values is None:
         of_values = xp.zeros_like(values)
@@ -75,29 +122,26 @@ def _of_covariance(
         of_rest = gradients["noise_variance"][..., None] / max(d - k, 1)
         of_values = of_values - of_rest
         of_variances = of_rest if of_variances is None else of_variances + of_rest
-    kept = Kept(engine, values[..., None], engine.borrow(model.components))
+    kept = Kept(engine, values[..., None], model.components)
     sensitivity = kept.sensitivity(
         of_values[..., None], gradients.get("components"), gradients.get("_coupling"), solve_outside
     )
     diagonal, of_scale = None if of_variances is None else 2 * of_variances[..., None, :], None
     if model.standardize:
-        variances = engine.borrow(model.feature_variance)[..., None, :]
+        variances = model.feature_variance[..., None, :]
         of_scale = -kept.of_units(sensitivity)
         if diagonal is not None:
             of_scale -= diagonal * variances
         if "scale" in gradients:
-            of_scale += (gradients["scale"] * engine.borrow(model.scale))[..., None, :]
+            of_scale += (gradients["scale"] * model.scale)[..., None, :]
         # A constant column keeps the scale 1.
         of_scale = xp.where(variances > 0 if is_varying is None else is_varying, of_scale, 0.0)
         diagonal = of_scale if diagonal is None else diagonal + of_scale
     return _OfCovariance(*kept.factors(sensitivity), diagonal), of_scale
 
 
-def to_matrix(
-    model: PCAModel, engine: Engine, gradients: Gradients, matrix: Square, *mean: Array
-) -> list[Array]:
-    """The gradients of a covariance matrix, and of the mean if one was given."""
-    scale, matmul = engine.borrow(model.scale)[..., None, :], engine.products.matmul
+def _to_matrix(model: Fitted, engine: Engine, gradients: Gradients, matrix: Square) -> Square:
+    scale, matmul = model.scale[..., None, :], engine.products.matmul
 
     def solve_outside(kept: Kept, rows: Rows) -> Rows:
         rest = engine.cast(engine.borrow(matrix), engine.wide) / scale / scale.mT
@@ -107,8 +151,7 @@ def to_matrix(
         return kept.solve_with_matrix(engine.cast(rest, rows.dtype), rows)
 
     twice = _of_covariance(engine, model, gradients, solve_outside)[0].matrix(engine)
-    of_mean = engine.export(gradients["mean"]) if "mean" in gradients else None
-    return [engine.export((twice + twice.mT) / 4 / scale / scale.mT), *(of_mean for _ in mean)]
+    return engine.export((twice + twice.mT) / 4 / scale / scale.mT)
 
 
 class _Rows:
@@ -117,18 +160,17 @@ class _Rows:
     The covariance is `share` times their Gram matrix, and the weights add up to `inflation`.
     """
 
-    def __init__(self, engine: Engine, model: PCAModel, x: Rows, weights: Row = None) -> None:
-        dtype, n = engine.float_for(model.components.dtype), x.shape[-2]
+    def __init__(self, engine: Engine, model: Fitted, x: Rows, weights: Row = None) -> None:
+        dtype, n = model.components.dtype, x.shape[-2]
         self.share: float = 1 / (n - model.correction) if weights is None else 1.0
         self.inflation: Scalar = n * self.share
         if weights is not None:
             self.inflation = engine.cast(engine.xp.sum(weights, axis=-1, keepdims=True), dtype)
             weights = engine.export(engine.copy(weights[..., 0, :], engine.wide))
         self.source = DenseRows(x, Layout(x.ndim - 2), weights)
-        mean, self.scale = (engine.borrow(each)[..., None, :] for each in (model.mean, model.scale))
-        self._preparation = Preparation(
-            dtype, mean if model.center else None, self.scale if model.standardize else None
-        )
+        mean = model.mean[..., None, :] if model.center else None
+        self.scale: Row = model.scale[..., None, :] if model.standardize else None
+        self._preparation = Preparation(dtype, mean, self.scale)
         self._whole = None
         if math.prod(x.shape) <= _FEW_VALUES:
             self._whole = self.source.read_columns(slice(None), self._preparation)
@@ -151,11 +193,11 @@ class _Rows:
 
 
 def to_rows(
-    model: PCAModel, engine: Engine, gradients: Gradients, x: Rows, *shares: Row
+    model: Fitted, engine: Engine, gradients: Gradients, wanted: list[int], x: Rows, *shares: Row
 ) -> list[Array]:
-    """The gradients of the rows, and of any `shares`: their weights over each of two divisors.
+    """The `wanted` gradients of the rows, and of any `shares`.
 
-    The first divisor is that of the mean, and the second that of the covariance.
+    Those are the rows' weights over the divisor of the mean, and over that of the covariance.
     """
     rows = _Rows(engine, model, x, engine.borrow(shares[1]) if shares else None)
     offset = is_varying = None
@@ -165,7 +207,7 @@ def to_rows(
         is_varying = engine.from_numpy(moments.deviation > 0, rows.scale.dtype) > 0
     twice, of_scale = _of_covariance(engine, model, gradients, rows.solve_outside, is_varying)
     multiply = twice.scaled(rows.share).multiplier(engine, x.shape[-2])
-    of_mean: Row = gradients["mean"][..., None, :] * rows.scale if "mean" in gradients else None
+    of_mean: Row = (gradients["mean"] * model.scale)[..., None, :] if "mean" in gradients else None
     constant: Row = None
     if of_mean is not None:
         constant = of_mean * (rows.share / rows.inflation)
@@ -190,10 +232,10 @@ def to_rows(
         of_first = xp.zeros_like(of_second) if of_mean is None else dot(values, of_mean.mT)
         return xp.concat([of_first, of_second], axis=-1)
 
-    of_x = rows.map(of_rows) if x.requires_grad else None
-    if not (shares and shares[0].requires_grad):
-        return [of_x, *(None for _ in shares)]
+    found = [rows.map(of_rows)] if 0 in wanted else []
+    if wanted[-1] == 0:
+        return found
     # With a mask for weights, blocks hold the rows themselves, and zeros for any padding.
     mask = engine.cast(engine.borrow(shares[0]) > 0, engine.wide)
     both = _Rows(engine, model, x, mask).map(of_shares).mT
-    return [of_x, both[..., :1, :], both[..., 1:, :]]
+    return [*found, both[..., :1, :], both[..., 1:, :]]

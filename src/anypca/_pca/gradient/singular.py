@@ -14,10 +14,11 @@ from dataclasses import replace
 import numpy as np
 
 from anypca._backend import Array, Column, Rows, Scalar, Square
-from anypca._linalg import Engine, engine_for
+from anypca._backend.jobs import job_function
+from anypca._linalg import Engine, engine_for, engine_of
 from anypca._models.model import PCAModel
 from anypca._pca.finish import signs
-from anypca._pca.gradient.attach import attach_gradients
+from anypca._pca.gradient.backward import Fitted, to_rows
 from anypca._pca.gradient.perturbation import GRADIENT_ROUNDING, Kept
 
 # This power of ε is the share of the gradient that may be in doubt. In float32 that is 0.5%, which
@@ -30,8 +31,8 @@ _MANY_VALUES = 6
 _EQUAL = 8  # in ε: the gap between variances that rounding alone has parted
 
 
-def with_ties_mixed(model: PCAModel, x: Array) -> PCAModel:
-    """The differentiable fit of `x`, with the vectors of equal values rotated at random.
+def with_ties_mixed(model: PCAModel) -> PCAModel:
+    """With the vectors of equal values rotated at random, for the sake of their gradient.
 
     Those of a matrix such as I lie along the axes, where many a loss has nothing on the diagonal.
     """
@@ -47,49 +48,78 @@ def with_ties_mixed(model: PCAModel, x: Array) -> PCAModel:
         vectors = engine.products.matmul(engine.decompose.qr(drawn)[0], vectors)
         vectors = engine.cast(vectors, values.dtype)
         components = engine.export(vectors * signs(engine, vectors))
-    return attach_gradients(replace(model, components=components), x, None, None)
+    return replace(model, components=components)
 
 
-def attach_svd_gradients(left: Array, model: PCAModel, x: Array) -> tuple[Array, ...]:
-    """U, S and Vh as functions of `x`, given its differentiable fit. A null vector has none."""
-    library, engine, values = model._library, engine_for(model._library), model.singular_values
-    divisors = library.xp.where(model._live(), values, library.xp.inf)
-    formula = model.transform(x) / divisors[..., None, :]
-    results, n = (left, values.detach(), model.components.detach()), x.shape[-2]
-    divisors = divisors.detach()
+@job_function
+def svd_gradient(*arrays: Array, wanted: list[int]) -> list[Array]:
+    """That of x, from U, S and Vh, their three gradients, and x. A null vector has none."""
+    engine, x = engine_of(arrays[0]), arrays[-1]
+    xp = engine.xp
+    with engine.working():
+        u, s, vh = map(engine.borrow, arrays[:3])
+        of_u, of_s, of_vh = (a if a is None else engine.borrow(a) for a in arrays[3:6])
+        sides = [(u.mT, of_u if of_u is None else of_u.mT), (vh, of_vh)]
+        # In this unit, no square leaves the range.
+        unit = 2 ** xp.floor(xp.log2(xp.where(s[..., :1] > 0, s[..., :1], 1.0)))
+        rows = engine.cast(engine.read(x, ...), s.dtype) / unit[..., None]
+        values = s / unit, of_s if of_s is None else of_s * unit
+        if x.shape[-2] < x.shape[-1]:
+            of_x = _of_tall(engine, rows.mT, values, *sides[::-1]).mT
+        else:
+            of_x = _of_tall(engine, rows, values, *sides)
+        return [engine.export(of_x / unit[..., None])]
 
-    def pull_back(gradients: list[Array], *_: Array) -> list[Array]:
-        of_left, of_values, of_right = gradients
-        with engine.working():
-            sizes = engine.cast(engine.borrow(divisors), engine.wide)[..., None]
-            turned = None if of_left is None else of_left.mT
-            p = _overlaps(engine, turned, left.mT) / sizes
-            mixed = -p  # the formula's own gradient is right for U·S, and this is what others add
-            is_unknown = engine.xp.zeros_like(p, dtype=engine.xp.bool)
-            if of_values is not None and (of_left is not None or of_right is not None):
-                q = _overlaps(engine, of_right, results[2]) / sizes
-                diagonal = engine.cast(engine.borrow(of_values), engine.wide)[..., None]
-                size = _squared_size(engine, [turned, of_right], diagonal, sizes)
-                of_matrix, is_unknown = _of_full_matrix(engine, model, p, q, diagonal, sizes, size)
-                mixed = mixed + of_matrix
-            # No torque agrees with an infinite limit, so there the fit divides by the gap.
-            limits = engine.xp.where(is_unknown, engine.xp.inf, n * mixed / (sizes + sizes.mT))
-            return [*gradients, engine.export(engine.cast(limits, engine.float_for(left.dtype)))]
 
-    inputs = formula, values, model.components, model._coupling
-    return tuple(library.with_derivatives(results, inputs, pull_back))
+def _of_tall(
+    engine: Engine,
+    x: Rows,
+    values: tuple[Array, Array],
+    left: tuple[Rows, Rows],
+    right: tuple[Rows, Rows],
+) -> Rows:
+    """Each pair is a factor, with its vectors as rows, and its gradient or None."""
+    xp, matmul, n = engine.xp, engine.products.matmul, x.shape[-2]
+    (s, of_s), (u, of_u), (v, of_v) = values, left, right
+    kept = Kept(engine, (s * s / n)[..., None], v)
+    is_live = kept.values > kept.contract.null_level(kept.values[..., :1, :])
+    divisors = xp.where(is_live, s[..., None], xp.inf)
+    sizes = engine.cast(divisors, engine.wide)
+
+    p = _overlaps(engine, of_u, u) / sizes
+    mixed = -p  # the formula's own gradient is right for U·S, and this is what others add
+    is_unknown = xp.zeros_like(p, dtype=xp.bool)
+    if of_s is not None and (of_u is not None or of_v is not None):
+        q, diagonal = _overlaps(engine, of_v, v) / sizes, engine.cast(of_s, engine.wide)[..., None]
+        size = _squared_size(engine, [of_u, of_v], diagonal, sizes)
+        of_matrix, is_unknown = _of_full_matrix(kept, p, q, diagonal, sizes, size)
+        mixed = mixed + of_matrix
+    # No torque agrees with an infinite limit, so there the fit divides by the gap.
+    limits = xp.where(is_unknown, xp.inf, n * mixed / (sizes + sizes.mT))
+
+    of_s = xp.zeros_like(s) if of_s is None else of_s
+    if of_u is not None:  # through the formula, which also depends on V and S
+        of_u = of_u / divisors
+        pull = matmul(of_u, x)
+        of_s = of_s - xp.vecdot(pull, v) / divisors[..., 0]
+        of_v = pull if of_v is None else of_v + pull
+    gradients = {
+        "explained_variance": of_s * (n / 2) / xp.where(s > 0, s, xp.inf),
+        "components": of_v,
+        "_coupling": engine.cast(limits, s.dtype),
+    }
+    (of_x,) = to_rows(Fitted(v, kept.values[..., 0]), engine, gradients, [0], engine.export(x))
+    return engine.borrow(of_x) if of_u is None else engine.borrow(of_x) + matmul(of_u.mT, v)
 
 
 def _overlaps(engine: Engine, gradients: Rows | None, vectors: Rows) -> Square:
     if gradients is None:
         return engine.zeros((*vectors.shape[:-1], vectors.shape[-2]))
-    product = engine.products.matmul(engine.borrow(gradients), engine.borrow(vectors).mT)
-    return engine.cast(product, engine.wide)
+    return engine.cast(engine.products.matmul(gradients, vectors.mT), engine.wide)
 
 
 def _of_full_matrix(
-    engine: Engine,
-    model: PCAModel,
+    kept: Kept,
     p: Square,
     q: Square,
     known: Column,
@@ -102,9 +132,8 @@ def _of_full_matrix(
     gradient is a·z + c·I among tied values, where z is p, q or their mean. Least squares over each
     value's neighbours give a and c from the `known` diagonal, and the residual tests them.
     """
-    xp, values = engine.xp, engine.borrow(model.explained_variance)[..., None]
-    kept = Kept(engine, values, engine.borrow(model.components))
-    ties, eps, positions = kept.ties(), kept.contract.eps, engine.arange(model.n_components)
+    engine, xp, values = kept.engine, kept.engine.xp, kept.values
+    ties, eps, positions = kept.ties(), kept.contract.eps, engine.arange(p.shape[-1])
     is_apart = abs(values - values.mT) > xp.maximum(ties, ties.mT)
     is_tie = ~is_apart & (values > ties) & (positions[:, None] != positions)
     # Beyond the root of the rounding, the quotient by the gap is the more accurate.
@@ -148,8 +177,6 @@ def _squared_size(
     engine: Engine, of_vectors: list[Rows | None], of_values: Column, sizes: Column
 ) -> Scalar:
     """Of all gradients that arrive, in the units of that of the matrix."""
-    rows = (
-        engine.cast(engine.borrow(each), engine.wide) for each in of_vectors if each is not None
-    )
+    rows = (engine.cast(each, engine.wide) for each in of_vectors if each is not None)
     squares = sum((engine.products.row_norms(each) / sizes) ** 2 for each in rows)
     return engine.xp.sum(squares + of_values**2, axis=-2, keepdims=True)

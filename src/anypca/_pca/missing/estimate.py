@@ -33,7 +33,7 @@ def estimate(data: Incomplete) -> PCAModel:
         )
     if len(data.varying) == 0:
         return data.fit_filled(options)
-    k = options.most_components(source, data.spread.n_rows)
+    k = options.most_components((data.spread.n_rows, source.n_features))
     check_ties(data)
     data, found = fit_factors(data, k)
     table = Completed(data, found)

@@ -31,7 +31,7 @@ def fit_with_gaps(
     source = open_with(weights)
     if source.batch_shape:
         raise ValueError(f"missing={missing!r} needs a single PCA. Fit the matrices one at a time.")
-    options.most_components(source, source.n_rows)  # refuses empty data before they are read
+    options.most_components(source.shape)  # refuses empty data before they are read
     engine, n_rows = source.engine, source.n_rows
     with engine.working():
         survey = Survey.of(source)

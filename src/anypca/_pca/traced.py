@@ -1,0 +1,127 @@
+"""A fit under a compiler or a transform: the ladder as one operation, between steps that trace.
+
+The rows are flattened, and their weights turned into counts, by the user's own library. So a mapped
+axis becomes one more batch axis, and each member's weights keep their own meaning.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from anypca._backend import Array, Library, Rows, is_sparse, library_of
+from anypca._backend.jobs import Job, job, job_function
+from anypca._inputs.containers.base import Unpacked
+from anypca._inputs.layout import Layout
+from anypca._inputs.names import Names
+from anypca._models.model import Diagnostics, PCAModel
+from anypca._models.whitening import check_whiten
+from anypca._pca.fit_source import fit_source
+from anypca._pca.gradient.attach import attach_gradients
+from anypca._pca.options import Options
+from anypca._rows.opening import open_local
+from anypca._rows.weights import as_counts
+
+
+def is_traced(x: Any, *others: Any) -> bool:
+    """Whether the dense array `x`, or another one of its library, has no values yet."""
+    library = library_of(x)
+    arrays = [each for each in (x, *others) if library_of(each).name == library.name]
+    return any([library.is_traced(each) for each in arrays]) and not is_sparse(x)  # noqa: C419
+
+
+def fit_traced(
+    opened: Unpacked, weights: Any, batch_dims: int, options: Options, differentiable: bool
+) -> PCAModel:
+    x, library = opened.values, library_of(opened.values)
+    layout = Layout.of(tuple(x.shape), opened.feature_axis, batch_dims)
+    rows = layout.flatten(library.xp, x)
+    k, n_samples, counts = options.most_components(rows.shape), rows.shape[-2], None
+    if weights is not None:
+        batch, samples, _ = layout.split(tuple(x.shape))
+        counts, total = as_counts(library, weights, batch, samples, options.weight_kind)
+        counts = library.constant(counts[..., 0, :], differentiable)
+        total = library.constant(total[..., 0, 0], differentiable)
+        n_samples = library.cast(total, library.float_for(x.dtype))
+    arrays = [library.constant(rows, differentiable), counts]
+    model = traced_model(
+        job(fit_rows, **settings_of(options, k)),
+        arrays,
+        k,
+        options,
+        n_samples=n_samples,
+        feature_names=opened.names,
+        feature_axis=layout.feature_axis,
+        counts_assumed=options.weight_kind is None
+        and counts is not None
+        and counts.dtype != library.xp.bool,
+    )
+    return attach_gradients(model, x, weights, options.weight_kind) if differentiable else model
+
+
+def settings_of(options: Options, k: int) -> dict[str, Any]:
+    """Those that a fit's arrays depend on, as literals."""
+    return {
+        "n_components": operator.index(k),
+        "center": bool(options.center),
+        "standardize": bool(options.standardize),
+        "correction": float(options.correction),
+        "solver": options.solver,
+        "tol": None if options.tol is None else float(options.tol),
+        "seed": operator.index(options.seed),
+    }
+
+
+@job_function
+def fit_rows(rows: Rows, counts: Array, **settings: Any) -> list[Array]:
+    source = open_local(rows, Layout(rows.ndim - 2), counts)
+    return arrays_of(fit_source(source, Options(weight_kind="counts", **settings)))
+
+
+def arrays_of(model: PCAModel) -> list[Array]:
+    """What a job gives of a model. Its counts are floats too, so that they can be NaN."""
+    zeros = model._library.xp.zeros_like(model.noise_variance)
+    rows = model.explained_variance, model.mean, model.scale, model.feature_variance
+    scalars = model.noise_variance, model.rank, model.diagnostics.error_estimate
+    return [model.components, *rows, *(zeros + each for each in scalars)]
+
+
+def traced_model(
+    fitting: Job,
+    arrays: Sequence[Array],
+    k: int,
+    options: Options,
+    *,
+    n_samples: Any,
+    feature_names: Names,
+    feature_axis: int = -1,
+    counts_assumed: bool = False,
+) -> PCAModel:
+    """From a job that gives `arrays_of` a model. The first of its `arrays` is a matrix."""
+    library: Library = library_of(arrays[0])
+    xp, dtype, (*batch, _, d) = library.xp, library.float_for(arrays[0].dtype), arrays[0].shape
+    shapes = [(k, d), (k,), (d,), (d,), (d,), (), (), ()]
+    like = [library.zeros((*batch, *shape), dtype) for shape in shapes]
+    components, variances, mean, scale, features, noise, rank, excess = library.run(
+        fitting, arrays, like
+    )
+    has_failed = xp.isnan(excess)
+    excess = xp.max(xp.where(has_failed, math.inf, excess))
+    return PCAModel(
+        components=components,
+        explained_variance=variances,
+        mean=mean,
+        scale=scale,
+        feature_variance=features,
+        noise_variance=noise,
+        n_samples=n_samples,
+        counts_assumed=counts_assumed,
+        rank=library.cast(xp.where(has_failed, float(k), rank), xp.int32),
+        feature_names=feature_names,
+        diagnostics=Diagnostics("unknown", "the fit was traced", 0, excess),
+        center=bool(options.center),
+        standardize=bool(options.standardize),
+        whiten=check_whiten(options.whiten),
+        correction=float(options.correction),
+        feature_axis=feature_axis,
+    )
