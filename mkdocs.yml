@@ -46,6 +46,7 @@ nav:
       - speed.md
   - Machine learning:
       - ml.md
+      - steps.md
       - networks.md
       - serving.md
       - svd.md

@@ -121,8 +121,6 @@ def test_vmap(fitted):
     x, model, module = fitted
     for function in (module, model.transform, model.reconstruction_error):
         assert_close(torch.vmap(function)(x[:, None])[:, 0], function(x))
-    with pytest.raises(RuntimeError, match="Use batch_dims"):
-        torch.vmap(lambda image: anypca.fit(image, feature_axis=0).mean)(x)
 
 
 def test_a_batched_numpy_model():

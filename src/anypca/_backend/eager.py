@@ -23,15 +23,13 @@ def eager(function: Callable[P, R]) -> Callable[P, R]:
     Asking whether the compiler is running would not do. It skips a frame that holds no tensor,
     such as this wrapper's, and still compiles those that the frame calls.
     """
-    disabled: Callable[P, R] | None = None
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        nonlocal disabled
         if "torch._dynamo" not in sys.modules:  # so nothing has been compiled
             return function(*args, **kwargs)
-        if disabled is None:
-            disabled = sys.modules["torch"].compiler.disable(function, reason=NOT_TRACEABLE)
-        return disabled(*args, **kwargs)
+        from anypca._backend.torch_operators import call_eagerly
+
+        return call_eagerly(function, args, kwargs)
 
     return call

@@ -12,7 +12,13 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from anypca._backend import jobs
 from anypca._backend.arrays import Array, DType
+from anypca._backend.eager import NOT_TRACEABLE
 from anypca._backend.library import Library
+
+_WHICH_IS_MEANT = (
+    "The gradient would flow through a fit. Pass differentiable=True to let it, or fit "
+    "jax.lax.stop_gradient(x) to treat the result as a constant."
+)
 
 
 class JaxLibrary(Library):
@@ -40,8 +46,13 @@ class JaxLibrary(Library):
 
     is_traced = tracks_gradient
 
+    def require_values(self, x: Array) -> None:
+        if self.is_traced(x):
+            raise TypeError(NOT_TRACEABLE)
+
     def constant(self, x: Array, on_purpose: bool = True) -> Array:
-        return jax.lax.stop_gradient(x) if on_purpose else _without_derivative(x)
+        x = self.xp.asarray(x)  # the value behind a tracer may be NumPy's
+        return jax.lax.stop_gradient(x) if on_purpose else _without_derivative(_WHICH_IS_MEANT, x)
 
     def run(self, job: jobs.Job, arrays: Sequence[Array], like: Sequence[Array]) -> Sequence[Array]:
         return _run(job, arrays, like)
@@ -98,21 +109,19 @@ def _run(job: jobs.Job, arrays: Sequence[Array], like: Sequence[Array]) -> Seque
         templates = [np.broadcast_to(np.zeros((), a.dtype), mapped + a.shape) for a in results]
         return jobs.run_or_nan(np, job, jax.tree.map(np.asarray, given), templates)
 
+    arrays = jax.tree.map(partial(_without_derivative, jobs.ONCE_ONLY), arrays)
     return jax.pure_callback(on_host, results, *arrays, vmap_method="broadcast_all")
 
 
-@jax.custom_jvp
-def _without_derivative(x: Array) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _without_derivative(refusal: str, x: Array) -> Array:
     return x
 
 
 @partial(_without_derivative.defjvp, symbolic_zeros=True)
-def _refuse_derivative(primals: Any, tangents: Any) -> Any:
+def _refuse_derivative(refusal: str, primals: Any, tangents: Any) -> Any:
     if not isinstance(tangents[0], SymbolicZero):
-        raise TypeError(
-            "The gradient would flow through a fit. Pass differentiable=True to let it, or fit "
-            "jax.lax.stop_gradient(x) to treat the result as a constant."
-        )
+        raise TypeError(refusal)
     return primals[0], tangents[0]
 
 

@@ -16,6 +16,8 @@ Job: TypeAlias = str
 JobFunction: TypeAlias = Callable[..., Sequence[Array]]
 F = TypeVar("F", bound=JobFunction)
 
+ONCE_ONLY = "A differentiable fit has first derivatives only."
+
 _FUNCTIONS: dict[str, JobFunction] = {}
 
 

@@ -155,6 +155,9 @@ class Library:
         """Whether a compiler or a transform holds `x`, so that its values cannot be read."""
         return False
 
+    def require_values(self, x: Array) -> None:
+        """Refuse a traced `x`, and say what can be traced."""
+
     def constant(self, x: Array, on_purpose: bool = True) -> Array:
         """`x` without its derivative. A library may refuse to drop that, unless `on_purpose`."""
         return x

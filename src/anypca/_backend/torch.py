@@ -1,6 +1,6 @@
 """PyTorch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from types import SimpleNamespace
@@ -22,8 +22,6 @@ from anypca._backend.torch_private import inside_function_transform, is_only_rec
 # `torch.vmap` has no rule for the `moveaxis` that array-api-compat uses for these two.
 NAMESPACE = SimpleNamespace(**vars(array_api_compat.torch))
 NAMESPACE.moveaxis, NAMESPACE.vecdot = torch.movedim, torch.linalg.vecdot
-
-ONCE_ONLY = "A differentiable fit has first derivatives only: do not pass create_graph=True."
 
 
 class TorchLibrary(Library):
@@ -89,8 +87,7 @@ class TorchLibrary(Library):
 
     @interrupt_safe
     def fitting(self) -> Iterator[None]:
-        if inside_function_transform() or is_only_recorded():
-            raise RuntimeError(NOT_TRACEABLE)
+        self.require_values(None)
         with self.making_model():  # leaving inference mode turns gradients on
             restore = partial(torch.set_grad_enabled, torch.is_grad_enabled())
             with (
@@ -113,6 +110,10 @@ class TorchLibrary(Library):
             or inside_function_transform()
             or is_only_recorded(x)
         )
+
+    def require_values(self, x: Array) -> None:
+        if inside_function_transform() or is_only_recorded(x):
+            raise RuntimeError(NOT_TRACEABLE)
 
     def constant(self, x: Array, on_purpose: bool = True) -> Array:
         return x.detach()
@@ -150,21 +151,22 @@ class WithDerivatives(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Array) -> Array:
-        others = [None] * (2 + len(gradients))
-        needs = ctx.needs_input_grad[len(others) :]
-        return *others, *WithDerivatives.of_inputs(ctx, gradients, needs)
+        if TORCH_ON_CPU.is_traced(gradients[0]):
+            return pull_back(ctx, gradients, TORCH_ON_CPU.run)
+        if torch.is_grad_enabled():
+            raise RuntimeError(f"{jobs.ONCE_ONLY} Do not pass create_graph=True.")
+        return pull_back(ctx, gradients, lambda job, arrays, like: jobs.run(job, arrays))
 
-    @staticmethod
-    def of_inputs(ctx: Any, gradients: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
-        wanted = [i for i, is_needed in enumerate(needs) if is_needed]
-        saved, job = ctx.saved_tensors, jobs.with_settings(ctx.job, wanted=wanted)
-        values, inputs = saved[: len(gradients)], saved[len(gradients) :]
-        arrays, library = [*values, *gradients, *inputs], TorchLibrary(inputs[0].device)
-        if library.is_traced(inputs[0]):
-            found = library.run(job, arrays, [inputs[i] for i in wanted])
-        elif torch.is_grad_enabled():
-            raise RuntimeError(ONCE_ONLY)
-        else:
-            found = jobs.run(job, arrays)
-        given = dict(zip(wanted, found, strict=True))
-        return [given.get(i) for i in range(len(inputs))]
+
+def pull_back(
+    ctx: Any, gradients: Sequence[Array], run: Callable[..., Any], needs: Any = None
+) -> tuple[Array, ...]:
+    """For each argument of `WithDerivatives`. `needs` says which of its inputs need a gradient."""
+    count, saved = len(gradients), ctx.saved_tensors
+    values, inputs = saved[:count], saved[count:]
+    needs = needs or ctx.needs_input_grad[2 + count :]
+    wanted = [i for i, is_needed in enumerate(needs) if is_needed]
+    job = jobs.with_settings(ctx.job, wanted=wanted)
+    results = run(job, [*values, *gradients, *inputs], [inputs[i] for i in wanted])
+    found = dict(zip(wanted, results, strict=True))
+    return *[None] * (2 + count), *map(found.get, range(len(inputs)))

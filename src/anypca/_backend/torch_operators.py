@@ -1,22 +1,22 @@
 """Jobs as operators of torch, which its compiler, its exporter and its transforms all accept.
 
-Importing this takes a second, as it loads the compiler. So only a trace does.
+Importing this takes a second, as it loads the compiler. So that waits until it is needed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from anypca._backend import jobs
-from anypca._backend.torch import NAMESPACE, ONCE_ONLY, WithDerivatives
+from anypca._backend.eager import NOT_TRACEABLE
+from anypca._backend.torch import NAMESPACE, WithDerivatives, pull_back
 
 
 @torch.library.custom_op("anypca::run", mutates_args=())
 def _run(job: str, arrays: Sequence[Tensor | None], like: Sequence[Tensor]) -> list[Tensor]:
-    results = jobs.run_or_nan(NAMESPACE, job, arrays, like)
-    return _copies(results)
+    return _copies(jobs.run_or_nan(NAMESPACE, job, arrays, like))
 
 
 @torch.library.custom_op("anypca::attach", mutates_args=())
@@ -53,8 +53,8 @@ def _save(ctx: Any, inputs: Any, output: Any) -> None:
 
 
 def _pull_back(ctx: Any, gradients: list[Tensor]) -> Any:
-    found = WithDerivatives.of_inputs(ctx, gradients, ctx.needs_input_grad[2])
-    return None, [None] * len(gradients), found
+    needs = ctx.needs_input_grad[2]
+    return None, [None] * len(gradients), list(pull_back(ctx, gradients, run, needs)[-len(needs) :])
 
 
 _run.register_fake(lambda job, arrays, like: _copies(like))
@@ -80,7 +80,7 @@ class _Run(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
-        raise RuntimeError(ONCE_ONLY)
+        raise RuntimeError(jobs.ONCE_ONLY)
 
 
 class _Attach(WithDerivatives):
@@ -89,6 +89,10 @@ class _Attach(WithDerivatives):
     @staticmethod
     def forward(job: str, count: int, *arrays: Tensor) -> tuple[Tensor, ...]:
         return tuple(_attach(job, list(arrays[:count]), list(arrays[count:])))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        return pull_back(ctx, gradients, run)
 
 
 def run(job: str, arrays: list[Any], like: list[Tensor]) -> tuple[Tensor, ...]:
@@ -99,5 +103,10 @@ def attach(job: str, values: list[Tensor], inputs: list[Tensor]) -> tuple[Tensor
     return _Attach.apply(job, len(values), *values, *inputs)
 
 
+def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+call_eagerly = torch.compiler.disable(_call, reason=NOT_TRACEABLE)
 # The compiler's first stage cannot follow a `Function` through `torch.func`. Its second one can.
 torch.compiler.allow_in_graph([run, attach])

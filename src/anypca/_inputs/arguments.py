@@ -17,7 +17,7 @@ def check_flag(value: Any, name: str) -> bool:
 
 
 def whole_number(value: Any, name: str, least: float = -math.inf) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not (isinstance(value, int) or hasattr(value, "__index__")):
         raise TypeError(f"{name} must be a whole number, but is {value!r}.")
     if value < least:
         raise ValueError(f"{name} must be at least {least}, but is {value}.")

@@ -185,7 +185,8 @@ def filled_in(model: Named, mean: Array, compute: Compute, x: Any) -> Any:
     if dask_frames.accepts(x):
         fill = partial(filled_in, model, mean, compute)
         return dask_frames.filled_in(fill, x, model.feature_names, library_of(mean).to_numpy(mean))
-    if frames.accepts(x) and isinstance(table := unpack(x, model.feature_names), frames.Table):
+    is_frame = _adapter_for(x) is frames
+    if is_frame and isinstance(table := unpack(x, model.feature_names), frames.Table):
         return table.with_gaps_filled(compute(table.values))
     result = like_rows(model, compute, x)
     return xarray.filled_from(x, result) if xarray.accepts(result) else result

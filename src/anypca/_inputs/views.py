@@ -126,7 +126,7 @@ def _moved_last(xp: Any, x: Array, axes: tuple[int, ...]) -> Array:
 
 def _flat_shape(shape: Sequence[int], axes: tuple[int, ...]) -> tuple[int, ...]:
     others = (length for axis, length in enumerate(shape) if axis not in axes)
-    return (*others, math.prod(shape[axis] for axis in axes))
+    return (*others, math.prod([shape[axis] for axis in axes]))
 
 
 def with_known_shape(x: Array) -> Array:

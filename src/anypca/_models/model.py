@@ -1,7 +1,7 @@
 """The result of a fit."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import FrozenInstanceError, dataclass, field, replace
 from functools import partial
 from typing import Any, Self, get_args
 
@@ -44,6 +44,7 @@ class Diagnostics(Record, kind="diagnostics"):
         passes: How many times the data were read.
         error_estimate: The largest estimated error, as a multiple of what the accuracy contract
             allows. Up to 1, the contract holds. It is infinite if missing cells were estimated.
+            Inside a traced function it is an array, and infinite if the data were bad.
         dropped_rows: How many rows were left out for their missing cells, where none was estimated.
         estimated_share: The share of the cells that were estimated, among the rows that have a
             value and the columns that vary. None if the fit did not estimate, or did not record it.
@@ -60,7 +61,7 @@ class Diagnostics(Record, kind="diagnostics"):
     weighted_rows: int | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class PCAModel(Record, kind="pca"):
     """A fitted PCA. It is immutable, and its arrays have the library and device of the data.
 
@@ -119,24 +120,26 @@ class PCAModel(Record, kind="pca"):
     _to_rows: RowFunction = field(init=False)
 
     def __post_init__(self) -> None:
-        register_with_jax(type(self))
-        mapper = RowMapper(self.components, self.feature_axis)
-        set_field = object.__setattr__
-        set_field(self, "_mapper", mapper)
-        set_field(self, "_library", mapper.library)
-        set_field(self, "_layout", mapper.layout)
-        with mapper.library.making_model():
-            explained, features, noise = mapper.library.usable_variances(
+        self._mapper = RowMapper(self.components, self.feature_axis)
+        self._library, self._layout = self._mapper.library, self._mapper.layout
+        if self._library.name != "torch":  # whose compiler could not follow this
+            register_with_jax(type(self))
+        with self._library.making_model():
+            variances = self._library.usable_variances(
                 self.explained_variance, self.feature_variance, self.noise_variance
             )
-            set_field(self, "explained_variance", explained)
-            set_field(self, "feature_variance", features)
-            set_field(self, "noise_variance", noise)
-            set_field(self, "_projection", self._make_projection())
+            self.explained_variance, self.feature_variance, self.noise_variance = variances
+            self._projection = self._make_projection()
         if self.missing != "raise":
-            set_field(self, "_mapper", self._gap_mapper(self.missing == "estimate"))
-        set_field(self, "_to_scores", self._projection.to_scores())
-        set_field(self, "_to_rows", self._projection.to_rows())
+            self._mapper = self._gap_mapper(self.missing == "estimate")
+        self._to_scores = self._projection.to_scores()
+        self._to_rows = self._projection.to_rows()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A compiled function of torch could not return a dataclass like this if it were frozen."""
+        if hasattr(self, "_to_rows"):
+            raise FrozenInstanceError(f"cannot assign to field {name!r}")
+        object.__setattr__(self, name, value)
 
     def _make_projection(self) -> Projection:
         whitening = colouring = mixing = None

@@ -56,7 +56,7 @@ def check_range(library: Library, variances: Array, live: Array, power: float, e
     """Refuse factors that overflow. A square root of a variance cannot, so nothing is read then."""
     xp, limits = library.xp, library.xp.finfo(variances.dtype)
     is_safe = power <= 0.5 and eps < float(limits.max) / 2
-    if is_safe or library.device is None:  # JAX's tracers have no device, and no values yet
+    if is_safe or library.is_traced(variances):
         return
     with np.errstate(over="ignore", divide="ignore"):  # what leaves the range is refused below
         logarithms = power * xp.log(variances + eps if eps else xp.where(live, variances, 1.0))

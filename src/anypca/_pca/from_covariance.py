@@ -10,7 +10,6 @@ from anypca._backend import Array, Square, convert, eager, library_of
 from anypca._backend.jobs import job, job_function
 from anypca._inputs.arguments import check_flag, real_number
 from anypca._inputs.checks import as_array
-from anypca._inputs.containers.refusals import refuse_if_traced
 from anypca._inputs.door import is_labelled, unpack
 from anypca._inputs.names import Names, positions_of
 from anypca._linalg import HOST, Engine, engine_of
@@ -116,7 +115,7 @@ def _from_values(
     differentiable: bool,
 ) -> PCAModel:
     matrix, mean, names = _checked(matrix, mean, feature_names)
-    refuse_if_traced(matrix)
+    library_of(matrix).require_values(matrix)
     engine, shape = engine_of(matrix), tuple(matrix.shape)
     library, dtype = engine.library, engine.float_for(matrix.dtype)
     if differentiable:

@@ -62,7 +62,7 @@ class Options:
 
     @property
     def is_share(self) -> bool:
-        return not (self.n_components is None or hasattr(self.n_components, "__index__"))
+        return not (self.n_components is None or isinstance(self.n_components, numbers.Integral))
 
     @property
     def share(self) -> float:

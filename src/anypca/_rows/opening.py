@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import is_dask, is_sparse
+from anypca._backend import is_dask, is_sparse, library_of
 from anypca._inputs.containers.arrays import is_plain, to_array
 from anypca._inputs.containers.base import Unpacked
-from anypca._inputs.containers.refusals import refuse_if_traced
 from anypca._inputs.door import unpack
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import Pages
@@ -29,7 +28,7 @@ def open_local(
     if type(x) is np.ndarray and is_plain(x):  # a tiny fit would notice the tests below
         return DenseRows(x, layout, weights, labels, passes)
     x = to_array(x)
-    refuse_if_traced(x)
+    library_of(x).require_values(x)
     x = pages_of_dask(x, layout) if is_dask(x) else x
     if isinstance(x, Pages):
         return PagedRows(x, open_local, layout, weights, labels, passes)

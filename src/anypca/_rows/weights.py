@@ -4,9 +4,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from anypca._backend import Array, HostArray, Library, Row, Scalar
+from anypca._backend import Array, HostArray, Library, Row, Scalar, library_of
 from anypca._inputs.checks import as_array, read_weights, refuse_bad_weights
-from anypca._inputs.containers.refusals import refuse_if_traced
 from anypca._linalg import HOST, Engine, engine_for, engine_of
 from anypca._linalg.transfer import to_host
 
@@ -71,7 +70,7 @@ class Weights(NamedTuple):
     ) -> "Weights":
         """Check a user's weights and sum them up. Only those on a device cost a wait."""
         given = as_array(given, "weights")
-        refuse_if_traced(given)
+        library_of(given).require_values(given)
         holder = HOST if engine_of(given).on_host and not engine.on_host else engine
         values = read_weights(given, holder, batch, samples)
         totals, is_binary = _totals(holder, values, batch, samples)

@@ -10,6 +10,7 @@ from anypca._kernel.model import KernelModel
 from anypca._models.choice import Components as Components
 from anypca._models.choice import component_positions
 from anypca._models.model import ESTIMATING_SOLVER, PCAModel
+from anypca._models.store import plain_number
 from anypca.stats._host import on_host
 
 AnyModel: TypeAlias = PCAModel | KernelModel | ICAModel
@@ -90,7 +91,8 @@ def check_no_estimates(model: PCAModel, what: str, remedy: str) -> None:
 def known_samples(model: PCAModel, what: str) -> Any:
     if model.n_samples is None:
         raise ValueError(f"{what} needs the number of rows. Pass n_samples to from_covariance.")
-    return model.n_samples
+    # After a traced or a differentiable fit, even a single count is an array.
+    return model.n_samples if model.batch_shape else plain_number(float(on_host(model.n_samples)))
 
 
 def check_weight_kind(is_assumed: bool, what: str) -> None:

@@ -177,7 +177,7 @@ def minka_rule(model: PCAModel) -> int:
             "parallel_analysis."
         )
     if model.rank < max(d, 1):
-        return model.rank
+        return int(model.rank)
     return int(np.argmax(_log_evidence(spectrum(model)[:d], n)))
 
 

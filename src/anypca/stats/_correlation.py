@@ -50,7 +50,7 @@ def theory(of_correlations: bool) -> str:
 
 
 def _were_made_equal(model: PCAModel) -> bool:
-    variances, n = nonzero_variances(model), model.n_samples
+    variances, n = nonzero_variances(model), model.n_samples and float(model.n_samples)
     rounding = tie_tolerance(model._library.eps(model.components.dtype))
     unshared = 1 - float(on_host(model.explained_variance_ratio)[0])
     if not model.center or len(variances) < 2 or unshared <= rounding:

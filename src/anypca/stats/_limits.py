@@ -54,7 +54,7 @@ def t2_limit(
     check_single(model, "t2_limit")
     check_level(level)
     check_choice(method, "method", get_args(T2Method))
-    k = sum(i < model.rank for i in chosen(model, components))
+    k = sum(i < int(model.rank) for i in chosen(model, components))
     if k == 0:
         return 0.0
     if method == "chi2":

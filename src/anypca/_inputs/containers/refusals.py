@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from anypca._backend import is_instance
-from anypca._backend.eager import NOT_TRACEABLE
 
 _REMEDIES = {
     ("torch.utils.data", "DataLoader"): "Pass it to anypca.fit_batches, or pass one batch.",
@@ -30,12 +29,6 @@ def refuse_if_unreadable(x: Any, name: str) -> None:
             raise refusal(x, name, f"It is nested: pass torch.cat({name}.unbind()).")
         if x.is_quantized:
             raise refusal(x, name, f"It is quantized: pass {name}.dequantize().")
-
-
-def refuse_if_traced(x: Any) -> None:
-    """A fit reads values to choose its route, and a tracer has none."""
-    if is_instance(x, "jax.core", "Tracer"):
-        raise TypeError(NOT_TRACEABLE)
 
 
 def refusal(x: Any, name: str, remedy: str | None = None) -> TypeError:
