@@ -21,7 +21,7 @@ from anypca.stats._modes import Modes, may_hold_a_mode, modes_among
 from anypca.stats._ranking import largest_rows
 from anypca.stats._refit import Refitter
 from anypca.stats._sample import Sample, sample_of
-from anypca.stats._symptoms import LEAST_RATIOS, is_normal, measure_symptoms
+from anypca.stats._symptoms import LEAST_RATIOS, SHARES_SEARCHED, is_normal, measure_symptoms
 from anypca.stats._tables import feature_labels
 from anypca.stats._tails import SHARES, Evidence, outlying
 from anypca.stats._weights import RowWeights
@@ -171,12 +171,12 @@ def _outliers(
     found, is_far = np.zeros(len(symptoms), bool), symptoms[:, 0] > _NEAREST**2
     while True:
         n_before = np.count_nonzero(found)
-        for values, least_ratio in zip(symptoms.T, LEAST_RATIOS, strict=True):
+        for values, ratio, shares in zip(symptoms.T, LEAST_RATIOS, SHARES_SEARCHED, strict=True):
             others = weights.without(found).values
             top = values[others > 0].max()
             trails_off = np.any((values[found] > top) & (values[found] / _NEAR < top))
             needed = _ASSOCIATION if trails_off else evidence
-            more = found | (is_far & outlying(values, others, least_ratio, needed, is_short))
+            more = found | (is_far & outlying(values, others, ratio, shares, needed, is_short))
             found = found if found.any() and weights.share_of(more) > SHARES[-1] else more
         if np.count_nonzero(found) == n_before:
             return found

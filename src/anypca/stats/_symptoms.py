@@ -1,4 +1,4 @@
-"""Three positive numbers for each row, of which a gross outlier makes at least one large."""
+"""Four positive numbers for each row, of which a gross outlier makes at least one large."""
 
 import math
 from collections.abc import Callable
@@ -18,11 +18,14 @@ from anypca.stats._distances import row_sums, scores_and_residuals, spe_floor, w
 from anypca.stats._host import on_device, on_host, spectrum
 from anypca.stats._lopsided import Lopsided
 from anypca.stats._sample import sample_of
+from anypca.stats._tails import SHARES
 from anypca.stats._weights import RowWeights
 
 # For each symptom, the least ratio of an outlier to the largest ordinary value. Bounded or discrete
 # data have so short a tail that any step beyond it would stand out. A sum varies less than a term.
-LEAST_RATIOS = (2.0, 1.2, 2.0)
+LEAST_RATIOS = (2.0, 1.2, 2.0, 2.0)
+# The largest of some counts rises in steps, each of which would pass for a crowd of outliers.
+SHARES_SEARCHED = (SHARES, SHARES, SHARES[:1], SHARES)
 # A residual is measured against no less than this share of the mean residual variance. One that is
 # far smaller hardly moves the SPE, and its variance is lost in the rounding of a difference.
 _LEAST_RESIDUAL_VARIANCE = 0.1
@@ -46,7 +49,8 @@ def measure_symptoms(lopsided: Lopsided, model: PCAModel, x: Any) -> HostArray:
     1. The largest term.
     2. The sum of the rest. It leaves out the largest term because a heavy tail of single variables
        shows in a long sum only at the very end, where it would pass for outliers.
-    3. The largest term over the others. Where heavy tails make whole rows large, as those of a
+    3. The square of the largest variable, for a few outliers that have drawn a component to them.
+    4. The largest term over the others. Where heavy tails make whole rows large, as those of a
        multivariate t distribution do, this ratio keeps a short tail, and one bad value shows.
     """
     if model.rank == 0:  # there is nothing to measure a row against, so none stands out
@@ -124,31 +128,31 @@ def _residual_deviations(model: PCAModel) -> HostArray:
     return np.sqrt(np.clip(variances, _LEAST_RESIDUAL_VARIANCE * total / d, total))
 
 
-def _parts(units: _Units, engine: Engine, projection: Projection, rows: Rows) -> tuple[Rows, Rows]:
-    """The scores and the residuals."""
+def _parts(units: _Units, engine: Engine, projection: Projection, rows: Rows) -> tuple[Rows, ...]:
+    """The scores, the residuals, and the rows without their lopsided variables."""
     xp, factors = engine.xp, engine.convert(units.factors, rows.dtype)
     if units.is_lopsided is None:
         scores, residuals = scores_and_residuals(engine, projection, rows)
-        return scores, residuals * factors
+        return scores, residuals * factors, rows
     is_lopsided = engine.convert(units.is_lopsided) > 0
     others = xp.where(is_lopsided, 0.0, rows)
     scores, residuals = scores_and_residuals(engine, projection, others)
     own = xp.asinh((rows - engine.convert(units.usual, rows.dtype)) * factors)
-    return scores, xp.where(is_lopsided, own, residuals * factors)
+    return scores, xp.where(is_lopsided, own, residuals * factors), others
 
 
 def _joined(units: _Units, engine: Engine, projection: Projection, rows: Rows) -> Rows:
-    return engine.xp.concat(_parts(units, engine, projection, rows), axis=-1)
+    return engine.xp.concat(_parts(units, engine, projection, rows)[:2], axis=-1)
 
 
 def _symptoms(units: _Units, engine: Engine, projection: Projection, rows: Rows) -> Rows:
     xp = engine.xp
-    scores, residuals = (part * part for part in _parts(units, engine, projection, rows))
+    scores, residuals, squares = (part * part for part in _parts(units, engine, projection, rows))
     largest = xp.maximum(_row_maxima(engine, scores), _row_maxima(engine, residuals))
     total = row_sums(engine, scores) + row_sums(engine, residuals)
     rest = total - (1 - _PART_OF_LARGEST) * largest
     others = xp.abs(total - largest) + _PADDING * rows.shape[-1]  # rounding may give a sign
-    return xp.concat([largest, rest, largest / others], axis=-1)
+    return xp.concat([largest, rest, _row_maxima(engine, squares), largest / others], axis=-1)
 
 
 def _row_maxima(engine: Engine, values: Rows) -> Rows:

@@ -31,7 +31,12 @@ class Evidence(NamedTuple):
 
 
 def outlying(
-    values: HostArray, weights: HostArray, least_ratio: float, evidence: Evidence, is_short: bool
+    values: HostArray,
+    weights: HostArray,
+    least_ratio: float,
+    shares: tuple[float, ...],
+    evidence: Evidence,
+    is_short: bool,
 ) -> HostArray:
     """A mask of the positive `values` that are outliers. Those without weight take no part.
 
@@ -39,11 +44,11 @@ def outlying(
     If the tail `is_short`, many outliers need only lie beyond an exponential tail of the roots.
     """
     n, mask = effective_number(weights), np.zeros(len(values), bool)
-    depths = np.maximum((np.array(SHARES) + _TAIL_SHARE) * n, min(_FEWEST_IN_TAIL, n / 2))
+    depths = np.maximum((np.array(shares) + _TAIL_SHARE) * n, min(_FEWEST_IN_TAIL, n / 2))
     order = largest_rows(values, weights, depths[-1] / n)
     ranks, values = np.cumsum(weights[order] * (n / weights.sum())), values[order]
     evidence, fewest = evidence._replace(chance=evidence.chance * min(n / _SMALL_SAMPLE, 1)), 0
-    for share, depth in zip(SHARES, depths, strict=True):
+    for share, depth in zip(shares, depths, strict=True):
         # The largest value that is taken to be ordinary, and the end of the tail.
         anchor, end = np.searchsorted(ranks, [np.ceil(share * n) + 0.5, depth]).tolist()
         if 0 < anchor < end < len(order):
