@@ -82,13 +82,13 @@ def t2_chart(
         ax: The axes to draw on. By default, those of a new figure.
         **style: Keywords of `Axes.plot`, for the values.
     """
+    model = monitor.model if isinstance(monitor, Monitor) else monitor
     if components is None:
         _check_monitor(monitor, " To chart a model, pass components, as in slice(None) for all.")
         if level is not None or method is not None:
             raise ValueError("A monitor has its own limit. Pass components with level or method.")
         series = _reachable(monitor, _monitored(monitor, rows, "t2"))
-        return _chart(series, log, partial(named_rows, annotate, monitor.model, rows), ax, style)
-    model = monitor.model if isinstance(monitor, Monitor) else monitor
+        return _chart(series, log, partial(named_rows, annotate, model, rows), ax, style)
     check_single(model, "t2_chart")
     if isinstance(rows, Scores):
         raise TypeError("Scores hold the T² of all components together. Pass the rows themselves.")

@@ -124,8 +124,8 @@ def drop_outliers(
             out = used & verdict.beyond_limits()
             # The limits are those of normal rows. Beyond them, a heavy tail is to be expected.
             if bonferroni and out.any():
-                others = rows.weights.without(out | modes.rows)
-                out &= is_normal(rows.fit(others, n_components), rows.x, others)
+                within = rows.weights.without(out | modes.rows)
+                out &= is_normal(rows.fit(within, n_components), rows.x, within)
         if not out.any() or number > max_rounds:
             break
         t2, t2_limit, spe, spe_limit = verdict
