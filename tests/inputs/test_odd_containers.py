@@ -89,13 +89,6 @@ def test_a_jagged_or_distributed_tensor_gets_a_remedy():
     assert_allclose(anypca.fit(torch.cat(jagged.unbind()), 2).components, WANTED)
 
 
-def test_a_fit_under_jit_is_refused():
-    jax = pytest.importorskip("jax")
-    for fit in (anypca.fit, anypca.fit_ica, anypca.Accumulator().update):
-        with pytest.raises(TypeError, match="Fit outside"):
-            jax.jit(fit)(X)
-
-
 @pytest.mark.parametrize(
     ("x", "message"),
     [

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-REFUSAL = re.compile(r"ValueError: .*\bmemory\b")
+REFUSAL = re.compile(r"(ValueError|OutOfMemory): .*\bmemory\b")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the limit")

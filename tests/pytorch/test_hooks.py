@@ -39,7 +39,6 @@ def test_many_rows_of_bfloat16():
     assert_close(model.remove(x.repeat(2000, 1, 1, 1))[-4:], model.remove(x))
 
 
-@pytest.mark.filterwarnings("ignore:Dynamo detected a call to a `functools.lru_cache`")
 def test_inside_a_compiled_function():
     x = torch.from_numpy(IMAGES).bfloat16()
     model = anypca.fit(x, 3, feature_axis=1)

@@ -93,7 +93,6 @@ def test_lowered_matmul_precision(torch_lib, compiled):
         torch.set_float32_matmul_precision("highest")
 
 
-@pytest.mark.filterwarnings("ignore:Dynamo detected a call to a `functools.lru_cache`")
 def test_a_model_inside_a_compiled_function(fitted):
     x, model, _ = fitted
     compiled = torch.compile(lambda x: model.transform(x), fullgraph=True, backend="eager")
