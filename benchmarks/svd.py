@@ -1,4 +1,5 @@
-"""Race `anypca.svd` against the settings of `svd_lowrank` and `svds` that meet the contract.
+"""Race `anypca.svd` against the settings of `svd_lowrank` and `svds` that meet the contract, and a
+refresh with `steps` against `svd_lowrank` at its defaults.
 
 python benchmarks/svd.py [WORD ...]     only the races whose titles hold one of the words
 """
@@ -6,7 +7,7 @@ python benchmarks/svd.py [WORD ...]     only the races whose titles hold one of 
 import math
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import torch
 
 import anypca
 import inputs
-from measure import Entrant, print_kernels, race, report
+from measure import RESULTS, Entrant, duration, print_kernels, race, report
 
 from contract import svd_excess  # isort: skip
 
@@ -23,6 +24,8 @@ K, MOST_ITERATIONS = 64, 30
 SVDS_TOL = 0.01  # SciPy squares it. It is looser than the default, and still meets the contract
 Judge = Callable[[Any], float]
 GPT2_WEIGHTS = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
+REFRESH_RANKS, REFRESH_STEPS = (8, 128), (1, 2, 3)
+TRAINING_STEPS, BATCH = 4, (8, 128)  # sequences and tokens
 
 
 def gpt2_weight(name: str) -> np.ndarray:
@@ -45,10 +48,10 @@ def judge_for(x: np.ndarray) -> Judge:
     return lambda answer: max(svd_excess(answer, wide, abs(squares[::-1]) ** 0.5).values())
 
 
-def lowrank(x: torch.Tensor, q: int, niter: int) -> tuple[Any, ...]:
+def lowrank(x: torch.Tensor, q: int, niter: int, k: int = K) -> tuple[Any, ...]:
     torch.manual_seed(0)
     u, s, v = torch.svd_lowrank(x, q, niter)
-    return u[:, :K], s[:K], v[:, :K].mT
+    return u[:, :k], s[:k], v[:, :k].mT
 
 
 def svds(x: np.ndarray, solver: str) -> tuple[Any, ...]:
@@ -79,11 +82,69 @@ def field(x: np.ndarray, judge: Judge) -> dict[str, Entrant]:
     return entrants
 
 
+@cache
+def gpt2_gradients() -> dict[str, np.ndarray]:
+    """Those of the fourth block in successive steps of Adam, each on new text."""
+    file = RESULTS / "gradients-of-distilgpt2.npz"
+    if not file.exists():
+        import pydoc_data.topics
+
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        name = "distilbert/distilgpt2"
+        words = " ".join(pydoc_data.topics.topics.values()).split()
+        ids = AutoTokenizer.from_pretrained(name)(" ".join(words), verbose=False).input_ids
+        model = AutoModelForCausalLM.from_pretrained(name)
+        optimiser, seen = torch.optim.Adam(model.parameters(), 5e-5), {}
+        for batch in torch.tensor(ids[: TRAINING_STEPS * math.prod(BATCH)]).reshape(-1, *BATCH):
+            optimiser.zero_grad()
+            model(batch, labels=batch).loss.backward()
+            optimiser.step()
+            for part in GPT2_WEIGHTS:
+                gradient = model.get_parameter(f"transformer.h.3.{part}.weight").grad
+                seen.setdefault(part, []).append(gradient.numpy())
+        RESULTS.mkdir(exist_ok=True)
+        np.savez(file, **seen)
+    return dict(np.load(file))
+
+
+def race_a_refresh(title: str, gradients: torch.Tensor, k: int) -> None:
+    """On the last gradient. Each start comes from the same refresh of all the earlier ones."""
+    *earlier, x = gradients
+    entrants: dict[str, Entrant] = {}
+    for steps in REFRESH_STEPS:
+        start = None
+        for gradient in earlier:
+            start = anypca.svd(gradient, k, start=start, steps=steps).Vh
+        entrants[f"anypca, steps={steps}"] = partial(anypca.svd, x, k, start=start, steps=steps)
+    entrants["anypca, to the contract"] = partial(anypca.svd, x, k)
+    entrants["svd_lowrank"] = partial(lowrank, x, k, 2, k)
+    results, best = race(entrants), torch.linalg.svdvals(x)[:k].square().sum()
+    print(f"\n{x.shape[0]} × {x.shape[1]} float32, k = {k}: {title}")
+    print(f"  {'':26}{'time':>10}{'speed':>8}{'energy in Vh':>15}{'in U':>8}")
+    for result in results:
+        u, _, vh = entrants[result.name]()
+        in_vh, in_u = (part.square().sum() / best for part in (x @ vh.mT, u.mT @ x))
+        print(
+            f"  {result.name:26}{duration(result.seconds):>10}"
+            f"{results[-1].seconds / result.seconds:>7.1f}×{in_vh:>15.1%}{in_u:>8.1%}",
+            flush=True,
+        )
+
+
+def is_wanted(title: str) -> bool:
+    return len(sys.argv) == 1 or any(word in title for word in sys.argv[1:])
+
+
 if __name__ == "__main__":
     print_kernels()
     for title, make in weights():
-        if len(sys.argv) == 1 or any(word in title for word in sys.argv[1:]):
+        if is_wanted(title):
             x = make()
             judge = judge_for(x)
             results = race(field(x, judge), judge, patience=1.5)
             report(f"{x.shape[0]} × {x.shape[1]} float32, k = {K}: {title}", results)
+    for part in GPT2_WEIGHTS:
+        if is_wanted(title := f"a refresh for the gradient of distilgpt2's h.3.{part}"):
+            for k in REFRESH_RANKS:
+                race_a_refresh(title, torch.from_numpy(gpt2_gradients()[part]), k)

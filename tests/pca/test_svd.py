@@ -62,7 +62,7 @@ def test_bad_input():
     with pytest.raises(ValueError, match="at most 3"):
         anypca.svd(x, 4)
     with pytest.raises(TypeError, match="k must be a whole number"):
-        anypca.svd(x, 0.5)
+        anypca.svd(x, 1.5)
     with pytest.raises(ValueError, match="needs a matrix"):
         anypca.svd(x[0], 1)
     x[1, 4] = np.nan

@@ -1,14 +1,34 @@
-"""An earlier model, as the place from which an iteration starts."""
+"""An earlier model or SVD, as the place from which an iteration starts."""
 
 from typing import Any
 
 import numpy as np
 
-from anypca._backend import Rows
+from anypca._backend import Array, Rows, is_sparse, library_of
+from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.layout import Layout
 from anypca._inputs.names import some
 from anypca._models.model import PCAModel
+
+
+def checked_vh(start: Any, x: Array) -> Array:
+    """The `start` of an SVD of `x` as a constant array, or None."""
+    if start is None:
+        return None
+    if isinstance(start, PCAModel) or hasattr(start, "Vh") or is_sparse(start):
+        raise TypeError(
+            "start must be a dense array: the Vh of an earlier SVD, or the components of a model. "
+            f"But it is a {type(start)}."
+        )
+    start, (*batch, _, d) = to_array(start, "start"), x.shape
+    shape, library = tuple(start.shape), library_of(start)
+    if len(shape) < 2 or (*shape[:-2], shape[-1]) != (*batch, d):
+        expected = ", ".join(map(str, (*batch, "k", d)))
+        raise ValueError(
+            f"start must be an earlier Vh, of shape ({expected}), but has the shape {shape}."
+        )
+    return library.cast(library.constant(start), library.float_for(start.dtype))
 
 
 def start_vectors(start: Any, opened: Unpacked, batch_dims: int) -> Rows:

@@ -1,11 +1,12 @@
 """The truncated SVD: an uncentred fit gives S and one factor, and one more pass gives the other."""
 
 import math
+import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from anypca._backend import Array, HostArray, eager, is_dask, is_sparse, library_of
+from anypca._backend import Array, HostArray, convert, eager, is_dask, is_sparse, library_of
 from anypca._backend.jobs import job, job_function
 from anypca._inputs.arguments import check_flag, whole_number
 from anypca._inputs.door import values_of
@@ -19,6 +20,8 @@ from anypca._pca.fit_source import fit_source
 from anypca._pca.gradient.attach import require_differentiable, require_room_for_gradients
 from anypca._pca.gradient.singular import svd_gradient, with_ties_mixed
 from anypca._pca.options import Options
+from anypca._pca.refresh import refresh
+from anypca._pca.start import checked_vh
 from anypca._pca.traced import is_traced, settings_of
 from anypca._rows.block import Preparation
 from anypca._rows.local import LocalRows
@@ -40,17 +43,29 @@ class SVD(NamedTuple):
 
 
 def svd(
-    x: Any, k: int, *, tol: float | None = None, seed: int = 0, differentiable: bool = False
+    x: Any,
+    k: int | float,
+    *,
+    tol: float | None = None,
+    seed: int = 0,
+    differentiable: bool = False,
+    start: Array = None,
+    steps: int | None = None,
 ) -> SVD:
     """The `k` largest singular values of `x`, with their vectors. Nothing is centred.
 
     Args:
         x: An n × d matrix of any library, which may be sparse or in a file. Leading axes are a
             batch of matrices.
-        k: How many singular values to find, from 1 to min(n, d).
+        k: How many singular values to find, from 1 to min(n, d). A number between 0 and 1 asks for
+            the fewest whose squares add up to that share of the squared norm of `x`.
         tol: As for `fit`.
         seed: As for `fit`.
         differentiable: Let gradients flow from all three results to `x`, as for `fit`.
+        start: The `Vh` of an earlier call, from which an iteration starts.
+        steps: Take this many steps of subspace iteration, from `start` or else from random
+            vectors, and check nothing. The cost is then fixed, and the accuracy contract does not
+            apply.
 
     Returns:
         The named tuple `(U, S, Vh)`, in the shapes (…, n, k), (…, k) and (…, k, d). `S` descends,
@@ -64,26 +79,33 @@ def svd(
         (array([[ 0.333, -0.667,  0.667]]), array([15.]), array([[0.6, 0.8]]))
     """
     differentiable = check_flag(differentiable, "differentiable")
-    if not is_traced(x):
-        return _of_values(x, k, tol, seed, differentiable)
+    if steps is not None:
+        x = _as_matrices(x, k, steps)
+        return SVD(*refresh(x, checked_vh(start, x), int(k), steps, tol, seed, differentiable))
+    if _is_share(k) or not is_traced(x, start):
+        return _of_values(x, start, k, tol, seed, differentiable)
     x, library = _as_matrices(x, k), library_of(x)
     (*batch, n, d), dtype = x.shape, library.float_for(x.dtype)
     like = [library.zeros((*batch, *shape), dtype) for shape in ((n, k), (k,), (k, d))]
-    given = settings_of(Options(k, tol=tol, seed=seed), k)
+    start = None if start is None else convert(checked_vh(start, x), library, dtype)
+    given = settings_of(Options(k, tol=tol, seed=seed), int(k))
     settings = {"k": given["n_components"], "tol": given["tol"], "seed": given["seed"]}
     decomposing = job(factors, for_gradients=differentiable, **settings)
-    found = SVD(*library.run(decomposing, [library.constant(x, differentiable)], like))
+    found = SVD(*library.run(decomposing, [library.constant(x, differentiable), start], like))
     return _attached(found, x) if differentiable else found
 
 
 @eager
-def _of_values(x: Any, k: int, tol: float | None, seed: int, differentiable: bool) -> SVD:
+def _of_values(
+    x: Any, start: Any, k: float, tol: float | None, seed: int, differentiable: bool
+) -> SVD:
     x = _as_matrices(x, k)
+    start = checked_vh(start, x)
     if differentiable:
         require_differentiable(x)
     if not (differentiable and library_of(x).tracks_gradient(x)):
-        return factors(x, k, tol, seed, for_gradients=False)
-    return _attached(factors(x, k, tol, seed, for_gradients=True), x)
+        return factors(x, start, k, tol, seed, for_gradients=False)
+    return _attached(factors(x, start, k, tol, seed, for_gradients=True), x)
 
 
 def _attached(found: SVD, x: Array) -> SVD:
@@ -92,14 +114,16 @@ def _attached(found: SVD, x: Array) -> SVD:
 
 
 @job_function
-def factors(x: Array, k: int, tol: float | None, seed: int, for_gradients: bool) -> SVD:
+def factors(
+    x: Array, start: Array, k: float, tol: float | None, seed: int, for_gradients: bool
+) -> SVD:
     try:
-        return _decompose(x, k, tol, seed, for_gradients)
+        return _decompose(x, start, k, tol, seed, for_gradients)
     except OutOfRange as error:  # of the squares of the singular values
         if is_file(x):
             raise
         factor = _exact_inverse(error.deviation, x)
-    u, s, vh = _decompose(x * factor, k, tol, seed, for_gradients)
+    u, s, vh = _decompose(x * factor, start, k, tol, seed, for_gradients)
     return SVD(u, s / (factor if x.ndim == 2 else factor[..., 0]), vh)
 
 
@@ -112,20 +136,24 @@ def _exact_inverse(sizes: HostArray, x: Array) -> Array:
     return powers.item() if x.ndim == 2 else library.from_numpy(powers, dtype)
 
 
-def _decompose(x: Array, k: int, tol: float | None, seed: int, for_gradients: bool) -> SVD:
+def _decompose(
+    x: Array, start: Array, k: float, tol: float | None, seed: int, for_gradients: bool
+) -> SVD:
     layout = Layout(x.ndim - 2)
     # From the shorter side, the fit needs no pass of its own to turn vectors into components.
-    is_turned = x.shape[-2] < x.shape[-1] and not (is_sparse(x) or is_file(x))
+    is_turned = x.shape[-2] < x.shape[-1] and start is None and not (is_sparse(x) or is_file(x))
     tall = x.mT if is_turned else x
     source = open_local(tall, layout)
-    _require_room(source, k)
-    options = Options(k, center=False, correction=0, tol=tol, seed=seed)
+    _require_room(source, math.ceil(k))
+    options = Options(k, center=False, correction=0, tol=tol, seed=seed, guesses=start)
     try:
         model = fit_source(source, options.for_gradients(x) if for_gradients else options)
     except ValueError:
         if is_turned and (fault := open_local(x, layout).find_non_finite()):
             raise ValueError(fault) from None  # with the rows and columns that the caller knows
         raise
+    if options.is_share:
+        _require_room(source, model.n_components)
     library = library_of(model.components)
     model = with_ties_mixed(model) if for_gradients else model
     with library.making_model():
@@ -139,7 +167,11 @@ def _decompose(x: Array, k: int, tol: float | None, seed: int, for_gradients: bo
         return SVD((right * sign).mT, values, left.mT * sign)
 
 
-def _as_matrices(x: Any, k: int) -> Array:
+def _is_share(k: Any) -> bool:
+    return isinstance(k, numbers.Real) and 0 < float(k) < 1
+
+
+def _as_matrices(x: Any, k: float, steps: int | None = None) -> Array:
     x = values_of(x)
     if is_dask(x):
         raise TypeError(
@@ -150,7 +182,14 @@ def _as_matrices(x: Any, k: int) -> Array:
     shape = tuple(x.shape)
     if len(shape) < 2:
         raise ValueError(f"svd needs a matrix or a batch of matrices, but got the shape {shape}.")
-    if whole_number(k, "k", least=1) > min(shape[-2:]):
+    if _is_share(k):
+        if steps is not None or len(shape) > 2:
+            cause = "a batch has one k for all" if steps is None else "steps needs it beforehand"
+            raise ValueError(
+                f"k cannot be the share {k}, as {cause}. Pass a whole number. For one matrix and "
+                f"without steps, len(anypca.svd(x, {k}).S) tells how many that share takes."
+            )
+    elif whole_number(k, "k", least=1) > min(shape[-2:]):
         raise ValueError(f"k is {k}, but the shape {shape} allows at most {min(shape[-2:])}.")
     return x
 
