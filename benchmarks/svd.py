@@ -24,7 +24,7 @@ K, MOST_ITERATIONS = 64, 30
 SVDS_TOL = 0.01  # SciPy squares it. It is looser than the default, and still meets the contract
 Judge = Callable[[Any], float]
 GPT2_WEIGHTS = ("attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj")
-REFRESH_RANKS, REFRESH_STEPS = (8, 128), (1, 2, 3)
+REFRESH_RANKS, REFRESH_STEPS = (8, 128), (1, 2)
 TRAINING_STEPS, BATCH = 4, (8, 128)  # sequences and tokens
 
 

@@ -260,6 +260,17 @@ def test_torch_can_compile_it_for_another_device():
     assert [a.shape for a in refresh(x, start)] == [(9, 3), (3,), (3, 7)]
 
 
+@COMPILES
+def test_a_compiled_function_may_refresh_numpy_arrays():
+    torch = pytest.importorskip("torch")
+    torch.compiler.reset()
+    x, start = drifted((120, 70), 4)
+    refresh = torch.compile(
+        lambda y: anypca.svd(y.numpy(), 4, start=start, steps=1), backend="eager"
+    )
+    assert_steps(refresh(torch.from_numpy(x)), x, start, 1)
+
+
 @SHAPES
 def test_jax_can_trace_it(shape):
     jax = pytest.importorskip("jax")

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from anypca._backend import Array, DType, HostArray, Rows, Square, eager, is_sparse, library_of
+from anypca._backend import Array, DType, HostArray, Rows, Square, is_sparse, library_of
 from anypca._inputs.arguments import whole_number
 from anypca._inputs.views import is_file
-from anypca._linalg import Engine, engine_for, engine_of
+from anypca._linalg import Engine, engine_for
 from anypca._linalg.workers import spans
 from anypca._pca.finish import signs
 from anypca._pca.traced import is_traced
@@ -51,17 +51,12 @@ def refresh(
     if 0 in x.shape:
         raise ValueError(f"There is nothing to decompose: x has the shape {tuple(x.shape)}.")
     steps, seed = whole_number(steps, "steps", least=1), whole_number(seed, "seed", least=0)
-    if not is_traced(x, start):
-        return _on_fastest_engine(x, start, k, steps, seed)
     library = library_of(x)
-    x = library.constant(x, on_purpose=False)
-    with library.full_precision():
-        return _iterate(engine_for(library, native=True), x, start, k, steps, seed)
-
-
-@eager
-def _on_fastest_engine(x: Array, start: Array, k: int, steps: int, seed: int) -> Factors:
-    engine = engine_of(x)
+    if is_traced(x, start):
+        x = library.constant(x, on_purpose=False)
+        with library.full_precision():
+            return _iterate(engine_for(library, native=True), x, start, k, steps, seed)
+    engine = engine_for(library)
     with engine.working():
         u, s, vh = map(engine.export, _iterate(engine, x, start, k, steps, seed))
     return u, s, vh

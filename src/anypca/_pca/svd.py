@@ -80,8 +80,8 @@ def svd(
     """
     differentiable = check_flag(differentiable, "differentiable")
     if steps is not None:
-        x = _as_matrices(x, k, steps)
-        return SVD(*refresh(x, checked_vh(start, x), int(k), steps, tol, seed, differentiable))
+        in_steps = _in_steps if is_traced(x, start) else _in_steps_eagerly
+        return in_steps(x, start, k, steps, tol, seed, differentiable)
     if _is_share(k) or not is_traced(x, start):
         return _of_values(x, start, k, tol, seed, differentiable)
     x, library = _as_matrices(x, k), library_of(x)
@@ -93,6 +93,16 @@ def svd(
     decomposing = job(factors, for_gradients=differentiable, **settings)
     found = SVD(*library.run(decomposing, [library.constant(x, differentiable), start], like))
     return _attached(found, x) if differentiable else found
+
+
+def _in_steps(
+    x: Any, start: Any, k: float, steps: int, tol: float | None, seed: int, differentiable: bool
+) -> SVD:
+    x = _as_matrices(x, k, steps)
+    return SVD(*refresh(x, checked_vh(start, x), int(k), steps, tol, seed, differentiable))
+
+
+_in_steps_eagerly = eager(_in_steps)
 
 
 @eager
