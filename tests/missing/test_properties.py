@@ -1,5 +1,8 @@
 """What has to hold for any gaps: on real tables both ways up, and where values are scarce."""
 
+import warnings
+from itertools import product
+
 import numpy as np
 import pandas
 import pytest
@@ -78,10 +81,57 @@ def test_real_tables(rng, name, upright, standardize):
         assert error_beside_column_means(model, gappy, x) < 1
 
 
+@pytest.mark.parametrize("k", [2, None])
+@pytest.mark.parametrize(
+    ("name", "n"),
+    [*product(["wine", "breast_cancer", "macrodata", "statecrime"], [10, 20]), ("macrodata", 5)],
+)
+def test_few_rows_in_mixed_units_beat_column_means(name, n, k):
+    """On average, as chance decides among the dozen hidden cells of one such table."""
+    table, ratios = real_table(name), []
+    for seed, hide in enumerate([scattered(0.2), blocks, short_series] * 4):
+        rng = np.random.default_rng(seed)
+        x = rng.permutation(table)[:n]
+        with warnings.catch_warnings(action="ignore", category=anypca.AccuracyWarning):
+            model = anypca.fit(gappy := hide(rng, x), k, missing="estimate")
+        assert_coherent(model)
+        ratios.append(error_beside_column_means(model, gappy, x))
+    assert np.mean(ratios) < 1
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_components_of_few_rows_of_noise_are_not_imputed_as_signal(rng, standardize):
+    x = rng.normal(size=(10, 1000))
+    gappy = scattered(0.2)(rng, x)
+    model = anypca.fit(gappy, 3, standardize=standardize, missing="estimate")
+    assert error_beside_column_means(model, gappy, x) < 1.02
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_noisy_columns_do_not_spoil_the_variances_of_precise_ones(rng, standardize):
+    x = factors(rng, 500, 12, 2)
+    x[:, 6:] += 3 * rng.normal(size=(500, 6))
+    model = anypca.fit(scattered(0.3)(rng, x), standardize=standardize, missing="estimate")
+    whole = anypca.fit(x, standardize=standardize)
+    assert_allclose(model.explained_variance, whole.explained_variance, rtol=0.3)
+
+
+@pytest.mark.parametrize("is_given", [True, False])
+@pytest.mark.parametrize(("n", "d", "k", "share"), [(300, 50, 16, 0.1), (100, 200, 12, 0.4)])
+def test_steep_spectra_are_imputed_to_the_noise(rng, n, d, k, share, is_given):
+    x = rng.normal(size=(n, k)) * np.geomspace(1e4, 3, k) @ rng.normal(size=(k, d))
+    x += rng.normal(size=(n, d))
+    gappy = scattered(share)(rng, x)
+    model = anypca.fit(gappy, k if is_given else None, missing="estimate")
+    assert np.std((model.impute(gappy) - x)[np.isnan(gappy)]) < 1.5
+    assert_allclose(model.explained_variance[:k], anypca.fit(x, k).explained_variance, rtol=0.05)
+
+
 def test_fertility_with_years_as_rows():
     x = real_table("fertility").T
     model = anypca.fit(x, 3, standardize=True, missing="estimate")
-    assert_allclose(model.explained_variance, [160, 35, 9], rtol=0.15)
+    complete = anypca.fit(x[:, ~np.isnan(x).any(axis=0)], 3, standardize=True)  # 192 of 210 columns
+    assert_allclose(model.explained_variance_ratio, complete.explained_variance_ratio, rtol=0.05)
     filled = model.impute(x)
     assert 0 < np.nanmin(filled) < np.nanmax(filled) < 10
 

@@ -57,7 +57,7 @@ def test_gaps_raise_no_alarm_where_the_fitted_rows_have_no_residual():
 
 @pytest.mark.parametrize("missing", ["estimate", "drop"])
 def test_a_monitor_of_incomplete_rows_holds_its_level(missing, tmp_path):
-    x, new = plant(3000), plant(40_000, seed=3)
+    x, new = plant(6000), plant(40_000, seed=3)
     x = hide(x, 0.3 if missing == "estimate" else 0.05)
     x[0], x[1, :-1] = np.nan, 50
     fitted = stats.monitor(x, 3, 0.95, standardize=True, missing=missing)

@@ -1,7 +1,8 @@
 """Missing cells under a fitted model: their expected values, given the other cells of their row.
 
 The model stands for a normal distribution, with its variances along the components and equal noise
-in all other directions (Tipping and Bishop, 1999).
+in all other directions (Tipping and Bishop, 1999). The noise is the mean of as many discarded
+variances as the fitted rows could have.
 """
 
 from collections.abc import Callable
@@ -66,15 +67,12 @@ class Normal(NamedTuple):
         last = xp.min(xp.where(is_live, variances, 1.0), axis=-2, keepdims=True)
         varying = xp.count_nonzero(gaps.feature_variance > 0, axis=-1, keepdims=True)
         rank = engine.cast(xp.count_nonzero(is_live, axis=-2, keepdims=True), top.dtype)
-        others = engine.cast(varying, top.dtype) - rank
+        # Few rows leave all their noise in few directions, and put as much into each component.
+        others = xp.minimum(engine.cast(varying, top.dtype), gaps.freedom) - rank
         least = engine.eps(engine.wide) ** LEAST_NOISE_POWER * last
-        # Where the fitted rows were too few to leave any noise over, their components hold it all.
-        least = xp.where(
-            rank >= gaps.freedom, last * rank / engine.at_least(rank + others, 1.0), least
-        )
         noise = gaps.discarded / unit / engine.at_least(others, 1.0)
         # With no direction left over, the last component can stand for the noise.
-        noise = xp.where(others > 0, xp.where(noise > 0, noise, least), last)
+        noise = xp.where(others > 0, xp.minimum(xp.where(noise > 0, noise, least), last), last)
         loadings = gaps.components * xp.sqrt(engine.at_least(variances - noise, 0.0))
         return cls(engine, gaps, loadings, noise, unit)
 

@@ -4,7 +4,6 @@ It is that of the table with an expected value in each gap, plus the covariance 
 really hold. With few gaps, it is nearly the whole table's however poorly they are estimated.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -18,6 +17,8 @@ from anypca._pca.missing.iteration import Estimate
 from anypca._pca.missing.variational import Problem, Regression, residual_squares
 from anypca._rows.source import Sums
 
+_SAME_AXIS = 0.03  # a smaller angle changes a variance by less than 0.1%
+
 
 class Completed:
     """Moments of the varying columns, with the number of samples as their divisor.
@@ -26,7 +27,6 @@ class Completed:
         mean: In the units of the iteration, as is `scale`.
         scale: What takes each column to the units of the fit, in which all else is.
         variances: Of the columns.
-        factor_axes: The covariance of each factor with the columns.
     """
 
     def __init__(self, data: Incomplete, found: Estimate) -> None:
@@ -41,39 +41,41 @@ class Completed:
         variances = shared + of_loadings + of_noise
         self.scale = variances**0.5 if data.options.standardize else 1 / data.shrinkage
         # What the loadings are uncertain by is signal too, so the components get it. All columns
-        # grow alike, so that imputed cells hardly change, but none beyond its own variance.
-        grown = shared + np.minimum(shared * of_loadings.sum() / shared.sum(), of_loadings)
-        self._unit = self.scale * (shared / grown) ** 0.5
-        self.variances, self._own = variances / self.scale**2, (variances - grown) / self.scale**2
-        self.factor_axes = (products[1:] - sums.moments[1:, :1] / n * self.mean) / self._unit
-        self._data, self._posterior = data, posterior
+        # grow alike, so that imputed cells hardly change, but none beyond its own uncertainty.
+        # That holds about half of them back, so the others grow twice as much.
+        grown = shared + np.minimum(2 * shared * of_loadings.sum() / shared.sum(), of_loadings)
+        self._growth, self._own = (grown / shared) ** 0.5, variances - grown
+        self.variances = variances / self.scale**2
+        self._factor_axes = products[1:] - sums.moments[1:, :1] / n * self.mean
+        self._data, self._posterior, self.n_factors = data, posterior, posterior.n_factors
 
     def eigenpairs(self, vectors: HostArray, is_whole: bool = False) -> tuple[HostArray, HostArray]:
-        """The best variances and components within the span of `vectors`. It takes a pass.
+        """The variances and components of what the scores on `vectors` and the factors explain.
 
-        They explain no more of any column than its variance, and all of it if the span `is_whole`.
+        That is Nyström's approximation. It regresses each column on those scores, so it is as good
+        for small columns as for large ones. It explains no more of any column than its variance,
+        and all of it if the span of `vectors` `is_whole`. It takes a pass.
         """
-        axes = np.linalg.qr(vectors.T).Q.T
-        scatter = self._sum(_scatter, axes / self._unit)
-        variances, turn = np.linalg.eigh(scatter + axes * self._own @ axes.T)
-        loadings = (np.maximum(variances, 0)[:, None] ** 0.5 * (turn.T @ axes))[::-1]
-        loadings *= _stretch(loadings, self.variances).clip(max=1)
+        data, engine, count = self._data, self._data.source.engine, self.n_factors
+        axes = np.linalg.qr((vectors / self.scale).T).Q.T
+        if not is_whole:
+            others = np.linalg.qr((self._factor_axes / self.scale**2).T).Q.T
+            sines, others = HOST.decompose.svd(others - others @ axes.T @ axes)
+            axes = np.concat([axes, others[sines[:, 0] > _SAME_AXIS]])
+        arrays = to_device(engine, self.mean[None], axes * self._growth)
+        step = partial(_product, Regression.of(engine, self._posterior), *arrays)
+        (product,) = data.sum(step, int((len(axes) * (count + 1)) ** 0.5))
+        product = product / data.problem.n_samples * self._growth + axes * self._own
+        variances, turn = np.linalg.eigh(product @ axes.T)
+        variances[variances <= data.problem.resolution * variances[-1]] = np.inf
+        loadings, wanted = (turn / variances**0.5).T @ product, self.variances * self.scale**2
+        loadings *= _stretch(loadings, wanted).clip(max=1)  # against rounding
         if is_whole:  # the rest is noise, so it goes to the components after the factors
-            signal, noise = np.split(loadings, [self._posterior.n_factors])
-            noise *= _stretch(noise, self.variances - np.sum(signal**2, axis=0))
-        lengths, axes = HOST.decompose.svd(loadings)
+            loadings = np.multiply(*HOST.decompose.svd(loadings))
+            signal, noise = np.split(loadings, [count])
+            noise *= _stretch(noise, wanted - np.sum(signal**2, axis=0))
+        lengths, axes = HOST.decompose.svd(loadings / self.scale)
         return lengths[:, 0] ** 2, axes
-
-    def towards_rows(self, vectors: HostArray) -> HostArray:
-        """The product with the covariance of the filled rows, which lies in their span."""
-        return self._sum(_product, vectors / self._unit) / self._unit
-
-    def _sum(self, step: Callable[..., Sums], vectors: HostArray) -> HostArray:
-        data, engine = self._data, self._data.source.engine
-        arrays = to_device(engine, self.mean[None], vectors)
-        step = partial(step, Regression.of(engine, self._posterior), *arrays)
-        size = int((len(vectors) * (self._posterior.n_factors + 1)) ** 0.5)
-        return data.sum(step, size)[0] / data.problem.n_samples
 
 
 def _own_variances(problem: Problem, found: Estimate) -> tuple[HostArray, HostArray]:
@@ -83,7 +85,7 @@ def _own_variances(problem: Problem, found: Estimate) -> tuple[HostArray, HostAr
         return np.zeros(len(problem.counts)), np.zeros(len(problem.counts))
     absent -= problem.center * absent[0][:, None] * absent[0] / n
     of_loadings = posterior.noise * np.einsum("abj,abj->j", absent, posterior.covariances) / n
-    # Real columns differ in their noise, so each one's is taken from its own residuals.
+    # The prior draws the columns' noise together, so each one's is taken from its own residuals.
     residuals = residual_squares(problem, posterior, found.sums)
     return of_loadings, residuals * (1 / problem.counts - 1 / n)
 
@@ -95,23 +97,17 @@ def _stretch(loadings: HostArray, variances: HostArray) -> HostArray:
 
 
 def _product(
-    regression: Regression, mean: Row, vectors: Rows, values: Rows, observed: Rows, weights: Row
-) -> Sums:
-    products, u = regression.engine.products, regression.factors(values, observed)[0]
-    rows = values + (1 - observed) * products.dot(u.mT, regression.coefficients) - mean
-    return (products.inner(products.dot(rows, vectors.mT) * weights.mT, rows),)
-
-
-def _scatter(
     regression: Regression, mean: Row, axes: Rows, values: Rows, observed: Rows, weights: Row
 ) -> Sums:
-    """Of the scores on `axes`, with what the uncertainty of each row's factors adds to them."""
+    """Of `axes` with the filled rows' scatter, and what the errors of their factors add to it."""
     engine, xp, dot = regression.engine, regression.engine.xp, regression.engine.products.dot
     u, systems, _ = regression.factors(values, observed)
-    # For each row, the scores that each entry of u gives through the gaps.
-    effects = masked_products(engine, regression.coefficients, axes, 1 - observed)
-    scores = dot(axes, values.mT) + xp.sum(u[:, None, :] * effects, axis=0) - dot(axes, mean.mT)
-    roots = systems.inverse_factors * xp.sqrt(regression.noise * weights)
-    errors = dot(xp.moveaxis(roots, -1, 0), xp.moveaxis(effects[1:, ...], -1, 0))
-    errors = xp.reshape(errors, (-1, axes.shape[0]))
-    return (engine.products.gram(errors) + dot(scores * weights, scores.mT),)
+    gaps, loadings = 1 - observed, regression.coefficients[1:, :]
+    rows = values + gaps * dot(u.mT, regression.coefficients) - mean
+    product = dot(dot(axes, rows.mT) * weights, rows)
+    # For each row, the scores that each factor gives through the gaps, and their covariance with z.
+    effects = xp.moveaxis(masked_products(engine, loadings, axes, gaps), -1, 0)
+    errors = dot(xp.moveaxis(systems.inverses() * weights, -1, 0), effects)
+    for i in range(loadings.shape[0]):
+        product = product + dot(errors[:, i, :].mT, gaps) * loadings[i, :]
+    return (product,)

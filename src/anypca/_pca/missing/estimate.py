@@ -35,7 +35,7 @@ def estimate(data: Incomplete) -> PCAModel:
         return data.fit_filled(options)
     k = options.most_components(source, data.spread.n_rows)
     check_ties(data)
-    data, found = fit_factors(data, k)
+    found = fit_factors(data, k)
     table = Completed(data, found)
     if options.is_share:
         variances, axes = _pairs_for_share(data, table, k)
@@ -49,7 +49,7 @@ def estimate(data: Incomplete) -> PCAModel:
 def _pairs_for_share(data: Incomplete, table: Completed, most: int) -> tuple[HostArray, HostArray]:
     """As many components as there are factors usually reach it."""
     eps = data.source.engine.eps(data.source.dtype)
-    for k in (len(table.factor_axes), most):
+    for k in (table.n_factors, most):
         variances, axes = _leading_pairs(data, table, k)
         count = count_for_share(variances, table.variances.sum(), data.options.share, eps)
         if count <= k:
@@ -60,19 +60,14 @@ def _pairs_for_share(data: Incomplete, table: Completed, most: int) -> tuple[Hos
 def _leading_pairs(data: Incomplete, table: Completed, k: int) -> tuple[HostArray, HostArray]:
     """At least k variances and components, or all that the table has."""
     d, most = len(data.varying), data.spread.n_rows - bool(data.options.center)
-    k, n_factors = min(k, d), len(table.factor_axes)
-    if k <= n_factors and not data.is_capped:
-        return table.eigenpairs(table.factor_axes)
+    k, n_factors = min(k, d), table.n_factors
     task, remedy = f"Finding {k} components of {d} features with gaps", "Ask for fewer components."
     for engine in (data.source.engine, HOST):
         require_memory(engine, _COPIES_OF_AXES * 8 * min(k + n_factors, d) * d, task, remedy)
     if k + n_factors >= d and most >= d:
         return table.eigenpairs(np.eye(d))
-    vectors = table.towards_rows(data.filled_axes(k))
-    if k < most:
-        return table.eigenpairs(np.concat([vectors, table.factor_axes]))
-    # So few rows have no variance outside their span, whatever their gaps hold.
-    return table.eigenpairs(vectors[:most], is_whole=True)
+    # Few rows have no variance outside their span, whatever their gaps hold.
+    return table.eigenpairs(data.filled_axes(k)[:most], is_whole=k >= most)
 
 
 def _check_resolution(data: Incomplete, table: Completed, leading: HostArray) -> None:

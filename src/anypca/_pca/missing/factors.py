@@ -1,4 +1,4 @@
-"""How many factors estimate the gaps, and in which units."""
+"""How many factors estimate the gaps, and from which start."""
 
 import numpy as np
 
@@ -8,29 +8,25 @@ from anypca._pca.missing.incomplete import Incomplete
 from anypca._pca.missing.iteration import Estimate, solve
 from anypca._pca.missing.variational import Posterior, Problem
 
-# Changes in the parameters, as shares of their deviations, at which the iteration stops: where the
-# factors give the components, where they only fill the gaps, and where they are only counted.
-_TOLERANCE, _FILLING_TOLERANCE, _ROUGH_TOLERANCE = 1e-4, 1e-3, 5e-2
-_CHOOSING_TOLERANCE = 1e-2  # at which the evidence tells the better of two starts
+# Changes in the parameters, as shares of their deviations, at which the iteration stops: in the
+# end, where the evidence tells the better of two starts, and where factors are only counted.
+_TOLERANCE, _CHOOSING_TOLERANCE, _ROUGH_TOLERANCE = 1e-3, 1e-2, 5e-2
 _FEW_FACTORS = 8  # with which a search starts. Fewer would take hardly less time
-_NEGLIGIBLE = 1e-3  # of the total variance: less noise than this in the gaps ends a search
+_NEGLIGIBLE = 1e-3  # of the cells: with fewer gaps, the first factors of a search are enough
 _LEAST_GAIN = 0.02  # in the squared error of a cell, without which further factors are of no use
 _USED_UP = 3 / 4  # the share of useful factors beyond which a search tries more
-# Times the median deviation. Under equal noise, a larger column gets a factor to itself, and its
-# gaps then follow the noise of the others.
+# Times the median unit. The components describe larger columns first, but the factors do not.
 _DOMINANT = 3
 _COPIES_OF_SUMS = 12  # the totals, the workers' parts, and the systems that are solved from them
 
 
-def fit_factors(data: Incomplete, k: int) -> tuple[Incomplete, Estimate]:
-    """An estimate that serves for k components, and the rows in the units that it has."""
-    if data.sizes.max() > (cap := _DOMINANT * np.median(data.sizes)):
-        # Such columns may have other units, or only a stronger signal. The evidence tells which.
-        fits = [(each, _search(each, k + _FEW_FACTORS)) for each in (data, data.capped(cap))]
-        return min(fits, key=lambda fit: fit[1].free_energy + fit[0].cost_of_units)
+def fit_factors(data: Incomplete, k: int) -> Estimate:
+    """An estimate that serves for k components."""
+    if data.shrinkage.max() > _DOMINANT:
+        return _search(data, k + _FEW_FACTORS)
     if k >= min(data.spread.n_rows, len(data.varying)):
-        return data, _search(data, k)
-    return data, _with_count(data, min(k, _most_factors(data)))
+        return _search(data, k)
+    return _with_count(data, min(k, _most_factors(data)))
 
 
 def _most_factors(data: Incomplete) -> int:
@@ -48,11 +44,8 @@ def _start(data: Incomplete, count: int) -> Posterior:
 
 
 def _rough(data: Incomplete, count: int) -> Posterior:
-    """With orthogonal loadings, from the longest to the shortest."""
     tol = max(data.options.tol or 0, _ROUGH_TOLERANCE)
-    found = solve(data.problem, _start(data, count), tol).posterior
-    lengths, axes = HOST.decompose.svd(found.coefficients[1:])
-    return Posterior.certain(np.concat([found.coefficients[:1], lengths * axes]), found.noise)
+    return solve(data.problem, _start(data, count), tol).posterior.graded()
 
 
 def _with_count(data: Incomplete, count: int) -> Estimate:
@@ -63,7 +56,7 @@ def _with_count(data: Incomplete, count: int) -> Estimate:
     """
     start = _start(data, count)
     if data.spread.presence[data.varying].min() <= 1 / 2:
-        turned = _rough(data, min(2 * count, _most_factors(data))).first(count)
+        turned = _rough(data, min(2 * count + 1, _most_factors(data))).first(count)
         fits = (solve(data.problem, each, _CHOOSING_TOLERANCE) for each in (start, turned))
         start = min(fits, key=lambda fit: fit.free_energy).posterior
     return solve(data.problem, start, data.options.tol or _TOLERANCE)
@@ -72,37 +65,37 @@ def _with_count(data: Incomplete, count: int) -> Estimate:
 def _search(data: Incomplete, most: int) -> Estimate:
     """Double the factors until the last are of no use, or more could change next to nothing."""
     problem, most = data.problem, min(most, _most_factors(data))
-    count, n_gaps = min(_FEW_FACTORS, most), np.sum(problem.n_samples - problem.counts)
+    count = min(_FEW_FACTORS, most)
+    is_negligible = data.spread.presence[data.varying].mean() > 1 - _NEGLIGIBLE
     while True:
         rough = _rough(data, count)
         supported = max(_count_supported(problem, rough), 1)
         errors = np.array([_prediction_error(rough, i + 1) for i in range(supported)])
         useful = 1 + int(np.argmax(errors <= (1 + _LEAST_GAIN) * errors[-1]))
         wants_more = supported == count < most and useful > _USED_UP * count
-        is_negligible = rough.noise * n_gaps < _NEGLIGIBLE * problem.squares.sum()
         if not wants_more or is_negligible or _has_share(data, rough):
             start = rough.first(max(useful, min(supported, _FEW_FACTORS)))
-            return solve(problem, start, data.options.tol or _FILLING_TOLERANCE)
+            return solve(problem, start, data.options.tol or _TOLERANCE)
         count = min(2 * count, most)
 
 
 def _prediction_error(rough: Posterior, count: int) -> float:
     """The mean variance of a cell given the rest of its row, under the first factors.
 
-    Many rows support a factor for each of the noisier columns, which predicts nothing.
+    Many rows support weak factors too, which predict next to nothing.
     """
-    kept, dropped = np.split(rough.coefficients[1:] ** 2, [count])
-    noise = rough.noise + dropped.sum() / max(kept.shape[1] - count, 1)
-    signals = kept.sum(axis=1)
-    leverages = (1 - noise / (signals + rough.noise)) / signals @ kept
+    kept, dropped = np.split(rough.coefficients[1:], [count])
+    noise = rough.noise + np.sum(dropped**2, axis=0)
+    kept = kept / noise**0.5
+    leverages = np.sum(kept * np.linalg.solve(kept @ kept.T + np.eye(count), kept), axis=0)
     return float(np.mean(noise / np.maximum(1 - leverages, np.finfo(float).eps)))
 
 
 def _has_share(data: Incomplete, posterior: Posterior) -> bool:
-    """Whether these factors explain a share that was asked for. Capping changes the shares."""
-    discarded = posterior.noise * (len(data.varying) - posterior.n_factors)
-    share = data.options.share if data.options.is_share and not data.is_capped else 1
-    return bool(discarded < (1 - share) * (data.sizes @ data.sizes))
+    """Whether these factors explain a share that was asked for."""
+    share = data.options.share if data.options.is_share else 1
+    discarded = posterior.noise * (1 - posterior.n_factors / len(data.varying))
+    return bool((discarded - (1 - share) * data.sizes**2) @ data.shrinkage**2 < 0)
 
 
 def _count_supported(problem: Problem, posterior: Posterior) -> int:
@@ -111,5 +104,5 @@ def _count_supported(problem: Problem, posterior: Posterior) -> int:
     The others are hard to tell from noise, and would take most of the steps to settle.
     """
     n, d = problem.n_samples, len(problem.counts)
-    gains = posterior.coefficients[1:] ** 2 @ problem.counts / posterior.noise
+    gains = posterior.coefficients[1:] ** 2 @ (problem.counts / posterior.noise)
     return int(np.sum(gains > n * np.log1p(gains / n) + d * np.log1p(gains / d)))

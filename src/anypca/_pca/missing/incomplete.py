@@ -1,7 +1,7 @@
 """Rows with missing cells, as the iteration reads them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import TypeAlias
 
@@ -25,6 +25,9 @@ from anypca._solve.contract import MATRIX_RESOLUTION
 # Of some rows with 0 in their gaps, the mask of their values, and their weights.
 StripStep: TypeAlias = Callable[[Rows, Rows, Row], Sums]
 
+_UNEVEN = 1.0  # the variance that unequal loadings give the log variances of columns in one unit
+_FAR = 2  # deviations, beyond which a column is too large or small for the unit of the others
+
 
 @dataclass(frozen=True)
 class Incomplete:
@@ -35,7 +38,7 @@ class Incomplete:
 
     Attributes:
         sizes: The root mean square of each varying column's values, as they are read.
-        shrinkage: What `capped` has divided each of those columns by.
+        shrinkage: What each of those columns is divided by, beyond what the options ask for.
     """
 
     source: LocalRows
@@ -45,7 +48,8 @@ class Incomplete:
     shift: HostArray
     unit: HostArray
     sizes: HostArray
-    shrinkage: HostArray | float = 1.0
+    shrinkage: HostArray
+    _filled_fits: dict[tuple[int, bool], PCAModel] = field(default_factory=dict)
 
     @classmethod
     def of(cls, source: LocalRows, options: Options) -> "Incomplete":
@@ -53,24 +57,13 @@ class Incomplete:
         is_scaled = (spread.deviation > 0) & bool(options.standardize)
         shift, scale = spread.mean * bool(options.center), np.where(is_scaled, spread.deviation, 1)
         sizes = np.hypot(spread.deviation, spread.mean - shift) / scale
-        varying, norm = np.flatnonzero(sizes), sizes.max()
-        return cls(source, spread, options, varying, shift, scale * norm, sizes[varying] / norm)
-
-    def capped(self, size: float) -> "Incomplete":
-        """With the columns that exceed this size shrunk to it."""
-        shrinkage, unit = np.maximum(self.sizes / size, 1), self.unit * size
-        unit[self.varying] *= shrinkage
-        return replace(self, unit=unit, sizes=self.sizes / size / shrinkage, shrinkage=shrinkage)
-
-    @property
-    def is_capped(self) -> bool:
-        return bool(np.any(self.shrinkage != 1))
-
-    @property
-    def cost_of_units(self) -> float:
-        """What the free energy gains when the values are taken back to their own units."""
-        problem = self.problem
-        return 2 * float((problem.counts - problem.center) @ np.log(self.unit[self.varying]))
+        varying = np.flatnonzero(sizes)
+        shrinkage = _own_units(sizes[varying], spread.n_samples * spread.presence[varying])
+        sizes = sizes[varying] / shrinkage
+        norm = sizes.max(initial=0)
+        unit = scale * norm
+        unit[varying] *= shrinkage
+        return cls(source, spread, options, varying, shift, unit, sizes / norm, shrinkage)
 
     @property
     def problem(self) -> Problem:
@@ -118,7 +111,7 @@ class Incomplete:
         return _on_host(self._fit_filled(k, self.options.standardize).components)[:, self.varying]
 
     def start(self, k: int) -> Posterior:
-        model = self._fit_filled(k, self.options.standardize or self.is_capped)
+        model = self._fit_filled(k, self.options.standardize or bool(np.ptp(self.shrinkage)))
         arrays = model.components, model.explained_variance, model.scale, model.total_variance
         components, variances, scale, total = map(_on_host, arrays)
         presence, d = self.spread.presence[self.varying], len(self.varying)
@@ -128,11 +121,31 @@ class Incomplete:
         least = self.source.engine.eps(self.source.dtype) ** 0.5
         unexplained = max(1 - variances.sum() / total, least) * presence.mean() ** 2
         noise = unexplained * (self.sizes @ self.sizes) / max(d - k, 1)
-        return Posterior.certain(np.concat([np.zeros((1, d)), loadings]), float(noise))
+        return Posterior.certain(np.concat([np.zeros((1, d)), loadings]), np.full(d, noise))
 
     def _fit_filled(self, k: int, standardize: bool) -> PCAModel:
-        options = replace(self.options, n_components=k, whiten=False, correction=0, tol=None)
-        return self.fit_filled(replace(options, standardize=standardize))
+        if (key := (k, standardize)) not in self._filled_fits:
+            options = replace(self.options, n_components=k, whiten=False, correction=0, tol=None)
+            self._filled_fits[key] = self.fit_filled(replace(options, standardize=standardize))
+        return self._filled_fits[key]
+
+
+def _own_units(sizes: HostArray, counts: HostArray) -> HostArray:
+    """The part of each column's size that chance does not explain, relative to the median column.
+
+    The priors take the columns to be alike, so they need one unit. But standardising by a few
+    values would lose what the sizes say. So the log variances are shrunk as by James and Stein,
+    with Efron and Morris's limit on how far.
+    """
+    if len(sizes) == 0:
+        return sizes
+    inverse = 1 / np.maximum(counts - 1, 1)
+    logs = 2 * np.log(sizes) + np.log1p(inverse) + inverse  # without the bias of few values
+    logs -= np.median(logs)
+    chance = 2 * inverse * (1 + inverse) + _UNEVEN
+    far = _FAR * 1.5 * np.median(abs(logs))  # so that one column cannot sway the others' units
+    kept = logs * chance / np.maximum(np.mean(logs.clip(-far, far) ** 2), chance)
+    return np.exp((logs - kept.clip(-_FAR * chance**0.5, _FAR * chance**0.5)) / 2)
 
 
 def _on_host(array: Array) -> HostArray:

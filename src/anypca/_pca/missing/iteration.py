@@ -9,7 +9,7 @@ from anypca._pca.missing.variational import Posterior, Problem, Sums, free_energ
 
 _MOST_STEPS = 1000  # a fit that the cells determine well takes a few dozen at most
 _HISTORY = 12  # steps to extrapolate from. Older ones describe a region that has been left
-_STALLED = 0.5  # a fall of the free energy in as many steps that is far from significant
+_FALL = 4  # of the noise, after which it may no longer hide the factors that have faded under it
 _INDEPENDENT = 1e-10  # steps count as dependent below this singular value, relative to the largest
 
 
@@ -26,7 +26,15 @@ def solve(problem: Problem, start: Posterior, tol: float) -> Estimate:
     posterior = plain = update(problem, start, problem.expect(start), start)
     history: list[tuple[HostArray, HostArray]] = []
     energies = [np.inf] * _HISTORY
+    noise = posterior.noise
+    stalled = start.coefficients.size**0.5  # less than the parameters' own errors are worth
     for _ in range(_MOST_STEPS):
+        if np.mean(noise / plain.noise) > _FALL:
+            noise = plain.noise
+            if plain.strengths()[0].min() < 1:  # which would take many steps to grow back
+                start = plain.graded(least=1)
+                posterior = plain = update(problem, start, problem.expect(start), start)
+                history, energies = [], [np.inf] * _HISTORY
         sums = problem.expect(posterior)
         energy, rounding = free_energy(problem, posterior, sums)
         if posterior is not plain and not energy <= energies[-1] + rounding:
@@ -36,7 +44,7 @@ def solve(problem: Problem, start: Posterior, tol: float) -> Estimate:
         history = [*history[-_HISTORY:], (_as_vector(posterior), _as_vector(plain))]
         following = _extrapolated(problem, history, plain) if history[1:] else plain
         change = max(_change(problem, posterior, each) for each in (plain, following))
-        converged = change <= tol or energies[-_HISTORY] - energy < _STALLED
+        converged = change <= tol or energies[-_HISTORY] - energy < stalled
         estimate = Estimate(posterior, sums, change, converged, energy)
         if converged:
             break
@@ -47,16 +55,16 @@ def solve(problem: Problem, start: Posterior, tol: float) -> Estimate:
 
 def _importance(posterior: Posterior) -> HostArray:
     """What a move of each row of the coefficients is multiplied by, to give a relative change."""
-    squares = np.vecdot(posterior.coefficients, posterior.coefficients)
-    importance = squares**0.5 / (squares + posterior.noise)
-    importance[0] = (squares[1:].max() + posterior.noise) ** -0.5
-    return importance[:, None]
+    squares = posterior.coefficients**2 @ (1 / posterior.noise)
+    importance = squares**0.5 / (squares + 1)
+    importance[0] = (squares[1:].max() + 1) ** -0.5
+    return importance[:, None] / posterior.noise**0.5
 
 
 def _change(problem: Problem, before: Posterior, after: Posterior) -> float:
     moves = (after.coefficients - before.coefficients) * _importance(before)
-    noise_move = (abs(after.noise - before.noise) - problem.least_noise) / (2 * before.noise)
-    return max(float(np.linalg.norm(moves, axis=1).max()), noise_move)
+    noise_moves = (abs(after.noise - before.noise) - problem.least_noise) / (2 * before.noise)
+    return float(max(np.linalg.norm(moves, axis=1).max(), noise_moves.mean()))
 
 
 def _as_vector(posterior: Posterior) -> HostArray:
@@ -69,10 +77,12 @@ def _extrapolated(
 ) -> Posterior:
     """The combination of the steps' results for which that of their changes is shortest."""
     shape = latest.coefficients.shape
-    importance = np.append(np.broadcast_to(_importance(latest), shape), latest.noise**-0.5)
+    importance = np.append(_importance(latest), (shape[1] * latest.noise) ** -0.5)
     starts, results = map(np.array, zip(*history, strict=True))
     changes = (results - starts) * importance
     shares = np.linalg.lstsq((changes[:-1] - changes[-1]).T, -changes[-1], _INDEPENDENT)[0]
     vector = results[-1] + shares @ (results[:-1] - results[-1])
-    noise = max(float(vector[-1] ** 2), problem.least_noise)
-    return latest._replace(coefficients=vector[:-1].reshape(shape), noise=noise)
+    *coefficients, deviations = vector.reshape(-1, shape[1])
+    return latest._replace(
+        coefficients=np.array(coefficients), noise=problem.floored(deviations**2)
+    )

@@ -1,8 +1,9 @@
 """One step of variational Bayes for PCA of rows with missing cells (Ilin and Raiko, 2010).
 
-A row is x = μ + z·W + noise, with factors z ~ N(0, I) and noise ~ N(0, σ²I). Each column's loadings
-are uncertain too: they have a normal prior, which all columns share and which is fitted. So those
-of a column with few values stay small, and a factor that the values do not support fades away.
+A row is x = μ + z·W + noise, with factors z ~ N(0, I) and noise ~ N(0, diag(σ²)). Each column's
+loadings are uncertain too: they have a normal prior, which all columns share and which is fitted.
+So those of a column with few values stay small, and a factor that the values do not support fades
+away. Each column's σ² has a gamma prior, so it leaves their mean only as far as its values demand.
 
 The E-step finds the distribution of each row's z given the cells that it has. The M-step is a ridge
 regression of each column on z, over the rows that have it. It also folds the mean and covariance of
@@ -19,17 +20,21 @@ from anypca._linalg import HOST, Engine
 from anypca._linalg.masked import Factored, Packed
 from anypca._linalg.transfer import to_device
 
+# Twice the shape of the prior on σ². A column needs more values than this to be taken for exact.
+_POOLED_VALUES = 12
+_LEAST_SHARE = 1e-4  # of the mean σ². A copied column has none, and would drown out the others
+
 
 class Posterior(NamedTuple):
     """The distribution of μ and W, on the host. The last axis is that of the columns."""
 
     coefficients: HostArray  # the means: μ, and then a row of W for each factor
     covariances: HostArray  # of each column's coefficients, in units of σ²
-    noise: float  # σ²
+    noise: HostArray  # σ²
     log_volume: float = 0.0  # the sum of the log determinants of `covariances`
 
     @classmethod
-    def certain(cls, coefficients: HostArray, noise: float) -> "Posterior":
+    def certain(cls, coefficients: HostArray, noise: HostArray) -> "Posterior":
         return cls(coefficients, np.zeros((len(coefficients), *coefficients.shape)), noise)
 
     @property
@@ -40,13 +45,23 @@ class Posterior(NamedTuple):
         """A start with only so many factors."""
         return Posterior.certain(self.coefficients[: count + 1], self.noise)
 
+    def strengths(self) -> tuple[HostArray, HostArray]:
+        """The singular values and vectors of the loadings, in units of each column's σ."""
+        return HOST.decompose.svd(self.coefficients[1:] / self.noise**0.5)
+
+    def graded(self, least: float = 0) -> "Posterior":
+        """A start whose factors go from the strongest to the weakest, with none below `least`."""
+        lengths, axes = self.strengths()
+        loadings = np.maximum(lengths, least) * axes * self.noise**0.5
+        return Posterior.certain(np.concat([self.coefficients[:1], loadings]), self.noise)
+
     def second_moments(self) -> HostArray:
         return self.coefficients[:, None] * self.coefficients + self.noise * self.covariances
 
     def mean_square(self) -> HostArray:
         """The second moments of a column's loadings, averaged over the columns."""
         loadings = self.coefficients[1:]
-        covariance = self.noise * self.covariances[1:, 1:].mean(axis=-1)
+        covariance = np.mean(self.noise * self.covariances[1:, 1:], axis=-1)
         return loadings @ loadings.T / loadings.shape[1] + covariance
 
 
@@ -87,9 +102,12 @@ class Problem(NamedTuple):
         """Rows that lie exactly in a subspace would drive σ² to 0, so it has this floor."""
         return self.resolution * self.squares.sum() / self.counts.sum()
 
+    def floored(self, noise: HostArray) -> HostArray:
+        return np.maximum(noise, max(self.least_noise, _LEAST_SHARE * noise.mean()))
+
     def is_exact(self, posterior: Posterior) -> bool:
         """Whether the noise is at its floor, but for rounding."""
-        return posterior.noise <= 2 * self.least_noise
+        return bool(posterior.noise.mean() <= 2 * self.least_noise)
 
     def prior(self, posterior: Posterior) -> tuple[HostArray, HostArray]:
         """The variances and axes of the prior on a column's loadings."""
@@ -100,44 +118,42 @@ class Problem(NamedTuple):
 class Regression(NamedTuple):
     """The E-step: a posterior on the engine, as it gives the factors of rows.
 
-    With M = E[W·diag(observed)·Wᵀ] + σ²I, z is N(E[(x − μ)·Wᵀ]·M⁻¹, σ²M⁻¹). Rows come as `values`,
-    with 0 in their gaps, and the mask `observed`.
+    With P = diag(observed / σ²) and M = E[W·P·Wᵀ] + I, z is N(E[(x − μ)·P·Wᵀ]·M⁻¹, M⁻¹). Rows come
+    as `values`, with 0 in their gaps, and the mask `observed`.
     """
 
     engine: Engine
     coefficients: Rows
+    weighted: Rows  # those over σ², as are the second moments
     second_moments: Packed
-    noise: float
 
     @classmethod
     def of(cls, engine: Engine, posterior: Posterior) -> "Regression":
-        coefficients, moments = to_device(
-            engine, posterior.coefficients, posterior.second_moments()
-        )
-        return cls(engine, coefficients, Packed.of(engine, moments), posterior.noise)
+        means, noise = posterior.coefficients, posterior.noise
+        arrays = means, means / noise, posterior.second_moments() / noise
+        coefficients, weighted, moments = to_device(engine, *arrays)
+        return cls(engine, coefficients, weighted, Packed.of(engine, moments))
 
     def factors(self, values: Rows, observed: Rows) -> tuple[Array, Factored, Row]:
         """E[u] as a column for each row, M, and how much of each row's squares they explain."""
         engine, xp, grams = self.engine, self.engine.xp, self.second_moments.masked_sums(observed)
-        projections = engine.products.dot(self.coefficients, values.mT)
+        projections = engine.products.dot(self.weighted, values.mT)
         centred = projections[1:, :] - grams[1:, 0, :]
-        ridge = self.noise * engine.eye(centred.shape[0])[..., None]
-        systems = Factored.of(engine, grams[1:, 1:, :] + ridge)
+        systems = Factored.of(engine, grams[1:, 1:, :] + engine.eye(centred.shape[0])[..., None])
         z = systems.solve(centred)
         explained = 2 * projections[:1, :] - grams[0, :1, :] + xp.sum(z * centred, axis=0)
         return xp.concat([xp.ones_like(explained), z]), systems, explained
 
     def sums(self, values: Rows, observed: Rows, weights: Row) -> Sums:
-        engine, xp, noise = self.engine, self.engine.xp, self.noise
+        engine, xp = self.engine, self.engine.xp
         u, systems, explained = self.factors(values, observed)
-        covariances = _with_zero_border(engine, noise * systems.inverses())
+        covariances = _with_zero_border(engine, systems.inverses())
         moments = (u[:, None, :] * u + covariances) * weights
-        log_volumes = (u.shape[0] - 1) * float(np.log(noise)) - systems.log_determinants()
         return Sums(
             xp.sum(moments, axis=-1),
             Packed.of(engine, moments).masked_sums(observed.mT),
             engine.products.inner((u * weights).mT, values),
-            -xp.sum((log_volumes + explained / noise) * weights, axis=-1),
+            xp.sum((systems.log_determinants() - explained) * weights, axis=-1),
         )
 
 
@@ -159,13 +175,16 @@ def update(problem: Problem, old: Posterior, sums: Sums, start: Posterior) -> Po
     free, size = slice(0 if problem.center else 1, None), old.n_factors + 1
     variances, axes = problem.prior(old)
     ridge = np.zeros((size, size))
-    ridge[1:, 1:] = axes * (old.noise / variances) @ axes.T
-    systems = Factored.of(HOST, sums.column_moments[free, free] + ridge[free, free, None])
+    ridge[1:, 1:] = axes / variances @ axes.T
+    systems = Factored.of(
+        HOST, sums.column_moments[free, free] + ridge[free, free, None] * old.noise
+    )
     coefficients, covariances = np.zeros_like(sums.products), np.zeros_like(sums.column_moments)
     coefficients[free] = systems.solve(sums.products[free])
     covariances[free, free] = systems.inverses()
     squares = residual_squares(problem, Posterior(coefficients, covariances, old.noise), sums)
-    noise = max(float(squares.sum() / problem.counts.sum()), problem.least_noise)
+    noise = _noise(problem, squares, old.noise)
+    covariances *= old.noise / noise
 
     # With E[uᵀu] = L·Lᵀ, the row u·L⁻ᵀ is 1 and then a z of mean 0 and covariance I.
     change = np.eye(size)
@@ -174,7 +193,16 @@ def update(problem: Problem, old: Posterior, sums: Sums, start: Posterior) -> Po
     coefficients = change @ coefficients
     covariances = change @ np.tensordot(change, covariances, 1)
     growth = 2 * len(problem.counts) * np.linalg.slogdet(change).logabsdet
+    growth += (size - free.start) * np.log(old.noise / noise).sum()
     return Posterior(coefficients, covariances, noise, growth - systems.log_determinants().sum())
+
+
+def _noise(problem: Problem, squares: HostArray, old: HostArray) -> HostArray:
+    """Each column's most probable σ² given the mean of the `old`, times the best common factor."""
+    squares = np.maximum(squares, problem.least_noise * problem.counts)
+    half, pull = (problem.counts - _POOLED_VALUES) / 2, _POOLED_VALUES / old.mean()
+    noise = squares / (half + np.sqrt(half**2 + pull * squares))
+    return problem.floored(noise * np.sum(squares / noise) / problem.counts.sum())
 
 
 def _rotation(loadings: HostArray, start: HostArray) -> HostArray:
@@ -193,7 +221,9 @@ def free_energy(problem: Problem, posterior: Posterior, sums: Sums) -> tuple[flo
     variances, axes = problem.prior(posterior)
     squares = np.diagonal(axes.T @ posterior.mean_square() @ axes)
     of_columns = d * np.sum(np.log(variances) + squares / variances - 1) - posterior.log_volume
-    of_noise = (problem.counts.sum() - d * size) * np.log(posterior.noise)
-    scaled_squares = problem.squares.sum() / posterior.noise
+    noise = posterior.noise
+    of_noise = (problem.counts - size) @ np.log(noise)
+    of_noise -= _POOLED_VALUES * np.log(noise / noise.mean()).sum()
+    scaled_squares = np.sum(problem.squares / noise)
     value = sums.cost.item() + scaled_squares + of_noise + of_columns
     return value, problem.resolution * scaled_squares
