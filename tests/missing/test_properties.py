@@ -107,6 +107,13 @@ def test_components_of_few_rows_of_noise_are_not_imputed_as_signal(rng, standard
     assert error_beside_column_means(model, gappy, x) < 1.02
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_cross_validation_of_few_rows_keeps_no_chance_components(seed):
+    rng = np.random.default_rng(seed)
+    x = factors(rng, 20, 60) + rng.normal(size=(20, 60))
+    assert stats.cross_validate(scattered(0.2)(rng, x)).n_components == 3
+
+
 @pytest.mark.parametrize("standardize", [False, True])
 def test_noisy_columns_do_not_spoil_the_variances_of_precise_ones(rng, standardize):
     x = factors(rng, 500, 12, 2)

@@ -59,7 +59,8 @@ class Normal(NamedTuple):
     unit: Scalar  # the variance that counts as 1
 
     @classmethod
-    def of(cls, engine: Engine, gaps: Gaps) -> "Normal":
+    def of(cls, engine: Engine, gaps: Gaps, shrinks: bool = True) -> "Normal":
+        """Unless it `shrinks` the components of few rows, it shows what chance ones cost."""
         xp, gaps = engine.xp, Gaps(*(engine.cast(a, engine.wide) for a in on_engine(engine, gaps)))
         top = gaps.variances[..., :1, :]
         unit = xp.where(top > 0, top, 1.0)
@@ -70,7 +71,8 @@ class Normal(NamedTuple):
         # Few rows leave all their noise in few directions, and put as much into each component.
         others = xp.minimum(engine.cast(varying, top.dtype), gaps.freedom) - rank
         least = engine.eps(engine.wide) ** LEAST_NOISE_POWER * last
-        noise = gaps.discarded / unit / engine.at_least(others, 1.0)
+        directions = others if shrinks else engine.cast(varying, top.dtype) - rank
+        noise = gaps.discarded / unit / engine.at_least(directions, 1.0)
         # With no direction left over, the last component can stand for the noise.
         noise = xp.where(others > 0, xp.minimum(xp.where(noise > 0, noise, least), last), last)
         loadings = gaps.components * xp.sqrt(engine.at_least(variances - noise, 0.0))
@@ -147,7 +149,7 @@ def _prepare_imputing(gaps: Gaps, engine: Engine) -> BlockFunction:
 
 
 def _prepare_measuring(gaps: Gaps, measure: Measure, engine: Engine) -> BlockFunction:
-    return partial(map_dense, partial(Normal.of(engine, gaps).in_strips, measure))
+    return partial(map_dense, partial(Normal.of(engine, gaps, shrinks=False).in_strips, measure))
 
 
 class GapMapper(RowMapper):
