@@ -62,6 +62,14 @@ def test_budgets_of_other_shapes(n, d, k, dtype):
     assert trace.peak <= x.nbytes + 4 * 8 * min(n, d) ** 2
 
 
+def test_large_rows_near_the_origin_are_not_copied_to_be_shifted(monkeypatch):
+    monkeypatch.setattr("anypca._linalg.Engine.block_size", 2**21)
+    model, x, trace = fit_on_card(awkward("harmonic", 16_384, 64), 8, lowered=True)
+    assert_contract(model, x)
+    assert trace.peak < 0.6 * x.nbytes
+    assert trace.waits <= 4
+
+
 def test_a_batch_waits_no_more_than_one_fit():
     rows = np.stack([awkward("harmonic", 600, 96, seed) * 10.0**seed for seed in range(4)])
     weights = np.arange(600) < np.array([600, 500, 400, 300])[:, None]

@@ -12,6 +12,7 @@ from anypca._backend import Array, DType, Row, Rows
 from anypca._inputs.checks import first_true
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
+from anypca._linalg.transfer import to_host
 from anypca._linalg.workers import spans
 from anypca._rows.block import Block, Preparation
 from anypca._rows.boxes import Box, consecutive_boxes, count_rows, spread_box
@@ -161,8 +162,9 @@ class DenseRows(LocalRows):
         else:
             box = spread_box(self.samples, _SAMPLE_ROWS)
         anchor, total = self._heaviest_row(box, dtype)
-        # A device would have to wait to decide, and a small array is shifted sooner than examined.
-        decides = engine.on_host and math.prod(self._x.shape) >= _SHARED_VALUES
+        # A small array is shifted sooner than examined, above all on a device, which has to wait.
+        size = math.prod(self._x.shape)
+        decides = size >= _SHARED_VALUES if engine.on_host else size > engine.block_size // 4
         if slack > 1 and not decides:  # then any row will do
             return anchor
         sample = self._read(box, Preparation(dtype, anchor, None, self.mean_weight))
@@ -171,7 +173,7 @@ class DenseRows(LocalRows):
         if not decides:
             return mean
         deviation = xp.sqrt(abs(sample.squares() / total - offset * offset))
-        return None if is_small(mean, deviation, slack) else mean
+        return None if is_small(*to_host(engine, mean, deviation), slack) else mean
 
     def _heaviest_row(self, box: Box, dtype: DType) -> tuple[Row, Any]:
         """Of the rows in `box`. With it comes their total weight, as a `Preparation` gives it."""
