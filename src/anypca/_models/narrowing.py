@@ -6,7 +6,7 @@ from anypca._solve.contract import Contract, null_level
 
 def still_resolved(variances: Array, live: Array, eps: float) -> Array:
     """Which of the `live` components are not null in a float that has this ε."""
-    return live & (variances > null_level(variances[..., :1], eps))
+    return (variances > null_level(variances[..., :1], eps)) & live
 
 
 def refuse_to_vanish(library: Library, scale: Array, variances: Array, live: Array) -> None:

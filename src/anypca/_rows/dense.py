@@ -49,7 +49,8 @@ class DenseRows(LocalRows):
         self._x, self._layout = x, layout
         if is_file(x) or (isinstance(x, np.memmap) and x.nbytes > _CACHED_BYTES):
             self.read_cost = _FILE_READ_COST
-        is_byte = self.engine.on_host and x.dtype.itemsize == 1 and not self.signature.single
+        is_byte = self.engine.on_host and getattr(x.dtype, "itemsize", 0) == 1
+        is_byte = is_byte and not self.signature.single
         if is_byte and self.mean_weight is None:
             self.gram_cost = _BYTES_GRAM_COST
 
