@@ -7,7 +7,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from stand_ins.card import Card, Product  # noqa: E402
+from stand_ins.card import Card, Product, with_host_time  # noqa: E402
 
 EPS = 2.0**-23
 
@@ -38,12 +38,40 @@ def test_a_trace_counts_launches_waits_memory_and_products(card):
     assert "test_card.py" in trace.top()
 
 
-def test_decompositions_on_the_host_are_charged_alike(card):
-    with card.trace() as with_numpy:
-        np.linalg.eigh(np.eye(50))
-    with card.trace() as with_torch:
-        torch.linalg.eigh(torch.eye(50))
-    assert with_numpy.seconds() == with_torch.seconds() > 0
+def test_the_time_of_the_host_is_taken_from_runs_that_give_it_the_same_values(card):
+    x, seen = torch.arange(4.0, device="cuda"), []
+
+    def work():
+        values = (x * 2).sort().values.numpy(force=True)
+        values += x.shape[0]
+        seen.append((values.tolist(), x.float() is x))
+
+    _, trace = with_host_time(card, work)
+    assert len(seen) > 1
+    assert all(each == ([4, 6, 8, 10], True) for each in seen)
+    before, trace.host_gaps[-1] = trace.seconds(), trace.host_gaps[-1] + 1
+    assert trace.seconds() == pytest.approx(before + 1)
+
+
+def test_copies_inside_an_operator_are_charged(card):
+    x, row = torch.ones(100, 100, device="cuda"), torch.ones(1, 100, device="cuda")
+    traces = []
+    for work in (
+        lambda: x.addmm_(row.mT, row),
+        lambda: x.addmm(row.mT, row),
+        lambda: x.sum(dtype=torch.float64),
+    ):
+        with card.trace() as trace:
+            work()
+        traces.append(trace)
+    assert traces[1].traffic == traces[0].traffic + 2 * x.nbytes
+    assert traces[2].peak >= 2 * x.nbytes
+
+
+def test_wide_unsigned_integers_can_only_be_moved(card):
+    x = torch.ones(2, dtype=torch.int64, device="cuda").to(torch.uint64)
+    with pytest.raises(NotImplementedError, match="uint64"):
+        x & x
 
 
 def test_a_loaded_card_runs_out_of_memory():
@@ -82,6 +110,8 @@ def test_products_that_cuda_refuses_are_refused(card):
             torch._int_mm(left, right)
     with pytest.raises(RuntimeError, match="out_dtype"):
         torch.mm(x.float(), x.float(), out_dtype=torch.float64)
+    with pytest.raises(RuntimeError, match="same dtype"):
+        torch.addmm(x.float(), x.half(), x.half(), out_dtype=torch.float32)
     with pytest.raises(RuntimeError, match="not implemented"):
         x.long() @ x.long()
 

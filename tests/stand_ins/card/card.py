@@ -1,12 +1,9 @@
 """The card itself, and the answers that `torch.cuda` gives while it is plugged in."""
 
-import functools
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
-import numpy as np
-import scipy.linalg
 import torch
 
 from stand_ins.card import timing
@@ -16,10 +13,10 @@ from stand_ins.card.memory import Memory
 from stand_ins.card.sums import TENSOR_CORES
 from stand_ins.card.trace import Trace
 
-_HOST_DECOMPOSITIONS = {
-    np.linalg: ("eigh", "eigvalsh", "svd"),
-    scipy.linalg: ("eigh", "eigvalsh", "svd"),
-    scipy.linalg.lapack: ("dsyevd", "dsyevr", "ssyevd", "ssyevr"),
+_QUERY_SECONDS = {
+    **dict.fromkeys(["get_device_capability", "get_device_properties"], timing.QUERY),
+    **dict.fromkeys(["mem_get_info", "memory_stats_as_nested_dict"], timing.MEMORY_QUERY),
+    **dict.fromkeys(["memory_allocated", "memory_reserved"], timing.FLAT_MEMORY_QUERY),
 }
 
 
@@ -30,15 +27,18 @@ class Card:
     `sums` is "H100" or "A100" for half and TF32 products that truncate as those tensor cores do, or
     "sequential" for float32 products that add one term after another. All three are slow.
     `free_memory` is the bytes that other programs have left. Asking for more is an error.
+    With `page_cache`, it shares the host's memory, and that many of the free bytes hold cached
+    files. The driver counts those as used, though they make way for any allocation.
     """
 
-    def __init__(self, chip="H100", *, sums=None, free_memory=None, index=0):
+    def __init__(self, chip="H100", *, sums=None, free_memory=None, page_cache=None, index=0):
         if sums not in (None, "sequential", *TENSOR_CORES):
             raise ValueError(f"There is no model of the sums {sums!r}.")
-        self.chip, self.sums = timing.CHIPS[chip], sums
+        self.chip, self.sums, self.page_cache = timing.CHIPS[chip], sums, page_cache
         self.device = torch.device("cuda", index)
         self.current_index = 0  # as `torch.cuda.set_device` left it
         self.memory = Memory(self.chip.memory if free_memory is None else free_memory)
+        self._set_fraction(1.0)
         self.current_trace = None
         self._pickled = []
 
@@ -50,10 +50,8 @@ class Card:
         """Record the work inside this context. The peak is known once it ends."""
         self.current_trace = trace = Trace()
         self.memory.peak = at_start = self.memory.allocated
-        with ExitStack() as patches:
-            for module, names in _HOST_DECOMPOSITIONS.items():
-                charged = {name: _charged(getattr(module, name), trace) for name in names}
-                patches.enter_context(mock.patch.multiple(module, **charged))
+        charged = {name: self._charged(name, trace) for name in _QUERY_SECONDS}
+        with mock.patch.multiple(torch.cuda, **charged):
             try:
                 yield trace
             finally:
@@ -91,6 +89,7 @@ class Card:
             major=major,
             minor=minor,
             multi_processor_count=130,
+            is_integrated=self.page_cache is not None,
         )
         return {
             "_lazy_init": lambda: None,
@@ -100,14 +99,36 @@ class Card:
             "get_device_capability": lambda device=None: chip.capability,
             "get_device_name": lambda device=None: chip.full_name,
             "get_device_properties": lambda device=None: properties,
+            "get_per_process_memory_fraction": lambda device=None: memory.allowed / chip.memory,
             "is_bf16_supported": lambda including_emulation=True: True,
             "is_current_stream_capturing": lambda: False,
-            "mem_get_info": lambda device=None: (memory.capacity - memory.allocated, chip.memory),
+            "mem_get_info": self._free_and_total,
             "memory_allocated": lambda device=None: memory.allocated,
             "memory_reserved": lambda device=None: memory.allocated,
+            "memory_stats_as_nested_dict": lambda device=None: {
+                name: {"all": {"current": memory.allocated}}
+                for name in ("allocated_bytes", "reserved_bytes")
+            },
             "set_device": self._set_device,
+            "set_per_process_memory_fraction": self._set_fraction,
             "synchronize": self._synchronize,
         }
+
+    def _charged(self, name, trace):
+        query = getattr(torch.cuda, name)
+
+        def charged(*args, **kwargs):
+            trace.spend(_QUERY_SECONDS[name])
+            return query(*args, **kwargs)
+
+        return charged
+
+    def _set_fraction(self, fraction, device=None):
+        self.memory.allowed = fraction * self.chip.memory
+
+    def _free_and_total(self, device=None):
+        free = self.memory.capacity - self.memory.allocated - (self.page_cache or 0)
+        return free, self.chip.memory
 
     def _tag(self, storage):
         """The device that a pickle names."""
@@ -141,12 +162,3 @@ class Card:
 class _AnyDeviceGenerator(torch.Generator):
     def __new__(cls, device="cpu"):
         return torch._C.Generator("cpu")
-
-
-def _charged(decompose, trace):
-    @functools.wraps(decompose)
-    def charged(a, *args, **kwargs):
-        trace.spend(timing.host_decomposition_seconds(np.shape(a)))
-        return decompose(a, *args, **kwargs)
-
-    return charged

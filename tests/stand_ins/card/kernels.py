@@ -1,10 +1,12 @@
 """The card's view of torch's operators, each of which would be a kernel."""
 
+from functools import partial
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stand_ins import cusparse
-from stand_ins.card import products, timing
+from stand_ins.card import hidden, products, timing
 from stand_ins.card.memory import bytes_of
 
 # The host needs a value or a size from the card before these can return.
@@ -18,6 +20,9 @@ _WITHOUT_KERNEL = {
     *("_unsafe_view", "detach", "lift_fresh"),
 }
 _TAKING_HOST_TENSORS = {"copy_", "index", "index_put", "index_put_", "_index_put_impl_"}
+# CUDA can move and compare unsigned integers of more than a byte, and do little else with them.
+_BARE_DTYPES = {torch.uint16, torch.uint32, torch.uint64}
+_TAKING_BARE_DTYPES = {"_to_copy", "copy_", "clone", "cat", "stack", "index", "eq", "ne", "fill_"}
 _GATHERING = {"index", "gather", "index_select", "take"}  # these read only what they return
 
 
@@ -40,13 +45,16 @@ class Kernels(TorchDispatchMode):
         inputs = tensors_in((*args, *kwargs.values()))
         on_host = [tensor for tensor in inputs if not memory.holds(tensor)]
         if len(on_host) == len(inputs) and not self.creates_on_card:
-            return self._run_on_host(operator, name, args, kwargs, inputs)
+            return self._run_on_host(operator, args, kwargs, inputs)
 
         is_mixed = any(tensor.ndim for tensor in on_host)
         if is_mixed and name not in _TAKING_HOST_TENSORS and not self.creates_on_card:
             raise RuntimeError(
                 f"Expected all tensors to be on the same device, but found cuda and cpu ({name})"
             )
+        has_kernel = not operator.is_view and name not in _WITHOUT_KERNEL
+        if has_kernel and name not in _TAKING_BARE_DTYPES:
+            _refuse_bare_dtypes(name, inputs, kwargs)
         is_product = name in products.PRODUCTS and all(t.layout is torch.strided for t in inputs)
         if name in products.PRODUCTS and not is_product:
             _check_sparse_product(*inputs[-2:])
@@ -61,19 +69,22 @@ class Kernels(TorchDispatchMode):
 
         if trace is None:
             return result
-        if operator.is_view or name in _WITHOUT_KERNEL:
+        if not has_kernel:
             trace.spend(timing.VIEW)
             return result
         product = products.describe(name, args) if is_product else None
+        for traffic, scratch in hidden.copies(name, args, inputs, outputs):
+            memory.peak = max(memory.peak, memory.allocated + scratch)
+            trace.traffic += traffic
+            trace.launch(partial(timing.kernel_seconds, traffic=traffic), hidden=True)
+        trace.conversions += hidden.converts_sparse(name, args)
         _launch(trace, name, inputs, outputs, product)
         if is_mixed or _waits(name, inputs, kwargs):
             trace.wait()
         return result
 
-    def _run_on_host(self, operator, name, args, kwargs, inputs):
-        result, trace = operator(*args, **kwargs), self._card.current_trace
-        if trace is not None and name in ("_linalg_eigh", "_linalg_svd"):
-            trace.spend(timing.host_decomposition_seconds(inputs[0].shape))
+    def _run_on_host(self, operator, args, kwargs, inputs):
+        result = operator(*args, **kwargs)
         # torch's own code makes its scratch tensors on the true device of its arguments.
         if self.is_inside_card_call and not inputs and getattr(result, "ndim", 0):
             self._card.memory.place(result)
@@ -88,6 +99,11 @@ def tensors_in(values):
         elif isinstance(value, list | tuple):
             found += tensors_in(value)
     return found
+
+
+def _refuse_bare_dtypes(name, inputs, kwargs):
+    if kwargs.get("dtype") is None and (bare := _BARE_DTYPES & {x.dtype for x in inputs}):
+        raise NotImplementedError(f'"{name}_cuda" not implemented for {bare.pop()}')
 
 
 def _check_sparse_product(left, right):

@@ -11,7 +11,7 @@ class Memory:
     """A tensor is on the card if its storage is, so views follow their parents."""
 
     def __init__(self, capacity):
-        self.capacity = capacity
+        self.capacity = self.allowed = capacity  # by the hardware, and by the allocator
         self.allocated = 0
         self.peak = 0
         self._storages = {}
@@ -30,7 +30,7 @@ class Memory:
         key = id(storage)
         if key not in self._storages:
             size = storage.nbytes()
-            if self.allocated + size > self.capacity:
+            if self.allocated + size > min(self.capacity, self.allowed):
                 raise torch.OutOfMemoryError(f"CUDA out of memory. Tried to allocate {size} bytes.")
             self._storages[key] = weakref.ref(storage, lambda _: self._free(key, size))
             self.allocated += size

@@ -11,11 +11,11 @@ from stand_ins.card.trace import Product
 
 _ADDING = {"addmm", "addmm_", "baddbmm", "baddbmm_", "addmv", "addmv_"}
 PRODUCTS = {"mm", "bmm", "mv", "dot", "_int_mm", *_ADDING}
-_HALVES = (torch.float16, torch.bfloat16)
+HALVES = (torch.float16, torch.bfloat16)
 
 
 def describe(name, args):
-    left, right = _factors(name, args)
+    left, right = factors(name, args)
     batch, rows, inner = _as_stack(left, row=True).shape
     columns = _as_stack(right, row=False).shape[-1]
     real_products = 4 if left.is_complex() else 1
@@ -24,7 +24,7 @@ def describe(name, args):
 
 def multiply(operator, name, args, kwargs, summation):
     """The result of a product's operator. `summation` is the `sums` of the card."""
-    left, right = _factors(name, args)
+    left, right = factors(name, args)
     out_dtype = next((arg for arg in args if isinstance(arg, torch.dtype)), None)
     addend = args[0] if name in _ADDING else None
     if name == "_int_mm":
@@ -34,7 +34,7 @@ def multiply(operator, name, args, kwargs, summation):
     _check_floats(left, right, addend, out_dtype, kwargs.get("out"))
     # Products with a vector do not run on tensor cores.
     is_tf32 = left.dtype == torch.float32 and right.ndim > 1 and _tf32_is_on()
-    on_tensor_cores = is_tf32 or left.dtype in _HALVES
+    on_tensor_cores = is_tf32 or left.dtype in HALVES
     is_sequential = left.dtype == torch.float32 and summation == "sequential"
     if not (on_tensor_cores or is_sequential or out_dtype):
         return operator(*args, **kwargs)
@@ -74,7 +74,7 @@ def _tf32_is_on():
     return forced == "1" or (forced != "0" and torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
-def _factors(name, args):
+def factors(name, args):
     return args[1:3] if name in _ADDING else args[:2]
 
 
@@ -95,13 +95,11 @@ def _check_floats(left, right, addend, out_dtype, out):
     _require(dtype.is_floating_point or dtype.is_complex, f"addmm_cuda not implemented for {dtype}")
     _require(left.shape[:-2] == right.shape[:-2], "the batches of a product must be equal")
     _require(
-        out_dtype in (None, dtype) or (dtype in _HALVES and out_dtype == torch.float32),
+        out_dtype in (None, dtype) or (dtype in HALVES and out_dtype == torch.float32),
         "out_dtype must be the same as input dtype or fp32 for fp16/bf16 inputs",
     )
-    _require(
-        addend is None or addend.dtype in (dtype, out_dtype),
-        "self dtype must be the same as either out_dtype or mat1 dtype",
-    )
+    # Later releases than torch 2.9 take an addend of `out_dtype` too (pytorch#167931).
+    _require(addend is None or addend.dtype == dtype, "self and mat2 must have the same dtype")
     _require(out is None or out.dtype == (out_dtype or dtype), "out has the wrong dtype")
     if dtype == torch.float16 and out_dtype == torch.float32:
         _require(

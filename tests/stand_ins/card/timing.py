@@ -1,25 +1,31 @@
 """A model of the time that work takes on a card, from data sheets and published timings.
 
 It serves to compare designs and to find waste. It knows nothing of caches, streams, cuBLAS's choice
-of kernel or the speed of TF32, and it is too kind to a batched `eigh`. `benchmarks/gpu.py` measures
-these constants on a real card.
+of kernel or the speed of TF32. `benchmarks/gpu.py` measures these constants on a real card, and
+`host.py` measures the time of Python and NumPy.
 """
 
-import math
 from dataclasses import dataclass
 
+import torch
+
 LAUNCH = 8e-6  # seconds for Python to queue a kernel
+HIDDEN_LAUNCH = 4e-6  # seconds for torch to queue a further one by itself
 VIEW = 2e-6  # seconds for a call that queues nothing
 WAIT = 15e-6  # seconds for the host to resume once the card is idle
 KERNEL = 2e-6  # seconds that the card spends on the smallest kernel
+QUERY = 4e-6  # seconds to ask for a property of the card
+MEMORY_QUERY = 3e-5  # seconds to ask the driver or the allocator about memory
+FLAT_MEMORY_QUERY = 1.5e-4  # and for one number of the allocator's, as Python first sorts them all
 TRANSFER_RATE = 12e9  # bytes a second between host and card
 
 # On small matrices, cuSOLVER's time is mostly a latency for each column.
 EIGH_COLUMN, SVD_COLUMN, QR_COLUMN, CHOLESKY_COLUMN = 1e-5, 4e-5, 4e-6, 5e-7
 QR_START, CHOLESKY_START = 5e-5, 4e-5
 JACOBI_WIDTH, JACOBI_EIGH = 32, 3e-4  # an `eigh` up to this width is one kernel of these seconds
-
-HOST_EIGH_SQUARE, HOST_EIGH_CUBE = 1e-7, 1e-10  # LAPACK's seconds for each size² and size³
+# A batched `eigh` of 500 float32 matrices of 100 × 100 is reported to take 8.4 ms (pytorch#174674).
+# This is that time for each byte. Before torch 2.12, only those up to `JACOBI_WIDTH` are batched.
+BATCHED_EIGH_BYTE = 3.7e-10
 
 
 @dataclass(frozen=True)
@@ -80,15 +86,13 @@ def decomposition_seconds(chip, kind, matrix):
     operation = 1 / chip.rates[precision_of(matrix.dtype)]
     if kind == "eigh":
         latency = JACOBI_EIGH if short <= JACOBI_WIDTH else EIGH_COLUMN * short
-        return latency * batch**0.5 + batch * short**3 * (0.4 * value + 4 * operation)
+        each = latency
+        if short <= JACOBI_WIDTH or torch.__version__ >= "2.12":
+            each = min(each, BATCHED_EIGH_BYTE * short**2 * matrix.element_size())
+        return latency + (batch - 1) * each + batch * short**3 * (0.4 * value + 4 * operation)
     if kind == "svd":
         return batch * (SVD_COLUMN * short + long * short**2 * (0.5 * value + 12 * operation))
     if kind == "qr":
         work = long * short * 8 * (value + short * operation)
         return batch * (QR_START + QR_COLUMN * short + work)
     return CHOLESKY_START + CHOLESKY_COLUMN * short + batch * 2 * short**3 * operation
-
-
-def host_decomposition_seconds(shape):
-    """For LAPACK's `eigh` or `svd` of a stack of matrices, which the card has to wait for."""
-    return math.prod(shape) * (HOST_EIGH_SQUARE + HOST_EIGH_CUBE * min(shape[-2:]))

@@ -41,13 +41,23 @@ class Trace:
         self.peak = 0  # bytes allocated beyond those held at the start
         self.products = []  # the dense ones, in order
         self.operations = Counter()  # of those products, by precision
-        self._host_clock = dict.fromkeys(CHIPS, 0.0)
-        self._card_clock = dict.fromkeys(CHIPS, 0.0)
+        self.conversions = 0  # of a whole sparse matrix, inside a product
+        self.host_gaps = []  # the seconds around the calls to torch, if `host.py` has measured them
+        self._events = []
         self._lines = defaultdict(Counter)
 
     def seconds(self, chip="H100"):
         """The modelled time until host and card have both finished."""
-        return max(self._host_clock[chip], self._card_clock[chip])
+        host, card, gaps = 0.0, 0.0, iter(self.host_gaps)
+        for kind, on_host, on_card in self._events:
+            if kind == "call":
+                host += next(gaps)
+            elif kind == "wait":
+                host = max(host, card)
+            host += on_host
+            if on_card:
+                card = max(host, card) + on_card[chip]
+        return max(host + next(gaps, 0), card)
 
     def top(self, by="H100", count=12):
         """The source lines that cost most. `by` is "launches", "waits" or a chip's name."""
@@ -67,31 +77,34 @@ class Trace:
             f"{products}; modelled: {times}"
         )
 
+    def call(self):
+        """One of the `host_gaps` ends here."""
+        self._events.append(("call", 0, None))
+
     def spend(self, seconds):
         """The host works, while the card goes on with its queue."""
-        line = self._calling_line()
-        for name in CHIPS:
-            self._host_clock[name] += seconds
-            line[name] += seconds
+        self._note("host", seconds)
 
-    def launch(self, seconds_on):
-        """The host queues a kernel that takes `seconds_on(chip)`, and runs ahead of it."""
-        line = self._calling_line()
-        self.launches += 1
-        line["launches"] += 1
-        for name, chip in CHIPS.items():
-            seconds = seconds_on(chip) + timing.KERNEL
-            self._host_clock[name] += timing.LAUNCH
-            self._card_clock[name] = self.seconds(name) + seconds
-            line[name] += max(timing.LAUNCH, seconds)
+    def launch(self, seconds_on, hidden=False):
+        """The host queues a kernel that takes `seconds_on(chip)`, and runs ahead of it.
+
+        A `hidden` one belongs to an operator that counts as one launch.
+        """
+        on_card = {name: seconds_on(chip) + timing.KERNEL for name, chip in CHIPS.items()}
+        line = self._note("launch", timing.HIDDEN_LAUNCH if hidden else timing.LAUNCH, on_card)
+        self.launches += not hidden
+        line["launches"] += not hidden
 
     def wait(self):
-        line = self._calling_line()
         self.waits += 1
-        line["waits"] += 1
+        self._note("wait", timing.WAIT)["waits"] += 1
+
+    def _note(self, kind, on_host, on_card=None):
+        self._events.append((kind, on_host, on_card))
+        line = self._calling_line()
         for name in CHIPS:
-            self._host_clock[name] = self.seconds(name) + timing.WAIT
-            line[name] += timing.WAIT
+            line[name] += max(on_host, on_card[name]) if on_card else on_host
+        return line
 
     def _calling_line(self):
         frame = sys._getframe(1)

@@ -1,7 +1,10 @@
 """An idle H100. Tests may patch its attributes."""
 
+from types import MappingProxyType
+
 
 class Device:
+    attributes = MappingProxyType({"Integrated": 0})
     compute_capability = "90"
     mem_info = (80 << 30, 80 << 30)  # free and total bytes
 
