@@ -79,3 +79,11 @@ def test_plans_use_the_free_memory_of_card_and_pool(cupy_lib, limit, expected, m
     monkeypatch.setattr("cupy.get_default_memory_pool", lambda: pool)
     monkeypatch.setattr("cupy.cuda.Device.mem_info", (1000, 8000))
     assert engine.memory() == expected
+
+
+def test_memory_that_is_shared_with_the_host(cupy_lib, monkeypatch):
+    monkeypatch.setattr("anypca._linalg.cupy.host_memory", lambda: 2**50)
+    if cupy_lib.name == "cupy":
+        pytest.skip("a real card's memory cannot be set")
+    monkeypatch.setattr("cupy.cuda.Device.attributes", {"Integrated": 1})
+    assert engine_of(cupy_lib(ROWS)).memory() == 2**50

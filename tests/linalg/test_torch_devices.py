@@ -1,5 +1,7 @@
 """torch's arithmetic on devices and in modes that the `torch-card` backend does not stand for."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import anypca
 from anypca._backend.torch_matmul import matmul
-from anypca._linalg import tensor_cores
+from anypca._linalg import engine_of, tensor_cores
+from anypca._linalg.memory import has_room
 from contract import assert_contract, to_numpy, with_spectrum
 from stand_ins.card import Card, tf32
 
@@ -84,3 +87,29 @@ def test_vmap_of_a_product_under_tf32_whose_operands_broadcast(in_dims):
         ]
         product = to_numpy(torch.vmap(matmul, in_dims)(*given))
     assert_allclose(product, a[:, None].astype(float) @ b, atol=2e-6)
+
+
+def test_plans_keep_within_the_share_of_memory_that_torch_allows():
+    with Card() as card:
+        x = torch.zeros(2**10, device="cuda")
+        torch.cuda.set_per_process_memory_fraction(2**20 / card.chip.memory)
+        assert engine_of(x).memory() == pytest.approx(2**20 - x.nbytes)
+
+
+def test_memory_that_is_shared_with_the_host_is_not_lost_to_its_cache_of_files(monkeypatch):
+    monkeypatch.setattr("anypca._linalg.torch.host_memory", lambda: 2**30)
+    with Card(free_memory=2**30, page_cache=2**30 - 2**20):
+        assert engine_of(torch.zeros(0, device="cuda")).memory() == 2**30
+
+
+def test_an_allocator_that_keeps_no_statistics():
+    with Card(), mock.patch("torch.cuda.memory_stats_as_nested_dict", side_effect=RuntimeError):
+        assert has_room(engine_of(torch.zeros(0, device="cuda")), 2**30)
+
+
+@pytest.mark.parametrize(
+    ("capability", "is_slow"), [((9, 4), False), ((9, 5), False), ((12, 0), True)]
+)
+def test_amds_data_centre_cards_are_fast_in_float64(capability, is_slow):
+    with Card(), mock.patch("torch.cuda.get_device_capability", return_value=capability):
+        assert engine_of(torch.zeros(0, device="cuda")).avoids_float64 == is_slow

@@ -257,3 +257,34 @@ def test_the_equal_scores_of_a_very_long_block_are_added_in_runs(value):
     model = anypca.fit(scipy.sparse.csr_array(rows), 1, solver="krylov")
     top = np.linalg.eigvalsh(np.cov(rows.T))[-1]
     assert_allclose(model.explained_variance**0.5, top**0.5, rtol=5e-5)
+
+
+@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+def test_the_gradient_of_a_sparse_embedding(torch_lib, solver):
+    import torch
+
+    tokens, signal = np.arange(200) ** 2 % 90, counts(200, 12, density=0.2)
+    table = torch_lib(np.zeros((90, 12))).requires_grad_()
+    rows = torch.nn.functional.embedding(
+        torch.tensor(tokens, device=table.device), table, sparse=True
+    )
+    (gradient,) = torch.autograd.grad(rows, table, torch_lib(signal))
+    dense = np.eye(90)[tokens].T @ signal
+    model = anypca.fit(gradient, 3, solver=solver)
+    assert_contract(model, dense)
+    assert_allclose(
+        to_numpy(model.transform(gradient)), to_numpy(model.transform(torch_lib(dense))), atol=1e-9
+    )
+
+
+def test_a_card_transposes_a_sparse_matrix_once():
+    import torch
+
+    from stand_ins.card import Card
+
+    rows = counts(500, 300, density=0.01)
+    with Card() as card:
+        x = torch.from_numpy(rows).cuda().to_sparse()
+        with card.trace() as trace:
+            assert_contract(anypca.fit(x, 5, solver="krylov"), rows)
+    assert trace.conversions == 1

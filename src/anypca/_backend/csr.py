@@ -16,6 +16,8 @@ class Csr(NamedTuple):
         return self.indptr.shape[0] - 1, self.width
 
     def rows(self, span: slice) -> "Csr":
+        if span == slice(0, self.shape[0]):  # which saves a device two waits
+            return self
         indptr = self.indptr[span.start : span.stop + 1]
         start, stop = int(indptr[0]), int(indptr[-1])
         return Csr(self.data[start:stop], self.indices[start:stop], indptr - start, self.width)

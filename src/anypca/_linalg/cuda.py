@@ -5,8 +5,9 @@ from anypca._linalg.rates import CONSUMER_RATES, DATA_CENTRE_RATES, Rates
 # cuSOLVER's `eigh` is reported to fail from about 25,000 columns.
 WIDEST_EIGH = 24_000
 
-# The compute capabilities of P100, V100, A100, H100 and B200. All others are slow in float64.
-_FAST_IN_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0)}
+# The compute capabilities of P100, V100, A100, H100 and B200, and what AMD's MI200, MI300 and MI350
+# report as theirs. All others are slow in float64.
+_FAST_IN_FLOAT64 = {(6, 0), (7, 0), (8, 0), (9, 0), (10, 0), (9, 4), (9, 5)}
 
 
 # Tensor cores are reported to align the terms of a sum to the largest, and to cut off each one's

@@ -1,5 +1,6 @@
 """CuPy's arithmetic."""
 
+from functools import cached_property
 from typing import Any
 
 import cupy
@@ -11,6 +12,7 @@ from anypca._backend import Array, Csr, Library, Rows, Square
 from anypca._linalg import cuda
 from anypca._linalg.decompositions import Decompositions
 from anypca._linalg.engine import Engine
+from anypca._linalg.memory import host_memory
 from anypca._linalg.rates import Rates
 from anypca._linalg.sparse import SparseKernels
 
@@ -25,15 +27,22 @@ class CupyEngine(Engine):
     def rates(self) -> Rates:
         return cuda.rates_of(divmod(int(self.device.compute_capability), 10))
 
+    @cached_property
+    def _shares_memory(self) -> bool:
+        """With the host. The driver then counts the system's cache of files as used."""
+        return bool(self.device.attributes["Integrated"])
+
     def memory(self) -> float:
         # What the pool has set aside and does not use is free to CuPy, though not to the driver.
         pool = cupy.get_default_memory_pool()
         with self.device:
-            free, limit = self.device.mem_info[0] + pool.free_bytes(), pool.get_limit()
+            free = host_memory() if self._shares_memory else self.device.mem_info[0]
+            free, limit = free + pool.free_bytes(), pool.get_limit()
             return min(free, limit - pool.used_bytes()) if limit else free
 
     def normal(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-        return cupy.random.default_rng(int(rng.integers(2**63))).standard_normal(shape)
+        bits = cupy.random.Philox4x3210(int(rng.integers(2**63)))  # the default is slow to seed
+        return cupy.random.Generator(bits).standard_normal(shape)
 
     def at_least(self, x: Array, floor: float) -> Array:
         return cupy.maximum(x, floor)  # array-api-compat's `clip` waits for the host

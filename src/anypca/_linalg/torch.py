@@ -52,13 +52,19 @@ class TorchEngine(Engine):
         return cuda.rates_of(torch.cuda.get_device_capability(self.device))
 
     def memory(self) -> float:
-        if self.device.type == "cuda":
-            # What torch has set aside and does not use is free to it, though not to the driver.
-            idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(
-                self.device
-            )
-            return torch.cuda.mem_get_info(self.device)[0] + idle
-        return host_memory() if self.device.type in ("cpu", "mps") else math.inf
+        device = self.device
+        if device.type != "cuda":
+            return host_memory() if device.type in ("cpu", "mps") else math.inf
+        free, total = torch.cuda.mem_get_info(device)
+        if torch.cuda.get_device_properties(device).is_integrated:
+            free = host_memory()  # the driver counts the system's cache of files as used
+        try:
+            pool = torch.cuda.memory_stats_as_nested_dict(device)  # `memory_allocated` is slower
+        except RuntimeError:  # another allocator, such as RMM's, which does not say what it holds
+            return math.inf
+        # What torch has set aside and does not use is free to it, though not to the driver.
+        held, used = (pool[f"{kind}_bytes"]["all"]["current"] for kind in ("reserved", "allocated"))
+        return min(free + held, torch.cuda.get_per_process_memory_fraction(device) * total) - used
 
     def borrow(self, x: Array) -> Array:
         return x.detach() if x.requires_grad else x
