@@ -24,6 +24,7 @@ class Library:
     asarray: Callable
     has_float64: bool = True
     context: Callable = nullcontext  # its device exists only inside this
+    pickles: bool = True  # whether its arrays survive a pickle. MLX narrows float64 ones
 
     def __call__(self, x, dtype=None):
         """`x` as an array of this library. Floats are float32 where it has nothing wider."""
@@ -41,7 +42,7 @@ class Library:
 
     def owns(self, x):
         probe = self(np.zeros(1))
-        return type(x) is type(probe) and x.device == probe.device
+        return type(x) is type(probe) and getattr(x, "device", 0) == getattr(probe, "device", 0)
 
     def tolerance(self, double=1e-9, single=2e-4):
         """For results from `self(x)` with `x` in float64."""
@@ -96,6 +97,21 @@ def _libraries():
 
         jax.config.update("jax_num_cpu_devices", 2)  # for sharded arrays. It cannot be set later
         yield Library("jax", jax.device_put, has_float64=False)
+    if _installed("dpnp"):
+        import dpnp
+
+        yield Library(
+            "dpnp", dpnp.asarray, dpnp.empty(0).sycl_device.has_aspect_fp64, pickles=False
+        )
+    if _installed("mlx"):
+        import mlx.core as mx
+
+        yield Library(
+            "mlx",
+            lambda x: mx.array(x, getattr(mx, x.dtype.name, None)),
+            mx.default_device() == mx.cpu,
+            pickles=False,
+        )
     if _installed("array_api_strict"):
         import array_api_strict as strict
 

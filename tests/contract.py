@@ -9,7 +9,7 @@ def to_numpy(x):
         return (x.float() if "bfloat16" in str(x.dtype) else x).numpy()
     if type(x).__module__.startswith("cupy"):
         return x.get()
-    if type(x).__module__.startswith("array_api_strict"):
+    if type(x).__module__.startswith(("array_api_strict", "dpnp")):
         return np.from_dlpack(x, device="cpu")
     return np.asarray(x)
 

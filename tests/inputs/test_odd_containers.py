@@ -193,6 +193,7 @@ def test_to_takes_a_bare_device_or_dtype(lib):
     model = anypca.fit(lib(X), 2)
     single = model._library.xp.float32
     assert model.to(single).components.dtype == single
-    assert model.to(model.components.device).components.device == model.components.device
+    if device := getattr(model.components, "device", None):  # MLX has none
+        assert model.to(device).components.device == device
     if lib.name in ("numpy", "torch", "jax"):
         assert_allclose(model.to("cpu").components, model.components)

@@ -33,7 +33,7 @@ def test_saving_and_pickling(lib, options, tmp_path):
     assert repr(loaded) == repr(model)
     assert_array_equal(to_numpy(loaded.transform(x)), scores)
     assert_columns_close(anypca.load(tmp_path / "model").transform(X), scores, lib.tolerance())
-    if not lib.name.startswith("strict"):
+    if lib.pickles and not lib.name.startswith("strict"):
         assert_array_equal(to_numpy(pickle.loads(pickle.dumps(model)).transform(x)), scores)
 
 

@@ -146,6 +146,8 @@ def test_to_another_dtype_or_device():
 
 
 def test_pickle_and_deep_copy(lib):
+    if not lib.pickles:
+        pytest.skip("its own arrays do not survive a pickle")
     model = anypca.fit(lib(ROWS), 3, whiten=True)
     for clone in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         assert_array_equal(

@@ -227,7 +227,7 @@ def test_merge_save_and_resume(lib, tmp_path):
     assert second.n_samples == 100
     for resumed in (
         anypca.load(tmp_path / "state", like=lib(np.zeros(1), "float32")),
-        pickle.loads(pickle.dumps(first)),
+        *([pickle.loads(pickle.dumps(first))] if lib.pickles else []),
         copy.copy(first),
         anypca.Accumulator().merge(first),
     ):

@@ -61,7 +61,11 @@ def library_of(x: Array) -> Library:
         from anypca._backend.jax import JaxLibrary
 
         return JaxLibrary(compat.array_namespace(x), getattr(x, "device", None))
-    if hasattr(x, "__array_namespace__"):
+    if type(x).__module__ == "mlx.core":
+        from anypca._backend.mlx import MlxLibrary
+
+        return MlxLibrary(x)
+    if hasattr(x, "__array_namespace__") and not compat.is_pydata_sparse_array(x):
         return Library(x.__array_namespace__(), x.device)
     return NUMPY
 

@@ -3,6 +3,7 @@
 from anypca._backend import NUMPY, Array, Library, library_of
 from anypca._linalg.engine import Engine
 from anypca._linalg.numpy import HOST
+from anypca._linalg.workers import ThreadWorkers
 
 __all__ = ["HOST", "Engine", "engine_for", "engine_of"]
 
@@ -29,4 +30,8 @@ def engine_for(library: Library, *, native: bool = False) -> Engine:
         from anypca._linalg.jax import jax_engine
 
         return jax_engine(library, native)
+    if library.name == "mlx" and not native:
+        from anypca._linalg.mlx import NumpyForMlx
+
+        return NumpyForMlx(library, ThreadWorkers())
     return Engine(library)

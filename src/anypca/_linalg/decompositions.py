@@ -71,7 +71,7 @@ class Decompositions:
             return self._on_host(Decompositions.cholesky, matrix)
         try:
             return self._xp.linalg.cholesky(matrix)
-        except (np.linalg.LinAlgError, RuntimeError):  # each library has its own way to fail
+        except (ValueError, RuntimeError):  # each library has its own subclass of one of these
             return matrix * math.nan
 
     def solve_lower(self, triangle: Square, rows: Rows) -> Rows:

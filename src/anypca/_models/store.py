@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Self, SupportsIndex
 import array_api_compat as compat
 import numpy as np
 
-from anypca._backend import Array, DType, HostArray, Library, convert, is_array, library_of
+from anypca._backend import Array, DType, HostArray, Library, convert, is_array, is_dask, library_of
+from anypca._inputs.door import values_of
 from anypca._inputs.names import Grid
 from anypca._models import files
 from anypca._models.files import FilePath
@@ -45,8 +46,7 @@ class Record:
             like, dtype = None, like
         elif isinstance(like, str) or type(like).__name__.lower() == "device":
             like, device = None, like
-        if like is not None and not is_array(like):
-            raise TypeError(f"`like` must be an array, a float dtype or a device, but is {like!r}.")
+        like = None if like is None else _as_read(like)
         changes = {}
         for name, value in self._state().items():
             if isinstance(value, Record):
@@ -100,6 +100,14 @@ def load(path: FilePath, like: Array = None) -> Any:
             f"{path} holds what this anypca does not know: {error}. Upgrade."
         ) from error
     return record._loaded(like)
+
+
+def _as_read(like: Any) -> Array:
+    """An array of the library and dtype in which a model gets the rows of `like`."""
+    if not hasattr(like, "shape"):
+        raise TypeError(f"`like` must be an array, a float dtype or a device, but is {like!r}.")
+    values = values_of(like)
+    return values._meta if is_dask(values) else values
 
 
 def plain_number(count: float) -> float:

@@ -67,16 +67,19 @@ def to_array(x: Any, name: str = "x") -> Array:
     """An array, a sparse matrix, a file, a view or a Dask array, with NaN for masked values."""
     if is_plain(x) or isinstance(x, View) or is_dask(x):  # each chunk comes here on its own
         return x
+    refuse_if_unreadable(first_leaf(x), name)
     if isinstance(x, np.ndarray):
         return _from_numpy(x, name)
     if isinstance(x, list | tuple):
         return _from_sequence(x, name)
-    refuse_if_unreadable(x, name)
     if is_instance(x, "jax.experimental.sparse", "JAXSparse"):
         return _from_jax_sparse(x)
-    if hasattr(x, "to_scipy_sparse"):  # an array of pydata's `sparse`
-        return x.to_scipy_sparse()
+    if is_instance(x, "sparse", "SparseArray"):  # pydata's, of which DOK has to be converted
+        return (x if hasattr(x, "to_scipy_sparse") else x.to_coo()).to_scipy_sparse()
     if (library := library_of(x)) is not NUMPY:
+        # The standard says nothing of strides, and dpnp misreads a view that runs backwards.
+        if library.name == "standard" and min(library.strides(x) or [0]) < 0:
+            x = library.xp.reshape(x, x.shape, copy=True)
         return library.cast(x, library.xp.float32) if _is_tiny_float(x.dtype) else x
     if is_sparse(x) or is_file(x):
         return _in_native_order(x)

@@ -5,7 +5,11 @@ from typing import Any
 
 from anypca._inputs.containers.base import is_instance
 
+_WITHOUT_UNIT = "A model keeps no units. Give all data in the same one, as in {name}."
 _REMEDIES = {
+    ("astropy.units", "Quantity"): _WITHOUT_UNIT + 'to_value("m").',
+    ("pint", "Quantity"): _WITHOUT_UNIT + 'm_as("m").',
+    ("unyt", "unyt_array"): _WITHOUT_UNIT + 'to_value("m").',
     ("torch.utils.data", "DataLoader"): "Pass it to anypca.fit_batches, or pass one batch.",
     ("torch.utils.data", "Dataset"): (
         "Pass torch.utils.data.DataLoader({name}, batch_size=256) to anypca.fit_batches."
