@@ -23,8 +23,8 @@ class CupyEngine(Engine):
         self.decompose = _CupyDecompositions(library)
         self.sparse = _CupySparse(library)
 
-    @property
-    def rates(self) -> Rates:
+    @cached_property
+    def rates(self) -> Rates:  # type: ignore[override]
         return cuda.rates_of(divmod(int(self.device.compute_capability), 10))
 
     @cached_property

@@ -28,8 +28,10 @@ class Products:
         """a·b, shared among the workers if it is large."""
         return self.dot(a, b)
 
-    def dot_less(self, a: Array, b: Array, c: Array, factor: float) -> Array:
-        """a·b − factor·c, which some libraries do in one step."""
+    def dot_less(
+        self, a: Array, b: Array, c: Array, factor: float, overwrite: bool = False
+    ) -> Array:
+        """a·b − factor·c. Some libraries do that in one step, and in `c` if they may `overwrite`."""
         result = self.matmul(a, b)
         result -= factor * c
         return result

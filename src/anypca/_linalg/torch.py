@@ -1,6 +1,7 @@
 """torch's arithmetic. On the CPU it has no syrk, so there NumPy works on its tensors in place."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -45,8 +46,8 @@ class TorchEngine(Engine):
         self.decompose = _TorchDecompositions(library)
         self.sparse = TorchSparse(library)
 
-    @property
-    def rates(self) -> Rates:
+    @cached_property
+    def rates(self) -> Rates:  # type: ignore[override]
         if self.device.type != "cuda":
             return super().rates
         return cuda.rates_of(torch.cuda.get_device_capability(self.device))
@@ -86,13 +87,21 @@ class TorchEngine(Engine):
 
 
 class _TorchProducts(Products):
+    @cached_property
+    def _has_tensor_cores(self) -> bool:
+        return tensor_cores.available(self._library.device)
+
     def _sum_rows(self, x: Rows) -> Row:
         # torch adds in a tree, and would first make a whole copy to add in float64.
         return x.sum(-2, keepdim=True, dtype=torch.promote_types(x.dtype, torch.float32))
 
-    def dot_less(self, a: Array, b: Array, c: Array, factor: float) -> Array:
+    def dot_less(
+        self, a: Array, b: Array, c: Array, factor: float, overwrite: bool = False
+    ) -> Array:
         if a.dtype != torch.float64 or a.ndim > 3:
             return super().dot_less(a, b, c, factor)
+        if overwrite:  # or else torch first copies it
+            return (c.addmm_ if a.ndim == 2 else c.baddbmm_)(a, b, beta=-factor)
         return (torch.addmm if a.ndim == 2 else torch.baddbmm)(c, a, b, beta=-factor)
 
     def add_scaled(self, total: Array, x: Array, factor: float) -> Array:
@@ -109,18 +118,18 @@ class _TorchProducts(Products):
     def _integer_gram(self, integers: Rows) -> Square:
         *batch, n, d = integers.shape
         is_brief = batch and n * d * d < torch_sliced.WORTH_A_LAUNCH
-        if is_brief or not tensor_cores.available(integers.device):
+        if is_brief or not self._has_tensor_cores:
             return super()._integer_gram(integers)
         return torch_sliced.integer_gram(integers)
 
     def reads_half(self, dtype: DType) -> bool:
-        return tensor_cores.can_read(dtype) and tensor_cores.available(self._library.device)
+        return tensor_cores.can_read(dtype) and self._has_tensor_cores
 
     def _uses_tensor_cores(self, size: float, dtype: DType) -> bool:
         if dtype != torch.float32:
             return self.reads_half(dtype)
         pays = size >= tensor_cores.LEAST_SIZE or self._library.precision_is_lowered()
-        return pays and tensor_cores.available(self._library.device)
+        return pays and self._has_tensor_cores
 
     def gram_effort(self, size: int, dtype: DType) -> float:
         fast = self._uses_tensor_cores(size, dtype)

@@ -53,7 +53,9 @@ def measure(
     offset, squares, *given = to_host(engine, sums, squares, *given)
     offset, squares = offset / n, squares / n
     if cross:
-        covariance = engine.products.dot_less(sums.mT, sums / -(n * n), covariance, -1 / n)
+        covariance = engine.products.dot_less(
+            sums.mT, sums / -(n * n), covariance, -1 / n, overwrite=True
+        )
     variance = np.maximum(squares - offset * offset, 0.0)
     unit = np.ones(offset.shape) if preparation.unit is None else given.pop()
     shift = np.zeros(offset.shape) if preparation.shift is None else given.pop()

@@ -41,9 +41,9 @@ def filtered(engine: Engine, matrix: Square, basis: Rows, polynomial: Filter) ->
     mapped -= identity
     for _ in range(polynomial.rounds):
         before = products.matmul(basis, mapped)
-        latest = products.dot_less(before, mapped, basis, 2)
+        latest = products.dot_less(before, mapped, basis, 2, overwrite=True)
         for _ in range(polynomial.degree - 2):
-            before, latest = latest, products.dot_less(latest, mapped, before, 1)
+            before, latest = latest, products.dot_less(latest, mapped, before, 1, overwrite=True)
         basis = cholesky_qr(engine, latest)
     return basis
 
