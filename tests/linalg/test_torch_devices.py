@@ -113,3 +113,13 @@ def test_an_allocator_that_keeps_no_statistics():
 def test_amds_data_centre_cards_are_fast_in_float64(capability, is_slow):
     with Card(), mock.patch("torch.cuda.get_device_capability", return_value=capability):
         assert engine_of(torch.zeros(0, device="cuda")).avoids_float64 == is_slow
+
+
+@pytest.mark.parametrize("k", [4, None])
+def test_a_batch_is_decomposed_on_the_card_side_by_side(k):
+    rows = np.stack([with_spectrum(200, 64, "harmonic", seed) for seed in range(30)])
+    with Card(), mock.patch("numpy.linalg.eigh", wraps=np.linalg.eigh) as on_host:
+        model = anypca.fit(torch.from_numpy(rows).float().cuda(), k, batch_dims=1)
+        assert on_host.called == (k is None and torch.__version__ < "2.12")
+        for i in (0, -1):
+            assert_contract(model[i], rows[i].astype("float32"))

@@ -49,7 +49,7 @@ class CupyEngine(Engine):
 
 
 class _CupyDecompositions(Decompositions):
-    widest_eigh = cuda.WIDEST_EIGH
+    widest_eigh = widest_batched_eigh = cuda.WIDEST_EIGH
 
     def cholesky(self, matrix: Square) -> Square:
         with cupyx.errstate(linalg="ignore"):  # checking the status would wait for the card

@@ -14,15 +14,17 @@ _HOST_SIZE = 192
 
 class Decompositions:
     widest_eigh = math.inf  # the largest matrix that `eigh` can be trusted with
+    widest_batched_eigh = 0.0  # up to which a device decomposes a batch's matrices side by side
 
     def __init__(self, library: Library) -> None:
         self._library, self._xp = library, library.xp
         # A float32 decomposition misses the contract, and Apple's devices have none at all.
         self._needs_host = library.wide == library.xp.float32
 
-    def prefers_host(self, size: int) -> bool:
-        """Whether a matrix of this `size` is better moved to the host, and decomposed there."""
-        return self._needs_host or (self._library is not NUMPY and size <= _HOST_SIZE)
+    def prefers_host(self, size: int, batch: int = 1) -> bool:
+        """Whether so many matrices of this `size` are better decomposed on the host."""
+        columns = size * (batch if size <= self.widest_batched_eigh else 1)
+        return self._needs_host or (self._library is not NUMPY and columns <= _HOST_SIZE)
 
     def _on_host(self, routine: Callable[..., Any], *arrays: Array) -> Any:
         library, dtype = self._library, arrays[0].dtype
@@ -33,7 +35,7 @@ class Decompositions:
 
     def eigh(self, matrix: Square) -> tuple[Column, Rows]:
         """Eigenvalues in descending order, and their eigenvectors."""
-        if self.prefers_host(matrix.shape[-1]):
+        if self.prefers_host(matrix.shape[-1], math.prod(matrix.shape[:-2])):
             return self._on_host(Decompositions.eigh, matrix)
         xp = self._xp
         values, vectors = xp.linalg.eigh(matrix)

@@ -22,6 +22,8 @@ from anypca._linalg.workers import ThreadWorkers
 HOST_DEVICES = {"cpu"}
 
 _NORM_RUN = 16  # rows
+# Older releases decompose the wider matrices of a batch one at a time (pytorch#175403).
+_WIDEST_BATCHED_EIGH = cuda.WIDEST_EIGH if torch.__version__ >= "2.12" else 32
 
 
 def torch_engine(library: Library, native: bool) -> Engine:
@@ -152,7 +154,8 @@ class _TorchDecompositions(Decompositions):
     def __init__(self, library: Library) -> None:
         super().__init__(library)
         self._is_cuda = library.device.type == "cuda"
-        self.widest_eigh = cuda.WIDEST_EIGH if self._is_cuda else math.inf
+        if self._is_cuda:
+            self.widest_eigh, self.widest_batched_eigh = cuda.WIDEST_EIGH, _WIDEST_BATCHED_EIGH
 
     def svd(self, matrix: Rows) -> tuple[Column, Rows]:
         if not self._is_cuda:

@@ -42,7 +42,7 @@ def decomposed(
 
     One transfer brings the host its results, and `also` these other arrays.
     """
-    if not engine.decompose.prefers_host(size):
+    if not engine.decompose.prefers_host(size, math.prod(arrays[0].shape[:-2])):
         results = function(engine, *arrays)
         fetched = to_host(engine, *results, *also)
         return fetched[: len(results)], fetched[len(results) :]

@@ -77,10 +77,11 @@ def _work(source: Source, dtype: DType) -> tuple[int, float, float]:
 
 
 def eigh(engine: Engine, size: float, batch: int = 1) -> float:
-    """A batch counts in full, as devices may decompose its matrices one at a time."""
-    on_host = engine.on_host or engine.decompose.prefers_host(int(size))
+    """A device's latency counts for each matrix of a batch that it decomposes one at a time."""
+    on_host = engine.on_host or engine.decompose.prefers_host(int(size), batch)
     square, cube = (HOST if on_host else engine).rates.eigh
-    return batch * max(square * size**2 + cube * size**3, 0 if on_host else _COLUMN_SECONDS * size)
+    starts = 0 if on_host else 1 if size <= engine.decompose.widest_batched_eigh else batch
+    return max(batch * (square * size**2 + cube * size**3), starts * _COLUMN_SECONDS * size)
 
 
 def matrix_bytes(size: int, batch: int = 1) -> int:
