@@ -16,7 +16,19 @@ _TRIFLE = 2**24
 
 def has_room(engine: Engine, needed: float) -> bool:
     """Whether the engine's device can spare `needed` more bytes now."""
-    return needed <= _TRIFLE or needed <= engine.memory()
+    return Room(engine).holds(needed)
+
+
+class Room:
+    """The free memory at one moment, for several questions. Asking for it is slow."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._free = engine, -1.0
+
+    def holds(self, needed: float) -> bool:
+        if needed > _TRIFLE and self._free < 0:
+            self._free = self._engine.memory()
+        return needed <= max(_TRIFLE, self._free)
 
 
 def require_memory(engine: Engine, needed: float, task: str, remedy: str) -> None:

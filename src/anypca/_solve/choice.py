@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Collection
 from typing import Literal, NamedTuple, NoReturn, get_args
 
-from anypca._linalg.memory import has_room, require_memory
+from anypca._linalg.memory import Room, require_memory
 from anypca._rows.source import Source
 from anypca._solve import prices
 from anypca._solve.pairs import Request
@@ -111,6 +111,7 @@ class _Fit:
     def __init__(self, source: Source, request: Request) -> None:
         self._source, self._request, self._engine = source, request, source.engine
         self._batch, self._rows = math.prod(source.batch_shape), prices.n_stored(source)
+        self._room = Room(source.engine)
 
     def is_transposed(self, solver: Solver) -> bool:
         """Lanczos takes the shorter side, unless it has guesses of the components."""
@@ -121,7 +122,7 @@ class _Fit:
         )
 
     def has_room(self, solver: Solver, k: int) -> bool:
-        return has_room(self._engine, self.bytes(solver, k))
+        return self._room.holds(self.bytes(solver, k))
 
     def affordable(self, solver: Solver) -> int:
         """The most components that it has room for, of those that may be wanted."""
