@@ -137,9 +137,10 @@ class DenseRows(LocalRows):
         """A part of all `length` rows, or of all columns."""
         engine, values = self.engine, self.column_length * self.n_features
         width = values // max(length, 1)
+        if math.prod(self._x.shape) < 2 * _SHARED_VALUES:  # too few to be worth cutting
+            return length
         if engine.on_host:  # two workers get a block each, where that pays
-            is_shared = math.prod(self._x.shape) >= 2 * _SHARED_VALUES
-            is_shared = is_shared and (not square or length >= _TALL_HALVES * width)
+            is_shared = not square or length >= _TALL_HALVES * width
             return -(-length // 2) if is_shared else length
         # On a device, the copies of a block take no more room than the input, or than its matrices.
         # A block is copied as it is prepared, and once more for its Gram matrix.
@@ -164,8 +165,9 @@ class DenseRows(LocalRows):
             box = spread_box(self.samples, _SAMPLE_ROWS)
         anchor, total = self._heaviest_row(box, dtype)
         # A small array is shifted sooner than examined, above all on a device, which has to wait.
-        size = math.prod(self._x.shape)
-        decides = size >= _SHARED_VALUES if engine.on_host else size > engine.block_size // 4
+        # There the blocks of a batch would be copied for their products in any case.
+        is_large = self.column_length * self.n_features > engine.block_size // 4
+        decides = math.prod(self._x.shape) >= _SHARED_VALUES if engine.on_host else is_large
         if slack > 1 and not decides:  # then any row will do
             return anchor
         sample = self._read(box, Preparation(dtype, anchor, None, self.mean_weight))

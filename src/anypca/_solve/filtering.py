@@ -67,7 +67,8 @@ def run(
     for _ in range(_MOST_CHECKS):
         basis = subspace.filtered(engine, matrix, basis, polynomial)
         products = engine.products.matmul(basis, matrix)
-        ritz, fetched = decomposed(engine, width, subspace.ritz_pairs, basis, products, also=also)
+        inputs = basis, products, basis @ basis.mT, products @ basis.mT
+        ritz, fetched = decomposed(engine, width, subspace.ritz_pairs, *inputs, also=also)
         values, vectors, residuals = ritz
 
         # A Ritz value with the residual r is off by r²/gap (Parlett, 1998, chapter 11).

@@ -122,23 +122,25 @@ def of_matrix(
     Unless the pairs are complete, the last of them only serves to bound all that follow.
     """
     xp, dot, ceiling = engine.xp, engine.products.dot, None
+    shares = pairs.vectors * pairs.vectors  # of each column in each vector
     if pairs.length < pairs.vectors.shape[-1]:
         last, pairs = pairs.values[..., -1:, :], pairs.leading(pairs.length - 1)
-        outside = _spread_outside(engine, pairs.vectors, squares, last)
+        shares = shares[..., :-1, :]
+        outside = _spread_outside(engine, shares, squares, last)
         ceiling = last + level * (outside + dot(subtracted, subtracted.mT))
     # Sums that truncate shrink the whole matrix, with the mean that was still in it.
     shrunk = abs(pairs.values) + dot(pairs.vectors, subtracted.mT) ** 2
-    spreads = spread(engine, pairs.vectors, engine.at_least(twins, 1.0) * squares)
+    spreads = dot(shares, (engine.at_least(twins, 1.0) * squares).mT)
     return Estimate(pairs, level * xp.maximum(shrunk, spreads), ceiling)
 
 
-def _spread_outside(engine: Engine, vectors: Rows, squares: Row, least: Scalar) -> Scalar:
-    """A bound, of at least `least`, on the spread of a unit vector orthogonal to `vectors`.
+def _spread_outside(engine: Engine, shares: Rows, squares: Row, least: Scalar) -> Scalar:
+    """A bound, of at least `least`, on the spread of a unit vector orthogonal to some others.
 
-    Its squared entries add up to 1, and each is at most what `vectors` leave free of its column.
+    Its squared entries add up to 1, and each is at most what their `shares` leave free of its column.
     """
     xp, surplus = engine.xp, engine.at_least(squares - least, 0.0)
-    free = abs(1 - xp.sum(vectors * vectors, axis=-2, keepdims=True))
+    free = abs(1 - xp.sum(shares, axis=-2, keepdims=True))
     largest = xp.max(surplus, axis=-1, keepdims=True)
     return abs(least) + xp.minimum(engine.products.dot(free, surplus.mT), largest)
 

@@ -48,15 +48,17 @@ def filtered(engine: Engine, matrix: Square, basis: Rows, polynomial: Filter) ->
     return basis
 
 
-def ritz_pairs(engine: Engine, basis: Rows, products: Rows) -> tuple[Column, Rows, Column]:
-    """Values, vectors and residuals from a nearly orthonormal `basis` Q, and the `products` Q·C.
+def ritz_pairs(
+    engine: Engine, basis: Rows, products: Rows, gram: Square, projected: Square
+) -> tuple[Column, Rows, Column]:
+    """Values, vectors and residuals from a nearly orthonormal `basis` Q, Q·C, Q·Qᵀ and Q·C·Qᵀ.
 
     The values are 0 if the basis has become dependent, as it does on a matrix of lower rank.
     """
-    xp, gram, identity = engine.xp, basis @ basis.mT, engine.eye(basis.shape[-2])
+    xp, identity = engine.xp, engine.eye(basis.shape[-2])
     is_sound = xp.max(abs(gram - identity), axis=(-2, -1), keepdims=True) < _FAR_FROM_ORTHONORMAL
     inverse = engine.decompose.inverse_cholesky(xp.where(is_sound, gram, identity))
-    projected = inverse @ xp.where(is_sound, products @ basis.mT, 0.0) @ inverse.mT
+    projected = inverse @ xp.where(is_sound, projected, 0.0) @ inverse.mT
     values, rotation = engine.decompose.eigh((projected + projected.mT) / 2)
     rotation = rotation @ inverse
     vectors = rotation @ basis
