@@ -4,15 +4,17 @@ python benchmarks/gpu.py              the card's rates, everyday work, large rac
 python benchmarks/gpu.py --cpu        the same steps in miniature, without a card
 python benchmarks/gpu.py --stand-in   the everyday work on the stand-in card, with MODELLED speeds
 
-It runs the checkout's own code and needs no network. It skips what needs an absent package.
+It runs the checkout's own code and needs no network. It skips what needs an absent package,
+and distilgpt2 unless that is cached or HF_HUB_OFFLINE=0.
 """
 
 import os
 import sys
 from pathlib import Path
 
-# Both are read on import. JAX, which the tests load, would claim most of the card's memory.
+# These are read on import. JAX, which the tests load, would claim most of the card's memory.
 os.environ.update(SCIPY_ARRAY_API="1", JAX_PLATFORMS="cpu")
+os.environ.setdefault("HF_HUB_OFFLINE", "1")  # or it would retry for a minute without a network
 sys.path.insert(1, str(Path(__file__).resolve().parents[1] / "src"))
 sys.path.insert(2, str(Path(__file__).resolve().parents[1] / "tests"))
 

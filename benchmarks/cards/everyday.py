@@ -9,12 +9,12 @@ import torch
 import anypca
 import peers
 from cards import data
-from cards.judge import DeviceJudge
+from cards.judge import DeviceJudge, judge_of
 from measure import Entrant
 from stand_ins.card import tf32
 
 MOST_LAUNCHES, MOST_WAITS, MOST_WAITS_IN_UPDATE = 130, 4, 1
-_MOST_COPIED = 10**9  # bytes
+_LEAST_COPIED, _MOST_COPIED = 4 * 2**20, 10**9  # bytes
 _BATCHES = 16  # in a stream
 
 
@@ -28,7 +28,7 @@ class Contest(NamedTuple):
 
 
 class Fit(NamedTuple):
-    source: tuple[int, int] | str  # a shape, or a layer of distilgpt2
+    source: tuple[int, ...] | str  # a shape, perhaps of a batch, or a layer of distilgpt2
     k: int
     dtype: torch.dtype
     goals: dict[str, float]  # the speed against the hand-written fit, by chip
@@ -39,12 +39,13 @@ class Fit(NamedTuple):
 
     def __str__(self) -> str:
         is_layer = isinstance(self.source, str)
-        source = f"distilgpt2 {self.source}" if is_layer else "{} × {}".format(*self.source)
+        source = f"distilgpt2 {self.source}" if is_layer else " × ".join(map(str, self.source))
         return ", ".join(filter(None, [source, f"k={self.k}", _name(self.dtype), self.variant]))
 
     def miniature(self) -> "Fit":
-        is_wide = not isinstance(self.source, str) and self.source[0] < self.source[1]
-        return self._replace(source=(48, 600) if is_wide else (600, 48), k=4)
+        *batch, rows, width = (1, 0) if isinstance(self.source, str) else self.source
+        shape = (48, 600) if rows < width else (600, 48)
+        return self._replace(source=(3,) * len(batch) + shape, k=4)
 
     @contextmanager
     def contest(self, device: str) -> Iterator[Contest | None]:
@@ -64,9 +65,11 @@ class Fit(NamedTuple):
 
         with tf32(self.variant == "TF32"):
             yield Contest(
-                ours=lambda: peers.of_model(anypca.fit(x, self.k, weights=mask)),
+                ours=lambda: peers.of_model(
+                    anypca.fit(x, self.k, weights=mask, batch_dims=x.ndim - 2)
+                ),
                 by_hand=lambda: peers.by_hand(torch, kept().float(), self.k),
-                judge=DeviceJudge(kept()),
+                judge=judge_of(kept()),
                 budget=_budget(x),
             )
 
@@ -114,8 +117,8 @@ def _goals(h100: float, rtx_4090: float) -> dict[str, float]:
 _DTYPES = (torch.float32, torch.bfloat16)
 WORK: list[Fit | Stream] = [
     *(
-        Fit(shape, k, dtype, _goals(3, 2), variant)
-        for shape, k in [((1369, 384), 3), ((8192, 768), 32)]
+        Fit(shape, k, dtype, _goals(goal, 2), variant)
+        for shape, k, goal in [((1369, 384), 3, 3), ((8192, 768), 32, 3.5)]
         for dtype in _DTYPES
         for variant in ("", "masked", "TF32", "huge rows")
     ),
@@ -126,8 +129,13 @@ WORK: list[Fit | Stream] = [
     ),
     *(Fit((512, 32_768), 16, dtype, _goals(2.5, 2)) for dtype in _DTYPES),
     *(
-        Fit(shape, k, torch.float32, _goals(0.75, 0.75))
-        for shape, k in [((2000, 20), 3), ((10_000, 64), 8), ((100_000, 128), 16)]
+        Fit(shape, k, torch.float32, _goals(goal, 0.75))
+        for shape, k, goal in [
+            ((2000, 20), 3, 0.75),
+            ((10_000, 64), 8, 0.75),
+            ((100_000, 128), 16, 1),
+            ((384, 4096, 128), 16, 1),
+        ]
     ),
     Stream((4096, 2048), True, _goals(0.5, 0.25)),
     Stream((4096, 2048), False, _goals(2, 1)),
@@ -140,4 +148,5 @@ def _name(dtype: torch.dtype) -> str:
 
 def _budget(x: torch.Tensor) -> float:
     """A copy of the data, within reason, and four float64 matrices of their shorter side."""
-    return (min(x.nbytes, _MOST_COPIED) + 4 * 8 * min(x.shape) ** 2) / 2**20
+    matrices = 4 * 8 * x.shape[:-2].numel() * min(x.shape[-2:]) ** 2
+    return (max(min(x.nbytes, _MOST_COPIED), _LEAST_COPIED) + matrices) / 2**20

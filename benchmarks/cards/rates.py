@@ -24,8 +24,8 @@ def report(device: str, size: int) -> bool:
         run()
         return best_time(lambda: [run() for _ in range(calls)], on_card) / calls
 
-    def on_covariance(decompose: Callable, side: int, where: str = device) -> float:
-        x = harmonic((2 * side, side), torch.float32, where).double()
+    def on_covariance(decompose: Callable, side: int) -> float:
+        x = harmonic((2 * side, side), torch.float32, device).double()
         return seconds(partial(decompose, x.mT @ x))
 
     one, large = torch.zeros(1, device=device), torch.randn(size, size, device=device)
@@ -35,9 +35,9 @@ def report(device: str, size: int) -> bool:
     small, medium = size // 32, size // 2
     eigh = [on_covariance(torch.linalg.eigh, side) for side in (small, size // 8, medium)]
     cholesky = [on_covariance(torch.linalg.cholesky_ex, side) for side in (8, small)]
-    host_eigh = [on_covariance(np.linalg.eigh, side, "cpu") for side in (small // 4, small)]
+    batch = harmonic((small, small, small // 2), torch.float32, device).double()
+    batch = batch.mT @ batch
     per_column = (cholesky[1] - cholesky[0]) / (small - 8)
-    host_square, host_cube = _square_and_cube((small // 4, small), host_eigh)
 
     say("\nFor tests/stand_ins/card/timing.py")
     constants = {
@@ -51,8 +51,8 @@ def report(device: str, size: int) -> bool:
         "JACOBI_EIGH": on_covariance(torch.linalg.eigh, 32),
         "CHOLESKY_COLUMN": per_column,
         "CHOLESKY_START": cholesky[0] - 8 * per_column,
-        "HOST_EIGH_SQUARE": host_square,
-        "HOST_EIGH_CUBE": host_cube,
+        "BATCHED_EIGH_BYTE": seconds(partial(torch.linalg.eigh, batch)) / batch.nbytes,
+        "MEMORY_QUERY": seconds(torch.cuda.mem_get_info, _CALLS) if on_card else 0,
     }
     for name, value in constants.items():
         say(f"  {name} = {value:.2g}")

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import torch
 
+import anypca
 from cards import say
 from cards.everyday import Fit, Stream
 from cards.stopwatch import best_time, measure
 from measure import duration
-from stand_ins.card import CHIPS, Card
+from stand_ins.card import CHIPS, Card, with_host_time
 
-_ABSENT = "skipped: its weights or transformers cannot be had"
+_ABSENT = "skipped: it needs transformers, and HF_HUB_OFFLINE=0 for a first download"
 
 
 def measured(work: Sequence[Fit | Stream], device: str) -> bool:
@@ -48,12 +49,11 @@ def modelled(work: Sequence[Fit | Stream], sums: str | None = None) -> bool:
             with Card(chip, sums=sums) as card, piece.contest("cuda") as contest:
                 if contest is None:
                     break
-                with card.trace() as traces[chip]:
-                    result = contest.ours()
+                anypca.fit(torch.eye(4, device="cuda").bfloat16())  # a first fit makes more calls
+                result, traces[chip] = with_host_time(card, contest.ours)
                 errors.append(contest.judge(result))
                 if len(traces) == 1:  # the hand-written code does not
-                    with card.trace() as by_hand:
-                        contest.by_hand()
+                    _, by_hand = with_host_time(card, contest.by_hand)
         if not traces:
             _row(piece, _ABSENT)
             continue
@@ -88,7 +88,7 @@ def _at_most(value: float, limit: float | None) -> str:
 
 
 def _at_least(speed: float, goal: float | None) -> str:
-    return _cell(f"{speed:.2f}×", goal, goal is not None and speed < goal)
+    return _cell(f"{speed:#.2g}×", goal, goal is not None and speed < goal)
 
 
 def _error(excess: float) -> str:
