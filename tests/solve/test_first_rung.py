@@ -70,6 +70,12 @@ def test_large_rows_near_the_origin_are_not_copied_to_be_shifted(monkeypatch):
     assert trace.waits <= 4
 
 
+def test_a_few_wide_rows_take_no_svd_which_a_card_is_slow_at():
+    model, x, _ = fit_on_card(awkward("harmonic", 48, 600), 4)
+    assert model.diagnostics.solver == "gram"
+    assert_contract(model, x)
+
+
 def test_a_batch_waits_no_more_than_one_fit():
     rows = np.stack([awkward("harmonic", 600, 96, seed) * 10.0**seed for seed in range(4)])
     weights = np.arange(600) < np.array([600, 500, 400, 300])[:, None]

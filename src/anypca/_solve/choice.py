@@ -143,9 +143,9 @@ class _Fit:
             return measuring + self._lanczos(passes, size).usual_seconds(k) + lifting
         if solver == "svd":
             forming = prices.forming(source, engine.wide, self._rows < source.n_features)
-            return _SVD_COVARIANCES * forming + _SVD_DECOMPOSITIONS * prices.eigh(
-                engine, size, batch
-            )
+            decomposing = _SVD_DECOMPOSITIONS * prices.eigh(engine, size, batch)
+            latency = 0 if engine.on_host else 2 * passes.fixed  # as a small one stays on a device
+            return _SVD_COVARIANCES * forming + decomposing + latency
         # Without room for `eigh`, a stalled iteration or small components would have no way out.
         if not prices.can_decompose(engine, size, batch, _FORMED_COPIES + prices.EIGH_COPIES):
             return _LAST_RESORT
