@@ -115,7 +115,7 @@ class _TorchProducts(Products):
         if rows % _NORM_RUN and x.dtype == dtype:
             return super().column_squares(x)
         runs = x.unflatten(-2, (-1, rows if rows % _NORM_RUN else _NORM_RUN))
-        return self._sum_rows(torch.linalg.vector_norm(runs, dim=-2, dtype=dtype) ** 2)
+        return self._sum_rows(torch.linalg.vector_norm(runs, dim=-2, dtype=dtype).square_())
 
     def _integer_gram(self, integers: Rows) -> Square:
         *batch, n, d = integers.shape

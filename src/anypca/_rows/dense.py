@@ -31,7 +31,7 @@ _BYTES_GRAM_COST = 0.55  # integers of one byte always suit the float32 products
 _MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
 _SHARED_VALUES = 2**17  # reading so many repays starting a second worker
 _SHORTEST_SQUARE = 2  # rows for each column. With fewer, workers are faster on tiles of the matrix
-_WIDENED_PARTS = 4  # of a block. Rows that are read as float64 take many launches for each part
+_WIDENED_PARTS = 8  # of a block. Rows that are read as float64 take many launches for each part
 _PARTS_OF_A_VIEW = 4  # a device copies one at a time, and each more would cost its launches
 _LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
 
