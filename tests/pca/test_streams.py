@@ -153,7 +153,7 @@ def test_inexact_products_state_their_resolution(lib, tmp_path):
     for model in (
         inexact.fit(),
         anypca.load(tmp_path / "state").fit(),
-        copy.deepcopy(inexact).fit(),
+        (copy.deepcopy if lib.pickles else copy.copy)(inexact).fit(),
         anypca.fit_batches([x], exact=False),
         twice.fit(correction=2),
     ):

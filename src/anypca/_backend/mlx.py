@@ -88,5 +88,8 @@ class MlxLibrary(Library):
     def to_numpy(self, x: Array) -> Array:
         return _to_numpy(x)
 
+    def matmul(self, a: Array, b: Array) -> Array:
+        return mx.matmul(a, b, stream=mx.cpu)  # on recent GPUs it rounds to TF32 by default
+
     def tracks_gradient(self, x: Array) -> bool:
         return True  # it does not tell, and NumPy's result would have a gradient of 0
