@@ -24,7 +24,7 @@ class CupyEngine(Engine):
         self.sparse = _CupySparse(library)
 
     @cached_property
-    def rates(self) -> Rates:  # type: ignore[override]
+    def rates(self) -> Rates:
         return cuda.rates_of(divmod(int(self.device.compute_capability), 10))
 
     @cached_property

@@ -31,7 +31,7 @@ class Products:
     def dot_less(
         self, a: Array, b: Array, c: Array, factor: float, overwrite: bool = False
     ) -> Array:
-        """a·b − factor·c. Some libraries do that in one step, and in `c` if they may `overwrite`."""
+        """a·b − factor·c. Some libraries take one step, and reuse `c` if they may `overwrite`."""
         result = self.matmul(a, b)
         result -= factor * c
         return result

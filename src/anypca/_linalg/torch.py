@@ -49,7 +49,7 @@ class TorchEngine(Engine):
         self.sparse = TorchSparse(library)
 
     @cached_property
-    def rates(self) -> Rates:  # type: ignore[override]
+    def rates(self) -> Rates:
         if self.device.type != "cuda":
             return super().rates
         return cuda.rates_of(torch.cuda.get_device_capability(self.device))
@@ -58,6 +58,7 @@ class TorchEngine(Engine):
         device = self.device
         if device.type != "cuda":
             return host_memory() if device.type in ("cpu", "mps") else math.inf
+        free: float
         free, total = torch.cuda.mem_get_info(device)
         if torch.cuda.get_device_properties(device).is_integrated:
             free = host_memory()  # the driver counts the system's cache of files as used

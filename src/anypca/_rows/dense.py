@@ -188,7 +188,8 @@ class DenseRows(LocalRows):
         if not decides:
             return mean
         deviation = xp.sqrt(abs(sample.squares() / total - offset * offset))
-        return None if is_small(*to_host(engine, mean, deviation), slack) else mean
+        fetched, deviation = to_host(engine, mean, deviation)
+        return None if is_small(fetched, deviation, slack) else mean
 
     def _heaviest_row(self, box: Box, dtype: DType) -> tuple[Row, Any]:
         """Of the rows in `box`. With it comes their total weight, as a `Preparation` gives it."""

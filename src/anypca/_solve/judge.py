@@ -137,7 +137,7 @@ def of_matrix(
 def _spread_outside(engine: Engine, shares: Rows, squares: Row, least: Scalar) -> Scalar:
     """A bound, of at least `least`, on the spread of a unit vector orthogonal to some others.
 
-    Its squared entries add up to 1, and each is at most what their `shares` leave free of its column.
+    Its squared entries add up to 1, and each is at most what their `shares` leave of its column.
     """
     xp, surplus = engine.xp, engine.at_least(squares - least, 0.0)
     free = abs(1 - xp.sum(shares, axis=-2, keepdims=True))
