@@ -12,6 +12,7 @@ from anypca._backend import Column, DType, HostArray, Row, Rows, Square
 from anypca._linalg import Engine
 from anypca._linalg.orthonormal import project_out, project_out_twice
 from anypca._linalg.transfer import to_device
+from anypca._linalg.workers import spans
 from anypca._rows.block import Block, Preparation
 from anypca._rows.local import LocalRows
 from anypca._rows.moments import Moments, is_small
@@ -358,11 +359,16 @@ def _stack_triangles(engine: Engine, a: Sums, b: Sums) -> Sums:
 
 
 def _residual_squares(block: Block, offset: Row, unit: Row, components: Rows) -> Sums:
-    products = block.engine.products
+    engine, products = block.engine, block.engine.products
 
     def squares(part: Block) -> Sums:
         rows = _centred_values(part, offset, unit)
-        rows -= products.dot(products.dot(rows, components.mT), components)
-        return (products.column_squares(rows),)
+        scores, sums = products.dot(rows, components.mT), []
+        most = max(engine.block_size // max(math.prod(rows.shape[:-1]), 1), 1)
+        for span in spans(rows.shape[-1], most):  # as even a few very long rows are large
+            residuals = products.dot(scores, components[..., span])
+            residuals -= rows[..., span]
+            sums.append(products.column_squares(residuals))
+        return (engine.xp.concat(sums, axis=-1),)
 
-    return fold(block.engine, map(squares, block.dense()), add)
+    return fold(engine, map(squares, block.dense()), add)
