@@ -18,8 +18,9 @@ EXACT = MODEL.to(dtype=np.float64)
 WRAPPERS = {
     "plain": lambda function, x: function,
     "vmap": lambda function, x: torch.vmap(function),
-    "jit": lambda function, x: torch.jit.trace(lambda rows: function(rows), x),
 }
+if hasattr(torch.jit, "trace"):  # which the newest torch has removed
+    WRAPPERS["jit"] = lambda function, x: torch.jit.trace(lambda rows: function(rows), x)
 
 
 @pytest.mark.parametrize(("lowered", "most_launches"), [(False, 4), (True, 14)])

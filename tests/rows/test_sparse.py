@@ -154,7 +154,9 @@ def test_a_block_with_long_sums_is_multiplied_in_float64(shape):
 def equal_groups(sizes, width, value):
     """Each group of equal rows has `width` columns to itself."""
     blocks = [np.full((size, width), value, "float32") for size in sizes]
-    return scipy.sparse.csr_array(scipy.sparse.block_diag([*blocks, np.zeros((1, 70), "float32")]))
+    return scipy.sparse.block_diag(
+        [*blocks, scipy.sparse.coo_array((1, 70), dtype="float32")], "csr"
+    )
 
 
 @pytest.mark.parametrize("n_components", [3, 0.9999])

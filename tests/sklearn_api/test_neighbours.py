@@ -42,7 +42,8 @@ def test_skops(estimator, columns):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
 def test_onnx(estimator):
-    skl2onnx, runtime = pytest.importorskip("skl2onnx"), pytest.importorskip("onnxruntime")
+    skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)  # it lags behind scikit-learn
+    runtime = pytest.importorskip("onnxruntime")
     x = np.c_[X, X[:, 0]].astype(np.float32)  # with a null component, which whitens to 0
     pipeline = make_pipeline(StandardScaler(with_mean=False), sklearn.clone(estimator)).fit(x)
     session = runtime.InferenceSession(skl2onnx.to_onnx(pipeline, x[:1]).SerializeToString())

@@ -41,6 +41,7 @@ class PCA(LinearEstimator, decomposition.PCA):
     # scikit-learn's class takes no weights, so a pipeline that routes some to a later step must not
     # fail here, nor change this fit, unless `set_fit_request` asks for them.
     __metadata_request__fit: ClassVar = {"sample_weight": False, "weight_kind": False}
+    _auto_request_sample_weight = False  # from scikit-learn 1.10, we would inherit its request
 
     def fit(
         self,
