@@ -81,6 +81,9 @@ class TorchEngine(Engine):
             return stored - shift  # which widens on the way, and saves a pass
         return super().shifted(stored, shift, dtype)
 
+    def eye(self, size: int) -> Square:
+        return torch.eye(size, dtype=self.wide, device=self.device)  # in one call
+
     def take_along(self, x: Array, indices: Array, axis: int) -> Array:
         return x.gather(axis, indices)
 

@@ -168,7 +168,7 @@ class DenseRows(LocalRows):
 
     def guess_shift(self, dtype: DType, slack: float) -> Row | None:
         """The mean of a sample. It is measured from one row, and so exact for a constant column."""
-        engine, xp = self.engine, self.engine.xp
+        engine = self.engine
         if slack == math.inf or engine.products.reads_half(dtype):  # which no shift would leave so
             return None
         if is_file(self._x):  # scattered rows would decode every chunk
@@ -187,9 +187,8 @@ class DenseRows(LocalRows):
         mean = anchor + engine.cast(offset, dtype)
         if not decides:
             return mean
-        deviation = xp.sqrt(abs(sample.squares() / total - offset * offset))
-        fetched, deviation = to_host(engine, mean, deviation)
-        return None if is_small(fetched, deviation, slack) else mean
+        fetched, offset, squares = to_host(engine, mean, offset, sample.squares() / total)
+        return None if is_small(fetched, np.sqrt(abs(squares - offset**2)), slack) else mean
 
     def _heaviest_row(self, box: Box, dtype: DType) -> tuple[Row, Any]:
         """Of the rows in `box`. With it comes their total weight, as a `Preparation` gives it."""
