@@ -16,6 +16,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import anypca
+from anypca._backend.interrupts import holding
 from anypca._pca import stream
 from anypca._pca.accumulator import gathered_of, row_count
 
@@ -152,6 +153,22 @@ def test_real_signals():
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
     assert_holds(total, np.tile(batch, (int(total.n_samples) // 7, 1)))
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer")
+def test_no_real_signal_leaves_a_lock_held():
+    lock, before = threading.RLock(), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(200):
+            with suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 5e-5)
+                for _ in range(10**5):
+                    holding(lock, int)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lock.acquire, blocking=False).result()
 
 
 def test_four_threads():

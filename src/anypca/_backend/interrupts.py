@@ -9,9 +9,10 @@ import io
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial, wraps
-from typing import ParamSpec
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class _Closing(io.IOBase):
@@ -54,4 +55,17 @@ def temporarily(change: Callable[[], object], undo: Callable[[], object]) -> Ite
         undo()
     except BaseException:
         undo()
+        raise
+
+
+def holding(lock: Any, function: Callable[[], R]) -> R:
+    """Call `function` under a reentrant `lock`, which is let go whatever happens."""
+    was_held = lock._is_owned()
+    try:
+        with lock:
+            return function()
+    except BaseException:
+        # Python can skip the exit of a `with` block: 3.14 does if Ctrl-C comes as it is entered.
+        while not was_held and lock._is_owned():
+            lock.release()
         raise

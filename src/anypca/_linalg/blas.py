@@ -9,10 +9,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import wraps
+from functools import partial, wraps
 from typing import TypeVar
 
-from anypca._backend.interrupts import temporarily
+from anypca._backend.interrupts import holding, temporarily
 from anypca._linalg.blas_limits import blas_limits
 
 R = TypeVar("R")
@@ -25,13 +25,7 @@ _lock = threading.RLock()  # guards both. Nothing under it waits for a thread th
 
 
 def _locked(function: Callable[[], R]) -> Callable[[], R]:
-    """Python can skip the exit of a longer block: 3.12 for Ctrl-C in a loop, any for a debugger."""
-
-    @wraps(function)
-    def call() -> R:
-        with _lock: return function()  # noqa: E701  # fmt: skip
-
-    return call
+    return wraps(function)(partial(holding, _lock, function))
 
 
 @_locked

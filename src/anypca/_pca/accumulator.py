@@ -9,6 +9,7 @@ from typing import Any, Self, SupportsIndex, Unpack
 import numpy as np
 
 from anypca._backend import Array, eager
+from anypca._backend.interrupts import holding
 from anypca._inputs.arguments import check_flag, real_number
 from anypca._inputs.door import FeatureAxis
 from anypca._inputs.names import checked_names
@@ -70,9 +71,12 @@ class Accumulator:
         """The only change that an accumulator knows: one assignment, after all work is done."""
         # It is reentrant so that a signal handler can save. No other is taken while it is held.
         lock = self._locks.setdefault(os.getpid(), threading.RLock())
-        # On two lines, a debugger could raise between the assignment and the lock's release.
-        with lock: self._stream = stream = step(self._stream)  # noqa: E701  # fmt: skip
-        return stream
+
+        def advance() -> Stream:
+            self._stream = stream = step(self._stream)
+            return stream
+
+        return holding(lock, advance)
 
     @property
     def batch_dims(self) -> int:
