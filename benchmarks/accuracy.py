@@ -1,6 +1,7 @@
 """Hold seeded random cases to the accuracy contract, against a float64 SVD.
 
 python benchmarks/accuracy.py [FIRST_SEED LAST_SEED] [--values MOST] [--solver NAME] [--sums KIND]
+                              [--complex]
 
 Even seeds run on NumPy. Odd ones run on the tests' stand-in card: as either chip, some with TF32
 on, and some in bfloat16. The exit status is 1 if any misses.
@@ -23,7 +24,7 @@ from contract import SPECTRA, excess, with_spectrum
 from stand_ins.card import CHIPS, Card, tf32
 
 
-def draw(seed: int, most_values: float) -> tuple[np.ndarray, Any, dict[str, Any], str]:
+def draw(seed: int, most_values: float, is_complex: bool = False) -> tuple[np.ndarray, Any, dict[str, Any], str]:
     """Rows, a number of components, options, and a label."""
     rng = np.random.default_rng(seed)
 
@@ -34,9 +35,10 @@ def draw(seed: int, most_values: float) -> tuple[np.ndarray, Any, dict[str, Any]
     short = max(between(math.sqrt(values) / 20, math.sqrt(values)), 2)
     n, d = rng.permutation([short, max(values // short, 3)])
     kind = rng.choice([*SPECTRA, "counts", "outliers", "drift", "units"])
-    x = with_spectrum(n, d, kind if kind in SPECTRA else "harmonic", seed, rng.random() < 0.8)
+    x = with_spectrum(n, d, kind if kind in SPECTRA else "harmonic", seed, rng.random() < 0.8, is_complex)
     if kind == "counts":
         x = rng.poisson(rng.exponential(0.3, d), (n, d)).astype(float)
+        x = x + 1j * np.roll(x, 1, axis=0) if is_complex else x
     elif kind == "outliers":
         x[rng.random(n) < 0.01] *= 1000
     elif kind == "drift":
@@ -44,7 +46,8 @@ def draw(seed: int, most_values: float) -> tuple[np.ndarray, Any, dict[str, Any]
     elif kind == "units":
         x *= 10.0 ** rng.uniform(-4, 4, d)
     offset, unit = rng.choice([0, 0, 1, 1e3, 1e6]), rng.choice([1, 1, 1e-8, 1e8])
-    x = np.asarray((x + offset) * unit, rng.choice(["float32", "float64"]), rng.choice(["C", "F"]))
+    dtypes = ["complex64", "complex128"] if is_complex else ["float32", "float64"]
+    x = np.asarray((x + offset) * unit, rng.choice(dtypes), rng.choice(["C", "F"]))
     options: dict[str, Any] = {"center": rng.random() < 0.85, "standardize": rng.random() < 0.25}
     if rng.random() < 0.25:
         options["weights"] = np.r_[2, 1, rng.integers(0, 4, n - 2)]
@@ -71,11 +74,12 @@ def main() -> None:
     parser.add_argument("--values", type=float, default=1e6, help="the most values in a matrix")
     parser.add_argument("--solver", default="auto")
     parser.add_argument("--sums", choices=["H100", "A100", "sequential"], help="on the card; slow")
+    parser.add_argument("--complex", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("always", anypca.AccuracyWarning)
     worst = []
     for seed in range(*arguments.seeds):
-        x, k, options, label = draw(seed, arguments.values)
+        x, k, options, label = draw(seed, arguments.values, arguments.complex)
         with on_card(x, seed, arguments.sums) if seed % 2 else nullcontext((x, "NumPy")) as placed:
             given, place = placed
             model = anypca.fit(given, k, solver=arguments.solver, **options)

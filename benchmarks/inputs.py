@@ -31,6 +31,15 @@ def off_centre(n: int, d: int, dtype: str = "float32") -> np.ndarray:
     return x
 
 
+def harmonic_complex(n: int, d: int) -> np.ndarray:
+    """As `off_centre`, in complex64 and along Fourier modes."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((n, 2 * d), dtype="float32").view("complex64")
+    x *= rng.permutation(np.arange(1, d + 1) ** -0.5).astype("float32")
+    x = np.fft.fft(x, norm="ortho")
+    return x + x[:1000].std(axis=0) / 2
+
+
 def word_counts(n: int, d: int, entries: int) -> scipy.sparse.csr_array:
     """A sparse matrix whose columns fill as words do, by a Zipf–Mandelbrot law."""
     rng = np.random.default_rng(0)

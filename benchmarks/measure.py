@@ -15,7 +15,7 @@ import scipy.sparse
 from threadpoolctl import threadpool_info
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from contract import excess_over, to_numpy
+from contract import excess_over, to_numpy, widened
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -104,14 +104,14 @@ class Judge:
             operator = scipy.sparse.linalg.LinearOperator((d, d), lambda v: self.times(v[None, :]))
             values = scipy.sparse.linalg.eigsh(operator, k, tol=1e-10, return_eigenvectors=False)
         else:
-            a = to_numpy(x).astype(np.float64)
+            a = widened(to_numpy(x))
             a -= a.mean(axis=0)
             a /= math.sqrt(n - 1)
-            self.times = lambda v: (v @ a.T) @ a
+            self.times = lambda v: (v.conj() @ a.T).conj() @ a
             if x.dtype == np.float64:  # a Gram matrix is not accurate enough to judge these
                 values = np.linalg.svd(a, compute_uv=False) ** 2
             else:
-                values = np.linalg.eigvalsh(a.T @ a if d <= n else a @ a.T)
+                values = np.linalg.eigvalsh(a.conj().T @ a if d <= n else a @ a.conj().T)
         self.exact = np.sqrt(np.maximum(np.sort(values)[::-1], 0))
 
     def __call__(self, answer: tuple[Any, Any]) -> float:

@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse.linalg
 import torch
 from sklearn.decomposition import PCA, IncrementalPCA
 
@@ -110,6 +111,34 @@ def sparse() -> Field:
     }, Judge(x, 50)
 
 
+def complex_rows(k: int = 16) -> Field:
+    x = inputs.harmonic_complex(20_000, 2048)
+    tensor, divisor = torch.from_numpy(x), len(x) - 1
+
+    def by_hand() -> peers.Answer:
+        centred = x - x.mean(axis=0)
+        values, vectors = np.linalg.eigh(centred.conj().T @ centred / divisor)
+        return values[::-1][:k], vectors[:, ::-1][:, :k].conj().T
+
+    def arpack(tol: float) -> peers.Answer:
+        _, s, vh = scipy.sparse.linalg.svds(x - x.mean(axis=0), k, tol=tol, random_state=0)
+        return s[::-1] ** 2 / divisor, vh[::-1]
+
+    def lowrank(spare: int, niter: int) -> peers.Answer:
+        values, vectors = peers.torch_lowrank(tensor, k, spare, niter)
+        return values, vectors.conj().resolve_conj()
+
+    return {
+        "anypca": lambda: peers.of_model(anypca.fit(x, k)),
+        "peer: Gram and eigh by hand": by_hand,
+        **{f"peer: svds, tol={tol}": partial(arpack, tol) for tol in (0, 0.03)},
+        **{
+            f"peer: pca_lowrank, q=k+{spare}, niter={niter}": partial(lowrank, spare, niter)
+            for spare, niter in [(0, 2), (16, 8), (16, 10), (32, 6), (48, 4), (48, 5)]
+        },
+    }, Judge(x)
+
+
 def chunks() -> Field:
     import dask.array
     import dask_ml.decomposition
@@ -141,6 +170,7 @@ def races(hopeless: bool) -> Iterator[Race]:
     for k, goal in [(3, 3), (50, 2)]:
         yield Race(f"transform 100000 rows, 768 to {k}", partial(transforms, 100_000, k), goal)
     yield Race("heads: 144 PCAs of 2048 × 64, k=16", heads, 2)
+    yield Race("complex64 20000 × 2048, k=16", complex_rows, 2, "peer")
     yield Race("stream 100000 × 768, k=50", stream, 20, "IncrementalPCA")
     yield Race("dask 100000 × 768 in ten chunks, k=50", chunks, 10, "dask-ml")
     yield Race("sparse 100000 × 20000, 8M entries, k=50", sparse, 2.5)

@@ -31,6 +31,8 @@ class Library:
         x = np.array(x, dtype=dtype)
         if x.dtype == np.float64 and not self.has_float64:
             x = x.astype(np.float32)
+        if x.dtype == np.complex128 and not self.has_float64:
+            x = x.astype(np.complex64)
         self.plug_in()
         return self.asarray(x)
 

@@ -14,6 +14,11 @@ def to_numpy(x):
     return np.asarray(x)
 
 
+def widened(x, dtype=np.float64):
+    """At least as `dtype`. Complex values stay complex."""
+    return x.astype(np.result_type(x, dtype))
+
+
 def spectrum(kind, size):
     """Standard deviations."""
     i = np.arange(size)
@@ -31,19 +36,24 @@ def spectrum(kind, size):
 SPECTRA = ["flat", "harmonic", "steep", "graded", "repeated", "deficient", "spike"]
 
 
-def with_spectrum(n, d, kind, seed=0, rotate=True):
+def with_spectrum(n, d, kind, seed=0, rotate=True, is_complex=False):
     """Centred float64 rows whose principal standard deviations are exactly `spectrum(kind)`."""
     rng = np.random.default_rng(seed)
     size = min(n - 1, d)
-    left = rng.standard_normal((n, size))
+
+    def normal(shape):
+        real = rng.standard_normal(shape)
+        return real + 1j * rng.standard_normal(shape) if is_complex else real
+
+    left = normal((n, size))
     left = np.linalg.qr(left - left.mean(axis=0))[0] * np.sqrt(n - 1)
-    right = np.linalg.qr(rng.standard_normal((d, size)))[0].T if rotate else np.eye(size, d)
+    right = np.linalg.qr(normal((d, size)))[0].T if rotate else np.eye(size, d)
     return left * spectrum(kind, size) @ right
 
 
 def prepared(x, *, center=True, standardize=False, weights=None, correction=1):
     """The matrix A with AᵀA the covariance that a fit with these options has to decompose."""
-    x = to_numpy(x).astype(np.longdouble)
+    x = widened(to_numpy(x), np.longdouble)
     w = np.ones(len(x)) if weights is None else to_numpy(weights)
     x, w = x[w > 0], w[w > 0].astype(np.longdouble)[:, None]
     if np.any(w % 1):  # relative weights add up to their effective number
@@ -51,9 +61,10 @@ def prepared(x, *, center=True, standardize=False, weights=None, correction=1):
     centred = x - x[0]
     centred -= (w * centred).sum(axis=0) / w.sum()
     divisor = w.sum() - correction
-    deviation = np.sqrt((w * centred**2).sum(axis=0) / divisor)
+    deviation = np.sqrt((w * abs(centred) ** 2).sum(axis=0) / divisor)
     a = (centred if center else x) * np.sqrt(w / divisor)
-    return (a / np.where(deviation > 0, deviation, 1) if standardize else a).astype(np.float64)
+    a = a / np.where(deviation > 0, deviation, 1) if standardize else a
+    return a.astype(complex if np.iscomplexobj(a) else float)
 
 
 def excess_with_copies(model, distinct, counts):
@@ -78,13 +89,13 @@ def excess(model, x, tol=None, matrix_eps=0.0, **options):
     unit = np.abs(a).max() or 1.0
     a /= unit
     variances = to_numpy(model.explained_variance).astype(float) / unit / unit
-    answer = lambda v: (v @ a.T) @ a, variances, to_numpy(model.components), tol, matrix_eps
+    answer = lambda v: (v @ a.conj().T) @ a, variances, to_numpy(model.components), tol, matrix_eps
     errors = excess_over(np.linalg.svd(a, compute_uv=False), *answer)
     if errors["deviation"] > 1:
         # On equal columns LAPACK's long sums are off by 50 ε themselves. Rotating the long side
         # onto the singular vectors keeps the singular values, and leaves only short sums.
         wide = a if len(a) <= a.shape[1] else a.T
-        short = wide @ np.linalg.svd(wide, full_matrices=False)[2].T
+        short = wide @ np.linalg.svd(wide, full_matrices=False)[2].conj().T
         errors = excess_over(np.linalg.svd(short, compute_uv=False), *answer)
     return errors
 
@@ -92,11 +103,11 @@ def excess(model, x, tol=None, matrix_eps=0.0, **options):
 def excess_over(exact, times_covariance, variances, vectors, tol=None, matrix_eps=0.0):
     """Likewise, given the exact standard deviations and products with the exact covariance."""
     eps, deviation, residual, orthogonality = (
-        (1.2e-7, 5e-5, 1e-3, 2e-5) if vectors.dtype == np.float32 else (2.2e-16, 1e-9, 1e-6, 1e-12)
+        (1.2e-7, 5e-5, 1e-3, 2e-5) if vectors.real.dtype == np.float32 else (2.2e-16, 1e-9, 1e-6, 1e-12)
     )
     if tol is not None:
         deviation, residual = (tol if tol > residual else deviation), tol
-    variances, vectors = np.maximum(variances.astype(float), 0), vectors.astype(float)
+    variances, vectors = np.maximum(variances.astype(float), 0), widened(vectors)
     s = np.append(exact, np.zeros(len(variances)))[: len(variances)]
     top = s[0] or 1e-100
     miss = np.maximum(np.abs(variances - s**2) - 100 * matrix_eps * top**2, 0)
@@ -105,7 +116,7 @@ def excess_over(exact, times_covariance, variances, vectors, tol=None, matrix_ep
     return {
         "deviation": np.max(miss / (deviation * s + 20 * eps * top)),
         "residual": np.max(residuals / (residual * s**2 + 20 * eps * top**2)),
-        "orthogonality": np.abs(vectors @ vectors.T - np.eye(len(s))).max() / orthogonality,
+        "orthogonality": np.abs(vectors @ vectors.conj().T - np.eye(len(s))).max() / orthogonality,
     }
 
 
@@ -116,19 +127,19 @@ def assert_contract(model, x, **options):
 
 def svd_excess(result, x, exact=None):
     """The errors of one matrix's `(u, s, vh)`, each as a multiple of its bound."""
-    a, (u, s, vh) = to_numpy(x).astype(float), map(to_numpy, result)
+    a, (u, s, vh) = widened(to_numpy(x)), map(to_numpy, result)
     exact = np.linalg.svd(a, compute_uv=False) if exact is None else exact
     unit = exact[0] or 1.0
     a, exact, s = a / unit, exact / unit, s.astype(float) / unit
-    errors = excess_over(exact, lambda v: (v @ a.T) @ a, s**2, vh)
+    errors = excess_over(exact, lambda v: (v @ a.conj().T) @ a, s**2, vh)
     eps, residual, orthogonality = (
-        (1.2e-7, 1e-3, 2e-5) if vh.dtype == np.float32 else (2.2e-16, 1e-6, 1e-12)
+        (1.2e-7, 1e-3, 2e-5) if vh.real.dtype == np.float32 else (2.2e-16, 1e-6, 1e-12)
     )
-    u, v, exact = u.astype(float), vh.astype(float).T, exact[: len(s)]
-    misses = np.linalg.norm(a @ v - u * s, axis=0), np.linalg.norm(a.T @ u - v * s, axis=0)
+    u, v, exact = widened(u), widened(vh).conj().T, exact[: len(s)]
+    misses = np.linalg.norm(a @ v - u * s, axis=0), np.linalg.norm(a.conj().T @ u - v * s, axis=0)
     rounding = 40 * eps
     return errors | {
-        "orthogonality of U": np.abs(u.T @ u - np.eye(len(s))).max() / orthogonality,
+        "orthogonality of U": np.abs(u.conj().T @ u - np.eye(len(s))).max() / orthogonality,
         "smaller miss": np.max(np.minimum(*misses) / (residual * exact + rounding)),
         "larger miss": np.max(np.maximum(*misses) * exact / (residual * exact**2 + rounding)),
     }

@@ -5,7 +5,17 @@ import sys
 import array_api_compat as compat
 import numpy as np
 
-from anypca._backend.arrays import Array, Column, DType, HostArray, Row, Rows, Scalar, Square
+from anypca._backend.arrays import (
+    Array,
+    Column,
+    DType,
+    HostArray,
+    Row,
+    Rows,
+    Scalar,
+    Square,
+    is_complex,
+)
 from anypca._backend.csr import Csr
 from anypca._backend.eager import eager
 from anypca._backend.library import Library
@@ -26,6 +36,7 @@ __all__ = [
     "convert",
     "eager",
     "is_array",
+    "is_complex",
     "is_dask",
     "is_instance",
     "is_sparse",
@@ -85,8 +96,13 @@ def library_of(x: Array) -> Library:
 
 
 def convert(x: Array, target: Library, dtype: DType = None) -> Array:
-    """`x` in the library and on the device of `target`, by way of the host if need be."""
+    """`x` in the library and on the device of `target`, by way of the host if need be.
+
+    Complex values stay complex, and `dtype` is then that of their parts.
+    """
     source = library_of(x)
+    if dtype is not None and is_complex(x.dtype):
+        return target.paired(convert(source.interleaved(x), target, dtype))
     if type(source) is type(target) and source.xp is target.xp:
         return target.move(x, dtype)
     return target.from_numpy(source.to_numpy(x), dtype)

@@ -17,3 +17,11 @@ Square: TypeAlias = Array  # (…, d, d)
 Scalar: TypeAlias = Array  # (…, 1, 1): a value for each PCA
 
 HostArray: TypeAlias = np.ndarray[Any, Any]  # reading it never waits for a device
+
+
+def is_complex(dtype: DType) -> bool:
+    """For a dtype of any library. NumPy's and torch's are asked in the way that is quickest."""
+    if kind := getattr(dtype, "kind", None):
+        return bool(kind == "c")
+    answer = getattr(dtype, "is_complex", None)
+    return "complex" in str(dtype) if answer is None else bool(answer)

@@ -6,8 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend.arrays import Array, DType, HostArray
+from anypca._backend.arrays import Array, DType, HostArray, is_complex
 from anypca._backend.jobs import Job
+
+COMPLEX_SCOPE = (
+    "Dense complex64 and complex128 arrays work in anypca.fit, svd, from_covariance, fit_batches "
+    "and Accumulator, without missing cells, gradients, steps or tracing. A model of them works "
+    "in its own methods, stats.summary and plot.scree."
+)
 
 
 class Library:
@@ -45,10 +51,21 @@ class Library:
             return self.xp.float32 if self.xp.finfo(dtype).bits <= 32 else self.wide
         if self.xp.isdtype(dtype, ("integral", "bool")):
             return self.wide
-        raise TypeError(
-            f"PCA needs real numbers, but got values of dtype {dtype}. Encode text and dates as "
-            "numbers, and give the real and imaginary parts of complex values their own columns."
-        )
+        remedy = COMPLEX_SCOPE if is_complex(dtype) else "Encode text and dates as numbers."
+        raise TypeError(f"PCA needs real numbers, but got values of dtype {dtype}. {remedy}")
+
+    def part_of(self, dtype: DType) -> DType:
+        """The dtype of each part of complex64 or complex128 values. Any other stays as it is."""
+        if not is_complex(dtype):
+            return dtype
+        is_single = dtype == self.xp.complex64
+        if not (is_single or dtype == self.xp.complex128):
+            return dtype
+        part = self.xp.float32 if is_single else self.xp.float64
+        return np.dtype(part) if isinstance(dtype, np.dtype) else part
+
+    def complex_for(self, dtype: DType) -> DType:
+        return self.xp.complex64 if dtype == self.xp.float32 else self.xp.complex128
 
     def eps(self, dtype: DType) -> float:
         return float(self.xp.finfo(dtype).eps)
@@ -82,6 +99,17 @@ class Library:
     def copy(self, x: Array, dtype: DType) -> Array:
         """A compact copy that shares no memory with `x`."""
         return self.xp.astype(x, dtype, copy=True)
+
+    def interleaved(self, x: Array) -> Array:
+        """The real and the imaginary part of each value, side by side along the last axis."""
+        parts = self.xp.stack([self.xp.real(x), self.xp.imag(x)], axis=-1)
+        return self.xp.reshape(parts, (*x.shape[:-1], 2 * x.shape[-1]))
+
+    def paired(self, x: Array) -> Array:
+        """Undo `interleaved`."""
+        result = self.cast(x[..., 1::2], self.complex_for(x.dtype)) * 1j
+        result += x[..., ::2]
+        return result
 
     def strides(self, x: Array) -> tuple[int, ...] | None:
         """In any unit, or None if the library has no views."""

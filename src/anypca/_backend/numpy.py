@@ -46,6 +46,12 @@ class NumpyLibrary(Library):
     def copy(self, x: Array, dtype: DType) -> Array:
         return np.array(x, dtype=dtype, order="C")
 
+    def interleaved(self, x: Array) -> Array:
+        return _reinterpreted(x, x.real.dtype)
+
+    def paired(self, x: Array) -> Array:
+        return _reinterpreted(x, self.complex_for(x.dtype))
+
     def move(self, x: Array, dtype: DType = None) -> Array:
         return self.from_numpy(np.asarray(x), dtype)
 
@@ -54,6 +60,10 @@ class NumpyLibrary(Library):
 
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)
+
+
+def _reinterpreted(x: HostArray, dtype: DType) -> HostArray:
+    return (x if x.strides[-1] == x.itemsize else x.copy()).view(dtype)
 
 
 NUMPY = NumpyLibrary(np, "cpu")

@@ -48,6 +48,12 @@ class TorchLibrary(Library):
     def strides(self, x: Array) -> tuple[int, ...]:
         return tuple(x.stride())
 
+    def interleaved(self, x: Array) -> Array:
+        return torch.view_as_real(x.resolve_conj()).flatten(-2)
+
+    def paired(self, x: Array) -> Array:
+        return torch.complex(x[..., ::2], x[..., 1::2])
+
     def move(self, x: Array, dtype: DType = None) -> Array:
         # Narrow first and widen last, as one of the two devices may lack float64.
         dtype = dtype or self.float_for(x.dtype)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import NUMPY, Array, Column, Library, Rows, Square
+from anypca._backend import NUMPY, Array, Column, Library, Rows, Square, convert
+from anypca._linalg.complex import adjoint
 
 # Up to this size a device's `eigh` is no faster than the host's, and it makes the host wait too.
 _HOST_SIZE = 192
@@ -27,11 +28,11 @@ class Decompositions:
         return self._needs_host or (self._library is not NUMPY and columns <= _HOST_SIZE)
 
     def _on_host(self, routine: Callable[..., Any], *arrays: Array) -> Any:
-        library, dtype = self._library, arrays[0].dtype
-        result = routine(_PLAIN, *(library.to_numpy(a).astype(np.float64) for a in arrays))
+        library, dtype = self._library, self._library.part_of(arrays[0].dtype)
+        result = routine(_PLAIN, *(convert(a, NUMPY, np.float64) for a in arrays))
         if isinstance(result, tuple):
-            return tuple(library.from_numpy(part, dtype) for part in result)
-        return library.from_numpy(result, dtype)
+            return tuple(convert(part, library, dtype) for part in result)
+        return convert(result, library, dtype)
 
     def eigh(self, matrix: Square) -> tuple[Column, Rows]:
         """Eigenvalues in descending order, and their eigenvectors."""
@@ -43,7 +44,7 @@ class Decompositions:
         rows = xp.broadcast_to(order, vectors.shape)
         return (
             xp.take_along_axis(values[..., None], order, axis=-2),
-            xp.take_along_axis(vectors.mT, rows, axis=-2),
+            xp.take_along_axis(adjoint(vectors), rows, axis=-2),
         )
 
     def svd(self, matrix: Rows) -> tuple[Column, Rows]:
@@ -65,7 +66,7 @@ class Decompositions:
         return self.qr(matrix)[1]
 
     def cholesky(self, matrix: Square) -> Square:
-        """L with L·Lᵀ = `matrix`. It does not wait for a device to say whether that exists.
+        """L with L·Lᴴ = `matrix`. It does not wait for a device to say whether that exists.
 
         For a matrix that is not positive definite, L has NaN or is some other triangle.
         """
@@ -87,7 +88,7 @@ class Decompositions:
         return self._xp.linalg.solve(matrix, columns)
 
     def inverse_cholesky(self, matrix: Square) -> Square:
-        """L⁻¹, where L·Lᵀ is the positive definite `matrix`."""
+        """L⁻¹, where L·Lᴴ is the positive definite `matrix`."""
         xp = self._xp
         identity = xp.eye(matrix.shape[-1], dtype=matrix.dtype, device=self._library.device)
         return self.solve_lower(self.cholesky(matrix), xp.broadcast_to(identity, matrix.shape))

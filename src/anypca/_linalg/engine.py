@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, DType, Library, Row, Rows, Square, convert
+from anypca._backend import Array, DType, Library, Row, Rows, Square, convert, is_complex
 from anypca._backend.interrupts import interrupt_safe
 from anypca._linalg.decompositions import Decompositions
 from anypca._linalg.long_numbers import exact_difference, may_round
@@ -91,6 +91,10 @@ class Engine:
         return self.xp.float32 if single else self.wide
 
     # Arrays, and what is done to each of their values
+
+    def as_complex(self, x: Array) -> Array:
+        own = self._own
+        return x if is_complex(x.dtype) else self.cast(x, own.complex_for(own.float_for(x.dtype)))
 
     def eye(self, size: int) -> Square:
         return self.xp.eye(size, dtype=self.wide, device=self.device)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from anypca._backend import NUMPY, Array, Column, Rows, Square
+from anypca._linalg.complex import adjoint
 from anypca._linalg.decompositions import Decompositions
 from anypca._linalg.threads import lent_to_blas
 from anypca._linalg.workers import ThreadWorkers
@@ -37,7 +38,7 @@ class NumpyDecompositions(Decompositions):
 
     def eigh(self, matrix: Square) -> tuple[Column, Rows]:
         values, vectors = self._decompose(np.linalg.eigh, matrix)
-        return values[..., ::-1, None], np.ascontiguousarray(vectors.mT[..., ::-1, :])
+        return values[..., ::-1, None], np.ascontiguousarray(adjoint(vectors)[..., ::-1, :])
 
     def solve_symmetric(self, matrix: Square, columns: Array) -> Array:
         def solve(matrix: Square) -> Factors:

@@ -139,7 +139,7 @@ class NumpyProducts(Products):
         return _add_in_pairs(x.copy()) if x.dtype == np.float64 else super()._sum_rows(x)
 
     def row_norms(self, x: Rows) -> Column:
-        return np.sqrt(np.vecdot(x, x))[..., None]
+        return np.sqrt(np.vecdot(x, x).real)[..., None]
 
     def distances(self, a: Rows, b: Rows, power: int) -> Array:
         from scipy.spatial.distance import cdist  # slow to import

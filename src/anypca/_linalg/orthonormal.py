@@ -7,7 +7,8 @@ from functools import reduce
 import array_api_extra as xpx
 import numpy as np
 
-from anypca._backend import Column, Row, Rows, Square
+from anypca._backend import Column, Row, Rows, Square, is_complex
+from anypca._linalg.complex import adjoint, dtype_like, embedded, interleaved, paired
 from anypca._linalg.engine import Engine
 from anypca._linalg.workers import spans
 
@@ -34,25 +35,32 @@ def project_out(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
     if basis.shape[-2] == 0:
         return vectors
     matmul = engine.products.matmul
-    return vectors - matmul(matmul(vectors, basis.mT), basis)
+    return vectors - matmul(matmul(vectors, adjoint(basis)), basis)
 
 
 def project_out_twice(engine: Engine, matrix: Square, direction: Row) -> Square:
-    """P·matrix·P, where P removes a unit vector. It may overwrite the symmetric `matrix`.
+    """P·matrix·P, where P removes a real unit vector. It may overwrite the Hermitian `matrix`.
 
     Rows and columns lose the very same terms, so that rounding leaves the result symmetric.
     """
+    direction = engine.cast(direction, matrix.dtype)
     image = engine.products.dot(direction, matrix)
     outer = direction.mT * (image - (image @ direction.mT / 2) * direction)
     matrix -= outer
-    matrix -= outer.mT
+    matrix -= adjoint(outer)
     return matrix
 
 
 def cholesky_qr(engine: Engine, vectors: Rows, gram: Square | None = None) -> Rows:
     """Gram–Schmidt for rows that are far from dependent. It does not wait for a device."""
-    gram = engine.products.dot(vectors, vectors.mT) if gram is None else gram
+    gram = engine.products.dot(vectors, adjoint(vectors)) if gram is None else gram
     return engine.decompose.solve_lower(engine.decompose.cholesky(gram), vectors)
+
+
+def long_gram(engine: Engine, vectors: Rows) -> Square:
+    """vectors·vectorsᴴ, with a rounding error that does not grow with their length."""
+    gram = engine.products.long_inner(interleaved(vectors).mT, embedded(vectors).mT)
+    return paired(gram) if is_complex(vectors.dtype) else gram
 
 
 def extend(
@@ -66,18 +74,19 @@ def extend(
     """
     if engine.on_host:
         units = np.where(lengths > 0, lengths, 1.0)
-        squares, axes = np.linalg.eigh(engine.products.dot(vectors, vectors.mT) / units / units.mT)
+        gram = engine.products.dot(vectors, adjoint(vectors))
+        squares, axes = np.linalg.eigh(gram / units / units.mT)
         # The least squared singular value, relative to the largest and to the former lengths.
         independence = np.min(squares[..., 0] / (1 + squares[..., -1]))
         if independence > _GRAM_RESOLVES:
             # This is SVQB (Stathopoulos and Wu, 2002), which rows of any lengths cannot upset.
-            block = ((axes / units).mT / np.sqrt(squares)[..., None]) @ vectors
+            block = (adjoint(axes / units) / np.sqrt(squares)[..., None]) @ vectors
             if independence > _ONE_ROUND_SUFFICES:
                 return block
             return cholesky_qr(engine, project_out(engine, block, basis))
     # Noise at the level of the rounding makes up for any lack of rank, also in rows of zeros. The
     # first projection left as much along the basis, and a second one makes the noise outweigh that.
-    limits = engine.xp.finfo(vectors.dtype)
+    limits = engine.xp.finfo(lengths.dtype)
     noise = float(limits.eps) * lengths + float(limits.smallest_normal) ** 0.5
     vectors = project_out(engine, vectors + noise * random_rows(engine, vectors.shape, rng), basis)
     return cholesky_qr(engine, project_out(engine, _householder_qr(engine, vectors), basis))
@@ -103,7 +112,7 @@ def orthonormalize_in_order(engine: Engine, vectors: Rows, basis: Rows) -> Rows:
     if vectors.dtype == engine.wide:
         gram = products.gram(vectors.mT)
     else:  # NumPy's `gram` is faster, but its float32 sums are too long for whole components
-        gram = engine.cast(_overlaps(engine, vectors, vectors), engine.wide)
+        gram = engine.cast(_overlaps(engine, vectors, vectors), dtype_like(vectors, engine.wide))
     factor = engine.decompose.inverse_cholesky(gram)
     return products.matmul(engine.cast(factor, vectors.dtype), vectors)
 
@@ -124,7 +133,9 @@ def without_traces(engine: Engine, vectors: Rows, start: int, count: int) -> Row
 
 
 def _overlaps(engine: Engine, vectors: Rows, others: Rows) -> Rows:
-    """vectors·othersᵀ to a few ε, also if the rows have many equal entries."""
+    """vectors·othersᴴ to a few ε, also if the rows have many equal entries."""
+    if is_complex(vectors.dtype):
+        return paired(_overlaps(engine, interleaved(vectors), embedded(others)))
 
     def of_columns(span: slice) -> Rows:
         parts = vectors[..., span].mT, others[..., span].mT

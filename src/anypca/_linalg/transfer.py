@@ -5,13 +5,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from anypca._backend import Array, DType, HostArray
+from anypca._backend import Array, DType, HostArray, is_complex
+from anypca._linalg.complex import interleaved, paired
 from anypca._linalg.engine import Engine
 from anypca._linalg.numpy import HOST
 
 
 def to_host(engine: Engine, *arrays: Array) -> list[HostArray]:
-    """Arrays of the engine, as float64 on the host. Those that are there already are not copied."""
+    """Arrays of the engine, as float64 on the host. Those that are there already are not copied.
+
+    Here and in `to_device`, complex arrays stay complex.
+    """
+    for array in arrays:
+        if is_complex(array.dtype):
+            return _paired_like(arrays, to_host(engine, *map(interleaved, arrays)))
     if engine.on_host:
         return [np.asarray(array, np.float64) for array in arrays]
     xp = engine.xp
@@ -25,6 +32,9 @@ def to_host(engine: Engine, *arrays: Array) -> list[HostArray]:
 def to_device(engine: Engine, *arrays: HostArray, dtype: DType = None) -> list[Array]:
     """Arrays of the host on the engine, in `dtype` or its widest float. They may share memory."""
     dtype = dtype or engine.wide
+    for array in arrays:
+        if is_complex(array.dtype):
+            return _paired_like(arrays, to_device(engine, *map(interleaved, arrays), dtype=dtype))
     if engine.on_host or len(arrays) == 1:
         return [engine.from_numpy(array, dtype) for array in arrays]
     packed = engine.from_numpy(np.concat([np.ravel(array) for array in arrays]), dtype)
@@ -48,6 +58,10 @@ def decomposed(
         return fetched[: len(results)], fetched[len(results) :]
     fetched = to_host(engine, *arrays, *also)
     return list(function(HOST, *fetched[: len(arrays)])), fetched[len(arrays) :]
+
+
+def _paired_like(given: Sequence[Array], moved: Sequence[Array]) -> list[Array]:
+    return [paired(b) if is_complex(a.dtype) else b for a, b in zip(given, moved, strict=True)]
 
 
 def _unpacked(xp: Array, packed: Array, like: tuple[Array, ...]) -> list[Array]:

@@ -4,8 +4,9 @@ from typing import Protocol
 
 import numpy as np
 
-from anypca._backend import Array, Column, HostArray, Library, convert
+from anypca._backend import Array, Column, HostArray, Library, convert, is_complex
 from anypca._inputs.names import Names
+from anypca._linalg.complex import conjugate
 
 
 class Axes(Protocol):
@@ -25,16 +26,18 @@ def feature_order(ours: Axes, theirs: Axes) -> HostArray:
     return np.array([position[name] for name in ours.feature_names])
 
 
-def opposed_components(library: Library, ours: Axes, theirs: Axes) -> Column:
-    """Which of our components point away from theirs. Those that they lack do not."""
+def overlaps_with(library: Library, ours: Axes, theirs: Axes) -> Column:
+    """The product of each of their components with ours. It is 1 for those that they lack."""
     xp, own, other = library.xp, ours.components, theirs.components
     if (*other.shape[:-2], other.shape[-1]) != (*own.shape[:-2], own.shape[-1]):
         raise ValueError(
             f"Components of shape {tuple(own.shape)} cannot be aligned to those of shape "
             f"{tuple(other.shape)}: the features and the batch must be the same."
         )
-    other = convert(other[..., : own.shape[-2], :], library, own.dtype)
+    if is_complex(other.dtype) and not is_complex(own.dtype):
+        raise TypeError("A model of real data cannot be aligned to one of complex data.")
+    other = convert(other[..., : own.shape[-2], :], library, library.part_of(own.dtype))
     if ours.feature_names != theirs.feature_names:
         other = xp.take(other, library.indices(feature_order(ours, theirs)), axis=-1)
     other = xp.concat([other, own[..., other.shape[-2] :, :]], axis=-2)
-    return xp.sum(own * other, axis=-1, keepdims=True) < 0
+    return xp.sum(conjugate(own) * other, axis=-1, keepdims=True)

@@ -84,7 +84,8 @@ def pca_text(model: Any, has_estimated: bool) -> str:
         "missing cells estimated": has_estimated,
     }
     parts += [trait for trait, holds in traits.items() if holds]
-    return f"PCAModel({', '.join(parts)}, {shares.dtype} {library})"
+    dtype = np.result_type(shares, 1j) if model._is_complex else shares.dtype
+    return f"PCAModel({', '.join(parts)}, {dtype} {library})"
 
 
 def model_html(model: Any) -> str:

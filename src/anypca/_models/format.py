@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 NEWEST_VERSION = 3
 TYPED_LABELS_VERSION = 2  # the first in which a label can be other than a value of JSON
+COMPLEX_VERSION = 3  # the first with complex arrays, which are stored as their interleaved parts
 
 
 class Field(NamedTuple):
@@ -134,6 +135,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("weights_count_rows", since=2, default=True),
         Field("rounding", since=3, default=0.0),
         Field("largest", since=3),
+        Field("parts", since=3, default=1),
     ),
 }
 

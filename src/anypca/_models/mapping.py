@@ -93,14 +93,15 @@ class RowMapper:
     """
 
     def __init__(self, like: Rows, feature_axis: int) -> None:
-        self._like, self._dtype, self._batch = like, like.dtype, tuple(like.shape[:-2])
         self.library = library_of(like)
+        self._like, self._batch = like, tuple(like.shape[:-2])
+        self._dtype = self.library.part_of(like.dtype)
         self.layout = Layout(like.ndim - 2, feature_axis)
         self._native = engine_for(self.library, native=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Dask sends a mapper to its workers, and libraries and engines cannot be pickled."""
-        return RowMapper, (self._like, self.layout.feature_axis)
+        return type(self), (self._like, self.layout.feature_axis)
 
     def map(self, function: RowFunction, x: Any) -> Array:
         """The result for each row of `x`, along the axis where `x` has its features."""
@@ -111,17 +112,20 @@ class RowMapper:
             x = to_array(x)
             self._check_library(library_of(x))
             in_memory = not (is_file(x) or is_sparse(x))
-        self._check_rows(function, x)
+        self._check_rows(function, x.dtype, tuple(x.shape))
         if in_memory and (result := self._map_without_workers(function, x)) is not None:
             return result
         if is_vector := x.ndim == self.layout.batch_dims + 1:
-            source = open_local(x[..., None, :], Layout(self.layout.batch_dims))
+            source = self._open(x[..., None, :], Layout(self.layout.batch_dims))
         else:
-            source = open_local(x, self.layout)
+            source = self._open(x, self.layout)
         dtype = self._result_dtype(function, x)
         result = _map_in_blocks(function, source, source.engine.float_for(dtype))
         result = self._like_input(result, dtype) if function.keeps_dtype else result
         return result[..., 0, :] if is_vector else result
+
+    def _open(self, x: Array, layout: Layout) -> LocalRows:
+        return open_local(x, layout)
 
     def _map_without_workers(self, function: RowFunction, x: Array) -> Array | None:
         """None if the rows are better mapped in blocks."""
@@ -177,7 +181,7 @@ class RowMapper:
         from anypca._rows.dask import map_rows
 
         self._check_library(library_of(x._meta))
-        self._check_rows(function, x)
+        self._check_rows(function, x.dtype, tuple(x.shape))
         each_chunk = partial(self.map, function)
         like = self.library.zeros((0,), self._result_dtype(function, to_array(x._meta)))
         return map_rows(each_chunk, x, self.layout, function.n_outputs, like)
@@ -189,10 +193,10 @@ class RowMapper:
                 "or move the model with model.to(x)."
             )
 
-    def _check_rows(self, function: RowFunction, x: Array) -> None:
-        if x.dtype is not self._dtype:
-            self.library.float_for(x.dtype)  # refuses what is not a real number
-        shape, batch, inputs = tuple(x.shape), self._batch, function.inputs
+    def _check_rows(self, function: RowFunction, dtype: DType, shape: tuple[int, ...]) -> None:
+        if dtype is not self._dtype:
+            self.library.float_for(dtype)  # refuses what is not a real number
+        batch, inputs = self._batch, function.inputs
         if len(shape) <= len(batch) or shape[: len(batch)] != batch:
             raise ValueError(
                 f"The model needs an array with the batch shape {batch} and then an axis of "

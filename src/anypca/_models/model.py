@@ -7,18 +7,21 @@ from typing import Any, Self, get_args
 
 import numpy as np
 
-from anypca._backend import Array, DType, Library, is_array
+from anypca._backend import Array, DType, Library, is_array, is_complex
+from anypca._backend.library import COMPLEX_SCOPE
 from anypca._inputs.arguments import check_choice, check_flag, real_number
 from anypca._inputs.door import filled_in, from_rows, from_scores, like_rows, one_for_each_row
 from anypca._inputs.layout import Layout
 from anypca._linalg import engine_for
-from anypca._models.alignment import opposed_components
+from anypca._linalg.complex import embedded, paired
+from anypca._models.alignment import overlaps_with
 from anypca._models.choice import (
     Components,
     component_positions,
     fields_of_members,
     take_rows,
 )
+from anypca._models.complex import ComplexMapper, for_interleaved_rows
 from anypca._models.derive import derive
 from anypca._models.display import model_html, pca_text
 from anypca._models.gaps import GapMapper, Gaps, Missing, MissingInRows
@@ -68,7 +71,8 @@ class PCAModel(Record, kind="pca"):
     With `batch_dims`, every array has the batch axes in front.
 
     Attributes:
-        components: The principal axes as orthonormal rows, k × d.
+        components: The principal axes as orthonormal rows, k × d. For complex data they are Vᴴ, so
+            that scores are `(x - mean) @ components.conj().T`.
         explained_variance: The variance along each axis, in descending order.
         mean: What is subtracted from each feature: zeros if `center` is false, and NaN for a
             feature that had no value.
@@ -120,7 +124,8 @@ class PCAModel(Record, kind="pca"):
     _to_rows: RowFunction = field(init=False)
 
     def __post_init__(self) -> None:
-        self._mapper = RowMapper(self.components, self.feature_axis)
+        kind = ComplexMapper if self._is_complex else RowMapper
+        self._mapper = kind(self.components, self.feature_axis)
         self._library, self._layout = self._mapper.library, self._mapper.layout
         if self._library.name != "torch":  # whose compiler could not follow this
             register_with_jax(type(self))
@@ -157,9 +162,18 @@ class PCAModel(Record, kind="pca"):
         last = max(self.explained_variance.shape[-1] - 1, 0)  # an estimator may have no components
         zca, least = self.whiten == "zca", self.explained_variance[..., None, last:]
         rest = self._outside_factor() if zca else None
-        return Projection(
+        projection = Projection(
             mean, scale, self.components, variance, whitening, colouring, zca, mixing, least, rest
         )
+        return for_interleaved_rows(projection) if self._is_complex else projection
+
+    @property
+    def _is_complex(self) -> bool:
+        return is_complex(self.components.dtype)
+
+    def _require_real(self, what: str) -> None:
+        if self._is_complex:
+            raise TypeError(f"{what} needs a model of real numbers. {COMPLEX_SCOPE}")
 
     def _outside_factor(self) -> Array:
         """ZCA's, on what the components do not span. None stands for 0.
@@ -177,6 +191,7 @@ class PCAModel(Record, kind="pca"):
         return xp.where(is_null, whitening_factors(xp, zero, zero > 0, power, eps)[0], 0.0)
 
     def _gaps(self) -> Gaps:
+        self._require_real("Estimating missing cells")
         with self._library.making_model():
             variances = self._library.xp.where(self._live(), self.explained_variance, 0.0)
             discarded = self.noise_variance * (self.n_features - self.n_components)
@@ -307,7 +322,7 @@ class PCAModel(Record, kind="pca"):
 
     def _edit(self, x: Any, components: Components, keep: bool) -> Any:
         positions = component_positions(components, self.n_components)
-        axes = take_rows(self._library, self.components, positions)
+        axes = embedded(take_rows(self._library, self.components, positions))
         function = Projection(self._projection.mean, self._projection.scale, axes).to_edited_rows(
             keep
         )
@@ -320,7 +335,10 @@ class PCAModel(Record, kind="pca"):
         by which the mean exceeds the standard deviations. `transform` does not.
         """
         with self._library.making_model(), self._library.full_precision():
-            return self._projection.affine(engine_for(self._library, native=True))
+            weight, bias = self._projection.affine(engine_for(self._library, native=True))
+            if self._is_complex:
+                return paired(weight.mT)[..., ::2, :].mT, paired(bias)
+            return weight, bias
 
     def __getitem__(self, index: Any) -> Self:
         """Select among the PCAs of a fit with `batch_dims`, as NumPy indexes `batch_shape`."""
@@ -375,11 +393,15 @@ class PCAModel(Record, kind="pca"):
     def align_to(self, other: "PCAModel") -> "PCAModel":
         """A model in which each component has the sign that agrees with its match in `other`.
 
-        Components are matched by their position, and are not reordered.
+        Components are matched by their position, and are not reordered. Complex ones get the phase.
         """
         library, xp = self._library, self._library.xp
         with library.making_model():
-            opposed = opposed_components(library, self, other)
+            overlaps = overlaps_with(library, self, other)
+            if self._is_complex:
+                overlaps = xp.where(overlaps == 0, 1.0, overlaps)
+                return derive(self, components=self.components * (overlaps / abs(overlaps)))
+            opposed = overlaps < 0
             components, coupling = xp.where(opposed, -self.components, self.components), None
             if self._coupling is not None:
                 coupling = xp.where(opposed != opposed.mT, -self._coupling, self._coupling)
@@ -399,8 +421,8 @@ class PCAModel(Record, kind="pca"):
         with np.errstate(divide="ignore", over="ignore"):  # what leaves the range is refused below
             moved = super().to(like, device=device, dtype=dtype)
         library, variances = moved._library, moved.explained_variance
-        eps = library.eps(moved.components.dtype)
-        if eps <= self._library.eps(self.components.dtype):
+        eps = library.eps(moved.scale.dtype)
+        if eps <= self._library.eps(self.scale.dtype):
             return moved
         refuse_to_vanish(self._library, self.scale, self.explained_variance, self._live())
         with library.making_model():

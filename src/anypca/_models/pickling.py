@@ -37,7 +37,7 @@ def for_pickle(value: Any, protocol: Any) -> Any:
         return value
     if isinstance(value, tuple | Grid) and has_typed_labels(labels := encode_label(value)):
         return _AsJson(labels)
-    is_numbers = type(value) is np.ndarray and value.dtype.kind in "biuf"
+    is_numbers = type(value) is np.ndarray and value.dtype.kind in "biufc"
     return _AsBytes(value) if is_numbers else value
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from anypca._backend import HostArray, Rows
 from anypca._linalg import Engine
+from anypca._linalg.complex import squared
 from anypca._linalg.transfer import to_host
 
 # A rounding has a deviation of at most ε/√12 of the value, and of 0.21·ε on average.
@@ -45,6 +46,7 @@ class StoredRows(NamedTuple):
         is_live, most = counts <= rank, noise.max(-1, keepdims=True)
         if not (is_live & (variances <= most)).any():  # so no device has to be waited for
             return rank
-        shares = engine.from_numpy(noise / np.where(most > 0, most, 1), components.dtype)
-        (along,) = to_host(engine, engine.products.matmul(shares, (components * components).mT))
+        squares = squared(components)
+        shares = engine.from_numpy(noise / np.where(most > 0, most, 1), squares.dtype)
+        (along,) = to_host(engine, engine.products.matmul(shares, squares.mT))
         return np.where(is_live & (variances > along * most), counts, 0).max(-1, keepdims=True)

@@ -8,18 +8,32 @@ from typing import Any, ClassVar, Self, SupportsIndex
 import array_api_compat as compat
 import numpy as np
 
-from anypca._backend import Array, DType, HostArray, Library, convert, is_array, is_dask, library_of
+from anypca._backend import (
+    Array,
+    DType,
+    HostArray,
+    Library,
+    convert,
+    is_array,
+    is_complex,
+    is_dask,
+    library_of,
+)
 from anypca._inputs.door import values_of
 from anypca._inputs.names import Grid
+from anypca._linalg.complex import interleaved, paired
 from anypca._models import files
 from anypca._models.files import FilePath
-from anypca._models.format import FIELDS, TYPED_LABELS_VERSION
+from anypca._models.format import COMPLEX_VERSION, FIELDS, TYPED_LABELS_VERSION
 from anypca._models.labels import are_texts, decode_label, encode_label, has_typed_labels
 from anypca._models.pickling import allow_in_torch_load, for_pickle, loadable
 
 _KINDS: dict[str, type["Record"]] = {}
 # The dtypes that give a float32 record, and those that give a float64 one.
-_SINGLE, _DOUBLE = ("float16", "bfloat16", "float32"), ("float64", "float")
+_SINGLE, _DOUBLE = (
+    ("float16", "bfloat16", "float32", "complex64"),
+    ("float64", "float", "complex128"),
+)
 
 
 class Record:
@@ -40,7 +54,7 @@ class Record:
 
         `device` and `dtype` override those of `like`. You can also pass just a device or a dtype,
         which keeps the library. Results are float32 or float64, so half precision gives float32,
-        and an array of integers leaves the precision as it is.
+        and an array of integers leaves the precision as it is. Complex arrays stay complex.
         """
         if _is_float_type(like):
             like, dtype = None, like
@@ -124,6 +138,9 @@ class _Encoder:
     def encode(self, value: Any, name: str = "") -> Any:
         if isinstance(value, Record):
             return self._encode_record(value, prefix=f"{name}." if name else "")
+        if is_array(value) and is_complex(value.dtype):
+            self.version = max(self.version, COMPLEX_VERSION)
+            return {"complex": self.encode(interleaved(value), name)}
         if is_array(value):
             self.arrays[name] = np.asarray(library_of(value).to_numpy(value), order="C")
             return {"array": name}
@@ -154,6 +171,8 @@ def _decode(value: Any, arrays: dict[str, HostArray]) -> Any:
         return value
     if "label" in value:
         return decode_label(value)
+    if "complex" in value:
+        return paired(_decode(value["complex"], arrays))
     if "array" in value:
         return arrays[value["array"]]
     known = {field.name: field for field in FIELDS[value["kind"]]}
@@ -173,6 +192,8 @@ def _move(array: Array, name: str, like: Array, device: Any, dtype: DType) -> Ar
     target = source if like is None else library_of(like)
     target = target if device is None else _on_device(target, device)
     with target.making_model():
+        if is_complex(array.dtype):
+            return paired(_move(interleaved(array), name, like, device, dtype))
         if not source.xp.isdtype(array.dtype, "real floating"):
             return target.xp.asarray(source.to_numpy(array).tolist(), device=target.device)
         if dtype is not None and _float_named(target, dtype) is None:

@@ -164,7 +164,7 @@ class Accumulator:
         signature = self._stream.signature
         parts = ["empty"]
         if signature is not None:
-            size = f"{signature.n_rows:,} rows of {signature.shape[-1]} features"
+            size = f"{signature.n_rows:,} rows of {signature.dimension} features"
             parts = [size, str(signature.engine.library)]
         if not self.exact:
             parts.append("exact=False")
@@ -230,6 +230,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
     decay: float | None
     rounding: float = 0.0
     largest: tuple[float, ...] | None = None
+    parts: int = 1
 
     @classmethod
     def of(cls, accumulator: Accumulator, gathered: Gathered) -> "_SavedAccumulator":
@@ -247,6 +248,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
             weights_count_rows=history.weights_count_rows,
             decay=accumulator.decay,
             rounding=signature.rounding if signature else 0.0,
+            parts=signature.parts if signature else 1,
             largest=tuple(largest.ravel().tolist())
             if largest is not None and largest.ndim
             else None,
@@ -256,7 +258,9 @@ class _SavedAccumulator(Record, kind="accumulator"):
         signature, eps = None, self.matrix_eps
         if self.signature is not None:
             items = dict(zip(SIGNATURE_ITEMS, self.signature, strict=True))
-            signature = Signature(engine=engine_of(like), rounding=self.rounding, **items)
+            signature = Signature(
+                engine=engine_of(like), rounding=self.rounding, parts=self.parts, **items
+            )
         # Version 1 has no `matrix_eps`, and saved an empty batch's moments without a covariance.
         moments = self.moments.restored() if self.moments and self.moments.n_rows else None
         if moments and not eps:

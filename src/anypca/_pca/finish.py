@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anypca._backend import Column, HostArray, Rows, Scalar
+from anypca._backend import Column, HostArray, Rows, Scalar, is_complex
 from anypca._inputs.members import in_member
 from anypca._linalg import HOST, Engine
+from anypca._linalg.complex import paired
 from anypca._linalg.transfer import to_device, to_host
 from anypca._models.model import Diagnostics, PCAModel
 from anypca._models.storage_noise import StoredRows
@@ -52,10 +53,23 @@ def signs(engine: Engine, vectors: Rows) -> Column:
         lead = high + xp.min(vectors, -1, keepdims=True)
         if xp.all(abs(lead) > (2 * (1 - _TIE)) * high):
             return xp.sign(lead)
-    sizes = abs(vectors)
-    ties = xp.astype(sizes >= _TIE * xp.max(sizes, axis=-1, keepdims=True), xp.int8)
-    first = engine.take_along(vectors, xp.argmax(ties, axis=-1, keepdims=True), axis=-1)
+    first = engine.take_along(vectors, _first_largest(engine, abs(vectors)), axis=-1)
     return xp.copysign(xp.ones_like(first), first)
+
+
+def _first_largest(engine: Engine, sizes: Rows) -> Column:
+    xp = engine.xp
+    ties = xp.astype(sizes >= _TIE * xp.max(sizes, axis=-1, keepdims=True), xp.int8)
+    return xp.argmax(ties, axis=-1, keepdims=True)
+
+
+def _with_phases(engine: Engine, vectors: Rows) -> Rows:
+    """As with `signs`. That entry of each complex row is then real, without any rounding."""
+    sizes = abs(vectors)
+    position = _first_largest(engine, sizes)
+    first = engine.take_along(vectors, position, axis=-1)
+    is_first = engine.arange(vectors.shape[-1]) == position
+    return engine.xp.where(is_first, sizes, vectors * (abs(first) / first))
 
 
 def finish(solution: Solution, contract: Contract, options: Options) -> PCAModel:
@@ -70,15 +84,15 @@ def finish(solution: Solution, contract: Contract, options: Options) -> PCAModel
 
     norm, factor = scaling.norm, scaling.norm * scaling.inflation  # norm² alone might overflow
     variances, discarded, features = (
-        each * norm * factor for each in (values, discarded, scaling.diagonal)
+        each * norm * factor for each in (values, discarded, operator.diagonal)
     )
-    mean = operator.moments.mean if options.center else np.zeros(features.shape)
+    mean = operator.moments.mean if options.center else np.zeros(scaling.scale.shape)
     rank = is_live.sum(-1, keepdims=True)
     statistics = Statistics(
         variances,
         discarded,
-        mean,
-        scaling.scale,
+        mean if source.parts == 1 else paired(mean),
+        scaling.scale[..., :: source.parts],
         features,
         scaling.n_samples,
         rank,
@@ -86,7 +100,10 @@ def finish(solution: Solution, contract: Contract, options: Options) -> PCAModel
     )
     check_range(source, statistics, is_live, norm, contract)
 
-    if operator.is_transposed:  # then they are ours alone, and may be as large as the data
+    if is_complex(components.dtype):
+        holder = engine if operator.is_transposed else HOST
+        components = engine.convert(_with_phases(holder, components), source.dtype)
+    elif operator.is_transposed:  # then they are ours alone, and may be as large as the data
         components = engine.cast(components, source.dtype)
         components *= signs(engine, components)
     else:
@@ -138,7 +155,7 @@ def build_model(
         )
     stored = StoredRows(
         source.signature.rounding,
-        statistics.mean / statistics.scale,
+        abs(statistics.mean) / statistics.scale,
         statistics.feature_variance,
         statistics.n_samples,
     )
@@ -201,7 +218,7 @@ def check_range(
                 norm,
             )
     if statistics.scale.min() < least:
-        column = int(np.argmin(statistics.scale) % source.n_features)
+        column = int(np.argmin(statistics.scale) % source.dimension)
         raise ValueError(
             f"Column {source.feature_names[column] if source.feature_names else column!r}"
             f"{in_member(statistics.scale.min(axis=(-2, -1)) == statistics.scale.min())} has the "

@@ -49,7 +49,8 @@ def fit(
 
     Args:
         x: An array of any library, nested lists, a data frame, a DataArray, an AnnData, a sparse
-            matrix, a Dask array, or a memmap, h5py or Zarr array. It is never written to.
+            matrix, a Dask array, or a memmap, h5py or Zarr array. It is never written to. A
+            dense array may be complex.
         n_components: How many components to find. A number between 0 and 1 asks for the fewest
             that explain that fraction of the variance. None asks for min(rows, features).
         center: Subtract each feature's mean.
@@ -132,7 +133,7 @@ def _fit_values(
         layout = Layout.of(x.shape, opened.feature_axis, batch_dims)
         source = DaskRows(x, layout, weights, opened.names, passes)
     else:
-        source = open_rows(opened, weights, batch_dims=batch_dims, passes=passes)
+        source = open_rows(opened, weights, batch_dims=batch_dims, passes=passes, or_complex=True)
     if differentiable:
         require_differentiable(x)
     if not (differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights))):

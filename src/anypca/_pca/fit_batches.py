@@ -124,18 +124,19 @@ def fit_batches(
 
     def opened(batch: _Batch, names: tuple[Any, ...] | None = None) -> LocalRows:
         rows = unpack_batch(batch.rows, names, feature_axis, batch_dims, feature_names)
-        return open_rows(rows, batch.weights, None, batch_dims, Labels(part=batch.name))
+        labels = Labels(part=batch.name)
+        return open_rows(rows, batch.weights, None, batch_dims, labels, or_complex=True)
 
     first_pass = read()
     if (head := next(first_pass, None)) is None:
         raise ValueError("There are no batches to fit. A generator can be read only once.")
     first, first_pass = opened(head), itertools.chain([head], first_pass)
     # Fail now, and not after the whole pass.
-    k = settings.most_components((*first.batch_shape, first.n_features, first.n_features))
+    k = settings.most_components((*first.batch_shape, first.dimension, first.dimension))
     needed = bytes_for_stream(first, 0 if settings.is_share else k)
     is_generator = isinstance(batches, Iterator)
     if is_generator and settings.solver == "auto":
-        task = f"A fit of {first.n_features} features in one pass"
+        task = f"A fit of {first.dimension} features in one pass"
         require_memory(first.engine, needed, task, f"Several passes need less, but {_ONCE}")
     if is_generator and settings.solver == "krylov":
         raise ValueError(f'solver="krylov" reads the batches several times, but {_ONCE}')

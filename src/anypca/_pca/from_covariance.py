@@ -6,13 +6,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from anypca._backend import Array, Square, convert, eager, library_of
+from anypca._backend import Array, Square, convert, eager, is_complex, library_of
 from anypca._backend.jobs import job, job_function
 from anypca._inputs.arguments import check_flag, real_number
 from anypca._inputs.checks import as_array
 from anypca._inputs.door import is_labelled, unpack
 from anypca._inputs.names import Names, positions_of
 from anypca._linalg import HOST, Engine, engine_of
+from anypca._linalg.complex import conjugate, embedded, interleaved
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
 from anypca._models.model import PCAModel
@@ -48,6 +49,7 @@ def from_covariance(
     Args:
         matrix: Symmetric, d × d. Small negative eigenvalues, as from rounding or pairwise deletion,
             count as 0. Leading axes index separate PCAs. A data frame's columns name the features.
+            A complex one is Hermitian, with the mean of xᵢ·conj(xⱼ) at (i, j), as in `numpy.cov`.
         n_components: As for `fit`.
         mean: What `transform` subtracts. Zeros by default.
         n_samples: The number of rows behind the matrix, which `singular_values` and inference need.
@@ -101,7 +103,8 @@ def _checked(matrix: Any, mean: Any, feature_names: Any) -> tuple[Square, Array,
         mean = as_array(unpack(mean, names).values if names and is_labelled(mean) else mean, "mean")
         if tuple(mean.shape) != shape[:-1]:
             raise ValueError(f"mean must have the shape {shape[:-1]}, but has {tuple(mean.shape)}.")
-        library_of(mean).float_for(mean.dtype)
+        library = library_of(mean)
+        library.float_for(library.part_of(mean.dtype) if is_complex(matrix.dtype) else mean.dtype)
     return matrix, mean, names
 
 
@@ -117,24 +120,27 @@ def _from_values(
     matrix, mean, names = _checked(matrix, mean, feature_names)
     library_of(matrix).require_values(matrix)
     engine, shape = engine_of(matrix), tuple(matrix.shape)
-    library, dtype = engine.library, engine.float_for(matrix.dtype)
+    library, parts = engine.library, 1 + is_complex(matrix.dtype)
+    dtype = engine.float_for(stored := library.part_of(matrix.dtype))
     if differentiable:
         require_differentiable(matrix)
     # Half precision rounds each entry once, by half its ε. Its sums are taken in float32.
-    eps = max(library.rounding_of(matrix.dtype) / 2 / MATRIX_RESOLUTION, engine.eps(dtype))
+    eps = max(library.rounding_of(stored) / 2 / MATRIX_RESOLUTION, engine.eps(dtype))
     require_memory(
         engine,
-        _WORKING_COPIES * math.prod(shape) * engine.xp.finfo(engine.wide).bits / 8,
+        _WORKING_COPIES * parts**2 * math.prod(shape) * engine.xp.finfo(engine.wide).bits / 8,
         f"Checking a covariance matrix of the shape {shape}",
         "Pass the rows to fit, which needs no such matrix.",
     )
     with engine.working():
-        # On CuPy, `cast` would turn subnormal values into 0.
-        covariance = engine.copy(engine.borrow(matrix), engine.wide)
-        if repair := nearest_covariance(engine, covariance, eps, settings.standardize):
+        # This real matrix has each eigenvalue of a complex one twice. On CuPy, `cast` would turn
+        # subnormal values into 0.
+        covariance = engine.copy(embedded(conjugate(engine.borrow(matrix))), engine.wide)
+        if repair := nearest_covariance(engine, covariance, eps, settings.standardize, parts):
             covariance, settings = repair.matrix, replace(settings, standardize=False)
-        moments = _moments(engine, covariance, mean)
-    signature = Signature(engine, dtype == engine.xp.float32, shape[:-1], -1, names, moments.n_rows)
+        moments = _moments(engine, covariance if parts == 1 else covariance / 2, mean, parts)
+    single, shape = dtype == engine.xp.float32, tuple(covariance.shape[:-1])
+    signature = Signature(engine, single, shape, -1, names, moments.n_rows, parts=parts)
     source, undivided = KnownMoments(moments, signature, eps), replace(settings, correction=0)
     model = fit_source(source, undivided)
     model = repair.applied(engine, model) if repair else model
@@ -143,11 +149,12 @@ def _from_values(
     return replace(model, n_samples=n_samples, correction=float(settings.correction))
 
 
-def _moments(engine: Engine, covariance: Array, mean: Any) -> Moments:
+def _moments(engine: Engine, covariance: Array, mean: Any, parts: int) -> Moments:
     (diagonal,) = to_host(engine, engine.xp.linalg.diagonal(covariance)[..., None, :])
     zeros = shift = np.zeros(diagonal.shape)
     if mean is not None:
         shift = HOST.convert(mean, HOST.wide)[..., None, :]
+        shift = shift if parts == 1 else interleaved(HOST.as_complex(shift))
         if not np.isfinite(shift).all():
             raise ValueError("mean holds NaN or infinity.")
     full_rank = covariance.shape[-1] + 1  # rows enough for any spectrum

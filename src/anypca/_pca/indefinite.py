@@ -31,7 +31,7 @@ class Repair(NamedTuple):
 
     def applied(self, engine: Engine, model: PCAModel) -> PCAModel:
         """For the fit of `matrix`. Errors also raise variances of 0, so small ones are null."""
-        dtype = engine.float_for(model.components.dtype)
+        dtype = engine.float_for(model.scale.dtype)
         with engine.working():
             is_live = engine.borrow(model.explained_variance) > 2 * self.error[..., 0]
             rank = engine.xp.count_nonzero(is_live & engine.borrow(model._live()), axis=-1)
@@ -43,13 +43,17 @@ class Repair(NamedTuple):
 
 
 def nearest_covariance(
-    engine: Engine, matrix: Square, eps: float, standardize: bool
+    engine: Engine, matrix: Square, eps: float, standardize: bool, parts: int
 ) -> Repair | None:
-    """None if `matrix` is a covariance but for its rounding. Raises if it is far from one."""
+    """None if `matrix` is a covariance but for its rounding. Raises if it is far from one.
+
+    With two `parts` for each feature, it is a complex matrix that has been `embedded`.
+    """
     xp = engine.xp
     largest = xp.sqrt(xp.max(abs(matrix), axis=(-2, -1), keepdims=True))
     if not xp.all(xp.isfinite(largest)):
-        place = list(first_true(engine, ~xp.isfinite(matrix)))
+        place = list(first_true(engine, ~xp.isfinite(matrix[..., ::parts, :])))
+        place[-1] //= parts
         raise ValueError(f"matrix{place} is NaN or infinity.")
     # Judge the matrix in the units in which it is decomposed.
     unit, deviation = xp.where(largest > 0, largest, 1.0), _deviations(engine, matrix)
@@ -60,7 +64,7 @@ def nearest_covariance(
     size = engine.at_least(xp.linalg.matrix_norm(matrix, keepdims=True), 1.0)
     # The precision of the sums, as any coarser rounding is to be repaired.
     slack = MATRIX_RESOLUTION * min(eps, engine.eps(xp.float32)) * size
-    _refuse_asymmetry(engine, matrix, slack)
+    _refuse_asymmetry(engine, matrix, slack, parts)
     if engine.decompose.is_positive_definite(matrix + slack * engine.eye(matrix.shape[-1])):
         return None
     needed = _COPIES_IN_EIGH * math.prod(matrix.shape) * xp.finfo(matrix.dtype).bits / 8
@@ -73,7 +77,8 @@ def nearest_covariance(
     negative = engine.at_least(-values, 0.0)
     matrix += engine.products.matmul(vectors.mT, negative * vectors)
     if standardize:
-        return Repair(matrix, xp.where(deviation > 0, deviation, 1.0), negative[..., -1:, :])
+        scale = xp.where(deviation > 0, deviation, 1.0)[..., ::parts]
+        return Repair(matrix, scale, negative[..., -1:, :])
     return Repair(matrix * unit * unit, None, negative[..., -1:, :] * unit * unit)
 
 
@@ -81,13 +86,15 @@ def _deviations(engine: Engine, matrix: Square) -> Row:
     return engine.xp.sqrt(abs(engine.xp.linalg.diagonal(matrix)))[..., None, :]
 
 
-def _refuse_asymmetry(engine: Engine, matrix: Square, slack: Scalar) -> None:
+def _refuse_asymmetry(engine: Engine, matrix: Square, slack: Scalar, parts: int) -> None:
     roots = _ASYMMETRY**0.5 * _deviations(engine, matrix)
     if engine.xp.any(bad := abs(matrix - matrix.mT) > slack + roots * roots.mT):
         *batch, i, j = first_true(engine, bad)
+        i, j = i // parts, j // parts
+        kind, turned = ("symmetric", "transpose") if parts == 1 else ("Hermitian", "adjoint")
         raise ValueError(
-            f"The matrix is not symmetric: entries {[*batch, i, j]} and {[*batch, j, i]} differ. "
-            "Use fit for rows of data, or average the matrix with its transpose."
+            f"The matrix is not {kind}: entries {[*batch, i, j]} and {[*batch, j, i]} differ. "
+            f"Use fit for rows of data, or average the matrix with its {turned}."
         )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, Rows, is_sparse, library_of
+from anypca._backend import Array, Rows, is_complex, is_sparse, library_of
 from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.layout import Layout
@@ -28,6 +28,8 @@ def checked_vh(start: Any, x: Array) -> Array:
         raise ValueError(
             f"start must be an earlier Vh, of shape ({expected}), but has the shape {shape}."
         )
+    if is_complex(start.dtype) and is_complex(x.dtype):
+        return library.constant(start)
     return library.cast(library.constant(start), library.float_for(start.dtype))
 
 
@@ -42,6 +44,8 @@ def start_vectors(start: Any, opened: Unpacked, batch_dims: int) -> Rows:
             f"start has {start.n_features} features and the batch shape {start.batch_shape}, but "
             f"the data have {width} and {batch}."
         )
+    if is_complex(start.components.dtype) and not is_complex(opened.values.dtype):
+        raise TypeError("start is a model of complex data, but the data are real.")
     theirs, ours = start.feature_names, opened.names
     if not (theirs and ours) or theirs == ours:
         return start.components

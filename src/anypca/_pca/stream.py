@@ -66,12 +66,12 @@ class Stream(NamedTuple):
         names = self.signature.names if self.signature else None
         opened = unpack_batch(batch, names, feature_axis, batch_dims, feature_names)
         weights, labels = opened.aligned(weights, "weights"), Labels(part=name)
-        source = open_rows(opened, None, None, batch_dims, labels)
+        source = open_rows(opened, None, None, batch_dims, labels, or_complex=True)
         most = capacity(source)
         if isinstance(source, DenseRows) and 0 < source.column_length <= _LARGE_BATCH * most:
             return self._with_small_batch(source, weights, most)
         if weights is not None:
-            source = open_rows(opened, weights, None, batch_dims, labels)
+            source = open_rows(opened, weights, None, batch_dims, labels, or_complex=True)
         return self._with_large_batch(source)
 
     def decayed(self, decay: float | None) -> "Stream":
@@ -107,7 +107,7 @@ class Stream(NamedTuple):
             require_memory(
                 source.engine,
                 bytes_for_stream(source),
-                f"The covariance of a stream of {source.n_features} features",
+                f"The covariance of a stream of {source.dimension} features",
                 'Use fit_batches with solver="auto", which then reads the batches several times.',
             )
         return self._replace(signature=own)

@@ -6,12 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anypca._backend import Array, HostArray, convert, eager, is_dask, is_sparse, library_of
+from anypca._backend import (
+    Array,
+    HostArray,
+    convert,
+    eager,
+    is_complex,
+    is_dask,
+    is_sparse,
+    library_of,
+)
 from anypca._backend.jobs import job, job_function
 from anypca._inputs.arguments import check_flag, whole_number
 from anypca._inputs.door import values_of
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
+from anypca._linalg.complex import dtype_like, embedded, real
 from anypca._linalg.memory import require_memory
 from anypca._linalg.orthonormal import cholesky_qr, orthonormalize_in_order, random_rows
 from anypca._models.model import PCAModel
@@ -55,8 +65,8 @@ def svd(
     """The `k` largest singular values of `x`, with their vectors. Nothing is centred.
 
     Args:
-        x: An n × d matrix of any library, which may be sparse or in a file. Leading axes are a
-            batch of matrices.
+        x: An n × d matrix of any library, which may be sparse, in a file, or complex. Leading
+            axes are a batch of matrices.
         k: How many singular values to find, from 1 to min(n, d). A number between 0 and 1 asks for
             the fewest whose squares add up to that share of the squared norm of `x`.
         tol: As for `fit`.
@@ -70,7 +80,7 @@ def svd(
     Returns:
         The named tuple `(U, S, Vh)`, in the shapes (…, n, k), (…, k) and (…, k, d). `S` descends,
         the columns of `U` and the rows of `Vh` are orthonormal, and the largest entry of each row
-        of `Vh` is positive.
+        of `Vh` is real and positive.
 
     Example:
         >>> import anypca
@@ -140,7 +150,7 @@ def factors(
 def _exact_inverse(sizes: HostArray, x: Array) -> Array:
     """For each matrix of `x`, the power of two that brings its size nearest to 1."""
     library = library_of(x)
-    dtype = library.float_for(x.dtype)
+    dtype = library.float_for(library.part_of(x.dtype))
     most = -math.log2(library.xp.finfo(dtype).smallest_normal)
     powers = 2 ** np.clip(-np.round(np.log2(sizes)), -most, most)
     return powers.item() if x.ndim == 2 else library.from_numpy(powers, dtype)
@@ -152,8 +162,8 @@ def _decompose(
     layout = Layout(x.ndim - 2)
     # From the shorter side, the fit needs no pass of its own to turn vectors into components.
     is_turned = x.shape[-2] < x.shape[-1] and start is None and not (is_sparse(x) or is_file(x))
-    tall = x.mT if is_turned else x
-    source = open_local(tall, layout)
+    is_turned = is_turned and not is_complex(x.dtype)  # whose real view would be a copy
+    source = open_local(x.mT if is_turned else x, layout, or_complex=True)
     _require_room(source, math.ceil(k))
     options = Options(k, center=False, correction=0, tol=tol, seed=seed, guesses=start)
     try:
@@ -206,7 +216,8 @@ def _as_matrices(x: Any, k: float, steps: int | None = None) -> Array:
 
 def _require_room(source: LocalRows, k: int) -> None:
     shape = (*source.batch_shape, source.n_rows, k)
-    needed = _FACTOR_COPIES * math.prod(shape) * source.engine.xp.finfo(source.dtype).bits / 8
+    copies = _FACTOR_COPIES * source.parts**2  # complex ones are larger, and are widened
+    needed = copies * math.prod(shape) * source.engine.xp.finfo(source.dtype).bits / 8
     task = f"A factor of {' × '.join(map(str, shape))} values"
     require_memory(source.engine, needed, task, "Lower k.")
 
@@ -215,18 +226,21 @@ def _left_vectors(source: LocalRows, model: PCAModel, values: Array, seed: int) 
     """U = X·V/S. That magnifies rounding where S is small, so U is made orthonormal again."""
     engine, xp, (k, d) = source.engine, source.engine.xp, model.components.shape[-2:]
     with engine.working():
-        right, sizes = engine.borrow(model.components), engine.borrow(values)[..., None]
-        products = source.map(lambda block: block.project(right).mT, Preparation(source.dtype), k)
-        rough = engine.borrow(products).mT
+        right, sizes = embedded(engine.borrow(model.components)), engine.borrow(values)[..., None]
+        preparation, width = Preparation(source.dtype), right.shape[-2]
+        rough = engine.borrow(source.map(lambda block: block.project(right).mT, preparation, width))
+        dtype, rough = rough.dtype, rough.mT
+        if is_complex(dtype):  # whose products are not guarded against TF32
+            rough = engine.cast(rough, dtype_like(rough, engine.wide))
         rank = int(xp.min(engine.borrow(model.rank))) if source.batch_shape else model.rank
         if rank == k and _FEW_VECTORS * k <= d and engine.wide != xp.float32:
             rough = rough / engine.cast(sizes, engine.wide)
-            return engine.export(engine.cast(cholesky_qr(engine, rough), source.dtype).mT)
-        rough = rough / xp.where(sizes > 0, sizes, xp.inf)
+            return engine.export(engine.cast(cholesky_qr(engine, rough), dtype).mT)
+        rough = rough / xp.where(sizes > 0, sizes, 1.0)
         if rank < k:  # any direction will do for a singular value of 0
             drawn = random_rows(engine, rough.shape, np.random.default_rng(seed))
-            rough = xp.where(sizes > 0, rough, engine.cast(drawn, source.dtype))
+            rough = xp.where(sizes > 0, rough, engine.cast(drawn, rough.dtype))
         vectors = orthonormalize_in_order(engine, rough, rough[..., :0, :])
-        overlaps = xp.vecdot(vectors, rough)[..., None]  # reflections may have flipped a vector
+        overlaps = real(xp.vecdot(vectors, rough))[..., None]  # reflections may have flipped one
         vectors *= xp.copysign(xp.ones_like(overlaps), overlaps)
-        return engine.export(vectors.mT)
+        return engine.export(engine.cast(vectors, dtype).mT)

@@ -13,7 +13,6 @@ from anypca._inputs.checks import first_true
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
 from anypca._linalg.transfer import to_host
-from anypca._linalg.workers import spans
 from anypca._rows.block import Block, Preparation
 from anypca._rows.boxes import Box, consecutive_boxes, count_rows, spread_box
 from anypca._rows.integer_block import IntegerBlock
@@ -56,7 +55,7 @@ class DenseRows(LocalRows):
 
     @property
     def narrowest_dtype(self) -> DType:
-        stays_half = self.engine.products.reads_half(self._x.dtype) and self.mean_weight is None
+        stays_half = self.engine.products.reads_half(self.stored_dtype) and self.mean_weight is None
         return self._x.dtype if stays_half else self.dtype
 
     @property
@@ -72,14 +71,12 @@ class DenseRows(LocalRows):
         )  # which has no arithmetic
 
     def reweighted(self, weights: Any) -> "DenseRows":
-        return DenseRows(self._x, self._layout, weights, self.labels)
+        return type(self)(self._x, self._layout, weights, self.labels)
 
     def moments(self, dtype: DType, *, cross: bool, each_column: bool, slack: float = 1) -> Moments:
         """Wide data are measured in panels of columns, as even a few rows leave the cache."""
         rows = self.column_length
-        panels = spans(
-            self.n_features, self._block_length(min(rows, _SAMPLE_ROWS), False, FEWEST_COLUMNS)
-        )
+        panels = self._panels(self._block_length(min(rows, _SAMPLE_ROWS), False, FEWEST_COLUMNS))
         wide = 0 < rows <= (_SAMPLE_ROWS if is_file(self._x) else self.n_features)
         if cross or not wide or len(panels) == 1:
             return super().moments(dtype, cross=cross, each_column=each_column, slack=slack)
@@ -87,7 +84,7 @@ class DenseRows(LocalRows):
         def measure(columns: slice) -> Moments:
             labels = self.labels._replace(first_column=columns.start)
             x = self.engine.library.sliced(self._x, self._index(self._everything, columns))
-            panel = DenseRows(x, self._layout, self.weights, labels)
+            panel = type(self)(x, self._layout, self.weights, labels)
             return LocalRows.moments(
                 panel, dtype, cross=False, each_column=each_column, slack=slack
             )
@@ -103,7 +100,7 @@ class DenseRows(LocalRows):
 
         shape, products = (self.column_length, self.n_features), self.engine.products
         is_one_matrix = not (self.batch_shape or is_file(self._x))
-        if square and is_one_matrix and products.shares_gram_itself(*shape, self._x.dtype):
+        if square and is_one_matrix and products.shares_gram_itself(*shape, self.stored_dtype):
             return self.fold_blocks(of_box, [self._everything], combine)
         most = self._longest_block(self.column_length, preparation, square)
         return self.fold_blocks(of_box, self._boxes(square, most=most), combine)
@@ -132,7 +129,7 @@ class DenseRows(LocalRows):
 
     def column_spans(self, preparation: Preparation, square: bool) -> list[slice]:
         most = self._longest_block(self.n_features, preparation, square, FEWEST_COLUMNS)
-        return spans(self.n_features, most)
+        return self._panels(most)
 
     def _longest_block(
         self, length: int, preparation: Preparation, square: bool, fewest: int = FEWEST_ROWS
@@ -147,7 +144,7 @@ class DenseRows(LocalRows):
             return usual
         # On a device, the copies of a block take no more room than the input, or than its matrices.
         # A block is copied as it is prepared, and once more for its Gram matrix.
-        stored = getattr(self._x, "itemsize", 4)
+        stored = getattr(self._x, "itemsize", 4 * self.parts) // self.parts
         growth = min(engine.xp.finfo(preparation.dtype).bits / 8 / stored, 2)
         is_in_place = self.weights is None and engine.products.reads_half(preparation.dtype)
         is_large = square or values > engine.block_size // 4  # or else launches matter more

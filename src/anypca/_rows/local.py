@@ -57,17 +57,18 @@ class LocalRows(Source):
         self, x: Any, layout: Layout, weights: Any, labels: Labels, passes: PassLog | None
     ) -> None:
         engine = engine_of(x)
-        self.stored_dtype: DType = x.dtype
-        single = engine.float_for(x.dtype) == engine.xp.float32
+        self.stored_dtype: DType = x.dtype if self.parts == 1 else engine.library.part_of(x.dtype)
+        single = engine.float_for(self.stored_dtype) == engine.xp.float32
         batch, self.samples, width = layout.split(tuple(x.shape))
         self.column_length, self.labels = math.prod(self.samples), labels
         if not (weights is None or isinstance(weights, Weights)):
             weights = Weights.read(weights, engine, batch, self.samples)
         self.weights: Weights | None = weights
         n_rows = self.column_length if self.weights is None else self.weights.totals.n_rows
-        shape, rounding = (*batch, width), engine.library.rounding_of(x.dtype)
+        shape, axis = (*batch, self.parts * width), layout.feature_axis
+        rounding = engine.library.rounding_of(self.stored_dtype)
         super().__init__(
-            Signature(engine, single, shape, layout.feature_axis, labels.names, n_rows, rounding),
+            Signature(engine, single, shape, axis, labels.names, n_rows, rounding, self.parts),
             passes,
         )
 
@@ -99,9 +100,13 @@ class LocalRows(Source):
 
     def column_spans(self, preparation: Preparation, square: bool) -> list[slice]:
         """The blocks in which to read columns. `square` is as for `reduce`."""
-        return spans(
-            self.n_features, self._block_length(self.column_length, square, FEWEST_COLUMNS)
-        )
+        return self._panels(self._block_length(self.column_length, square, FEWEST_COLUMNS))
+
+    def _panels(self, most: int) -> list[slice]:
+        """Of about so many columns. The two parts of a complex feature stay together."""
+        parts = self.parts
+        features = spans(self.dimension, max(most // parts, 1))
+        return [slice(parts * span.start, parts * span.stop) for span in features]
 
     def _block_length(self, width: int, square: bool, least: int) -> int:
         """How many rows or columns of this `width` make a block."""
@@ -122,7 +127,7 @@ class LocalRows(Source):
     def _describe_non_finite(
         self, value: float, row: Sequence[int], column: int, batch: Sequence[int] = ()
     ) -> str:
-        column += self.labels.first_column
+        column = (column + self.labels.first_column) // self.parts
         part = f" of {self.labels.part}" if self.labels.part else ""
         index = tuple(
             int(i + start) for i, start in zip_longest(row, self.labels.first_row, fillvalue=0)

@@ -84,7 +84,9 @@ class Moments:
         return replace(self, weights=self.weights.decayed(decay))
 
     def reordered(self, engine: Engine, order: Sequence[int]) -> "Moments":
-        """With the columns in this order."""
+        """With the features in this order."""
+        if len(order) < self.shift.shape[-1]:  # complex ones have two columns each
+            order = [2 * feature + part for feature in order for part in (0, 1)]
         xp, index = engine.xp, engine.indices(np.array(order))
         covariance = xp.take(xp.take(self.covariance, index, axis=-1), index, axis=-2)
         rows = {name: getattr(self, name)[..., order] for name in _ROWS}

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import is_dask, is_sparse, library_of
+from anypca._backend import is_complex, is_dask, is_sparse, library_of
 from anypca._inputs.containers.arrays import is_plain, to_array
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.door import unpack
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import Pages
+from anypca._rows.complex import ComplexRows
 from anypca._rows.dense import DenseRows
 from anypca._rows.local import UNLABELLED, Labels, LocalRows
 from anypca._rows.paged import PagedRows, pages_of_dask
@@ -23,8 +24,10 @@ def open_local(
     weights: Any = None,
     labels: Labels = UNLABELLED,
     passes: PassLog | None = None,
+    *,
+    or_complex: bool = False,
 ) -> LocalRows:
-    """Open values that have no labels."""
+    """Open values that have no labels. Complex ones are refused, unless the caller knows them."""
     if type(x) is np.ndarray and is_plain(x):  # a tiny fit would notice the tests below
         return DenseRows(x, layout, weights, labels, passes)
     x = to_array(x)
@@ -33,7 +36,8 @@ def open_local(
     if isinstance(x, Pages):
         return PagedRows(x, open_local, layout, weights, labels, passes)
     if not is_sparse(x):
-        return DenseRows(x, layout, weights, labels, passes)
+        kind = ComplexRows if or_complex and is_complex(x.dtype) else DenseRows
+        return kind(x, layout, weights, labels, passes)
     if x.ndim != 2 or layout != Layout():
         raise ValueError(
             f"A sparse array must be a matrix with samples as rows, but has the shape "
@@ -49,13 +53,16 @@ def open_rows(
     batch_dims: int = 0,
     labels: Labels = UNLABELLED,
     passes: PassLog | None = None,
+    *,
+    or_complex: bool = False,
 ) -> LocalRows:
     """Open any container. The names in `labels` pick and order its features, if it labels them."""
     opened = unpack(x, labels.names, feature_axis, batch_dims)
     layout = Layout.of(tuple(opened.values.shape), opened.feature_axis, batch_dims)
     if opened.names is not None:
         labels = labels._replace(names=opened.names)
-    return open_local(opened.values, layout, opened.aligned(weights, "weights"), labels, passes)
+    weights = opened.aligned(weights, "weights")
+    return open_local(opened.values, layout, weights, labels, passes, or_complex=or_complex)
 
 
 def open_unbatched(opened: Unpacked) -> LocalRows:

@@ -10,6 +10,7 @@ import numpy as np
 
 from anypca._backend import Column, DType, HostArray, Row, Rows, Square
 from anypca._linalg import Engine
+from anypca._linalg.complex import real
 from anypca._linalg.orthonormal import project_out, project_out_twice
 from anypca._linalg.transfer import to_device
 from anypca._linalg.workers import spans
@@ -77,9 +78,8 @@ class Operator:
         slack = _slack(source, convention, reading, resolution)
         each_column = convention.standardize
         moments = source.moments(reading, cross=cross, each_column=each_column, slack=slack)
-        return cls(
-            source, convention, moments, Scaling.of(moments, convention), dtype, is_transposed
-        )
+        scaling = Scaling.of(moments, convention, source.parts)
+        return cls(source, convention, moments, scaling, dtype, is_transposed)
 
     def widened(self) -> "Operator":
         """With products in the widest float."""
@@ -99,27 +99,32 @@ class Operator:
 
     @property
     def size(self) -> int:
-        return (
-            cast(int, self.source.column_length) if self.is_transposed else self.source.n_features
-        )
+        return cast(int, self.source.column_length) if self.is_transposed else self.source.dimension
 
     @property
     def most_rank(self) -> int:
         """Centring takes one dimension from the rows."""
-        return min(self.source.n_features, self.moments.n_rows - self.convention.center)
+        return min(self.source.dimension, self.moments.n_rows - self.convention.center)
 
-    def level(self, size: int) -> float:
+    @property
+    def diagonal(self) -> HostArray:
+        """Of XᵀX."""
+        return self.scaling.diagonal
+
+    def level(self, size: int, dtype: DType = None) -> float:
         """The rounding of a Gram matrix of this `size` that is formed from the data."""
-        return self.engine.products.gram_rounding(self.dtype, size)
+        return self.engine.products.gram_rounding(dtype or self.dtype, size)
 
     def matrix(self) -> Formed:
         """C itself. XᵀX takes no pass, as it is made from moments that were measured `cross`."""
         engine, moments, scaling = self.engine, self.moments, self.scaling
         dtype = _narrowest(self.source, self.convention, self.dtype)
-        level = engine.products.gram_rounding(dtype, self.size)
+        level = self.level(self.size, dtype)
         if self.is_transposed:
             matrix = self._gram_of_rows(dtype)
-            squares = engine.copy(engine.xp.linalg.diagonal(matrix)[..., None, :], engine.wide)
+            squares = engine.copy(
+                real(engine.xp.linalg.diagonal(matrix))[..., None, :], engine.wide
+            )
             if self.convention.center:
                 matrix = project_out_twice(engine, matrix, self._mean_direction)
             return Formed(matrix, level, squares, np.zeros((1, self.size)))
@@ -214,7 +219,7 @@ class Operator:
         """V·C and then the scores' Gram matrix, each if it is asked for."""
         if self.is_transposed:
             coefficients = self.engine.cast(self._centred(vectors), self.dtype)
-            step = partial(_column_products, coefficients=coefficients, product=product, gram=gram)
+            step = partial(self._column_products, coefficients, product=product, gram=gram)
             first, *rest = self._reduce_columns(step, self._reading.preparation)
             return (self._centred(first) if product else first, *rest)
 
@@ -260,6 +265,23 @@ class Operator:
             return vectors
         return project_out(self.engine, vectors, self._mean_direction)
 
+    def _column_products(
+        self, coefficients: Rows, block: Block, factor: Row, product: bool, gram: bool
+    ) -> Sums:
+        scores, sums = self._as_vectors(_combined(block, coefficients, factor)), []
+        if product:
+            sums.append(block.project(scores * factor))
+        if gram:
+            sums.append(self.engine.products.gram(scores.mT))
+        return tuple(sums)
+
+    def _as_vectors(self, combined: Rows) -> Rows:
+        """From the rows that `_combined` gives to those that are projected on."""
+        return combined
+
+    def _row_gram(self, columns: Rows) -> Square:
+        return self.engine.products.gram(columns.mT)
+
     def _gram_of_rows(self, dtype: DType) -> Square:
         """X·Xᵀ before it is centred. Where all columns have one factor, it is applied last."""
         engine, moments, preparation = self.engine, self.moments, self._reading.preparation
@@ -270,7 +292,7 @@ class Operator:
         def gram(block: Block, factor: Row) -> Sums:
             (whole,) = block.dense(self.size)
             columns = whole.values if has_one_factor else whole.values * factor
-            return (engine.products.gram(columns.mT),)
+            return (self._row_gram(columns),)
 
         (matrix,) = self._reduce_columns(gram, preparation, square=True)
         if has_one_factor:
@@ -316,17 +338,6 @@ def _row_products(
         sums.append(block.combine(scores.values.mT))
     if gram:
         sums.append(scores.gram())
-    return tuple(sums)
-
-
-def _column_products(
-    block: Block, factor: Row, coefficients: Rows, product: bool, gram: bool
-) -> Sums:
-    scores, sums = _combined(block, coefficients, factor), []
-    if product:
-        sums.append(block.project(scores * factor))
-    if gram:
-        sums.append(block.engine.products.gram(scores.mT))
     return tuple(sums)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from anypca._backend import HostArray
 from anypca._inputs.members import in_member
+from anypca._linalg.complex import twice
 from anypca._rows.moments import Moments
 from anypca._rows.weights import WeightKind, leaves_a_divisor
 
@@ -34,7 +35,8 @@ class Scaling(NamedTuple):
     diagonal: HostArray  # of XᵀX
 
     @classmethod
-    def of(cls, moments: Moments, convention: Convention) -> "Scaling":
+    def of(cls, moments: Moments, convention: Convention, parts: int = 1) -> "Scaling":
+        """The two `parts` of a complex feature get one scale."""
         center, standardize, correction, weight_kind = convention
         n_samples = moments.weights.n_samples(weight_kind)
         _require_a_divisor(n_samples[..., 0, 0], correction)
@@ -42,7 +44,10 @@ class Scaling(NamedTuple):
 
         scale = np.ones(deviation.shape)
         if standardize:
-            scale = np.where(deviation > 0, deviation * np.sqrt(inflation), 1.0)
+            whole = deviation
+            if parts > 1:
+                whole = twice(np.hypot(deviation[..., ::2], deviation[..., 1::2]))
+            scale = np.where(whole > 0, whole * np.sqrt(inflation), 1.0)
         sizes = (deviation if center else np.hypot(deviation, moments.mean)) / scale
         norm = sizes.max(axis=-1, keepdims=True)
         norm[norm == 0] = 1

@@ -13,6 +13,12 @@ class Signature(NamedTuple):
     names: tuple[Any, ...] | None
     n_rows: int  # not counting rows without weight
     rounding: float = 0.0  # the ε of the coarsest dtype that rows were stored in; 0 for integers
+    parts: int = 1  # real columns for each feature: 2 if it is complex. `shape` counts them all
+
+    @property
+    def dimension(self) -> int:
+        """The number of features as the user counts them."""
+        return self.shape[-1] // self.parts
 
     def joined(self, other: "Signature", what: str) -> "Signature":
         """The signature of both parts together. `what` names the other one in errors."""
@@ -22,10 +28,9 @@ class Signature(NamedTuple):
                 f"The rows so far are arrays of {ours}, but {what} has {theirs}. Move it, "
                 "or pass like= when loading an accumulator."
             )
-        if other.shape != self.shape:
+        if (other.shape, other.parts) != (self.shape, self.parts):
             raise ValueError(
-                f"The rows so far have {_describe(self.shape)}, but {what} has "
-                f"{_describe(other.shape)}."
+                f"The rows so far have {_describe(self)}, but {what} has {_describe(other)}."
             )
         if self.names and other.names and self.names != other.names:
             raise ValueError(f"The columns so far are {self.names}, but {what} has {other.names}.")
@@ -35,5 +40,6 @@ class Signature(NamedTuple):
         return self._replace(single=single, names=names, n_rows=rows, rounding=rounding)
 
 
-def _describe(shape: tuple[int, ...]) -> str:
-    return f"{shape[-1]} features" + (f" and the batch shape {shape[:-1]}" if shape[:-1] else "")
+def _describe(rows: Signature) -> str:
+    batch = f" and the batch shape {rows.shape[:-1]}" if rows.shape[:-1] else ""
+    return f"{rows.dimension} {'complex ' * (rows.parts > 1)}features{batch}"

@@ -39,6 +39,7 @@ def fold(engine: Engine, results: Iterable[Sums], combine: Combine) -> Sums:
 class Source(ABC):
     """Rows of real numbers, with optional weights. A source does not change once it is made."""
 
+    parts = 1  # as in `Signature`. `n_features` counts real columns, and `dimension` features
     matrix_eps = 0.0  # if not 0, the rows cannot be read again, and their moments have this ε
     column_length: int | None = None  # rows in a column, where whole columns can be read
     read_cost = 1.0  # of a pass, relative to one over a float32 array of this shape in memory
@@ -53,12 +54,13 @@ class Source(ABC):
         self.dtype = engine.xp.float32 if signature.single else engine.wide  # of the model
         self.batch_shape, self.n_features = signature.shape[:-1], signature.shape[-1]
         self.feature_axis, self.feature_names = signature.feature_axis, signature.names
-        self.n_rows = signature.n_rows
+        self.n_rows, self.parts = signature.n_rows, signature.parts
+        self.dimension = signature.dimension
 
     @property
     def shape(self) -> tuple[int, ...]:
         """Of the rows that have weight."""
-        return (*self.batch_shape, self.n_rows, self.n_features)
+        return (*self.batch_shape, self.n_rows, self.dimension)
 
     @property
     def narrowest_dtype(self) -> DType:

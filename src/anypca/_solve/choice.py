@@ -44,7 +44,7 @@ def choose(
     """Among the solvers that have not `failed`, and that have room for `least` components."""
     solvers = [solver for solver in _offered(source, asked) if solver not in failed]
     fit = _Fit(source, request)
-    is_small = source.n_features <= min(source.n_rows, _FEW_FEATURES) and asked == "auto"
+    is_small = source.dimension <= min(source.n_rows, _FEW_FEATURES) and asked == "auto"
     if is_small and not failed and fit.has_room("covariance", request.count):
         return Choice("covariance", False, _reason(source, asked, "there are few features"))
 
@@ -117,7 +117,7 @@ class _Fit:
     def is_transposed(self, solver: Solver) -> bool:
         """Lanczos takes the shorter side, unless it has guesses of the components."""
         source = self._source
-        is_wide = source.column_length is not None and source.column_length < source.n_features
+        is_wide = source.column_length is not None and source.column_length < source.dimension
         return solver == "gram" or (
             solver == "krylov" and is_wide and self._request.guesses is None
         )
@@ -158,6 +158,7 @@ class _Fit:
 
     def bytes(self, solver: Solver, k: int) -> float:
         source, engine, batch, size = self._source, self._engine, self._batch, self._size(solver)
+        k, size = k * source.parts, size * source.parts  # a complex vector is two real ones
         matrix, width = prices.matrix_bytes(size, batch), 4 if source.signature.single else 8
         model = batch * source.n_features * (_COMPONENT_COPIES * k * width + (k + _MOMENT_ROWS) * 8)
         length = size * (_SQUARE_BLOCK if batch == 1 else _BATCH_SQUARE_BLOCK)
@@ -185,8 +186,8 @@ class _Fit:
 
     def _size(self, solver: Solver) -> int:
         if solver == "svd":
-            return min(self._rows, self._source.n_features)
-        return self._rows if self.is_transposed(solver) else self._source.n_features
+            return min(self._rows, self._source.dimension)
+        return self._rows if self.is_transposed(solver) else self._source.dimension
 
     def _lanczos(self, product: prices.Price, size: int) -> prices.Lanczos:
         return prices.Lanczos(self._engine, product, size, self._batch, self._request.contract)

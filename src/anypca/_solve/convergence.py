@@ -10,6 +10,7 @@ import numpy as np
 
 from anypca._backend import HostArray
 from anypca._linalg import HOST
+from anypca._linalg.complex import adjoint
 from anypca._solve import judge
 from anypca._solve.contract import variance_to_reach
 from anypca._solve.lanczos import Ritz
@@ -187,6 +188,6 @@ def _may_lack_a_direction(ritz: Ritz, ceilings: HostArray, dimension: int) -> bo
         return False
     gaps = ceilings.min(axis=-2, keepdims=True) - ritz.values
     gaps[..., : ceilings.shape[-2], :][ceilings < np.inf] = np.inf
-    parts = ritz.overlaps.mT @ (ritz.last / gaps)
-    squares = np.linalg.trace(parts @ ritz.remainder_gram @ parts.mT)
+    parts = adjoint(ritz.overlaps) @ (ritz.last / gaps)
+    squares = np.linalg.trace(parts @ ritz.remainder_gram @ adjoint(parts)).real
     return not np.all(squares < _LEAST_PROBED**2 * probes / dimension)

@@ -11,6 +11,7 @@ import numpy as np
 
 from anypca._backend import Array, HostArray, Square
 from anypca._linalg import Engine
+from anypca._linalg.complex import adjoint
 from anypca._linalg.transfer import decomposed
 from anypca._solve import prices, subspace
 from anypca._solve.pairs import Eigenpairs, GaveUp, Request
@@ -67,7 +68,7 @@ def run(
     for _ in range(_MOST_CHECKS):
         basis = subspace.filtered(engine, matrix, basis, polynomial)
         products = engine.products.matmul(basis, matrix)
-        inputs = basis, products, basis @ basis.mT, products @ basis.mT
+        inputs = basis, products, basis @ adjoint(basis), products @ adjoint(basis)
         ritz, fetched = decomposed(engine, width, subspace.ritz_pairs, *inputs, also=also)
         values, vectors, residuals = ritz
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from anypca._backend import HostArray, Rows
 from anypca._linalg import HOST
+from anypca._linalg.complex import adjoint, squared
 from anypca._linalg.memory import has_room
 from anypca._linalg.transfer import decomposed, to_device, to_host
 from anypca._solve import judge, lanczos, prices
@@ -99,14 +100,13 @@ class Iteration(NamedTuple):
         guesses = guesses if guesses is None else engine.convert(guesses, engine.wide)
         batch_shape = variances.shape[:-2]
         column = np.zeros((*batch_shape, 0, 1))
-        locked = Eigenpairs(column, np.zeros((*batch_shape, 0, self.price.size)), column, column)
+        none = np.zeros((*batch_shape, 0, self.price.size), mean.dtype)  # complex, if C is
+        locked = Eigenpairs(column, none, column, column)
         while True:
             criterion = criterion._replace(earlier=locked.values, spare=min(locked.length, _SPARE))
             has_guesses = guesses is not None and guesses.shape[-2] > locked.length
             left = guesses[..., locked.length :, :] if has_guesses else None
-            ritz, errors, vectors = self.run(
-                criterion, engine.from_numpy(locked.vectors, engine.wide), left
-            )
+            ritz, errors, vectors = self.run(criterion, to_device(engine, locked.vectors)[0], left)
             k, (vectors,) = errors.shape[-2], to_host(engine, vectors)
             stage = Eigenpairs(ritz.values[..., :k, :], vectors, errors, ritz.residuals[..., :k, :])
             found = locked.joined(stage) if locked.length else stage
@@ -115,7 +115,8 @@ class Iteration(NamedTuple):
             twins = judge.leading_twins(HOST, found.values, found.vectors, variances)
             diagonal *= np.maximum(twins, 1)
             # The mean adds to each column's size, and may round alike in all of them.
-            spreads = judge.spread(HOST, vectors, diagonal + mean**2) + (vectors @ mean.mT) ** 2
+            spreads = judge.spread(HOST, vectors, diagonal + squared(mean))
+            spreads += squared(vectors @ adjoint(mean))
             rounding = criterion.rounding(ritz, k, spreads)
             bounds = contract.variance_bound(stage.values, judge.top_of(HOST, found.values))
             resolved = count_leading(criterion.is_resolved(stage.values, rounding, bounds))

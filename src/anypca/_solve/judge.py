@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from anypca._backend import Column, Row, Rows, Scalar, Square
 from anypca._linalg import Engine
+from anypca._linalg.complex import adjoint, real, squared
 from anypca._linalg.workers import spans
 from anypca._solve.contract import MATRIX_RESOLUTION, Contract
 from anypca._solve.pairs import Eigenpairs
@@ -74,7 +75,7 @@ def top_of(engine: Engine, values: Column) -> Scalar:
 
 
 def spread(engine: Engine, vectors: Rows, diagonal: Row) -> Column:
-    return engine.products.dot(vectors * vectors, diagonal.mT)
+    return engine.products.dot(squared(vectors), diagonal.mT)
 
 
 def leading_diagonal(engine: Engine, values: Column, vectors: Rows) -> Row:
@@ -82,7 +83,7 @@ def leading_diagonal(engine: Engine, values: Column, vectors: Rows) -> Row:
 
     The rest is below the last of their values, so it adds less than that to any spread.
     """
-    return engine.products.dot(abs(values.mT), vectors * vectors)
+    return engine.products.dot(abs(values.mT), squared(vectors))
 
 
 def count_twins(engine: Engine, matrix: Square, squares: Row) -> Row:
@@ -93,7 +94,7 @@ def count_twins(engine: Engine, matrix: Square, squares: Row) -> Row:
     xp, size, limits = engine.xp, matrix.shape[-1], _TWIN_CORRELATION**2 * squares.mT
 
     def are_twins(span: slice) -> Rows:
-        explained = matrix[..., span] ** 2
+        explained = squared(matrix[..., span])
         explained /= squares[..., span]
         return explained > limits
 
@@ -104,7 +105,7 @@ def count_twins(engine: Engine, matrix: Square, squares: Row) -> Row:
 
 def leading_twins(engine: Engine, values: Column, vectors: Rows, diagonal: Row) -> Row:
     """`count_twins` where there is no matrix, of columns that are nearly all one component."""
-    is_within = values * vectors * vectors > _TWIN_CORRELATION**2 * diagonal
+    is_within = values * squared(vectors) > _TWIN_CORRELATION**2 * diagonal
     members = engine.cast(is_within & (diagonal > 0), engine.wide)
     return engine.products.dot(engine.xp.sum(members, axis=-1, keepdims=True).mT, members)
 
@@ -122,14 +123,14 @@ def of_matrix(
     Unless the pairs are complete, the last of them only serves to bound all that follow.
     """
     xp, dot, ceiling = engine.xp, engine.products.dot, None
-    shares = pairs.vectors * pairs.vectors  # of each column in each vector
+    shares = squared(pairs.vectors)  # of each column in each vector
     if pairs.length < pairs.vectors.shape[-1]:
         last, pairs = pairs.values[..., -1:, :], pairs.leading(pairs.length - 1)
         shares = shares[..., :-1, :]
         outside = _spread_outside(engine, shares, squares, last)
-        ceiling = last + level * (outside + dot(subtracted, subtracted.mT))
+        ceiling = last + level * (outside + real(dot(subtracted, adjoint(subtracted))))
     # Sums that truncate shrink the whole matrix, with the mean that was still in it.
-    shrunk = abs(pairs.values) + dot(pairs.vectors, subtracted.mT) ** 2
+    shrunk = abs(pairs.values) + squared(dot(pairs.vectors, adjoint(subtracted)))
     spreads = dot(shares, (engine.at_least(twins, 1.0) * squares).mT)
     return Estimate(pairs, level * xp.maximum(shrunk, spreads), ceiling)
 
@@ -187,5 +188,5 @@ def of_probes(engine: Engine, vectors: Rows, bounds: Column, misses: Rows) -> Co
     `vectors`/√`bounds`. Between those rows, C has some error F. No eigenvalue moves by much more
     than the norm of its row of F, which the mixtures estimate.
     """
-    norms = engine.products.row_norms(engine.products.dot(vectors, misses.mT))
+    norms = engine.products.row_norms(engine.products.dot(vectors, adjoint(misses)))
     return _PROBE_SHORTFALL * norms * (bounds / PROBES) ** 0.5

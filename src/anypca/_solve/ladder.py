@@ -16,6 +16,7 @@ from typing import NamedTuple, cast
 
 from anypca._backend import DType, HostArray, Rows, Square
 from anypca._linalg import HOST
+from anypca._rows.complex import ComplexOperator
 from anypca._rows.operator import Operator
 from anypca._rows.scaling import Convention
 from anypca._rows.source import Source
@@ -71,7 +72,7 @@ def _climb(source: Source, convention: Convention, request: Request, choice: Cho
     wide = source.engine.wide
 
     def operator_in(dtype: DType) -> Operator:
-        return Operator.of(
+        return (Operator if source.parts == 1 else ComplexOperator).of(
             source,
             convention,
             dtype,

@@ -16,6 +16,7 @@ import numpy as np
 
 from anypca._backend import Array, Column, Rows, Square
 from anypca._linalg import Engine
+from anypca._linalg.complex import adjoint, squared
 from anypca._linalg.orthonormal import extend, project_out, random_rows
 
 
@@ -74,23 +75,26 @@ class Ritz(NamedTuple):
 def start(
     engine: Engine, locked: Rows, width: int, guesses: Rows, rng: np.random.Generator
 ) -> Space:
-    """An empty space in the complement of the orthonormal rows `locked`. `guesses` may be None."""
+    """An empty space in the complement of the orthonormal rows `locked`. `guesses` may be None.
+
+    It has the dtype of `locked`. Real random rows reach every direction of a complex space too.
+    """
     *batch, count, size = locked.shape
     has_guesses, width = guesses is not None and width < size - count, min(width, size - count)
-    block = random_rows(engine, (*batch, width, size), rng)
+    block = engine.cast(random_rows(engine, (*batch, width, size), rng), locked.dtype)
     probes = block[..., guesses.shape[-2] if has_guesses else width :, :]
     if has_guesses:
-        block = engine.xp.concat([guesses, probes], axis=-2)
+        block = engine.xp.concat([engine.cast(guesses, locked.dtype), probes], axis=-2)
     return Space(
         storage=locked,
         locked=count,
         width=width,
-        projected=engine.zeros((*batch, 0, 0)),
+        projected=engine.zeros((*batch, 0, 0), locked.dtype),
         remainder=project_out(engine, block, locked),
         lengths=engine.ones((*batch, width, 1)),
         quotients=engine.zeros((*batch, 0, 1)),
         edges=engine.zeros((0,)),
-        overlaps=engine.zeros((*batch, 0, probes.shape[-2])),
+        overlaps=engine.zeros((*batch, 0, probes.shape[-2]), locked.dtype),
         pending=probes,
     )
 
@@ -118,11 +122,11 @@ def grown(
         # In exact arithmetic the product would overlap only this block and the one before.
         since = max(first - space.width, 0)
         recent = basis[..., locked + since :, :]
-        overlaps = matmul(remainder, recent.mT)
+        overlaps = matmul(remainder, adjoint(recent))
         remainder -= matmul(overlaps, recent)
         lengths = engine.products.row_norms(remainder)
         # Rounding and restarts leave parts along the rest of the basis.
-        along_all = matmul(remainder, basis.mT)
+        along_all = matmul(remainder, adjoint(basis))
         remainder -= matmul(along_all, basis)
         overlaps = xpx.at(along_all)[..., locked + since :].add(overlaps)
         projected = xpx.at(projected)[..., first:stop, :stop].set(overlaps[..., locked:])
@@ -131,9 +135,11 @@ def grown(
         diagonal = xp.linalg.diagonal(overlaps[..., locked + first :])
         edges.append(xp.mean(abs(diagonal) + 2 * lengths[..., 0])[None])
 
-    projected = xp.tril(projected) + xp.tril(projected, k=-1).mT
+    projected = xp.tril(projected) + adjoint(xp.tril(projected, k=-1))
     quotients = abs(xp.linalg.diagonal(projected))[..., before:, None]
-    new = storage[..., locked + before : locked + goal, :]
+    new = engine.products.dot(
+        storage[..., locked + before : locked + goal, :], adjoint(space.pending)
+    )
     return space._replace(
         storage=storage,
         projected=projected,
@@ -141,7 +147,7 @@ def grown(
         lengths=lengths,
         quotients=xp.concat([space.quotients, quotients], axis=-2),
         edges=xp.concat(edges),
-        overlaps=xp.concat([space.overlaps, engine.products.dot(new, space.pending.mT)], axis=-2),
+        overlaps=xp.concat([space.overlaps, new], axis=-2),
     )
 
 
@@ -152,18 +158,18 @@ def _with_room(engine: Engine, space: Space, length: int) -> tuple[Rows, Square]
         space.locked + space.length,
         slice(space.length),
     )
-    projected = xpx.at(engine.zeros((*batch, length, length)))[..., known, known].set(
-        space.projected
-    )
+    projected = engine.zeros((*batch, length, length), space.storage.dtype)
+    projected = xpx.at(projected)[..., known, known].set(space.projected)
     if space.locked + length <= room:
         return space.storage, projected
-    larger = engine.zeros((*batch, min(max(space.locked + length, room * 3 // 2), size), size))
+    room = min(max(space.locked + length, room * 3 // 2), size)
+    larger = engine.zeros((*batch, room, size), space.storage.dtype)
     return xpx.at(larger)[..., :used, :].set(space.storage[..., :used, :]), projected
 
 
 def ritz_inputs(engine: Engine, space: Space) -> tuple[Array, ...]:
     """The small arrays that `ritz_pairs` needs, which may run on another engine."""
-    gram = engine.products.dot(space.remainder, space.remainder.mT)
+    gram = engine.products.dot(space.remainder, adjoint(space.remainder))
     return space.projected, gram, space.quotients, space.edges, space.overlaps
 
 
@@ -174,7 +180,7 @@ def ritz_pairs(
     values, coefficients = engine.decompose.eigh(projected)
     last = coefficients[..., -gram.shape[-1] :]
     residuals = abs(engine.xp.vecdot(last @ gram, last))[..., None] ** 0.5
-    quotients, overlaps = coefficients**2 @ quotients, coefficients @ overlaps
+    quotients, overlaps = squared(coefficients) @ quotients, coefficients @ overlaps
     return Ritz(values, residuals, quotients, coefficients, edges, overlaps, gram)
 
 
@@ -187,8 +193,8 @@ def restarted(engine: Engine, space: Space, ritz: Ritz, wanted: int, keep: int) 
     dropped = ritz.last[..., keep:, :] / engine.at_least(gaps, math.ulp(1.0))
     return space._replace(
         storage=xpx.at(space.storage)[..., space.locked : space.locked + keep, :].set(vectors),
-        projected=ritz.values[..., :keep, :] * engine.eye(keep),
+        projected=engine.cast(ritz.values[..., :keep, :] * engine.eye(keep), vectors.dtype),
         quotients=ritz.quotients[..., :keep, :],
         overlaps=ritz.overlaps[..., :keep, :],
-        pending=ritz.overlaps[..., keep:, :].mT @ dropped @ space.remainder,
+        pending=adjoint(ritz.overlaps[..., keep:, :]) @ dropped @ space.remainder,
     )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from anypca._backend import Array, Column, HostArray, Rows, Square
+from anypca._backend import Array, Column, DType, HostArray, Rows, Square, is_complex
 from anypca._linalg import Engine
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import decomposed, to_host
@@ -41,18 +41,21 @@ class Symmetric(NamedTuple):
     batch_shape: tuple[int, ...] = ()
     is_stored: bool = False  # whether `dense` takes no time and no more memory
     is_centred: bool = False  # whether C's rows sum to 0
+    dtype: DType = None  # of C, where that may be other than the widest float
 
     @classmethod
     def of(cls, engine: Engine, matrix: Square) -> "Symmetric":
+        # A real one's transpose is the same matrix, in the layout that BLAS reads twice as fast.
+        same = matrix if is_complex(matrix.dtype) else matrix.mT
         return cls(
             engine,
             matrix.shape[-1],
-            # The transpose is the same matrix, in the layout that BLAS reads about twice as fast.
-            lambda vectors: engine.products.matmul(vectors, matrix.mT),
+            lambda vectors: engine.products.matmul(vectors, same),
             lambda: matrix,
             engine.eps(engine.wide),
             batch_shape=tuple(matrix.shape[:-2]),
             is_stored=True,
+            dtype=matrix.dtype,
         )
 
 
@@ -139,7 +142,9 @@ def _by_lanczos(
 ) -> tuple[Eigenpairs, list[HostArray]]:
     engine, size = matrix.engine, matrix.size
     criterion = Criterion(request, matrix.eps, engine.eps(engine.wide), _MARGIN, spare)
-    null = engine.ones((*matrix.batch_shape, int(matrix.is_centred), size)) / size**0.5
+    null = (
+        engine.ones((*matrix.batch_shape, int(matrix.is_centred), size), matrix.dtype) / size**0.5
+    )
     iteration = Iteration(matrix.multiply, _price(matrix, request), budget)
     last, errors, vectors = iteration.run(criterion, null)
     k, (vectors, *fetched) = errors.shape[-2], to_host(engine, vectors, *also)

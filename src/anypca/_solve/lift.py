@@ -10,6 +10,7 @@ import numpy as np
 
 from anypca._backend import Rows
 from anypca._linalg import HOST
+from anypca._linalg.complex import interleaved
 from anypca._linalg.orthonormal import orthonormalize_in_order, random_rows, without_traces
 from anypca._linalg.transfer import to_device, to_host
 from anypca._rows.operator import Operator
@@ -34,7 +35,7 @@ def lift(operator: Operator, left: Eigenpairs, request: Request) -> tuple[Rows, 
     vectors = operator.lift(*to_device(engine, coefficients))
 
     # A squared length is the true variance along u over the computed one.
-    (squares,) = to_host(engine, engine.products.column_squares(vectors.mT).mT)
+    (squares,) = to_host(engine, engine.products.column_squares(interleaved(vectors).mT).mT)
     stretch = np.where(is_live, abs(squares - 1), 0.0)
     spreads = judge.spread(HOST, left.vectors, judge.leading_diagonal(HOST, values, left.vectors))
     skew = _CROSS_ROUNDING * operator.level(operator.size) * spreads
@@ -47,7 +48,7 @@ def lift(operator: Operator, left: Eigenpairs, request: Request) -> tuple[Rows, 
     ) < k:  # null ones were lifted to zeros. Any direction will do
         rng, nulls = np.random.default_rng(request.seed), vectors[..., live:, :]
         drawn = engine.cast(random_rows(engine, nulls.shape, rng), vectors.dtype)
-        drawn *= engine.from_numpy(~is_live[..., live:, :], vectors.dtype)
+        drawn *= engine.from_numpy(~is_live[..., live:, :], operator.dtype)
         vectors = xpx.at(vectors)[..., live:, :].add(drawn)
     if (sound := count_leading(is_orthonormal)) < k:
         rest = orthonormalize_in_order(engine, vectors[..., sound:, :], vectors[..., :sound, :])

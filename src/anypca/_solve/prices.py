@@ -42,7 +42,7 @@ class Price(NamedTuple):
 def of_pass(source: Source, dtype: DType) -> Price:
     """By X and then by Xᵀ, each with a multiplication and an addition for every value."""
     rates, (values, flop, read) = source.engine.rates, _work(source, dtype)
-    return Price(rates.step + values * read, 4 * values * flop * source.product_cost)
+    return Price(rates.step + values * read, 4 * source.parts * values * flop * source.product_cost)
 
 
 def of_stored(engine: Engine, size: int, batch: int = 1, effort: float = 1.0) -> Price:
@@ -56,7 +56,9 @@ def forming(source: Source, dtype: DType, is_transposed: bool) -> float:
     """The seconds of XᵀX, or of X·Xᵀ."""
     engine, (values, flop, read) = source.engine, _work(source, dtype)
     size, effort = (
-        (n_stored(source), 1.0) if is_transposed else (source.n_features, source.gram_cost)
+        (n_stored(source), float(source.parts))
+        if is_transposed
+        else (source.n_features, source.gram_cost)
     )
     effort *= engine.products.gram_effort(size, dtype)
     handling = _HANDLING_READS * math.prod(source.batch_shape) * size**2 * engine.rates.read

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from anypca._backend import Column, Row, Rows, Square
 from anypca._linalg import Engine
+from anypca._linalg.complex import adjoint, real
 from anypca._linalg.orthonormal import project_out
 from anypca._solve.judge import STABLE_ROUNDING
 
@@ -40,8 +41,8 @@ def refine(
     xp, matmul, count = engine.xp, engine.products.matmul, known.shape[-2]
     matrix, squares = gram, abs(xp.linalg.diagonal(gram))[..., None, :]
     if count:
-        coupling = matmul(products, basis[..., :count, :].mT)
-        above = xp.concat([known * engine.eye(count), coupling.mT], axis=-1)
+        coupling = matmul(products, adjoint(basis[..., :count, :]))
+        above = xp.concat([known * engine.eye(count), adjoint(coupling)], axis=-1)
         matrix = xp.concat([above, xp.concat([coupling, gram], axis=-1)], axis=-2)
         squares = xp.concat([0 * known.mT, squares], axis=-1)
 
@@ -75,7 +76,7 @@ def _without_traces(engine: Engine, gram: Square, values: Column, vectors: Rows)
     """
     xp, matmul, top = engine.xp, engine.products.matmul, values[..., :1, :]
     inverses = 1 / xp.where(values > _LARGE * top, values, xp.inf)
-    traces = matmul(matmul(vectors, gram), vectors.mT) * inverses.mT
+    traces = matmul(matmul(vectors, gram), adjoint(vectors)) * inverses.mT
     return vectors - matmul(xp.where(values < _LARGE**2 * top, traces, 0.0), vectors)
 
 
@@ -88,11 +89,11 @@ def by_quotients(engine: Engine, gram: Square) -> tuple[Column, Rows, Column]:
     xp, matmul, size = engine.xp, engine.products.matmul, gram.shape[-1]
     # A column of zeros is an exact pair. With the columns in descending order it comes last, where
     # LAPACK keeps it from the rounding of the others.
-    columns = xp.argsort(-xp.linalg.diagonal(gram))
+    columns = xp.argsort(-real(xp.linalg.diagonal(gram)))
     gram = xp.take(xp.take(gram, columns, axis=0), columns, axis=1)
     vectors = engine.decompose.eigh(gram)[1]
-    rotated = matmul(matmul(vectors, gram), vectors.mT)
-    values = xp.linalg.diagonal(rotated)[:, None]
+    rotated = matmul(matmul(vectors, gram), adjoint(vectors))
+    values = real(xp.linalg.diagonal(rotated))[:, None]
 
     # A coupling c moves two values that are g apart by at most c²/g, and never by more than c.
     couplings, gaps = abs(rotated) * (1 - engine.eye(size)), abs(values - values.mT)

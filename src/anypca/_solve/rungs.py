@@ -10,7 +10,7 @@ import numpy as np
 
 from anypca._backend import HostArray, Square
 from anypca._linalg import HOST
-from anypca._linalg.orthonormal import cholesky_qr
+from anypca._linalg.orthonormal import cholesky_qr, long_gram
 from anypca._linalg.transfer import decomposed, to_device, to_host
 from anypca._rows.operator import Formed, Operator
 from anypca._solve import judge, prices, ritz
@@ -63,7 +63,7 @@ def _is_graded(operator: Operator, request: Request) -> bool:
     is_quick = operator.size <= max(_QUICK_SIZE, 2 * request.count) and not operator.batch_shape
     if not (is_quick and request.contract.is_double) or operator.is_transposed or request.share:
         return False
-    diagonal = np.sort(operator.scaling.diagonal[0])
+    diagonal = np.sort(operator.diagonal[0])
     return bool(diagonal[-request.count] < _GRADED * diagonal[-1])
 
 
@@ -74,11 +74,11 @@ def from_products(operator: Operator, request: Request, budget: float) -> Estima
     price = prices.Lanczos(engine, product, operator.size, batch, request.contract)
     precisions = engine.eps(operator.dtype), engine.eps(engine.wide)
     criterion = Criterion(request, *precisions, _KRYLOV_MARGIN)
-    iterated, variances = operator.for_many_passes(), operator.scaling.diagonal
+    iterated, variances = operator.for_many_passes(), operator.diagonal
     mean = iterated.kept_mean
     if operator.is_transposed:  # the mean then rounds along one vector, which centring removes
         variances = np.full((*operator.batch_shape, 1, operator.size), np.inf)
-        mean = np.zeros((1, operator.size))
+        mean = np.zeros((1, operator.size), mean.dtype)
     found = Iteration(iterated.multiply, price, budget).run_in_stages(criterion, variances, mean)
     if source.has_long_sums and operator.dtype != engine.wide:
         return found._replace(rounding=_LONG_SUM_FACTOR * found.rounding)
@@ -90,7 +90,7 @@ def from_svd(operator: Operator) -> Estimate:
     engine = operator.engine
     deviations, vectors = engine.decompose.svd(operator.triangle())
     # The long sums that blur the values also leave the vectors slightly skew.
-    vectors = cholesky_qr(engine, vectors, engine.products.long_inner(vectors.mT, vectors.mT))
+    vectors = cholesky_qr(engine, vectors, long_gram(engine, vectors))
     longest_sum = max(operator.moments.n_rows, operator.size)
     return judge.of_svd(engine.eps(engine.wide), longest_sum, *to_host(engine, deviations, vectors))
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from anypca._backend import Column, Rows, Scalar, Square
 from anypca._linalg import Engine
+from anypca._linalg.complex import adjoint, real
 from anypca._linalg.orthonormal import cholesky_qr
 
 # A basis whose Gram matrix is farther than this from the identity has lost a direction.
@@ -27,10 +28,10 @@ class Filter(NamedTuple):
 def start(engine: Engine, matrix: Square, random: Rows) -> tuple[Rows, Scalar]:
     """A basis from three power steps, and an estimate of the largest eigenvalue outside it."""
     product = engine.products.matmul
-    basis = cholesky_qr(engine, product(random, matrix))
+    basis = cholesky_qr(engine, product(engine.cast(random, matrix.dtype), matrix))
     basis = cholesky_qr(engine, product(product(basis, matrix), matrix))
     last = basis[..., -1:, :]
-    return basis, last @ matrix @ last.mT
+    return basis, real(last @ matrix @ adjoint(last))
 
 
 def filtered(engine: Engine, matrix: Square, basis: Rows, polynomial: Filter) -> Rows:
@@ -58,8 +59,8 @@ def ritz_pairs(
     xp, identity = engine.xp, engine.eye(basis.shape[-2])
     is_sound = xp.max(abs(gram - identity), axis=(-2, -1), keepdims=True) < _FAR_FROM_ORTHONORMAL
     inverse = engine.decompose.inverse_cholesky(xp.where(is_sound, gram, identity))
-    projected = inverse @ xp.where(is_sound, projected, 0.0) @ inverse.mT
-    values, rotation = engine.decompose.eigh((projected + projected.mT) / 2)
+    projected = inverse @ xp.where(is_sound, projected, 0.0) @ adjoint(inverse)
+    values, rotation = engine.decompose.eigh((projected + adjoint(projected)) / 2)
     rotation = rotation @ inverse
     vectors = rotation @ basis
     return values, vectors, engine.products.row_norms(rotation @ products - values * vectors)

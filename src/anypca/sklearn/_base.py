@@ -13,7 +13,8 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import validate_data
 
-from anypca._backend import NUMPY, Array, is_dask, library_of
+from anypca._backend import NUMPY, Array, is_complex, is_dask, library_of
+from anypca._backend.library import COMPLEX_SCOPE
 from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.containers.frames import Table
@@ -110,6 +111,10 @@ def as_matrix(X: Any, estimator: Estimator, least: int = 1) -> Array:
         X = to_array(X, "X")
     if is_dask(X) and X.ndim == 2:  # scikit-learn's results are never lazy
         X = pages_of_dask(X, Layout())
+    if is_complex(X.dtype) and type(X) is not np.ndarray:  # for which `check_array` does this
+        raise ValueError(
+            f"Complex data not supported by {type(estimator).__name__}. {COMPLEX_SCOPE}"
+        )
     foreign = library_of(X) is not NUMPY or is_file(X) or X.dtype.isbuiltin == _FOREIGN_DTYPE
     if foreign or (type(X) is np.ndarray and X.dtype.kind == "f"):
         if X.ndim == 2 and X.shape[0] >= least and X.shape[1] > 0:

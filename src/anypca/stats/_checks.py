@@ -15,6 +15,8 @@ from anypca.stats._host import on_host
 
 AnyModel: TypeAlias = PCAModel | KernelModel | ICAModel
 
+_OF_VARIANCES_ALONE = ("summary", "scree")  # which therefore take a model of complex data
+
 
 def check_any_model(model: Any, what: str) -> None:
     if not isinstance(model, AnyModel):
@@ -25,6 +27,8 @@ def check_any_model(model: Any, what: str) -> None:
         )
     if model.n_components == 0:
         raise ValueError(f"{what} needs a component, but the model has none.")
+    if isinstance(model, PCAModel) and what not in _OF_VARIANCES_ALONE:
+        model._require_real(what)
 
 
 def check_model(model: Any, what: str) -> None:

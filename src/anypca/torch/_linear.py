@@ -18,6 +18,7 @@ def to_linear(model: PCAModel) -> torch.nn.Linear:
         >>> anypca.torch.to_linear(anypca.fit(torch.randn(100, 8), 3))
         Linear(in_features=8, out_features=3, bias=True)
     """
+    model._require_real("to_linear")
     if model.batch_shape or model.feature_axis != -1:
         raise ValueError(
             "nn.Linear applies one matrix to the last axis, but the model has the batch shape "

@@ -73,6 +73,7 @@ class PCAModule(torch.nn.Module):
     @classmethod
     def from_model(cls, model: PCAModel) -> Self:
         """A layer with a copy of the model's arrays, in their precision and on their device."""
+        model._require_real("PCAModule")
         with torch.inference_mode(False), torch.no_grad():
             if not torch.is_tensor(model.components):
                 single = model.components.dtype == model._library.xp.float32

@@ -41,6 +41,7 @@ def attach_covariance_gradients(model: PCAModel, matrix: Square, mean: Array) ->
 
 
 def require_differentiable(x: Array) -> None:
+    library_of(x).float_for(x.dtype)  # refuses complex values
     if is_sparse(x) or not library_of(x).differentiates:
         raise TypeError(
             f"differentiable=True needs a dense torch tensor or JAX array, but got a {type(x)}."
