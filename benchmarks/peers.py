@@ -74,7 +74,7 @@ def by_hand(xp: Any, x: Any, k: int) -> Answer:
 
 
 def field(x: np.ndarray, k: int | None, hopeless: bool = False) -> dict[str, Entrant]:
-    """Every entrant. A full SVD of a large matrix runs only if `hopeless` ones are wanted."""
+    """Every entrant. Those that take a minute run only if `hopeless` ones are wanted."""
     (n, d), tensor, count = x.shape, torch.from_numpy(x), k or min(x.shape)
     entrants = {
         "anypca": lambda: of_model(anypca.fit(x, k)),
@@ -89,10 +89,11 @@ def field(x: np.ndarray, k: int | None, hopeless: bool = False) -> dict[str, Ent
     }
     for solver in filter(applies.get, applies):
         entrants[f"scikit-learn {solver}"] = lambda solver=solver: scikit_learn(x, k, solver)
-    if find_spec("sklearnex"):  # which exists only for x86
+    # It exists only for x86. For all components it forms the covariance, however wide that is.
+    if find_spec("sklearnex") and (k or applies["covariance_eigh"]):
         entrants["intelex"] = lambda: intelex(x, k)
     entrants["torch.pca_lowrank"] = lambda: torch_lowrank(tensor, count)
-    if x.dtype == np.float32:
+    if x.dtype == np.float32 and (hopeless or min(n, d) <= 2000):
         entrants["faiss"] = lambda: faiss_pca(x, count)
     entrants["by hand, NumPy"] = lambda: by_hand(np, x, count)
     return entrants

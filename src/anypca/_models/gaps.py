@@ -44,8 +44,8 @@ class Gaps(NamedTuple):
         d = self.components.shape[-1]
         return RowFunction(partial(_prepare_imputing, self), d, d, costly=True, keeps_dtype=True)
 
-    def to_measures(self, measure: Measure, width: int) -> RowFunction:
-        prepare = partial(_prepare_measuring, self, measure)
+    def to_measures(self, measure: Measure, width: int, shrinks: bool) -> RowFunction:
+        prepare = partial(_prepare_measuring, self, measure, shrinks)
         return RowFunction(prepare, self.components.shape[-1], width, costly=True)
 
 
@@ -148,8 +148,10 @@ def _prepare_imputing(gaps: Gaps, engine: Engine) -> BlockFunction:
     return partial(map_dense, Normal.of(engine, gaps).imputed)
 
 
-def _prepare_measuring(gaps: Gaps, measure: Measure, engine: Engine) -> BlockFunction:
-    return partial(map_dense, partial(Normal.of(engine, gaps, shrinks=False).in_strips, measure))
+def _prepare_measuring(
+    gaps: Gaps, measure: Measure, shrinks: bool, engine: Engine
+) -> BlockFunction:
+    return partial(map_dense, partial(Normal.of(engine, gaps, shrinks).in_strips, measure))
 
 
 class GapMapper(RowMapper):

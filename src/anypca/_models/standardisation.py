@@ -8,6 +8,7 @@ import numpy as np
 from anypca._backend import NUMPY, DType, HostArray, Row, Rows, Scalar
 from anypca._linalg import Engine
 from anypca._rows.block import Block
+from anypca._rows.moments import is_in_range
 
 Arrays = TypeVar("Arrays", bound=tuple[Rows, ...])
 
@@ -69,8 +70,9 @@ class Standardisation(NamedTuple):
     def split(self, host: Engine) -> tuple["Standardisation", "Standardisation"]:
         """The steps that have to be done to the rows, and those that `of_block` does as well."""
         mean, scale, variance, least = on_engine(host, self)
-        if scale is not None and not _is_moderate(scale):
-            return self, Standardisation()
+        with np.errstate(over="ignore"):  # vectors that are divided by it have to stay in range
+            if scale is not None and not is_in_range(host, scale * scale, scale.dtype).all():
+                return self, Standardisation()
         if variance is not None and _is_near(mean, scale, variance, least):
             return Standardisation(), self
         return Standardisation(self.mean), Standardisation(scale=self.scale)
@@ -89,15 +91,6 @@ def _is_near(
             units = np.maximum(units, last)  # rounding far below every score is harmless too
         distances = sizes / (units + np.finfo(units.dtype).smallest_subnormal)
         return bool((np.vecdot(distances, distances) <= _FARTHEST_MEAN**2).all())
-
-
-def _is_moderate(scale: HostArray) -> bool:
-    """Whether `scale` uses at most half of the range of its dtype.
-
-    The other half is left to the vectors, which then neither overflow nor vanish when divided.
-    """
-    limit = float(np.finfo(scale.dtype).max) ** 0.5
-    return bool(((scale > 1 / limit) & (scale < limit)).all())
 
 
 class _Deferring(Block):

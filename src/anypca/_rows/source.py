@@ -39,7 +39,7 @@ def fold(engine: Engine, results: Iterable[Sums], combine: Combine) -> Sums:
 class Source(ABC):
     """Rows of real numbers, with optional weights. A source does not change once it is made."""
 
-    matrix_eps = 0.0  # if not 0, the rows cannot be read again, and their moments have this ε
+    matrix_eps = 0.0  # the ε of the moments, where those are all that is known of the rows
     column_length: int | None = None  # rows in a column, where whole columns can be read
     read_cost = 1.0  # of a pass, relative to one over a float32 array of this shape in memory
     product_cost = 1.0  # of a product with a thin matrix, on the same scale
@@ -54,6 +54,11 @@ class Source(ABC):
         self.batch_shape, self.n_features = signature.shape[:-1], signature.shape[-1]
         self.feature_axis, self.feature_names = signature.feature_axis, signature.names
         self.n_rows = signature.n_rows
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether they can be read again. Otherwise only their moments are known."""
+        return not self.matrix_eps
 
     @property
     def shape(self) -> tuple[int, ...]:

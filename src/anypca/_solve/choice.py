@@ -92,7 +92,7 @@ def refuse(source: Source, request: Request, asked: Solver, count: int | None = 
 def _offered(source: Source, asked: Solver) -> list[Solver]:
     offered: list[Solver] = ["covariance"]
     lack = "needs the rows, but only their moments are kept."
-    if not source.matrix_eps:
+    if source.has_rows:
         offered += ["krylov", "svd"] if source.column_length is None else ["gram", "krylov", "svd"]
         lack = 'reads whole columns, which this source cannot offer. Use solver="auto".'
     if asked not in ("auto", *offered):
@@ -101,7 +101,7 @@ def _offered(source: Source, asked: Solver) -> list[Solver]:
 
 
 def _reason(source: Source, asked: Solver, otherwise: str) -> str:
-    if source.matrix_eps:
+    if not source.has_rows:
         return "only the covariance matrix is known"
     return otherwise if asked == "auto" else "it was asked for"
 
@@ -178,7 +178,7 @@ class _Fit:
         if size > _FEW_FEATURES and prices.restart_length(k, 4) < size:
             iterating = self._lanczos(prices.of_stored(engine, size, batch), size).bytes(k)
             decomposing = min(decomposing, iterating)
-        if source.matrix_eps:  # the matrix is there already, and is only scaled
+        if not source.has_rows:  # the matrix is there already, and is only scaled
             return model + matrix + decomposing
         return model + _FORMED_COPIES * matrix + max(_PARTIAL_SUMS * matrix + blocks, decomposing)
 

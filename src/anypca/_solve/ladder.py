@@ -94,7 +94,7 @@ def _climb(source: Source, convention: Convention, request: Request, choice: Cho
 def _first_precision(source: Source, request: Request, choice: Choice) -> DType:
     """That of the data, unless float64 costs next to nothing, or is sure to be needed."""
     engine = source.engine
-    if source.dtype == engine.wide or choice.solver == "svd" or source.matrix_eps:
+    if source.dtype == engine.wide or choice.solver == "svd" or not source.has_rows:
         return engine.wide
     if choice.solver == "krylov":  # whose result one pass in float64 can check
         return source.dtype
@@ -141,7 +141,7 @@ def _estimates(operator: Operator, request: Request, choice: Choice) -> Iterator
         yield rungs.refined(operator.widened(), found, 0, request)
         return
     yield found
-    if not source.matrix_eps:  # or else the rows are gone
+    if source.has_rows:
         has_long_sums = source.has_long_sums and matrix is None
         yield from _improvements(
             operator.widened() if has_long_sums else operator, found, matrix, request

@@ -37,7 +37,8 @@ def errors_with_gaps(rows: Refitter, fold: HostArray, most: int) -> Iterator[Hos
         # A model that the values do not determine shows that in its error.
         with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
             model = rows.fit(others, k, tol=_TOLERANCE)
-        by_row = rows.measure_some(model, partial(measure_rows, measure=measure, width=3), fold)
+        of_rows = partial(measure_rows, measure=measure, width=3, shrinks=False)
+        by_row = rows.measure_some(model, of_rows, fold)
         of_model, of_mean, cells = rows.weights.values[fold] @ by_row
         if k == 1:
             yield np.array([of_mean, cells])

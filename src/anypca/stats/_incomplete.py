@@ -82,9 +82,11 @@ class _Quantiles(NamedTuple):
         return float(np.interp(-ratio, -self.values / self.freedoms, self.freedoms))
 
 
-def measure_rows(model: PCAModel, x: Any, measure: Measure, width: int) -> HostArray:
+def measure_rows(
+    model: PCAModel, x: Any, measure: Measure, width: int, shrinks: bool = True
+) -> HostArray:
     """`measure` of the rows as they are, gaps and all, with a line for each row."""
-    function = model._gaps().to_measures(measure, width)
+    function = model._gaps().to_measures(measure, width, shrinks)
     with np.errstate(all="ignore"):
         values = RowMapper(model.components, model.feature_axis).map(function, x)
         return as_host_matrix(model, values.compute() if is_dask(values) else values)
