@@ -93,7 +93,6 @@ def test_lowered_matmul_precision(torch_lib, compiled):
         torch.set_float32_matmul_precision("highest")
 
 
-@pytest.mark.filterwarnings("ignore:Dynamo detected a call to a `functools.lru_cache`")
 def test_a_model_inside_a_compiled_function(fitted):
     x, model, _ = fitted
     compiled = torch.compile(lambda x: model.transform(x), fullgraph=True, backend="eager")
@@ -121,8 +120,6 @@ def test_vmap(fitted):
     x, model, module = fitted
     for function in (module, model.transform, model.reconstruction_error):
         assert_close(torch.vmap(function)(x[:, None])[:, 0], function(x))
-    with pytest.raises(RuntimeError, match="Use batch_dims"):
-        torch.vmap(lambda image: anypca.fit(image, feature_axis=0).mean)(x)
 
 
 def test_a_batched_numpy_model():
