@@ -12,6 +12,7 @@ from anypca._backend import Array, DType, Row, Rows
 from anypca._inputs.checks import first_true
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
+from anypca._linalg.transfer import to_host
 from anypca._linalg.workers import spans
 from anypca._rows.block import Block, Preparation
 from anypca._rows.boxes import Box, consecutive_boxes, count_rows, spread_box
@@ -30,7 +31,7 @@ _BYTES_GRAM_COST = 0.55  # integers of one byte always suit the float32 products
 _MOST_ROWS_FORCED = 512  # a product with this many rows already runs at full speed
 _SHARED_VALUES = 2**17  # reading so many repays starting a second worker
 _SHORTEST_SQUARE = 2  # rows for each column. With fewer, workers are faster on tiles of the matrix
-_WIDENED_PARTS = 4  # of a block. Rows that are read as float64 take many launches for each part
+_WIDENED_PARTS = 8  # of a block. Rows that are read as float64 take many launches for each part
 _PARTS_OF_A_VIEW = 4  # a device copies one at a time, and each more would cost its launches
 _LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
 
@@ -48,7 +49,8 @@ class DenseRows(LocalRows):
         self._x, self._layout = x, layout
         if is_file(x) or (isinstance(x, np.memmap) and x.nbytes > _CACHED_BYTES):
             self.read_cost = _FILE_READ_COST
-        is_byte = self.engine.on_host and x.dtype.itemsize == 1 and not self.signature.single
+        is_byte = self.engine.on_host and getattr(x.dtype, "itemsize", 0) == 1
+        is_byte = is_byte and not self.signature.single
         if is_byte and self.mean_weight is None:
             self.gram_cost = _BYTES_GRAM_COST
 
@@ -141,6 +143,8 @@ class DenseRows(LocalRows):
         usual = self._block_length(width, square, fewest)
         if engine.on_host:
             return self._even_share(length, usual, square * width)
+        if math.prod(self._x.shape) < 2 * _SHARED_VALUES:  # too few to be worth cutting
+            return usual
         # On a device, the copies of a block take no more room than the input, or than its matrices.
         # A block is copied as it is prepared, and once more for its Gram matrix.
         stored = getattr(self._x, "itemsize", 4)
@@ -164,7 +168,7 @@ class DenseRows(LocalRows):
 
     def guess_shift(self, dtype: DType, slack: float) -> Row | None:
         """The mean of a sample. It is measured from one row, and so exact for a constant column."""
-        engine, xp = self.engine, self.engine.xp
+        engine = self.engine
         if slack == math.inf or engine.products.reads_half(dtype):  # which no shift would leave so
             return None
         if is_file(self._x):  # scattered rows would decode every chunk
@@ -172,8 +176,10 @@ class DenseRows(LocalRows):
         else:
             box = spread_box(self.samples, _SAMPLE_ROWS)
         anchor, total = self._heaviest_row(box, dtype)
-        # A device would have to wait to decide, and a small array is shifted sooner than examined.
-        decides = engine.on_host and math.prod(self._x.shape) >= _SHARED_VALUES
+        # A small array is shifted sooner than examined, above all on a device, which has to wait.
+        # There the blocks of a batch would be copied for their products in any case.
+        is_large = self.column_length * self.n_features > engine.block_size // 4
+        decides = math.prod(self._x.shape) >= _SHARED_VALUES if engine.on_host else is_large
         if slack > 1 and not decides:  # then any row will do
             return anchor
         sample = self._read(box, Preparation(dtype, anchor, None, self.mean_weight))
@@ -181,8 +187,8 @@ class DenseRows(LocalRows):
         mean = anchor + engine.cast(offset, dtype)
         if not decides:
             return mean
-        deviation = xp.sqrt(abs(sample.squares() / total - offset * offset))
-        return None if is_small(mean, deviation, slack) else mean
+        fetched, offset, squares = to_host(engine, mean, offset, sample.squares() / total)
+        return None if is_small(fetched, np.sqrt(abs(squares - offset**2)), slack) else mean
 
     def _heaviest_row(self, box: Box, dtype: DType) -> tuple[Row, Any]:
         """Of the rows in `box`. With it comes their total weight, as a `Preparation` gives it."""

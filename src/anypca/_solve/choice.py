@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple, NoReturn, get_args
 
 from anypca._backend.jobs import OutOfMemory
-from anypca._linalg.memory import has_room, require_memory
+from anypca._linalg.memory import Room, require_memory
 from anypca._rows.source import Source
 from anypca._solve import prices
 from anypca._solve.pairs import Request
@@ -112,6 +112,7 @@ class _Fit:
     def __init__(self, source: Source, request: Request) -> None:
         self._source, self._request, self._engine = source, request, source.engine
         self._batch, self._rows = math.prod(source.batch_shape), prices.n_stored(source)
+        self._room = Room(source.engine)
 
     def is_transposed(self, solver: Solver) -> bool:
         """Lanczos takes the shorter side, unless it has guesses of the components."""
@@ -122,7 +123,7 @@ class _Fit:
         )
 
     def has_room(self, solver: Solver, k: int) -> bool:
-        return has_room(self._engine, self.bytes(solver, k))
+        return self._room.holds(self.bytes(solver, k))
 
     def affordable(self, solver: Solver) -> int:
         """The most components that it has room for, of those that may be wanted."""
@@ -143,9 +144,9 @@ class _Fit:
             return measuring + self._lanczos(passes, size).usual_seconds(k) + lifting
         if solver == "svd":
             forming = prices.forming(source, engine.wide, self._rows < source.n_features)
-            return _SVD_COVARIANCES * forming + _SVD_DECOMPOSITIONS * prices.eigh(
-                engine, size, batch
-            )
+            decomposing = _SVD_DECOMPOSITIONS * prices.eigh(engine, size, batch)
+            latency = 0 if engine.on_host else 2 * passes.fixed  # as a small one stays on a device
+            return _SVD_COVARIANCES * forming + decomposing + latency
         # Without room for `eigh`, a stalled iteration or small components would have no way out.
         if not prices.can_decompose(engine, size, batch, _FORMED_COPIES + prices.EIGH_COPIES):
             return _LAST_RESORT
