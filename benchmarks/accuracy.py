@@ -24,7 +24,9 @@ from contract import SPECTRA, excess, with_spectrum
 from stand_ins.card import CHIPS, Card, tf32
 
 
-def draw(seed: int, most_values: float, is_complex: bool = False) -> tuple[np.ndarray, Any, dict[str, Any], str]:
+def draw(
+    seed: int, most_values: float, is_complex: bool = False
+) -> tuple[np.ndarray, Any, dict[str, Any], str]:
     """Rows, a number of components, options, and a label."""
     rng = np.random.default_rng(seed)
 
@@ -35,7 +37,9 @@ def draw(seed: int, most_values: float, is_complex: bool = False) -> tuple[np.nd
     short = max(between(math.sqrt(values) / 20, math.sqrt(values)), 2)
     n, d = rng.permutation([short, max(values // short, 3)])
     kind = rng.choice([*SPECTRA, "counts", "outliers", "drift", "units"])
-    x = with_spectrum(n, d, kind if kind in SPECTRA else "harmonic", seed, rng.random() < 0.8, is_complex)
+    x = with_spectrum(
+        n, d, kind if kind in SPECTRA else "harmonic", seed, rng.random() < 0.8, is_complex
+    )
     if kind == "counts":
         x = rng.poisson(rng.exponential(0.3, d), (n, d)).astype(float)
         x = x + 1j * np.roll(x, 1, axis=0) if is_complex else x

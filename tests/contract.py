@@ -103,7 +103,9 @@ def excess(model, x, tol=None, matrix_eps=0.0, **options):
 def excess_over(exact, times_covariance, variances, vectors, tol=None, matrix_eps=0.0):
     """Likewise, given the exact standard deviations and products with the exact covariance."""
     eps, deviation, residual, orthogonality = (
-        (1.2e-7, 5e-5, 1e-3, 2e-5) if vectors.real.dtype == np.float32 else (2.2e-16, 1e-9, 1e-6, 1e-12)
+        (1.2e-7, 5e-5, 1e-3, 2e-5)
+        if vectors.real.dtype == np.float32
+        else (2.2e-16, 1e-9, 1e-6, 1e-12)
     )
     if tol is not None:
         deviation, residual = (tol if tol > residual else deviation), tol

@@ -34,7 +34,6 @@ def test_a_non_finite_value_in_a_later_block_of_many_axes():
         (ROWS[:1], {}, ValueError, "correction=0"),
         (ROWS[0], {}, ValueError, r"x\[:, None\]"),
         (ROWS.reshape(4, 10, 5), {}, ValueError, "feature_axis.*batch_dims=1"),
-        (ROWS.astype("complex64"), {}, TypeError, "real numbers"),
         (ROWS, {"n_components": 6}, ValueError, "at most 5"),
         (ROWS, {"n_components": 0}, ValueError, "at least 1"),
         (ROWS, {"n_components": 1.0}, ValueError, "strictly between 0 and 1"),

@@ -55,6 +55,7 @@ class Refitter:
         opened = unpack_for_fit(x, options)
         self._rows = opened = replace(opened, values=with_known_shape(opened.values))
         self.model = fit(opened, n_components, **options)
+        self.model._require_real(what)
         self._options: dict[str, Any] = options | {"progress": False}
         self.x, self.index = opened.values, opened.row_labels
         self.shape = self.model._layout.split(tuple(self.x.shape))[1]

@@ -47,7 +47,7 @@ def _norm(x, ord=None, axis=None, keepdims=False):
     """In CuPy's own arithmetic, where small squares are flushed."""
     if ord not in (None, 2, "fro") or (ord == 2 and x.ndim > 1 and not isinstance(axis, int)):
         return np.linalg.norm(x, ord, axis, keepdims)
-    return np.sqrt(flushed(x * x).sum(axis, keepdims=keepdims))
+    return np.sqrt(flushed(abs(x) ** 2).sum(axis, keepdims=keepdims))
 
 
 norm = like_numpy(_norm, lambda x, ord=None, axis=None, keepdims=False: ..., computes=True)
