@@ -50,6 +50,8 @@ class ComplexRows(DenseRows):
 class ComplexOperator(Operator):
     """The Hermitian matrix C = XᴴX, or C = X·Xᴴ. Its moments and scaling stay real."""
 
+    parts = 2
+
     @property
     def diagonal(self) -> HostArray:
         return pair_sums(super().diagonal)

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple, cast
+from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
 
 from anypca._backend import Column, DType, HostArray, Row, Rows, Square
+from anypca._backend.library import COMPLEX_SCOPE
 from anypca._linalg import Engine
 from anypca._linalg.complex import real
 from anypca._linalg.orthonormal import project_out, project_out_twice
@@ -58,6 +59,7 @@ class Operator:
     dtype: DType
     is_transposed: bool = False
     is_iterated: bool = False
+    parts: ClassVar[int] = 1  # of the sources that it knows
 
     @classmethod
     def of(
@@ -74,6 +76,8 @@ class Operator:
 
         `resolution` is the relative error that its entries may have.
         """
+        if source.parts != cls.parts:
+            raise TypeError(f"This needs real numbers. {COMPLEX_SCOPE}")
         reading = _narrowest(source, convention, dtype)
         slack = _slack(source, convention, reading, resolution)
         each_column = convention.standardize

@@ -79,6 +79,8 @@ def fit_distributed(
         settings = Options(n_components, **options)
         if isinstance(local, Accumulator):
             gathered = gathered_of(local)
+            if gathered.signature and gathered.signature.parts > 1:
+                raise TypeError("The accumulator has complex rows. Join such with its merge.")
             return _Setup(settings, gathered, gathered.signature)
         labels = Labels(part=f"rank {dist.get_rank(group)}")
         part = open_rows(local, weights, feature_axis, batch_dims, labels)
