@@ -61,6 +61,7 @@ NAMESPACE = SimpleNamespace(
     **vars(mx)
     | {name: partial(_without_device, getattr(mx, name)) for name in _MAKING}
     | {name: partial(_in_numpy, getattr(np, name)) for name in _LACKING}
+    | {"complex128": mx.complex64}  # the widest that it has
     | {"bool": mx.bool_, "clip": _clip, "moveaxis": _moveaxis, "sum": _sum}
     | {"linalg": SimpleNamespace(**_LINALG | {"vector_norm": _vector_norm})}
 )

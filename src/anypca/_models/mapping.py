@@ -242,7 +242,8 @@ def map_source(function: RowFunction, source: LocalRows) -> Rows:
 def _map_in_blocks(function: RowFunction, source: LocalRows, dtype: DType) -> Array:
     """`dtype` is that of the model, as the engine names it."""
     engine, library = source.engine, source.engine.library
-    has_long_rows = isinstance(source, DenseRows) and is_long(library.xp, source.stored_dtype)
+    is_real = isinstance(source, DenseRows) and source.parts == 1
+    has_long_rows = is_real and is_long(library.xp, source.stored_dtype)
     _require_room(function, source, dtype)
     with library.full_precision(), np.errstate(all="ignore"):
         function, preparation = function.deferring(engine), Preparation(source.dtype)
