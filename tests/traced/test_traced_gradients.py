@@ -136,3 +136,28 @@ def test_an_exported_program_runs_in_a_process_that_imports_anypca(tmp_path):
     )
     found = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert_allclose(np.float64(found), [1, 1])
+
+
+def test_a_mapped_gradient_stays_on_its_device(torch_lib):
+    torch = pytest.importorskip("torch")
+    x, weights = torch_lib(np.stack([X, 2 * X])), torch_lib(WEIGHTS)
+    found = torch.vmap(torch.func.grad(of_rows), (0, None))(x, weights)
+    assert found.device == x.device
+    assert_allclose(found[0].cpu(), differences(of_rows, [X, WEIGHTS], 0), rtol=1e-5, atol=1e-5)
+
+
+def test_a_compiled_step_under_autocast_has_the_eager_gradient():
+    torch = pytest.importorskip("torch")
+    layer, x = torch.nn.Linear(5, 4), torch.tensor(np.float32(X))
+
+    def step(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            features = layer(x)
+            zca = anypca.fit(features, 4, whiten="zca", differentiable=True)
+            return (zca.transform(features) ** 3).sum()
+
+    compiled = torch.compile(step, fullgraph=True, backend="aot_eager")
+    found, expected = (torch.autograd.grad(f(x), layer.weight)[0] for f in (compiled, step))
+    assert_allclose(found, expected, atol=1e-4 * float(expected.abs().max()))
+    with torch.inference_mode():
+        assert_allclose(compiled(x), step(x), rtol=1e-5)
