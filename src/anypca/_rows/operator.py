@@ -366,8 +366,8 @@ def _residual_squares(block: Block, offset: Row, unit: Row, components: Rows) ->
         scores, sums = products.dot(rows, components.mT), []
         most = max(engine.block_size // max(math.prod(rows.shape[:-1]), 1), 1)
         for span in spans(rows.shape[-1], most):  # as even a few very long rows are large
-            residuals = products.dot(scores, components[..., span])
-            residuals -= rows[..., span]
+            residuals = rows[..., span]
+            residuals -= products.dot(scores, components[..., span])
             sums.append(products.column_squares(residuals))
         return (engine.xp.concat(sums, axis=-1),)
 
