@@ -102,6 +102,13 @@ def test_singular_vectors_with_many_equal_entries_are_orthonormalised():
     check_with_copies(correlated(8, 10, 1e5), 10_000, 8, "svd")
 
 
+@pytest.mark.parametrize("shape", [(36, 120), (300, 60)])
+@pytest.mark.parametrize("solver", ["covariance", "gram", "svd"])
+def test_deviations_of_some_tens_of_eps_that_the_newest_lapack_deflates(shape, solver):
+    for seed in (5, 29, 37):
+        check(with_spectrum(*shape, "graded", seed), None, solver)
+
+
 # The Gram solver
 
 

@@ -17,6 +17,9 @@ Factors: TypeAlias = tuple[Array, ...]
 # A batch of m × n matrices, n ≤ m, repays handing it to workers when all its m·n² add up to this.
 _SHARED_BATCH = 1e6
 _LARGE_MATRIX = 600  # from this size LAPACK gains more from threads than their spinning then costs
+# In ε of the largest singular value. Newer releases of LAPACK lose smaller ones as they find the
+# vectors. Its algorithm for the values alone does not.
+_BLURRED = 1000
 
 
 class NumpyDecompositions(Decompositions):
@@ -49,6 +52,8 @@ class NumpyDecompositions(Decompositions):
 
     def svd(self, matrix: Rows) -> tuple[Column, Rows]:
         _, values, vectors = self._decompose(partial(np.linalg.svd, full_matrices=False), matrix)
+        if (values[..., -1] < _BLURRED * np.finfo(values.dtype).eps * values[..., 0]).any():
+            (values,) = self._decompose(lambda part: (np.linalg.svdvals(part),), matrix)
         return values[..., None], vectors
 
     def qr(self, matrix: Array) -> tuple[Array, Array]:
