@@ -19,11 +19,11 @@ from anypca._models.model import PCAModel
 from anypca._models.pickling import for_pickle, loadable
 from anypca._models.store import Record
 from anypca._pca.gathered import Gathered, History, stream_options
-from anypca._pca.options import FitOptions
+from anypca._pca.options import FitOptions, Options
 from anypca._pca.stream import Stream
 from anypca._rows.moments import Moments
 from anypca._rows.signature import Signature
-from anypca._rows.weights import WeightTotals
+from anypca._rows.weights import WeightKind, WeightTotals
 
 
 class Accumulator:
@@ -131,6 +131,18 @@ class Accumulator:
         """
         settings = stream_options(n_components, options)
         return self._gathered().fit(settings)
+
+    @eager
+    def covariance(
+        self, *, center: bool = True, correction: float = 1, weight_kind: WeightKind | None = None
+    ) -> Array:
+        """The d × d covariance of all rows so far, in the library and the dtype of their model.
+
+        The options are those of `anypca.fit`. With `center=False` and `correction=0`, it is the
+        mean of the rows' outer products.
+        """
+        options = Options(center=center, correction=correction, weight_kind=weight_kind)
+        return self._gathered().covariance(options)
 
     def save(self, path: FilePath) -> None:
         """Write the state to a safetensors file, atomically. `anypca.load` resumes from it."""

@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anypca._backend import Array
 from anypca._linalg import Engine
+from anypca._linalg.transfer import to_device
 from anypca._models.model import PCAModel
 from anypca._pca.fit_source import fit_source
 from anypca._pca.options import FitOptions, Options
 from anypca._rows.known import KnownMoments
 from anypca._rows.moments import Moments, merge
+from anypca._rows.operator import Operator
 from anypca._rows.signature import Signature
 from anypca._solve.contract import MATRIX_RESOLUTION
 
@@ -83,7 +86,8 @@ class Gathered(NamedTuple):
         )
         return float(counts.max())
 
-    def fit(self, options: Options) -> PCAModel:
+    def _known(self, options: Options) -> tuple[KnownMoments, Options]:
+        """As a source, with the options that its history calls for."""
         signature, moments, history = self
         if signature is None or moments is None:
             raise ValueError("There are no rows to fit. Call update with a batch that has some.")
@@ -97,7 +101,27 @@ class Gathered(NamedTuple):
         eps = history.matrix_eps
         if history.rounded_rows and not signature.single:  # float64 batches came later
             eps = max(eps, _FLOAT32_EPS)
-        model = fit_source(KnownMoments(moments, signature, eps, passes=1), options)
+        return KnownMoments(moments, signature, eps, passes=1), options
+
+    def covariance(self, options: Options) -> Array:
+        """The matrix that `fit` decomposes, as a new array in the model's dtype."""
+        source, options = self._known(options)
+        engine = source.engine
+        with engine.working():
+            operator = Operator.of(source, options.convention, engine.wide, cross=True)
+            norm, limits = operator.scaling.norm, engine.xp.finfo(source.dtype)
+            largest = norm * norm * operator.scaling.inflation
+            if largest.min() < float(limits.smallest_normal) or largest.max() > float(limits.max):
+                raise ValueError(
+                    f"The variances are out of the range of float{limits.bits}. Rescale the data."
+                )
+            matrix = operator.matrix().matrix
+            matrix *= to_device(engine, largest)[0]
+            return engine.export(engine.cast(matrix, source.dtype))
+
+    def fit(self, options: Options) -> PCAModel:
+        source, options = self._known(options)
+        model, eps = fit_source(source, options), source.matrix_eps
         if eps < _FLOAT32_EPS:
             return model
         reason = (
