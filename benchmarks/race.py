@@ -7,7 +7,7 @@ import argparse
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -102,6 +102,21 @@ def stream() -> Field:
     }, judge
 
 
+def sketch(n: int, d: int, k: int, size: int) -> Field:
+    """Neither meets the contract, so what counts is which has the smaller error."""
+    x, judge = judged(n, d)
+    batches = np.split(x, n // size)
+
+    def ours() -> peers.Answer:
+        total = reduce(anypca.Accumulator.update, batches, anypca.Accumulator(sketch=4 * k))
+        return peers.of_model(total.fit(k))
+
+    def theirs() -> peers.Answer:
+        return peers.of_estimator(reduce(IncrementalPCA.partial_fit, batches, IncrementalPCA(k)))
+
+    return {"anypca, sketch=4k": ours, "IncrementalPCA": theirs}, judge
+
+
 def sparse() -> Field:
     x = inputs.word_counts(100_000, 20_000, 8_500_000)
     return {
@@ -142,6 +157,9 @@ def races(hopeless: bool) -> Iterator[Race]:
         yield Race(f"transform 100000 rows, 768 to {k}", partial(transforms, 100_000, k), goal)
     yield Race("heads: 144 PCAs of 2048 × 64, k=16", heads, 2)
     yield Race("stream 100000 × 768, k=50", stream, 20, "IncrementalPCA")
+    for k, size in [(10, 20), (10, 200), (50, 50), (50, 500)]:
+        title = f"sketch 2000 × 16384 in batches of {size}, k={k}"
+        yield Race(title, partial(sketch, 2000, 16_384, k, size), 1, "IncrementalPCA")
     yield Race("dask 100000 × 768 in ten chunks, k=50", chunks, 10, "dask-ml")
     yield Race("sparse 100000 × 20000, 8M entries, k=50", sparse, 2.5)
 

@@ -91,6 +91,18 @@ def test_an_interrupt_at_every_line(action, added, on_host, monkeypatch):
     assert other.n_samples == 6
 
 
+@pytest.mark.parametrize("n", [30, 130], ids=["filling the buffer", "large"])
+def test_an_interrupt_at_every_line_of_a_sketch(n):
+    rows, counts = np.tile(ROWS, (5, 1))[: 120 + n], set()
+    total = reduce(anypca.Accumulator.update, np.split(rows[:120], 6), anypca.Accumulator(sketch=3))
+    state = total._stream
+    for _ in interrupts(lambda: total.update(rows[120:]), r"(accumulator|stream|sketch)\.py$"):
+        counts.add(count := row_count(total))
+        assert_holds(total, rows[:count])
+        total._stream = state
+    assert counts == {120, 120 + n}
+
+
 @pytest.mark.usefixtures("small_buffer")
 @pytest.mark.parametrize(("decay", "size"), [(0.9, 9), (1e-4, 3)], ids=["full", "faded"])
 def test_an_interrupt_while_decaying_rows_leave_the_buffer(decay, size):

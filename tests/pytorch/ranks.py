@@ -21,6 +21,7 @@ def scenarios(rank, x):
     total = anypca.Accumulator().update(one_empty) if rank else anypca.Accumulator()
     # Only the last rank's products are inexact.
     mixed = anypca.Accumulator(exact=rank < 2).update((unequal - 1e3).float())
+    sketch = anypca.Accumulator(sketch=10).update(one_empty)
     pair = dist.new_group([1, 2])
     return {
         "unequal": lambda: fit_distributed(unequal, 20),
@@ -32,6 +33,8 @@ def scenarios(rank, x):
         ),
         "accumulators": lambda: fit_distributed(total, 5),
         "inexact": lambda: fit_distributed(mixed),
+        "sketches": lambda: fit_distributed(sketch, 2),
+        "one sketch": lambda: fit_distributed(sketch if rank == 2 else total, 2),
         "subgroup": lambda: fit_distributed(one_empty, 20, pair) if rank else None,
         "nan": lambda: fit_distributed(unequal * (torch.nan if rank == 2 else 1), 3),
         "text": lambda: fit_distributed([["a"]] if rank == 1 else unequal, 3),

@@ -19,6 +19,7 @@ ERRORS = {
     "text": "On rank 1: PCA needs real numbers",
     "width": "30 features, but rank 1 has 29",
     "options": "but rank 1 passed",
+    "one sketch": "but rank 2 passed a sketch of 10",
     "too many": "at most 30",
     "nothing": "0 rows",
 }
@@ -58,6 +59,12 @@ def test_three_ranks(results):
                 continue
             if name == "inexact":  # variances fall as i⁻⁴, and float32 resolves 1.2e-5 of the first
                 assert {model.rank for model, _ in found.values()} == {17}
+                continue
+            if name == "sketches":
+                exact = np.linalg.eigvalsh(np.cov(ROWS.T))[::-1]
+                for model, _ in found.values():
+                    error = abs(exact[:2] - np.asarray(model.explained_variance)).max() / exact[0]
+                    assert error < model.diagnostics.sketch_error < 1e-3
                 continue
             weights = np.r_[[3] * 7, [1] * 393] if name == "weights" else None
             assert_contract(first := found[1][0], ROWS, weights=weights)

@@ -55,10 +55,10 @@ def _end() -> None:
         blas.release()
 
 
-def serial() -> AbstractContextManager[object]:
+def serial(is_serial: bool = True) -> AbstractContextManager[object]:
     """Use no workers in this thread, because the caller already runs one task per core."""
     set_serial = partial(setattr, _this_thread, "serial")
-    return temporarily(partial(set_serial, True), partial(set_serial, _this_thread.serial))
+    return temporarily(partial(set_serial, is_serial), partial(set_serial, _this_thread.serial))
 
 
 def worker_count() -> int:

@@ -36,6 +36,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("dropped_rows", since=3, default=0),
         Field("estimated_share", since=3),
         Field("weighted_rows", since=3),
+        Field("sketch_error", since=3),
     ),
     "pca": (
         Field("components"),
@@ -120,6 +121,8 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("covariance"),
         Field("effective", since=2),
         Field("whole", since=2, default=True),
+        Field("directions", since=3),
+        Field("error", since=3),
     ),
     "accumulator": (
         Field("feature_axis"),
@@ -134,6 +137,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("weights_count_rows", since=2, default=True),
         Field("rounding", since=3, default=0.0),
         Field("largest", since=3),
+        Field("sketch", since=3),
     ),
 }
 

@@ -50,6 +50,8 @@ class Diagnostics(Record, kind="diagnostics"):
             value and the columns that vary. None if the fit did not estimate, or did not record it.
         weighted_rows: How many rows had weight, where that limits the rank otherwise than
             `n_samples` suggests. None elsewhere.
+        sketch_error: For the model of a sketch, a bound on its error as a share of its largest
+            variance. Each true variance exceeds the model's by at most that. None elsewhere.
     """
 
     solver: str
@@ -59,6 +61,7 @@ class Diagnostics(Record, kind="diagnostics"):
     dropped_rows: int = 0
     estimated_share: float | None = None
     weighted_rows: int | None = None
+    sketch_error: float | None = None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

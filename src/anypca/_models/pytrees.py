@@ -54,7 +54,9 @@ def _flatten(model: Record) -> tuple[tuple[Any, ...], _Static]:
             leaves[name] = value
         elif name == "diagnostics":
             unknown = {"solver": "unknown", "reason": "a JAX pytree holds no diagnostics"}
-            settings[name] = replace(value, **unknown, passes=0, error_estimate=math.inf)
+            settings[name] = replace(
+                value, **unknown, passes=0, error_estimate=math.inf, sketch_error=None
+            )
         else:
             settings[name] = value
     static = _Static(type(model), tuple(leaves), _extra_axes(leaves), tuple(settings.items()))

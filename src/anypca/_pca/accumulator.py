@@ -9,7 +9,7 @@ from typing import Any, Self, SupportsIndex, Unpack
 import numpy as np
 
 from anypca._backend import Array, eager
-from anypca._inputs.arguments import check_flag, real_number
+from anypca._inputs.arguments import check_flag, real_number, whole_number
 from anypca._inputs.door import FeatureAxis
 from anypca._inputs.names import checked_names
 from anypca._linalg import engine_of
@@ -20,6 +20,7 @@ from anypca._models.pickling import for_pickle, loadable
 from anypca._models.store import Record
 from anypca._pca.gathered import Gathered, History, stream_options
 from anypca._pca.options import FitOptions, Options
+from anypca._pca.sketch import Sketch
 from anypca._pca.stream import Stream
 from anypca._rows.moments import Moments
 from anypca._rows.signature import Signature
@@ -40,6 +41,9 @@ class Accumulator:
             That is faster, but resolves variances only to about 1e-5 of the largest.
         decay: A factor such as 0.99. Each update first multiplies the weights of all earlier rows
             by it, so that the fit follows data that drift. The weights are then relative.
+        sketch: Keep only this many directions in place of the matrix, for very wide rows. Four
+            times the number of components is a good choice. The model is then an approximation,
+            and its `diagnostics.sketch_error` bounds the error.
 
     Example:
         >>> import anypca
@@ -56,13 +60,15 @@ class Accumulator:
         batch_dims: int = 0,
         exact: bool = True,
         decay: float | None = None,
+        sketch: int | None = None,
     ) -> None:
         if decay is not None and not 0 < real_number(decay, "decay") <= 1:
             raise ValueError(f"decay must be above 0 and at most 1, as 0.99 is, but is {decay!r}.")
         self._decay = None if decay is None else float(decay)
         self.feature_axis, self._batch_dims = feature_axis, batch_dims
         self._feature_names = None if feature_names is None else checked_names(feature_names)
-        self._stream = Stream(check_flag(exact, "exact"))
+        size = None if sketch is None else whole_number(sketch, "sketch", least=1)
+        self._stream = Stream(check_flag(exact, "exact"), sketch=size)
         # One for each process, as a forked child inherits locks that no thread of its own holds.
         self._locks: dict[int, threading.RLock] = {}
 
@@ -86,6 +92,10 @@ class Accumulator:
     @property
     def decay(self) -> float | None:
         return self._decay
+
+    @property
+    def sketch(self) -> int | None:
+        return self._stream.sketch
 
     @eager
     def update(
@@ -111,6 +121,11 @@ class Accumulator:
         """
         if not isinstance(other, Accumulator):
             raise TypeError(f"merge takes an Accumulator, but got a {type(other).__name__}.")
+        if other.sketch != self.sketch:
+            raise ValueError(
+                "Accumulators merge only if they keep equally many directions, but this one has "
+                f"sketch={self.sketch} and the other sketch={other.sketch}."
+            )
         theirs = other._gathered()
         self._advance(lambda stream: stream.merged(theirs, self._feature_names))
         return self
@@ -141,6 +156,8 @@ class Accumulator:
         The options are those of `anypca.fit`. With `center=False` and `correction=0`, it is the
         mean of the rows' outer products.
         """
+        if self.sketch:
+            raise ValueError("A sketch keeps no covariance matrix. Gather the rows without sketch.")
         options = Options(center=center, correction=correction, weight_kind=weight_kind)
         return self._gathered().covariance(options)
 
@@ -178,6 +195,8 @@ class Accumulator:
             parts.append("exact=False")
         if self.decay is not None:
             parts.append(f"decay={self.decay}")
+        if self.sketch:
+            parts.append(f"sketch={self.sketch}")
         return f"Accumulator({', '.join(parts)})"
 
 
@@ -203,6 +222,8 @@ class _SavedMoments(Record, kind="moments"):
     covariance: Array
     effective: Array | None  # version 1 lacks it, and has no use for it
     whole: bool
+    directions: Array = None  # of a sketch, as is `error`
+    error: Array = None
 
     @classmethod
     def of(cls, moments: Moments) -> "_SavedMoments":
@@ -216,12 +237,15 @@ class _SavedMoments(Record, kind="moments"):
             covariance=moments.covariance,
             effective=moments.weights.effective,
             whole=moments.weights.whole,
+            directions=getattr(moments, "directions", None),
+            error=getattr(moments, "error", None),
         )
 
-    def restored(self) -> Moments:
+    def restored(self, sketch: int | None) -> Moments:
         effective = self.weight if self.effective is None else self.effective
         weights = WeightTotals(self.n_rows, self.weight, effective, self.whole)
-        return Moments(weights, self.shift, self.offset, self.unit, self.variance, self.covariance)
+        common = weights, self.shift, self.offset, self.unit, self.variance, self.covariance
+        return Sketch(*common, sketch, self.directions, self.error) if sketch else Moments(*common)
 
 
 @dataclass(frozen=True)
@@ -238,6 +262,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
     decay: float | None
     rounding: float = 0.0
     largest: tuple[float, ...] | None = None
+    sketch: int | None = None
 
     @classmethod
     def of(cls, accumulator: Accumulator, gathered: Gathered) -> "_SavedAccumulator":
@@ -254,6 +279,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
             rounded_rows=history.rounded_rows,
             weights_count_rows=history.weights_count_rows,
             decay=accumulator.decay,
+            sketch=accumulator.sketch,
             rounding=signature.rounding if signature else 0.0,
             largest=tuple(largest.ravel().tolist())
             if largest is not None and largest.ndim
@@ -266,7 +292,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
             items = dict(zip(SIGNATURE_ITEMS, self.signature, strict=True))
             signature = Signature(engine=engine_of(like), rounding=self.rounding, **items)
         # Version 1 has no `matrix_eps`, and saved an empty batch's moments without a covariance.
-        moments = self.moments.restored() if self.moments and self.moments.n_rows else None
+        moments = self.moments.restored(self.sketch) if self.moments and self.moments.n_rows else None
         if moments and not eps:
             eps = float(np.finfo(moments.covariance.dtype).eps)
         gathered = Gathered(
@@ -278,6 +304,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
             batch_dims=self.batch_dims,
             exact=self.exact,
             decay=self.decay,
+            sketch=self.sketch,
         )
         largest = None
         if moments and self.largest:

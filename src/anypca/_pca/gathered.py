@@ -11,6 +11,7 @@ from anypca._linalg.transfer import to_device
 from anypca._models.model import PCAModel
 from anypca._pca.fit_source import fit_source
 from anypca._pca.options import FitOptions, Options
+from anypca._pca.sketch import Sketch, fit_sketch, merge_sketches
 from anypca._rows.known import KnownMoments
 from anypca._rows.moments import Moments, merge
 from anypca._rows.operator import Operator
@@ -121,6 +122,8 @@ class Gathered(NamedTuple):
 
     def fit(self, options: Options) -> PCAModel:
         source, options = self._known(options)
+        if isinstance(self.moments, Sketch):
+            return fit_sketch(source, self.moments, options)
         model, eps = fit_source(source, options), source.matrix_eps
         if eps < _FLOAT32_EPS:
             return model
@@ -134,4 +137,6 @@ class Gathered(NamedTuple):
 def merge_if_any(engine: Engine, a: Moments | None, b: Moments | None) -> Moments | None:
     if a is None or b is None:
         return a or b
+    if isinstance(a, Sketch) and isinstance(b, Sketch):
+        return merge_sketches(engine, a, b)
     return merge(engine, a, b)

@@ -13,6 +13,7 @@ from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
 from anypca._pca.buffer import Buffer, buffer_bytes, capacity
 from anypca._pca.gathered import Gathered, History
+from anypca._pca.sketch import rows_between_cuts, sketch_with
 from anypca._rows.dense import DenseRows
 from anypca._rows.local import Labels, LocalRows
 from anypca._rows.moments import Moments, merge
@@ -25,6 +26,7 @@ from anypca._solve.contract import MATRIX_RESOLUTION
 # `eigh`. An update has fewer matrices, but also the buffer, and blocks of its rows.
 _MATRICES_IN_FIT, _COPIES_OF_COMPONENTS = 6, 3
 _MATRICES_IN_UPDATE, _BUFFERS_ON_HOST, _BUFFERS_ON_DEVICE = 4, 3, 5
+_ROWS_IN_SKETCH = 6  # times those between two cuts: the buffer, and the stack with its parts
 # A batch that would fill more than this share of the buffer repays a product by itself.
 _LARGE_BATCH = 0.5
 _FADED = 1e-7  # of a row's first weight
@@ -52,6 +54,7 @@ class Stream(NamedTuple):
     history: History = History()
     buffer: Buffer = Buffer()
     largest: HostArray | None = None  # each column's largest deviation so far, once weights decay
+    sketch: int | None = None  # if not None, `moments` are a `Sketch` of this size
 
     def added(
         self,
@@ -67,7 +70,7 @@ class Stream(NamedTuple):
         opened = unpack_batch(batch, names, feature_axis, batch_dims, feature_names)
         weights, labels = opened.aligned(weights, "weights"), Labels(part=name)
         source = open_rows(opened, None, None, batch_dims, labels)
-        most = capacity(source)
+        most = rows_between_cuts(self.sketch, source.n_features) if self.sketch else capacity(source)
         if isinstance(source, DenseRows) and 0 < source.column_length <= _LARGE_BATCH * most:
             return self._with_small_batch(source, weights, most)
         if weights is not None:
@@ -103,12 +106,17 @@ class Stream(NamedTuple):
         own = source.signature if n_rows is None else source.signature._replace(n_rows=n_rows)
         if self.signature is not None:
             own = self.signature.joined(own, source.labels.part or "this batch")
+        elif self.sketch:
+            rows = _ROWS_IN_SKETCH * rows_between_cuts(self.sketch, source.n_features)
+            task = f"A sketch of {self.sketch} directions of {source.n_features} features"
+            require_memory(source.engine, 8 * rows * math.prod(own.shape), task, "Keep fewer.")
         else:
             require_memory(
                 source.engine,
                 bytes_for_stream(source),
                 f"The covariance of a stream of {source.n_features} features",
-                'Use fit_batches with solver="auto", which then reads the batches several times.',
+                'Use fit_batches with solver="auto", which then reads the batches several times, '
+                "or keep only some directions with Accumulator(sketch=...).",
             )
         return self._replace(signature=own)
 
@@ -160,6 +168,8 @@ class Stream(NamedTuple):
         engine, is_single = source.engine, source.dtype != source.engine.wide
         if not source.n_rows or not math.prod(source.signature.shape):
             return self
+        if self.sketch:
+            return self._with_sketch_of(source, self.sketch)
         if is_single and not self.exact and self.signature is not None and self.signature.single:
             level = engine.products.gram_rounding(source.dtype, source.n_features)
             dtype, history = source.dtype, History(level / MATRIX_RESOLUTION)
@@ -179,6 +189,16 @@ class Stream(NamedTuple):
             if is_stuck.any():
                 moments = moments.with_constants(engine, is_stuck, own)
             return stream._replace(moments=moments, largest=np.where(is_stuck, 0.0, largest))
+
+    def _with_sketch_of(self, source: LocalRows, size: int) -> "Stream":
+        engine = source.engine
+        with engine.working():
+            own = source.moments(engine.wide, cross=False, each_column=True)
+            both = merge(engine, self.moments, own) if self.moments else own
+            self._replace(moments=both)._checked()  # before a decomposition meets infinity
+            sketch = sketch_with(self.moments, source, own, both, size)
+        history = self.history.joined(History(engine.eps(engine.wide)))
+        return self._replace(moments=sketch, history=history)
 
 
 def _screened(source: DenseRows, rows: Rows, given: Any) -> tuple[Weights | None, bool]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -77,16 +77,18 @@ class Moments:
             total=on_host(self.weights.total), effective=on_host(self.weights.effective)
         )
         rows = {name: on_host(getattr(self, name)) for name in _ROWS}
-        return Moments(weights, covariance=engine.convert(self.covariance, engine.wide), **rows)
+        matrix = None if self.covariance is None else engine.convert(self.covariance, engine.wide)
+        return Moments(weights, covariance=matrix, **rows)
 
     def decayed(self, decay: float) -> "Moments":
         """With all weights multiplied by `decay`."""
         return replace(self, weights=self.weights.decayed(decay))
 
-    def reordered(self, engine: Engine, order: Sequence[int]) -> "Moments":
+    def reordered(self, engine: Engine, order: Sequence[int]) -> Self:
         """With the columns in this order."""
-        xp, index = engine.xp, engine.indices(np.array(order))
-        covariance = xp.take(xp.take(self.covariance, index, axis=-1), index, axis=-2)
+        xp, index, covariance = engine.xp, engine.indices(np.array(order)), self.covariance
+        if covariance is not None:
+            covariance = xp.take(xp.take(covariance, index, axis=-1), index, axis=-2)
         rows = {name: getattr(self, name)[..., order] for name in _ROWS}
         return replace(self, covariance=covariance, **rows)
 
@@ -110,6 +112,11 @@ class Moments:
         return replace(self, unit=unit, variance=variance, covariance=covariance)
 
 
+def gap_between(a: Moments, b: Moments) -> HostArray:
+    """From the mean of `a` to that of `b`."""
+    return (b.shift - a.shift) + (b.offset - a.offset)
+
+
 def merge(engine: Engine, a: Moments, b: Moments) -> Moments:
     """The moments of two sets of rows together (Chan, Golub and LeVeque, 1979)."""
     if a.n_rows == 0 or b.n_rows == 0:
@@ -117,7 +124,7 @@ def merge(engine: Engine, a: Moments, b: Moments) -> Moments:
     weights = a.weights.joined(b.weights)
     total = np.where(weights.total > 0, weights.total, 1.0)
     share_a, share_b = a.weights.total / total, b.weights.total / total
-    gap = (b.shift - a.shift) + (b.offset - a.offset)
+    gap = gap_between(a, b)
 
     is_plain = (
         (a.unit == 1) & (b.unit == 1) & ((gap == 0) | is_in_range(engine, gap**2, engine.wide))

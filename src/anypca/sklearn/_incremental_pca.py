@@ -21,7 +21,11 @@ from anypca.sklearn._base import is_same, require_finite
 from anypca.sklearn._linear import LinearEstimator
 
 # The rows so far: copies of them until they outnumber the features, and then their moments.
+# A sketch takes over where either would be too large.
 _Seen: TypeAlias = tuple[Array, ...] | Accumulator
+
+_MOST_EXACT_BYTES = 10**9
+_DIRECTIONS_PER_COMPONENT, _FEWEST_DIRECTIONS = 4, 32  # of a sketch. Fewer would be no faster
 
 # What a batch makes stale. It is computed again when it is next read.
 _RESULTS = (
@@ -44,7 +48,8 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
 
     The result is the exact PCA of all rows so far, however they were cut, so `batch_size` and
     `copy` do nothing. It keeps the rows until they outnumber the d features, and from then on a
-    d × d matrix.
+    d × d matrix. Where that state would exceed 1 GB, it keeps a sketch of four directions for each
+    component. The result of `partial_fit` is then within `model_.diagnostics.sketch_error`.
 
     Attributes:
         model_: The fitted `anypca.PCAModel`, for `anypca.stats` and `anypca.plot`.
@@ -59,7 +64,7 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
         X = self._rows(X, reset=True, least=2)
         self._start(X)
         self.batch_size_ = self.batch_size or 5 * X.shape[1]
-        self._solve()
+        self._solve((X,) if getattr(self._seen, "sketch", None) else None)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
@@ -79,12 +84,12 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
             )
         X = self._rows(X, adding=True)
         if not is_edited:
-            self._add(X, self._seen, self._past)
+            self._add(X, self._seen, self._past, k)
             return self
         past = Past.of(self, library_of(X))
         if X.shape[1] != (d := past.rows.shape[1]):
             raise ValueError(f"X has {X.shape[1]} features, but components_ has {d}.")
-        self._add(X, (), past)
+        self._add(X, (), past, k)
         self.n_components_, self.n_features_in_ = k, d
         return self
 
@@ -109,17 +114,17 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
             )
         self.__dict__.pop("_seen", None)
         self.n_components_ = k
-        self._add(X, (), None)
+        self._add(X, (), None, k)
 
-    def _add(self, X: Array, seen: _Seen, past: Past | None) -> None:
+    def _add(self, X: Array, seen: _Seen, past: Past | None, k: int) -> None:
         """In an order that leaves all of `X` counted or none, wherever it is interrupted."""
         stale = (*_RESULTS, "_solved")
         kept = {name: value for name, value in vars(self).items() if name not in stale}
         if isinstance(seen, Accumulator):
             self.__dict__ = kept
             seen.update(X)
-        elif _count(seen) + X.shape[0] > X.shape[1]:
-            seen = reduce(Accumulator.update, (X, *seen), Accumulator())
+        elif (sketch := _sketch_size(X, n := _count(seen) + X.shape[0], k)) or n > X.shape[1]:
+            seen = reduce(Accumulator.update, (X, *seen), Accumulator(sketch=sketch))
         else:
             require_finite(X)
             source = open_rows(X)
@@ -130,14 +135,17 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
     def _count(self) -> float:
         return _count(self._seen) + (plain_number(self._past.n_samples) if self._past else 0)
 
-    def _solve(self) -> None:
-        """Attributes that users have assigned since the last batch stay as they are."""
+    def _solve(self, at_hand: _Seen | None = None) -> None:
+        """Attributes that users have assigned since the last batch stay as they are.
+
+        If all rows are still `at_hand`, they give a better model than their sketch.
+        """
         n, assigned = self._count(), {k: v for k, v in vars(self).items() if k in _RESULTS}
         if not isinstance(self._seen, Accumulator):
             library = library_of(self._seen[0])
             self._seen = (library.xp.concat([convert(rows, library) for rows in self._seen]),)
         options: Any = {"whiten": check_flag(self.whiten, "whiten"), "correction": int(n > 1)}
-        model = _fit(self._seen, self._past, self.n_components_, options)
+        model = _fit(at_hand or self._seen, self._past, self.n_components_, options)
         self._adopt(model)
         self.var_, self.n_samples_seen_ = model.feature_variance * ((n - 1) / n), n
         copy = library_of(self.var_).copy
@@ -161,6 +169,15 @@ def _count(seen: _Seen) -> int:
     return row_count(seen) if isinstance(seen, Accumulator) else sum(x.shape[0] for x in seen)
 
 
+def _sketch_size(X: Array, n: int, k: int) -> int | None:
+    """For `n` rows like those of `X`. None if their exact state is small, or a sketch no smaller."""
+    library, d = library_of(X), X.shape[1]
+    itemsize = library.xp.finfo(library.float_for(X.dtype)).bits // 8
+    exact_bytes = 8 * d * d if n > d else itemsize * n * d
+    size = max(_DIRECTIONS_PER_COMPONENT * k, _FEWEST_DIRECTIONS)
+    return size if exact_bytes > max(_MOST_EXACT_BYTES, 8 * size * d) else None
+
+
 def _fit(seen: _Seen, past: Past | None, k: int, options: dict[str, Any]) -> PCAModel:
     if past is None:
         return (
@@ -168,7 +185,8 @@ def _fit(seen: _Seen, past: Past | None, k: int, options: dict[str, Any]) -> PCA
         )
     library, options = library_of(past.rows), options | {"weight_kind": "counts"}
     if isinstance(seen, Accumulator):
-        model = Accumulator().update(past.rows, past.weights).merge(seen).fit(k, **options)
+        earlier = Accumulator(sketch=seen.sketch).update(past.rows, past.weights)
+        model = earlier.merge(seen).fit(k, **options)
     else:
         rows = library.xp.concat([past.rows, convert(seen[0], library, library.wide)])
         model = fit(rows, k, weights=np.r_[past.weights, np.ones(_count(seen))], **options)

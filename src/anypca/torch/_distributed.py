@@ -25,6 +25,7 @@ class _Setup(NamedTuple):
     settings: Options
     local: LocalRows | Gathered  # its rows, or what its accumulator holds
     signature: Signature | None  # None for an accumulator that has seen no batch
+    sketch: int | None = None
 
 
 class _Notice(NamedTuple):
@@ -36,8 +37,8 @@ class _Notice(NamedTuple):
 
     @classmethod
     def of(cls, setup: _Setup) -> "_Notice":
-        settings, local, signature = setup
-        kind = "an accumulator"
+        settings, local, signature, sketch = setup
+        kind = f"a sketch of {sketch} directions" if sketch else "an accumulator"
         if isinstance(local, LocalRows):
             kind = f"rows for {local.engine.xp.__name__}"
         return cls(settings, kind, None if signature is None else signature[1:])
@@ -79,7 +80,7 @@ def fit_distributed(
         settings = Options(n_components, **options)
         if isinstance(local, Accumulator):
             gathered = gathered_of(local)
-            return _Setup(settings, gathered, gathered.signature)
+            return _Setup(settings, gathered, gathered.signature, local.sketch)
         labels = Labels(part=f"rank {dist.get_rank(group)}")
         part = open_rows(local, weights, feature_axis, batch_dims, labels)
         return _Setup(settings, part, part.signature)
@@ -101,7 +102,7 @@ def _fit_on_rank_0(
     channel: Channel, setup: _Setup, signature: Signature
 ) -> PCAModel | Exception | None:
     """The other ranks help, and get None."""
-    settings, local, _ = setup
+    settings, local, *_ = setup
     if not isinstance(local, LocalRows):
         # A signature holds an engine, which cannot travel, and the joint one is known by now.
         whole = combine_ranks(channel, local._replace(signature=None), _merge)
