@@ -292,7 +292,9 @@ class _SavedAccumulator(Record, kind="accumulator"):
             items = dict(zip(SIGNATURE_ITEMS, self.signature, strict=True))
             signature = Signature(engine=engine_of(like), rounding=self.rounding, **items)
         # Version 1 has no `matrix_eps`, and saved an empty batch's moments without a covariance.
-        moments = self.moments.restored(self.sketch) if self.moments and self.moments.n_rows else None
+        moments = (
+            self.moments.restored(self.sketch) if self.moments and self.moments.n_rows else None
+        )
         if moments and not eps:
             eps = float(np.finfo(moments.covariance.dtype).eps)
         gathered = Gathered(

@@ -2,8 +2,8 @@
 
 The directions are the rows of B, with BᵀB ≈ C. New rows are stacked under them, and the stack is
 cut back to its leading singular directions (Ross, Lim, Lin and Yang, 2008). A cut takes a positive
-semidefinite matrix off BᵀB, whose norm is the largest variance that it drops. So C − BᵀB is positive
-semidefinite too, and its norm is at most the sum of those variances.
+semidefinite matrix off BᵀB, whose norm is the largest variance that it drops. So C − BᵀB is such a
+matrix too, and its norm is at most the sum of those variances.
 """
 
 import math
@@ -191,8 +191,8 @@ def _count(source: KnownMoments, sketch: Sketch, options: Options) -> int:
     """How many components to find, if a sketch can honour the options."""
     if options.standardize:
         raise ValueError(
-            "A sketch cannot standardise, as it has chosen its directions in the units of the data. "
-            "Divide the features by their deviations before each update."
+            "A sketch cannot standardise, as it has chosen its directions in the units of the "
+            "data. Divide the features by their deviations before each update."
         )
     if options.solver != "auto":
         raise ValueError(

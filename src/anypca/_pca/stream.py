@@ -70,7 +70,9 @@ class Stream(NamedTuple):
         opened = unpack_batch(batch, names, feature_axis, batch_dims, feature_names)
         weights, labels = opened.aligned(weights, "weights"), Labels(part=name)
         source = open_rows(opened, None, None, batch_dims, labels)
-        most = rows_between_cuts(self.sketch, source.n_features) if self.sketch else capacity(source)
+        most = (
+            rows_between_cuts(self.sketch, source.n_features) if self.sketch else capacity(source)
+        )
         if isinstance(source, DenseRows) and 0 < source.column_length <= _LARGE_BATCH * most:
             return self._with_small_batch(source, weights, most)
         if weights is not None:

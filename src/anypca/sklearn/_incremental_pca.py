@@ -170,7 +170,7 @@ def _count(seen: _Seen) -> int:
 
 
 def _sketch_size(X: Array, n: int, k: int) -> int | None:
-    """For `n` rows like those of `X`. None if their exact state is small, or a sketch no smaller."""
+    """For `n` rows like those of `X`. None if the exact state is small, or a sketch no smaller."""
     library, d = library_of(X), X.shape[1]
     itemsize = library.xp.finfo(library.float_for(X.dtype)).bits // 8
     exact_bytes = 8 * d * d if n > d else itemsize * n * d
