@@ -1,6 +1,7 @@
 """torch's arithmetic. On the CPU it has no syrk, so there NumPy works on its tensors in place."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ from anypca._linalg.workers import ThreadWorkers
 HOST_DEVICES = {"cpu"}
 
 _NORM_RUN = 16  # rows
+# Older releases decompose the wider matrices of a batch one at a time (pytorch#175403).
+_WIDEST_BATCHED_EIGH = cuda.WIDEST_EIGH if torch.__version__ >= "2.12" else 32
 
 
 def torch_engine(library: Library, native: bool) -> Engine:
@@ -45,20 +48,27 @@ class TorchEngine(Engine):
         self.decompose = _TorchDecompositions(library)
         self.sparse = TorchSparse(library)
 
-    @property
+    @cached_property
     def rates(self) -> Rates:
         if self.device.type != "cuda":
             return super().rates
         return cuda.rates_of(torch.cuda.get_device_capability(self.device))
 
     def memory(self) -> float:
-        if self.device.type == "cuda":
-            # What torch has set aside and does not use is free to it, though not to the driver.
-            idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(
-                self.device
-            )
-            return torch.cuda.mem_get_info(self.device)[0] + idle
-        return host_memory() if self.device.type in ("cpu", "mps") else math.inf
+        device = self.device
+        if device.type != "cuda":
+            return host_memory() if device.type in ("cpu", "mps") else math.inf
+        free: float
+        free, total = torch.cuda.mem_get_info(device)
+        if torch.cuda.get_device_properties(device).is_integrated:
+            free = host_memory()  # the driver counts the system's cache of files as used
+        try:
+            pool = torch.cuda.memory_stats_as_nested_dict(device)  # `memory_allocated` is slower
+        except RuntimeError:  # another allocator, such as RMM's, which does not say what it holds
+            return math.inf
+        # What torch has set aside and does not use is free to it, though not to the driver.
+        held, used = (pool[f"{kind}_bytes"]["all"]["current"] for kind in ("reserved", "allocated"))
+        return min(free + held, torch.cuda.get_per_process_memory_fraction(device) * total) - used
 
     def borrow(self, x: Array) -> Array:
         return x.detach() if x.requires_grad else x
@@ -71,6 +81,9 @@ class TorchEngine(Engine):
             return stored - shift  # which widens on the way, and saves a pass
         return super().shifted(stored, shift, dtype)
 
+    def eye(self, size: int) -> Square:
+        return torch.eye(size, dtype=self.wide, device=self.device)  # in one call
+
     def take_along(self, x: Array, indices: Array, axis: int) -> Array:
         return x.gather(axis, indices)
 
@@ -80,13 +93,21 @@ class TorchEngine(Engine):
 
 
 class _TorchProducts(Products):
+    @cached_property
+    def _has_tensor_cores(self) -> bool:
+        return tensor_cores.available(self._library.device)
+
     def _sum_rows(self, x: Rows) -> Row:
         # torch adds in a tree, and would first make a whole copy to add in float64.
         return x.sum(-2, keepdim=True, dtype=torch.promote_types(x.dtype, torch.float32))
 
-    def dot_less(self, a: Array, b: Array, c: Array, factor: float) -> Array:
+    def dot_less(
+        self, a: Array, b: Array, c: Array, factor: float, overwrite: bool = False
+    ) -> Array:
         if a.dtype != torch.float64 or a.ndim > 3:
             return super().dot_less(a, b, c, factor)
+        if overwrite:  # or else torch first copies it
+            return (c.addmm_ if a.ndim == 2 else c.baddbmm_)(a, b, beta=-factor)
         return (torch.addmm if a.ndim == 2 else torch.baddbmm)(c, a, b, beta=-factor)
 
     def add_scaled(self, total: Array, x: Array, factor: float) -> Array:
@@ -98,23 +119,23 @@ class _TorchProducts(Products):
         if rows % _NORM_RUN and x.dtype == dtype:
             return super().column_squares(x)
         runs = x.unflatten(-2, (-1, rows if rows % _NORM_RUN else _NORM_RUN))
-        return self._sum_rows(torch.linalg.vector_norm(runs, dim=-2, dtype=dtype) ** 2)
+        return self._sum_rows(torch.linalg.vector_norm(runs, dim=-2, dtype=dtype).square_())
 
     def _integer_gram(self, integers: Rows) -> Square:
         *batch, n, d = integers.shape
         is_brief = batch and n * d * d < torch_sliced.WORTH_A_LAUNCH
-        if is_brief or not tensor_cores.available(integers.device):
+        if is_brief or not self._has_tensor_cores:
             return super()._integer_gram(integers)
         return torch_sliced.integer_gram(integers)
 
     def reads_half(self, dtype: DType) -> bool:
-        return tensor_cores.can_read(dtype) and tensor_cores.available(self._library.device)
+        return tensor_cores.can_read(dtype) and self._has_tensor_cores
 
     def _uses_tensor_cores(self, size: float, dtype: DType) -> bool:
         if dtype != torch.float32:
             return self.reads_half(dtype)
         pays = size >= tensor_cores.LEAST_SIZE or self._library.precision_is_lowered()
-        return pays and tensor_cores.available(self._library.device)
+        return pays and self._has_tensor_cores
 
     def gram_effort(self, size: int, dtype: DType) -> float:
         fast = self._uses_tensor_cores(size, dtype)
@@ -137,7 +158,8 @@ class _TorchDecompositions(Decompositions):
     def __init__(self, library: Library) -> None:
         super().__init__(library)
         self._is_cuda = library.device.type == "cuda"
-        self.widest_eigh = cuda.WIDEST_EIGH if self._is_cuda else math.inf
+        if self._is_cuda:
+            self.widest_eigh, self.widest_batched_eigh = cuda.WIDEST_EIGH, _WIDEST_BATCHED_EIGH
 
     def svd(self, matrix: Rows) -> tuple[Column, Rows]:
         if not self._is_cuda:
