@@ -111,6 +111,16 @@ def test_real_data_in_any_order_and_against_scikit_learn(order, center):
         assert np.all(model.explained_variance > theirs.explained_variance_)
 
 
+def test_the_bound_allows_for_the_rounding_of_many_cuts(lib):
+    if lib.name != "strict-no_float64":
+        pytest.skip("float64 would need billions of cuts")
+    x = of_rank(3, 64 * 500, 10) + 1000
+    model = gathered(x, 4, 1, lib).fit(3)
+    exact = np.linalg.eigvalsh(np.cov(x.T))[::-1][:3]
+    errors = abs(to_numpy(model.explained_variance) - exact) / exact[0]
+    assert errors.max() < model.diagnostics.sketch_error < 1e-4
+
+
 def test_weights_and_decay(lib):
     x, weights = harmonic().astype(np.float32) + 50, np.arange(400) % 5 * 0.3
     holed = np.where(weights[:, None] > 0, x, np.nan)
@@ -133,7 +143,13 @@ def test_a_batch_of_pcas_with_masks(lib):
         assert_within_bound(model[i], x[i, mask[i]].astype(float), rounding=1e-5)
 
 
-@pytest.mark.parametrize("form", [scipy.sparse.csr_array, np.asfortranarray, np.int64])
+def lazy(x):
+    import dask.array
+
+    return dask.array.from_array(x, (70, 30))
+
+
+@pytest.mark.parametrize("form", [scipy.sparse.csr_array, np.asfortranarray, np.int64, lazy])
 def test_other_forms_of_the_same_rows_give_the_same_sketch(form):
     x = np.round(harmonic() * 2) + np.eye(90)[0] * 1e9
     model, expected = (gathered(x, 8, 2, each).fit(3) for each in (form, np.asarray))

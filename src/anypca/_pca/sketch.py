@@ -110,7 +110,7 @@ class _Stack:
 
     def add_rows(self, source: LocalRows, own: Moments) -> None:
         """The rows of `source`, which have the moments `own`, in order and a few at a time."""
-        engine, n = self._engine, source.column_length
+        engine, n = self._engine, source.column_length or source.n_rows
         length = math.ceil(n / max(round(n / rows_between_cuts(self._size, source.n_features)), 1))
         shift = source.sparing_zeros(own.rounded_mean(engine, engine.wide))
         factor = self._root_share(own) / self._unit / own.n_rows**0.5
@@ -147,7 +147,10 @@ class _Stack:
         if rows.shape[-2] > (kept := min(self._size, rows.shape[-1])):
             values, vectors = engine.decompose.eigh(engine.products.gram(rows.mT))
             self._parts = [engine.products.matmul(vectors[..., :kept, :], rows)]
-            self._lost += abs(to_host(engine, values[..., kept : kept + 1, :])[0])
+            (values,) = to_host(engine, values)
+            # On a device without float64, the rounding of many cuts adds up to more than a fit's.
+            rounding = engine.eps(engine.wide) * values[..., :1, :]
+            self._lost += abs(values[..., kept : kept + 1, :]) + rounding
 
     def finished(self) -> Sketch:
         self._cut()
