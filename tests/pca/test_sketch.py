@@ -158,7 +158,7 @@ def test_other_forms_of_the_same_rows_give_the_same_sketch(form):
 
 
 def test_the_number_of_threads_does_not_change_it():
-    x = harmonic(500, 3000)
+    x = harmonic(1500, 4000)
     with threadpool_limits(1):
         expected = gathered(x, 8, 1).fit(3)
     assert_allclose(gathered(x, 8, 1).fit(3).components, expected.components, atol=1e-11)
@@ -249,6 +249,7 @@ def test_a_sketch_larger_than_the_rows_is_exact():
         (lambda total: total.covariance(), "no covariance"),
         (lambda total: total.merge(anypca.Accumulator()), "sketch=None"),
         (lambda total: anypca.Accumulator(sketch=5).merge(total), "sketch=4"),
+        (lambda _: anypca.Accumulator(sketch=2).update(np.eye(3) * 1j), "(?i)complex"),
         (lambda _: anypca.Accumulator(sketch=0), "at least 1"),
         (lambda _: anypca.Accumulator(sketch=True), "whole number"),
     ],

@@ -70,11 +70,11 @@ def merge_sketches(engine: Engine, a: Sketch, b: Sketch) -> Sketch:
     return stack.finished()
 
 
-def sketch_with(
-    earlier: Moments | None, source: LocalRows, own: Moments, both: Moments, size: int
-) -> Sketch:
-    """The `earlier` sketch and the rows of `source`. `both` merges its moments with their `own`."""
-    stack = _Stack(source.engine, size, both)
+def sketch_with(earlier: Moments | None, source: LocalRows, size: int) -> Sketch:
+    """The `earlier` sketch, if there is one, and the rows of `source`."""
+    engine = source.engine
+    own = source.moments(engine.wide, cross=False, each_column=True)
+    stack = _Stack(engine, size, merge(engine, earlier, own) if earlier else own)
     if isinstance(earlier, Sketch):
         stack.add_sketch(earlier)
         stack.add_gap(earlier, own)

@@ -171,7 +171,10 @@ class Stream(NamedTuple):
         if not source.n_rows or not math.prod(source.signature.shape):
             return self
         if self.sketch:
-            return self._with_sketch_of(source, self.sketch)
+            with engine.working():
+                sketch = sketch_with(self.moments, source, self.sketch)
+            history = self.history.joined(History(engine.eps(engine.wide)))
+            return self._replace(moments=sketch, history=history)
         if is_single and not self.exact and self.signature is not None and self.signature.single:
             level = engine.products.gram_rounding(source.dtype, source.n_features)
             dtype, history = source.dtype, History(level / MATRIX_RESOLUTION)
@@ -191,16 +194,6 @@ class Stream(NamedTuple):
             if is_stuck.any():
                 moments = moments.with_constants(engine, is_stuck, own)
             return stream._replace(moments=moments, largest=np.where(is_stuck, 0.0, largest))
-
-    def _with_sketch_of(self, source: LocalRows, size: int) -> "Stream":
-        engine = source.engine
-        with engine.working():
-            own = source.moments(engine.wide, cross=False, each_column=True)
-            both = merge(engine, self.moments, own) if self.moments else own
-            self._replace(moments=both)._checked()  # before a decomposition meets infinity
-            sketch = sketch_with(self.moments, source, own, both, size)
-        history = self.history.joined(History(engine.eps(engine.wide)))
-        return self._replace(moments=sketch, history=history)
 
 
 def _screened(source: DenseRows, rows: Rows, given: Any) -> tuple[Weights | None, bool]:
