@@ -138,6 +138,7 @@ def test_all_other_statistics_and_plots_refuse():
         lambda x: anypca.svd(x, 2, steps=1),
         lambda x: anypca.from_covariance(x[:1, :1], differentiable=True),
         lambda x: anypca.from_covariance(abs(x[:1, :1]), mean=x[0, :1]),
+        lambda x: anypca.Accumulator(sketch=3).update(x),
         lambda x: anypca.fit_kernel(x, 2),
         lambda x: anypca.fit_ica(x, 2),
         lambda x: anypca.fit(x, 2).impute(x),

@@ -173,6 +173,8 @@ def test_streams(lib, dtype, tmp_path):
     total.merge(anypca.Accumulator().update(lib(x[50:]), weights[50:]))
     options = {"standardize": True, "weights": weights, "matrix_eps": lib.tolerance(2e-16, 1e-7)}
     assert_contract(total.fit(3, standardize=True), to_numpy(lib(x)), **options)
+    expected = np.cov(to_numpy(lib(x)).T, fweights=weights)
+    np.testing.assert_allclose(to_numpy(total.covariance()), expected, atol=1e-5)
     assert "7 features" in repr(total)
     with pytest.raises(ValueError, match=r"7 complex features, but this batch has 14 features"):
         total.update(lib(np.ones((3, 14))))

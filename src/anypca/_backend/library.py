@@ -11,8 +11,8 @@ from anypca._backend.jobs import Job
 
 COMPLEX_SCOPE = (
     "Dense complex64 and complex128 arrays work in anypca.fit, svd, from_covariance, fit_batches "
-    "and Accumulator, without missing cells, gradients, steps or tracing. A model of them works "
-    "in its own methods, stats.summary and plot.scree."
+    "and Accumulator, without missing cells, gradients, sketches, steps or tracing. A model of "
+    "them works in its own methods, stats.summary and plot.scree."
 )
 
 

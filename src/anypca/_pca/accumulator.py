@@ -10,7 +10,7 @@ import numpy as np
 
 from anypca._backend import Array, eager
 from anypca._backend.interrupts import holding
-from anypca._inputs.arguments import check_flag, real_number
+from anypca._inputs.arguments import check_flag, real_number, whole_number
 from anypca._inputs.door import FeatureAxis
 from anypca._inputs.names import checked_names
 from anypca._linalg import engine_of
@@ -20,11 +20,12 @@ from anypca._models.model import PCAModel
 from anypca._models.pickling import for_pickle, loadable
 from anypca._models.store import Record
 from anypca._pca.gathered import Gathered, History, stream_options
-from anypca._pca.options import FitOptions
+from anypca._pca.options import FitOptions, Options
+from anypca._pca.sketch import Sketch
 from anypca._pca.stream import Stream
 from anypca._rows.moments import Moments
 from anypca._rows.signature import Signature
-from anypca._rows.weights import WeightTotals
+from anypca._rows.weights import WeightKind, WeightTotals
 
 
 class Accumulator:
@@ -41,6 +42,9 @@ class Accumulator:
             That is faster, but resolves variances only to about 1e-5 of the largest.
         decay: A factor such as 0.99. Each update first multiplies the weights of all earlier rows
             by it, so that the fit follows data that drift. The weights are then relative.
+        sketch: Keep only this many directions in place of the matrix, for very wide rows. Four
+            times the number of components is a good choice. The model is then an approximation,
+            and its `diagnostics.sketch_error` bounds the error.
 
     Example:
         >>> import anypca
@@ -57,13 +61,15 @@ class Accumulator:
         batch_dims: int = 0,
         exact: bool = True,
         decay: float | None = None,
+        sketch: int | None = None,
     ) -> None:
         if decay is not None and not 0 < real_number(decay, "decay") <= 1:
             raise ValueError(f"decay must be above 0 and at most 1, as 0.99 is, but is {decay!r}.")
         self._decay = None if decay is None else float(decay)
         self.feature_axis, self._batch_dims = feature_axis, batch_dims
         self._feature_names = None if feature_names is None else checked_names(feature_names)
-        self._stream = Stream(check_flag(exact, "exact"))
+        size = None if sketch is None else whole_number(sketch, "sketch", least=1)
+        self._stream = Stream(check_flag(exact, "exact"), sketch=size)
         # One for each process, as a forked child inherits locks that no thread of its own holds.
         self._locks: dict[int, threading.RLock] = {}
 
@@ -91,6 +97,10 @@ class Accumulator:
     def decay(self) -> float | None:
         return self._decay
 
+    @property
+    def sketch(self) -> int | None:
+        return self._stream.sketch
+
     @eager
     def update(
         self, batch: Any, weights: Array = None, *, feature_axis: FeatureAxis = None
@@ -115,6 +125,11 @@ class Accumulator:
         """
         if not isinstance(other, Accumulator):
             raise TypeError(f"merge takes an Accumulator, but got a {type(other).__name__}.")
+        if other.sketch != self.sketch:
+            raise ValueError(
+                "Accumulators merge only if they keep equally many directions, but this one has "
+                f"sketch={self.sketch} and the other sketch={other.sketch}."
+            )
         theirs = other._gathered()
         self._advance(lambda stream: stream.merged(theirs, self._feature_names))
         return self
@@ -135,6 +150,20 @@ class Accumulator:
         """
         settings = stream_options(n_components, options)
         return self._gathered().fit(settings)
+
+    @eager
+    def covariance(
+        self, *, center: bool = True, correction: float = 1, weight_kind: WeightKind | None = None
+    ) -> Array:
+        """The d × d covariance of all rows so far, in the library and the dtype of their model.
+
+        The options are those of `anypca.fit`. With `center=False` and `correction=0`, it is the
+        mean of the rows' outer products.
+        """
+        if self.sketch:
+            raise ValueError("A sketch keeps no covariance matrix. Gather the rows without sketch.")
+        options = Options(center=center, correction=correction, weight_kind=weight_kind)
+        return self._gathered().covariance(options)
 
     def save(self, path: FilePath) -> None:
         """Write the state to a safetensors file, atomically. `anypca.load` resumes from it."""
@@ -170,6 +199,8 @@ class Accumulator:
             parts.append("exact=False")
         if self.decay is not None:
             parts.append(f"decay={self.decay}")
+        if self.sketch:
+            parts.append(f"sketch={self.sketch}")
         return f"Accumulator({', '.join(parts)})"
 
 
@@ -195,6 +226,8 @@ class _SavedMoments(Record, kind="moments"):
     covariance: Array
     effective: Array | None  # version 1 lacks it, and has no use for it
     whole: bool
+    directions: Array = None  # of a sketch, as is `error`
+    error: Array = None
 
     @classmethod
     def of(cls, moments: Moments) -> "_SavedMoments":
@@ -208,12 +241,15 @@ class _SavedMoments(Record, kind="moments"):
             covariance=moments.covariance,
             effective=moments.weights.effective,
             whole=moments.weights.whole,
+            directions=getattr(moments, "directions", None),
+            error=getattr(moments, "error", None),
         )
 
-    def restored(self) -> Moments:
+    def restored(self, sketch: int | None) -> Moments:
         effective = self.weight if self.effective is None else self.effective
         weights = WeightTotals(self.n_rows, self.weight, effective, self.whole)
-        return Moments(weights, self.shift, self.offset, self.unit, self.variance, self.covariance)
+        common = weights, self.shift, self.offset, self.unit, self.variance, self.covariance
+        return Sketch(*common, sketch, self.directions, self.error) if sketch else Moments(*common)
 
 
 @dataclass(frozen=True)
@@ -230,6 +266,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
     decay: float | None
     rounding: float = 0.0
     largest: tuple[float, ...] | None = None
+    sketch: int | None = None
     parts: int = 1
 
     @classmethod
@@ -247,6 +284,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
             rounded_rows=history.rounded_rows,
             weights_count_rows=history.weights_count_rows,
             decay=accumulator.decay,
+            sketch=accumulator.sketch,
             rounding=signature.rounding if signature else 0.0,
             parts=signature.parts if signature else 1,
             largest=tuple(largest.ravel().tolist())
@@ -262,7 +300,9 @@ class _SavedAccumulator(Record, kind="accumulator"):
                 engine=engine_of(like), rounding=self.rounding, parts=self.parts, **items
             )
         # Version 1 has no `matrix_eps`, and saved an empty batch's moments without a covariance.
-        moments = self.moments.restored() if self.moments and self.moments.n_rows else None
+        moments = (
+            self.moments.restored(self.sketch) if self.moments and self.moments.n_rows else None
+        )
         if moments and not eps:
             eps = float(np.finfo(moments.covariance.dtype).eps)
         gathered = Gathered(
@@ -274,6 +314,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
             batch_dims=self.batch_dims,
             exact=self.exact,
             decay=self.decay,
+            sketch=self.sketch,
         )
         largest = None
         if moments and self.largest:

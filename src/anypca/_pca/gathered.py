@@ -5,10 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anypca._backend import Array
 from anypca._linalg import Engine
+from anypca._linalg.complex import dtype_like
+from anypca._linalg.transfer import to_device
 from anypca._models.model import PCAModel
 from anypca._pca.fit_source import fit_source
 from anypca._pca.options import FitOptions, Options
+from anypca._pca.sketch import Sketch, fit_sketch, merge_sketches
+from anypca._rows.complex import operator_for
 from anypca._rows.known import KnownMoments
 from anypca._rows.moments import Moments, merge
 from anypca._rows.signature import Signature
@@ -71,7 +76,9 @@ class Gathered(NamedTuple):
             return Gathered(signature, self.moments, history)
         with engine.working():
             moments = moments.moved(engine)
-            moments = moments.reordered(engine, order) if order else moments
+            if order:
+                columns = [ours.parts * i + part for i in order for part in range(ours.parts)]
+                moments = moments.reordered(engine, columns)
             history = history.joined(History(engine.eps(engine.wide)))
             return Gathered(signature, merge_if_any(engine, self.moments, moments), history)
 
@@ -83,7 +90,8 @@ class Gathered(NamedTuple):
         )
         return float(counts.max())
 
-    def fit(self, options: Options) -> PCAModel:
+    def _known(self, options: Options) -> tuple[KnownMoments, Options]:
+        """As a source, with the options that its history calls for."""
         signature, moments, history = self
         if signature is None or moments is None:
             raise ValueError("There are no rows to fit. Call update with a batch that has some.")
@@ -97,7 +105,31 @@ class Gathered(NamedTuple):
         eps = history.matrix_eps
         if history.rounded_rows and not signature.single:  # float64 batches came later
             eps = max(eps, _FLOAT32_EPS)
-        model = fit_source(KnownMoments(moments, signature, eps, passes=1), options)
+        return KnownMoments(moments, signature, eps, passes=1), options
+
+    def covariance(self, options: Options) -> Array:
+        """The matrix that `fit` decomposes, as a new array in the model's dtype."""
+        source, options = self._known(options)
+        engine = source.engine
+        with engine.working():
+            operator = operator_for(source).of(source, options.convention, engine.wide, cross=True)
+            norm, limits = operator.scaling.norm, engine.xp.finfo(source.dtype)
+            largest = norm * norm * operator.scaling.inflation
+            if largest.min() < float(limits.smallest_normal) or largest.max() > float(limits.max):
+                raise ValueError(
+                    f"The variances are out of the range of float{limits.bits}. Rescale the data."
+                )
+            matrix = operator.matrix().matrix
+            matrix *= to_device(engine, largest)[0]
+            if source.parts > 1:  # `numpy.cov` puts the conjugate on the second factor
+                matrix = matrix.mT
+            return engine.export(engine.cast(matrix, dtype_like(matrix, source.dtype)))
+
+    def fit(self, options: Options) -> PCAModel:
+        source, options = self._known(options)
+        if isinstance(self.moments, Sketch):
+            return fit_sketch(source, self.moments, options)
+        model, eps = fit_source(source, options), source.matrix_eps
         if eps < _FLOAT32_EPS:
             return model
         reason = (
@@ -110,4 +142,6 @@ class Gathered(NamedTuple):
 def merge_if_any(engine: Engine, a: Moments | None, b: Moments | None) -> Moments | None:
     if a is None or b is None:
         return a or b
+    if isinstance(a, Sketch) and isinstance(b, Sketch):
+        return merge_sketches(engine, a, b)
     return merge(engine, a, b)

@@ -20,7 +20,7 @@ from anypca._rows.block import Block, Preparation
 from anypca._rows.boxes import Box
 from anypca._rows.dense import DenseRows
 from anypca._rows.operator import Formed, Operator
-from anypca._rows.source import Sums
+from anypca._rows.source import Source, Sums
 
 
 class ComplexRows(DenseRows):
@@ -45,6 +45,10 @@ class ComplexRows(DenseRows):
 
     def _real(self, stored: Rows) -> Rows:
         return interleaved(self.engine.as_complex(stored))
+
+
+def operator_for(source: Source) -> type[Operator]:
+    return Operator if source.parts == 1 else ComplexOperator
 
 
 class ComplexOperator(Operator):
