@@ -101,7 +101,7 @@ class RowMapper:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Dask sends a mapper to its workers, and libraries and engines cannot be pickled."""
-        return type(self), (self._like, self.layout.feature_axis)
+        return RowMapper, (self._like, self.layout.feature_axis)
 
     def map(self, function: RowFunction, x: Any) -> Array:
         """The result for each row of `x`, along the axis where `x` has its features."""
