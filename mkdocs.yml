@@ -50,6 +50,7 @@ nav:
       - networks.md
       - serving.md
       - svd.md
+      - recipes.md
       - gpu.md
   - Analysis of tables:
       - data-frames.md

@@ -80,6 +80,11 @@ def named_solver(solver: str, c: Case) -> Any:
             return NotImplemented
 
 
+def classes(c: Case) -> np.ndarray:
+    """Up to ten, each with enough rows."""
+    return np.arange(c.n) % min(max(c.n // (c.k + 1), 1), 10)
+
+
 def covariance(c: Case) -> Any:
     return c.hold(np.cov(c.array, rowvar=False).astype(c.drawn.rows.dtype))
 
@@ -136,6 +141,12 @@ FITS = [
         lambda c: peers.by_hand(torch if c.interface in TENSORS else np, c.once(members), c.k),
         ARRAYS,
         Limits(features=256),
+    ),
+    by_hand(
+        "fit, groups",
+        lambda c: anypca.fit(c.x, c.k, groups=c.once(classes)),
+        lambda c: [anypca.fit(c.x[c.once(classes) == i], c.k) for i in np.unique(c.once(classes))],
+        ARRAYS,
     ),
     Entry(
         "from_covariance",

@@ -13,6 +13,7 @@ from entries import fits
 from entries.fits import ica_estimator, ica_model, kernel_estimator, kernel_model, sources
 
 SCALED = Limits(options=("standardize", "whiten"))
+EPS = 1e-3  # so that rows of a low rank have distances too
 
 
 def centred(c: Case) -> Any:
@@ -34,6 +35,19 @@ def rows_of(c: Case, scores: Any) -> Any:
 def residuals(c: Case) -> Any:
     rows = centred(c)
     return rows - rows @ c.model.components.T @ c.model.components
+
+
+def distances(c: Case) -> Any:
+    model, rows = c.model, centred(c)
+    along = rows @ model.components.T
+    outside = ((rows - along @ model.components) ** 2).sum(1) / (model.noise_variance + EPS)
+    return (along**2 / (model.explained_variance + EPS)).sum(1) + outside
+
+
+def log_densities(c: Case) -> Any:
+    along, outside = as_numpy(c.model.explained_variance), float(c.model.noise_variance)
+    volume = np.log(along + EPS).sum() + (c.d - c.k) * np.log(outside + EPS)
+    return (distances(c) + float(volume + c.d * np.log(2 * np.pi))) / -2
 
 
 def held_scores(c: Case) -> Any:
@@ -68,6 +82,10 @@ ROWS = [
         lambda c: (residuals(c) ** 2).sum(1),
         ALL,
         SCALED,
+    ),
+    by_hand("PCAModel.mahalanobis", lambda c: c.model.mahalanobis(c.x, EPS), distances, ALL, SCALED),
+    by_hand(
+        "PCAModel.log_likelihood", lambda c: c.model.log_likelihood(c.x, EPS), log_densities, ALL
     ),
 ]
 

@@ -133,7 +133,9 @@ def test_numbers_near_the_largest_float_are_refused_at_once(n, cells, weight, wh
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
 @pytest.mark.usefixtures("small_buffer")
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # a dropped interrupt
+@pytest.mark.filterwarnings(
+    "ignore::pytest.PytestUnraisableExceptionWarning"
+)  # a dropped interrupt
 def test_real_signals():
     """The handler reads the accumulator, as one that saves it before a job is killed does."""
     total, rng, batch = anypca.Accumulator(), np.random.default_rng(0), ROWS[:7]

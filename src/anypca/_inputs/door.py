@@ -52,6 +52,10 @@ def is_labelled(x: Any) -> bool:
     return isinstance(x, Unpacked) or _adapter_for(x) is not None
 
 
+def is_frame(x: Any) -> bool:
+    return _adapter_for(x) is frames
+
+
 def unpack(
     x: Any,
     names: Names = None,
@@ -185,8 +189,7 @@ def filled_in(model: Named, mean: Array, compute: Compute, x: Any) -> Any:
     if dask_frames.accepts(x):
         fill = partial(filled_in, model, mean, compute)
         return dask_frames.filled_in(fill, x, model.feature_names, library_of(mean).to_numpy(mean))
-    is_frame = _adapter_for(x) is frames
-    if is_frame and isinstance(table := unpack(x, model.feature_names), frames.Table):
+    if is_frame(x) and isinstance(table := unpack(x, model.feature_names), frames.Table):
         return table.with_gaps_filled(compute(table.values))
     result = like_rows(model, compute, x)
     return xarray.filled_from(x, result) if xarray.accepts(result) else result

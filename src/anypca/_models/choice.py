@@ -59,6 +59,9 @@ def fields_of_members(
                 changes[name] = plain_number(float(changes[name]))
     if fields["feature_axis"] >= 0:
         changes["feature_axis"] = fields["feature_axis"] + positions.ndim - len(batch)
+    if labels := fields["groups"]:  # which belong to a batch of one axis
+        is_flat = positions.ndim == len(batch) == 1
+        changes["groups"] = tuple(labels[i] for i in positions) if is_flat else None
     return changes | {"feature_names": _names_of_members(fields["feature_names"], index)}
 
 
@@ -66,8 +69,8 @@ def _member_positions(index: Any, batch: tuple[int, ...]) -> HostArray:
     """Where the members that a NumPy index picks are in the flattened batch, in their new shape."""
     if not batch:
         raise TypeError(
-            "Only a batch of PCAs, which batch_dims gives, has members to index. To choose "
-            "components, use truncate, project or remove."
+            "Only a batch of PCAs, which batch_dims or groups gives, has members to index. To "
+            "choose components, use truncate, project or remove."
         )
     try:
         positions = np.asarray(np.arange(math.prod(batch)).reshape(batch)[_parts(index)])

@@ -93,6 +93,8 @@ def model_html(model: Any) -> str:
     A batch of models shows the means over its members.
     """
     parts = [html_paragraph(repr(model))]
+    if groups := getattr(model, "groups", None):
+        parts.append(html_paragraph(f"Groups: {listed(groups)}"))
     if model.feature_names:
         parts.append(html_paragraph(f"Features: {listed(model.feature_names)}"))
     both = model.explained_variance, model.explained_variance_ratio

@@ -56,6 +56,7 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("correction"),
         Field("missing", since=2, default="raise"),
         Field("counts_assumed", since=3, default=False),
+        Field("groups", since=3),
         Field("feature_axis"),
     ),
     "kernel": (

@@ -32,7 +32,7 @@ from anypca._linalg.memory import require_memory
 from anypca._linalg.workers import spans
 from anypca._models.standardisation import Standardisation, as_floats, on_engine
 from anypca._rows.block import Block, Preparation
-from anypca._rows.dense import DenseRows
+from anypca._rows.dense import DenseRows, SharedRows
 from anypca._rows.local import LocalRows
 from anypca._rows.opening import open_local
 
@@ -118,6 +118,8 @@ class RowMapper:
             source = open_local(x[..., None, :], Layout(self.layout.batch_dims))
         else:
             source = open_local(x, self.layout)
+        if source.batch_shape != self._batch and isinstance(source, DenseRows):
+            source = SharedRows(source, self._batch)
         dtype = self._result_dtype(function, x)
         result = _map_in_blocks(function, source, source.engine.float_for(dtype))
         result = self._like_input(result, dtype) if function.keeps_dtype else result
@@ -126,7 +128,7 @@ class RowMapper:
     def _map_without_workers(self, function: RowFunction, x: Array) -> Array | None:
         """None if the rows are better mapped in blocks."""
         library, n_inputs, n_outputs = self.library, function.n_inputs, function.n_outputs
-        n_rows = math.prod(x.shape) // (n_inputs or 1)
+        n_rows = math.prod(self._shape_for_all(x)) // (n_inputs or 1)
         values = n_rows * (n_inputs if n_inputs > n_outputs else n_outputs)
         if values < _FEW_VALUES and not function.costly:
             return self._map_at_once(function, x)
@@ -148,6 +150,8 @@ class RowMapper:
     def _map_at_once(self, function: RowFunction, x: Array) -> Array:
         if self.library.shards and (result := self._map_gathered(function, x)) is not None:
             return result
+        if self._batch and (shape := self._shape_for_all(x)) != tuple(x.shape):
+            x = self.library.xp.broadcast_to(x, shape)
         result = map_at_once(self._native, self.layout, function, x, self._dtype)
         if function.keeps_dtype:
             return self._like_input(result, self._result_dtype(function, x))
@@ -164,6 +168,10 @@ class RowMapper:
         result = self._map_at_once(function, gathered)
         return self.library.sharded_like(result, x, None if function.keeps_dtype else features)
 
+    def _shape_for_all(self, x: Array) -> tuple[int, ...]:
+        """That of `x`, if each member of the batch had its own copy of the rows that it shares."""
+        return (*self._batch, *x.shape[len(self._batch) :])
+
     def _result_dtype(self, function: RowFunction, x: Any) -> DType:
         keeps = function.keeps_dtype and self.library.rounding_of(x.dtype) > 0
         return x.dtype if keeps else self._dtype
@@ -179,6 +187,8 @@ class RowMapper:
         self._check_library(library_of(x._meta))
         self._check_rows(function, x)
         each_chunk = partial(self.map, function)
+        if x.shape[: len(self._batch)] != self._batch:
+            x = np.broadcast_to(x, self._shape_for_all(x))
         like = self.library.zeros((0,), self._result_dtype(function, to_array(x._meta)))
         return map_rows(each_chunk, x, self.layout, function.n_outputs, like)
 
@@ -193,10 +203,13 @@ class RowMapper:
         if x.dtype is not self._dtype:
             self.library.float_for(x.dtype)  # refuses what is not a real number
         shape, batch, inputs = tuple(x.shape), self._batch, function.inputs
-        if len(shape) <= len(batch) or shape[: len(batch)] != batch:
+        if len(shape) <= len(batch) or (
+            batch and any([n not in (1, own) for n, own in zip(shape, batch, strict=False)])  # noqa: C419
+        ):
+            remedy = f" To give all members the same rows, pass x[{('None, ' * len(batch))[:-2]}]."
             raise ValueError(
                 f"The model needs an array with the batch shape {batch} and then an axis of "
-                f"{inputs}, but got the shape {shape}."
+                f"{inputs}, but got the shape {shape}.{remedy if batch else ''}"
             )
         axis = self.layout.axis(len(shape))
         if shape[axis] != function.n_inputs:

@@ -9,7 +9,14 @@ import numpy as np
 
 from anypca._backend import Array, DType, Library, is_array
 from anypca._inputs.arguments import check_choice, check_flag, real_number
-from anypca._inputs.door import filled_in, from_rows, from_scores, like_rows, one_for_each_row
+from anypca._inputs.door import (
+    filled_in,
+    from_rows,
+    from_scores,
+    is_frame,
+    like_rows,
+    one_for_each_row,
+)
 from anypca._inputs.layout import Layout
 from anypca._linalg import engine_for
 from anypca._models.alignment import opposed_components
@@ -24,6 +31,7 @@ from anypca._models.display import model_html, pca_text
 from anypca._models.gaps import GapMapper, Gaps, Missing, MissingInRows
 from anypca._models.mapping import RowFunction, RowMapper
 from anypca._models.narrowing import refuse_to_vanish, still_resolved
+from anypca._models.normal import to_distances, to_log_densities
 from anypca._models.projection import Projection
 from anypca._models.pytrees import register_with_jax
 from anypca._models.store import Record
@@ -65,7 +73,8 @@ class Diagnostics(Record, kind="diagnostics"):
 class PCAModel(Record, kind="pca"):
     """A fitted PCA. It is immutable, and its arrays have the library and device of the data.
 
-    With `batch_dims`, every array has the batch axes in front.
+    With `batch_dims` or `groups`, every array has the batch axes in front. So have the rows that
+    its methods take. Along an axis of length 1, as in `x[None]`, all members get the same rows.
 
     Attributes:
         components: The principal axes as orthonormal rows, k × d.
@@ -82,6 +91,7 @@ class PCAModel(Record, kind="pca"):
         rank: How many of the components are not null. A null component has a variance that is too
             small to be told from rounding error.
         feature_names: The column names of a data frame, or None.
+        groups: The label of each member of a batch that was fitted with `groups`, or None.
         diagnostics: What the fit did, and why.
         center: As passed to the fit, as are `standardize`, `whiten`, `correction` and `missing`.
         whiten_power: With `whiten`, scores are divided by (λ + `whiten_eps`) to this power.
@@ -107,6 +117,7 @@ class PCAModel(Record, kind="pca"):
     feature_axis: int
     missing: Missing = "raise"
     counts_assumed: bool = False
+    groups: tuple[Any, ...] | None = None
     # After a differentiable fit, k × k zeros with the derivative of the covariance between each two
     # components. Where their variances tie, whitening needs that, and no other array has it.
     _coupling: Array = None
@@ -284,11 +295,32 @@ class PCAModel(Record, kind="pca"):
 
     def reconstruction_error(self, x: Any) -> Array:
         """Each row's squared distance from the components' span, in centred and scaled units."""
-        return one_for_each_row(self, self._errors_of, x)
+        return self._one_for_each_row(self._projection.to_squared_residuals(), x)
 
-    def _errors_of(self, x: Array) -> Array:
-        errors = self._mapper.map(self._projection.to_squared_residuals(), x)
-        return errors[(slice(None),) * self._layout.axis(errors.ndim) + (0, ...)]
+    def mahalanobis(self, x: Any, eps: float = 0.0) -> Array:
+        """Each row's squared Mahalanobis distance from the mean. Whitening has no effect here.
+
+        In centred and scaled units, the covariance is `explained_variance` along the components,
+        `noise_variance` in every other direction, and `eps` more in all.
+
+        Raises:
+            ValueError: A direction has no variance, and `eps` is 0. Under a compiler or a
+                transform, the result is NaN instead.
+        """
+        return self._one_for_each_row(to_distances(self, eps), x)
+
+    def log_likelihood(self, x: Any, eps: float = 0.0) -> Array:
+        """Each row's log density in the units of the data, with the covariance of `mahalanobis`."""
+        return self._one_for_each_row(to_log_densities(self, eps), x)
+
+    def _one_for_each_row(self, function: RowFunction, x: Any) -> Array:
+        is_shared = bool(self.groups and self.batch_shape) and is_frame(x)  # it has no x[None]
+
+        def of_rows(rows: Array) -> Array:
+            values = self._mapper.map(function, rows[None] if is_shared else rows)
+            return values[(slice(None),) * self._layout.axis(values.ndim) + (0, ...)]
+
+        return one_for_each_row(self, of_rows, x)
 
     def project(self, x: Any, components: Components = None) -> Any:
         """The mean, plus the part of `x - mean` along some components, in the dtype of `x`.
@@ -323,7 +355,7 @@ class PCAModel(Record, kind="pca"):
             return self._projection.affine(engine_for(self._library, native=True))
 
     def __getitem__(self, index: Any) -> Self:
-        """Select among the PCAs of a fit with `batch_dims`, as NumPy indexes `batch_shape`."""
+        """Select among the PCAs of a batch by position, as NumPy indexes `batch_shape`."""
         with self._library.making_model():
             changes = fields_of_members(self._library, self._state(), self.batch_shape, index)
         return replace(self, **changes)

@@ -31,6 +31,7 @@ class Projection(NamedTuple):
     mixing: Square = None  # as `tie_mixing` gives it, for a differentiable fit
     least_variance: Scalar = None  # along the components, if it is known
     outside: Scalar = None  # ZCA's factor on the part of a row that they do not span. None is 0
+    log_volume: Scalar = None  # log det(2π·covariance), for a density
 
     @property
     def n_scores(self) -> int:

@@ -6,13 +6,16 @@ from typing import Any, get_args
 
 from anypca._backend import Array, eager, is_dask, library_of
 from anypca._inputs.arguments import check_choice, check_flag
+from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.door import FeatureAxis, unpack
+from anypca._inputs.groups import split_labels
 from anypca._inputs.layout import Layout
 from anypca._models.gaps import Missing
 from anypca._models.model import PCAModel
 from anypca._models.whitening import Whiten
 from anypca._pca.fit_source import fit_source
 from anypca._pca.gradient.attach import attach_gradients, require_differentiable
+from anypca._pca.groups import FitPart, fit_groups
 from anypca._pca.missing.route import fit_with_gaps
 from anypca._pca.options import Options
 from anypca._pca.start import start_vectors
@@ -38,6 +41,7 @@ def fit(
     feature_axis: FeatureAxis = None,
     feature_names: Any = None,
     batch_dims: int = 0,
+    groups: Any = None,
     solver: Solver = "auto",
     tol: float | None = None,
     seed: int = 0,
@@ -69,6 +73,8 @@ def fit(
             can be named. All other axes are samples.
         feature_names: A label for each feature of an array, or the columns to take from a frame.
         batch_dims: This many leading axes index separate PCAs: with 1, each `x[i]` gets its own.
+        groups: A label for each row, or the name of a column of `x` that holds them. Each group
+            gets its own PCA, in a batch in the order of the sorted labels, `model.groups`.
         solver: `"auto"` takes the one that is predicted to be fastest. All of them meet the
             accuracy contract.
         tol: The largest residual of each component, relative to its variance. The accuracy
@@ -100,8 +106,9 @@ def fit(
     axes = feature_axis, batch_dims, feature_names
     # Without a count, the rows that have weight would decide the shape of the model.
     has_shape = not options.is_share and (n_components is not None or weights is None)
-    if not (is_traced(x, weights) and has_shape and missing == "raise"):
-        return _fit_values(x, weights, axes, options, missing, start, differentiable, progress)
+    if not (is_traced(x, weights) and has_shape and missing == "raise" and groups is None):
+        fit_part = partial(_fit_opened, missing, differentiable, progress)
+        return _fit_values(fit_part, x, weights, groups, axes, options, start, missing == "raise")
     opened = unpack(x, None, *axes)
     options = options.for_gradients(opened.values) if differentiable else options
     return fit_traced(opened, weights, batch_dims, options, differentiable)
@@ -109,17 +116,37 @@ def fit(
 
 @eager
 def _fit_values(
+    fit_part: FitPart,
     x: Any,
     weights: Array,
+    groups: Any,
     axes: tuple[FeatureAxis, int, Any],
     options: Options,
-    missing: Missing,
     start: PCAModel | None,
+    can_batch: bool,
+) -> PCAModel:
+    labels, names = (None, None) if groups is None else split_labels(x, groups)
+    opened, batch_dims = unpack(x, names, *axes), axes[1]
+    weights = opened.aligned(weights, "weights")
+    if groups is None:
+        return fit_part(opened, weights, batch_dims, options, start)
+    if batch_dims:
+        raise ValueError("Pass either groups or batch_dims, as each of them makes the batch.")
+    labels = opened.aligned(labels, "groups")
+    return fit_groups(fit_part, opened, labels, weights, options, start, can_batch)
+
+
+def _fit_opened(
+    missing: Missing,
     differentiable: bool,
     progress: bool,
+    opened: Unpacked,
+    weights: Array,
+    batch_dims: int,
+    options: Options,
+    start: PCAModel | None,
 ) -> PCAModel:
-    opened, batch_dims, passes = unpack(x, None, *axes), axes[1], PassLog(bool(progress))
-    x, weights = opened.values, opened.aligned(weights, "weights")
+    x, passes = opened.values, PassLog(bool(progress))
     if start is not None:
         options = replace(options, guesses=start_vectors(start, opened, batch_dims))
     if missing != "raise":

@@ -89,9 +89,9 @@ class Options:
         limit = min(n_rows, n_features)
         if self.is_share and batch_shape:
             raise ValueError(
-                "With batch_dims, n_components cannot be a share, as each PCA would need its own "
-                "count. Fit all components or a whole number, and get each member's count from "
-                "anypca.stats.share_rule(model, share)."
+                "With batch_dims or groups, n_components cannot be a share, as each PCA would need "
+                "its own count. Fit all components or a whole number, and get each member's count "
+                "from anypca.stats.share_rule(model, share)."
             )
         if self.n_components is None or self.is_share:
             return limit

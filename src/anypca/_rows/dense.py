@@ -32,6 +32,7 @@ _SHARED_VALUES = 2**17  # reading so many repays starting a second worker
 _SHORTEST_SQUARE = 2  # rows for each column. With fewer, workers are faster on tiles of the matrix
 _WIDENED_PARTS = 4  # of a block. Rows that are read as float64 take many launches for each part
 _PARTS_OF_A_VIEW = 4  # a device copies one at a time, and each more would cost its launches
+_FEWEST_SHARED_ROWS = 16  # in a block, which has to repay reading the model of every member
 _LARGEST_CHUNK = 16  # in blocks: a file's larger chunks would take too much memory to read whole
 
 
@@ -300,3 +301,18 @@ class DenseRows(LocalRows):
         is_copy = engine.on_host and stored.flags.owndata and stored.flags.writeable
         is_copy = is_copy and stored is not self._x and not is_file(self._x)
         return prepared(engine, stored, preparation, exact, roots, is_copy)
+
+
+class SharedRows(DenseRows):
+    """For `map`: rows that all members of a `batch` get. Only a block at a time is repeated."""
+
+    def __init__(self, rows: DenseRows, batch: tuple[int, ...]) -> None:
+        super().__init__(rows._x, rows._layout)
+        self.batch_shape = batch
+
+    def _block_length(self, width: int, square: bool, least: int) -> int:
+        return super()._block_length(width, square, max(least, _FEWEST_SHARED_ROWS))
+
+    def _values(self, box: Box, columns: slice = _ALL) -> Array:
+        values = super()._values(box, columns)
+        return self.engine.xp.broadcast_to(values, (*self.batch_shape, *values.shape[-2:]))

@@ -12,12 +12,12 @@ from matplotlib.lines import Line2D
 
 from anypca._backend import Array, is_dask
 from anypca._inputs.door import values_of
+from anypca._inputs.groups import factorize
 from anypca._models.model import PCAModel
 from anypca.plot._keywords import Style, restyled_markers
 from anypca.plot._style import COLOURS, FAINT, MANY, colour_bar, dots, legend
 from anypca.stats._blocks import score_columns
 from anypca.stats._checks import AnyModel
-from anypca.stats._groups import factorize
 from anypca.stats._host import on_host
 
 _MARKERS = "os^Dv"

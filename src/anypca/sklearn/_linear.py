@@ -1,6 +1,5 @@
 """What linear estimators share: a `PCAModel`, and for a PCA the Gaussian that it stands for."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -66,6 +65,14 @@ class LinearEstimator(ProjectingEstimator):
     def _noise(self, model: PCAModel) -> Array:
         return like_components(self.noise_variance_, model.components)
 
+    def _regular_model(self, x: Array) -> PCAModel:
+        """The model where `x` is, with its variances raised to the null level."""
+        model = self._model_of(x, whiten=False)
+        variances, noise = _invertible(model, self._noise(model))
+        return replace(
+            model, explained_variance=variances, noise_variance=noise, rank=model.n_components
+        )
+
     def get_covariance(self) -> Array:
         """The covariance of probabilistic PCA. Its trace is the data's total variance."""
         check_is_fitted(self)
@@ -75,9 +82,8 @@ class LinearEstimator(ProjectingEstimator):
     def get_precision(self) -> Array:
         """The inverse of `get_covariance`. A null variance counts as the least that is not."""
         check_is_fitted(self)
-        model = self._model_of(self.components_, whiten=False)
-        variances, noise = _invertible(model, self._noise(model))
-        return _gaussian(model.components, 1 / variances, 1 / noise)
+        model = self._regular_model(self.components_)
+        return _gaussian(model.components, 1 / model.explained_variance, 1 / model.noise_variance)
 
 
 def _gaussian(axes: Array, along: Array, across: Array) -> Array:
@@ -91,17 +97,6 @@ def _gaussian(axes: Array, along: Array, across: Array) -> Array:
             return engine.products.dot(axes.mT * along, axes)
         identity = library.cast(engine.eye(d), axes.dtype)
         return engine.products.dot(axes.mT * (along - across), axes) + across * identity
-
-
-def log_densities(model: PCAModel, noise: Array, x: Array) -> Array:
-    """Under probabilistic PCA (Tipping and Bishop, 1999), with no d × d matrix."""
-    xp, (k, d) = library_of(model.components).xp, model.components.shape
-    variances, noise = _invertible(model, noise)
-    scores = model.transform(x)
-    total = xp.sum(scores * scores / variances, axis=1) + xp.sum(xp.log(variances))
-    if k < d:
-        total = total + model.reconstruction_error(x) / noise + (d - k) * xp.log(noise)
-    return (total + d * math.log(2 * math.pi)) / -2
 
 
 def _invertible(model: PCAModel, noise: Array) -> tuple[Array, Array]:

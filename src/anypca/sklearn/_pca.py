@@ -3,7 +3,6 @@
 import numbers
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
 from anypca._rows.weights import WeightKind
 from anypca.sklearn._base import arpack_tol, finite_result, seed_of
-from anypca.sklearn._linear import LinearEstimator, log_densities
+from anypca.sklearn._linear import LinearEstimator
 from anypca.sklearn._nulls import with_settled_nulls
 from anypca.stats import minka_rule
 from anypca.stats._weights import RowWeights
@@ -74,8 +73,7 @@ class PCA(LinearEstimator, decomposition.PCA):
         """The log-likelihood of each row under probabilistic PCA. `whiten` does not change it."""
         check_is_fitted(self)
         X = self._rows(X)
-        model = self._model_of(X, whiten=False)
-        return finite_result(partial(log_densities, model, self._noise(model)), X)
+        return finite_result(self._regular_model(X).log_likelihood, X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_into_series
 
-from anypca._backend import HostArray, library_of
+from anypca._backend import HostArray
 from anypca._inputs.door import aligned, values_of
+from anypca._inputs.groups import check_shape, shape_of
 
 
 def labels_of(index: Any, chosen: HostArray) -> tuple[Any, ...]:
@@ -18,72 +17,7 @@ def labels_of(index: Any, chosen: HostArray) -> tuple[Any, ...]:
 def one_per_row(model: Any, x: Any, values: Any, name: str) -> Any:
     """`values` in the order of the rows of `x`: a vector, or in the shape of its samples."""
     values = aligned(values, x, name, model.feature_names)
-    if len(_shape(values)) > 1:
+    if len(shape_of(values)) > 1:
         samples = model._mapper.layout.split(np.shape(values_of(x, model.feature_names)))[1]
         check_shape(values, samples, name)
     return values
-
-
-def check_shape(values: Any, samples: tuple[int, ...], name: str) -> None:
-    """Another shape with as many values, such as the transpose, would pair them with other rows."""
-    own, wanted = ([n for n in shape if n != 1] for shape in (_shape(values), samples))
-    if len(own) > 1 and own != wanted:
-        raise ValueError(
-            f"{name} needs one value per row, as a vector or in the shape {samples}, but has the "
-            f"shape {_shape(values)}."
-        )
-
-
-def _shape(values: Any) -> tuple[int, ...]:
-    return tuple(values.shape if hasattr(values, "shape") else np.array(values, object).shape)
-
-
-def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], HostArray]:
-    """The distinct labels in order, and each row's position among them.
-
-    Absent labels come last, as "missing". That gets brackets if a real label has the name.
-    """
-    if isinstance(labels, str):
-        raise TypeError(f"{name} needs the labels, not the name of a column: pass x[{labels!r}].")
-    values, order = _read(labels)
-    if values.size != n_rows:
-        raise ValueError(
-            f"{name} needs a label for each of the {n_rows} rows, but has {values.size}."
-        )
-    if values.dtype.kind in "biuf" and not order:
-        distinct, codes = np.unique(values.ravel(), return_inverse=True)  # NaN comes last, once
-        levels = distinct[~np.isnan(distinct)].tolist()
-    else:
-        listed = values.ravel().tolist()
-        present = {label for label in set(listed) if label is not None and label == label}
-        levels = [label for label in order or sorted(present, key=_sort_key) if label in present]
-        position = {label: i for i, label in enumerate(levels)}
-        codes = np.array([position.get(label, len(levels)) for label in listed], dtype=np.intp)
-    if np.any(codes == len(levels)):
-        absent = "missing"
-        while absent in levels:
-            absent = f"({absent})"
-        levels.append(absent)
-    return tuple(levels), codes
-
-
-def _read(labels: Any) -> tuple[HostArray, list[Any]]:
-    """The labels on the host, with None or NaN for missing ones, and any order they declare."""
-    if isinstance(labels, list | tuple):
-        return np.array(labels, object), []
-    # The order of a polars Categorical is only that in which its labels were first seen.
-    dtype = getattr(labels, "dtype", None)
-    order = [] if str(dtype) == "Categorical" else list(getattr(dtype, "categories", []))
-    if not is_into_series(labels):
-        return library_of(labels).to_numpy(labels), order
-    series = nw.from_native(labels, series_only=True)
-    if series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count()):
-        return series.to_numpy(), []
-    values = np.fromiter(series.to_list(), object)
-    values[series.is_null().to_numpy()] = None
-    return values, order
-
-
-def _sort_key(label: Any) -> tuple[bool, Any]:
-    numeric = isinstance(label, int | float | np.number)
-    return not numeric, label if numeric else str(label)

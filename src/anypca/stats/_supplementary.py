@@ -10,6 +10,7 @@ import numpy as np
 from anypca._backend import Array, library_of
 from anypca._inputs.checks import as_array, first_true
 from anypca._inputs.door import aligned, is_labelled, unpack, values_of
+from anypca._inputs.groups import factorize
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.long_numbers import is_long
 from anypca._linalg.masked import split_gaps
@@ -18,7 +19,7 @@ from anypca._models.model import PCAModel
 from anypca._rows.weights import WeightKind
 from anypca.stats._blocks import score_columns
 from anypca.stats._checks import check_single, check_weight_kind
-from anypca.stats._groups import factorize, one_per_row
+from anypca.stats._groups import one_per_row
 from anypca.stats._host import on_host
 from anypca.stats._incomplete import unusable_rows
 from anypca.stats._labelled import LabelledArray
