@@ -83,7 +83,9 @@ ROWS = [
         ALL,
         SCALED,
     ),
-    by_hand("PCAModel.mahalanobis", lambda c: c.model.mahalanobis(c.x, EPS), distances, ALL, SCALED),
+    by_hand(
+        "PCAModel.mahalanobis", lambda c: c.model.mahalanobis(c.x, EPS), distances, ALL, SCALED
+    ),
     by_hand(
         "PCAModel.log_likelihood", lambda c: c.model.log_likelihood(c.x, EPS), log_densities, ALL
     ),

@@ -70,6 +70,13 @@ def test_a_singular_model_asks_for_eps(lib, k):
         model.mahalanobis(lib(DIGITS), -1.0)
 
 
+@pytest.mark.parametrize(("k", "eps"), [(2, 0.0), (4, 0.0), (5, 0.0), (5, 0.1)])
+def test_a_feature_without_values_is_no_direction(k, eps):
+    x = np.insert(IRIS, 1, np.nan, axis=1)
+    found = anypca.fit(x, k, missing="drop").log_likelihood(x, eps)
+    assert_allclose(found, reference(IRIS, k, eps)[1])
+
+
 def test_wide_rows_need_no_square_matrix():
     x = np.random.default_rng(0).standard_normal((20, 200_000))
     assert np.isfinite(anypca.fit(x, 3).log_likelihood(x)).all()

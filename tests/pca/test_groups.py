@@ -51,6 +51,22 @@ def test_a_frame_names_its_column(kind):
     assert_allclose(model.mahalanobis(frame), model.mahalanobis(WINE[None]))
 
 
+def test_other_containers_name_their_labels():
+    field = pytest.importorskip("xarray").DataArray(WINE, {"kind": ("row", NAMES)}, ("row", "x"))
+    frame = pytest.importorskip("dask.dataframe").from_pandas(FRAME, 2)
+    for x in (field, frame):
+        assert_each_group(anypca.fit(x, 2, groups="kind"), WINE, NAMES)
+
+
+def test_kinds_of_labels():
+    days = np.array(["2021-01-01", "2020-01-01", "NaT"], "datetime64[ns]")[KINDS]
+    for labels in (days, pd.Series(days)):
+        groups = anypca.fit(WINE, 2, groups=labels).groups
+        assert [str(label)[:7] for label in groups] == ["2020-01", "2021-01", "missing"]
+    ordered = pd.Series(pd.Categorical(NAMES, ["c", "unused", "b", "a"]))
+    assert anypca.fit(WINE, 2, groups=ordered).groups == ("c", "b", "a")
+
+
 def test_labels_follow_the_index():
     model = anypca.fit(FRAME.iloc[:, :-1], 2, groups=FRAME["kind"][::-1])
     assert_each_group(model, WINE, NAMES)
@@ -111,10 +127,6 @@ def test_the_labels_are_kept(tmp_path):
     for each in (*copies, model.to(np.float32), model.truncate(1), model.whitened()):
         assert each.groups == ("a", "b", "c")
     assert [model[i].groups for i in ([2, 0], np.s_[1:], 0)] == [("c", "a"), ("b", "c"), None]
-        ("c", "a"),
-        ("b", "c"),
-        None,
-    )
     jax = pytest.importorskip("jax")
     assert jax.jit(lambda m: m)(model.to(jax.numpy.zeros(1))).groups == ("a", "b", "c")
 

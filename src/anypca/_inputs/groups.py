@@ -5,10 +5,10 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_into_series
+from narwhals.dependencies import is_into_series, is_pandas_series
 
 from anypca._backend import HostArray, library_of
-from anypca._inputs.containers import anndata, frames, xarray
+from anypca._inputs.containers import anndata, dask_frames, frames, xarray
 from anypca._inputs.names import Names
 
 
@@ -20,6 +20,8 @@ def split_labels(x: Any, groups: Any) -> tuple[Any, Names]:
         return x.obs[groups], None
     if xarray.accepts(x) and groups in x.coords:
         return x.coords[groups], None
+    if dask_frames.accepts(x) and groups in x.columns:
+        return x[groups].compute().to_numpy(), tuple(name for name in x.columns if name != groups)
     if not (frames.accepts(x) and groups in (columns := frames.feature_labels(x))):
         raise ValueError(f"x has no column {groups!r}. Pass groups a label for each row.")
     column = nw.from_native(x).select(nw.nth(columns.index(groups)))
@@ -49,11 +51,13 @@ def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], Hos
     """
     if isinstance(labels, str):
         raise TypeError(f"{name} needs the labels, not the name of a column: pass x[{labels!r}].")
+    positions = None
+    if is_pandas_series(labels):  # which finds the distinct ones much sooner than a loop would
+        positions, distinct = labels.factorize(use_na_sentinel=False)
+        labels = distinct.to_series()
     values, order = _read(labels)
-    if values.size != n_rows:
-        raise ValueError(
-            f"{name} needs a label for each of the {n_rows} rows, but has {values.size}."
-        )
+    if (count := values.size if positions is None else len(positions)) != n_rows:
+        raise ValueError(f"{name} needs a label for each of the {n_rows} rows, but has {count}.")
     if values.dtype.kind in "biuf" and not order:
         distinct = np.unique(values)  # NaN comes last, once
         codes = np.searchsorted(distinct, values.ravel())
@@ -69,7 +73,7 @@ def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], Hos
         while absent in levels:
             absent = f"({absent})"
         levels.append(absent)
-    return tuple(levels), codes
+    return tuple(levels), codes if positions is None else codes[positions]
 
 
 def _read(labels: Any) -> tuple[HostArray, list[Any]]:
@@ -80,13 +84,21 @@ def _read(labels: Any) -> tuple[HostArray, list[Any]]:
     dtype = getattr(labels, "dtype", None)
     order = [] if str(dtype) == "Categorical" else list(getattr(dtype, "categories", []))
     if not is_into_series(labels):
-        return library_of(labels).to_numpy(labels), order
+        return _without_nanoseconds(library_of(labels).to_numpy(labels)), order
     series = nw.from_native(labels, series_only=True)
     if series.dtype.is_float() or (series.dtype.is_integer() and not series.null_count()):
         return series.to_numpy(), []
     values = np.fromiter(series.to_list(), object)
     values[series.is_null().to_numpy()] = None
     return values, order
+
+
+def _without_nanoseconds(labels: HostArray) -> HostArray:
+    """With them, Python has no type for a date, and `tolist` gives an integer."""
+    if labels.dtype != "datetime64[ns]":
+        return labels
+    coarser = labels.astype("datetime64[us]")
+    return coarser if np.array_equal(coarser, labels, equal_nan=True) else labels
 
 
 def _sort_key(label: Any) -> tuple[bool, Any]:

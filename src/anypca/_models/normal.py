@@ -8,7 +8,7 @@ import math
 from functools import partial
 from typing import Any
 
-from anypca._backend import Array, Rows, Scalar
+from anypca._backend import Row, Rows
 from anypca._inputs.arguments import real_number
 from anypca._inputs.members import in_member
 from anypca._linalg import Engine
@@ -21,54 +21,58 @@ from anypca._solve.contract import null_level
 
 def to_distances(model: Any, eps: float) -> RowFunction:
     """To the squared Mahalanobis distance of each row from the mean of a `PCAModel`."""
-    return _whitening(model, *_variances(model, eps), eps).of_features(_distances, 1)
+    return _whitening(model, _spectrum(model, eps)[0], eps).of_features(_distances, 1)
 
 
 def to_log_densities(model: Any, eps: float) -> RowFunction:
-    xp, k, d = model._library.xp, model.n_components, model.n_features
-    along, outside = _variances(model, eps)
-    constant = xp.sum(xp.log(along), axis=-1, keepdims=True) + d * math.log(2 * math.pi)
-    if outside is not None:
-        constant = constant + (d - k) * xp.log(outside)
+    xp, (variances, counts) = model._library.xp, _spectrum(model, eps)
+    volume = xp.sum(counts * (xp.log(variances) + math.log(2 * math.pi)), axis=-1, keepdims=True)
     if model.standardize:  # a density is per unit of the data
-        constant = constant + 2 * xp.sum(xp.log(model.scale[..., None, :]), axis=-1, keepdims=True)
-    projection = _whitening(model, along, outside, eps)._replace(log_volume=constant)
+        volume = volume + 2 * xp.sum(xp.log(model.scale[..., None, :]), axis=-1, keepdims=True)
+    projection = _whitening(model, variances, eps)._replace(log_volume=volume)
     return projection.of_features(_log_densities, 1)
 
 
-def _variances(model: Any, eps: float) -> tuple[Array, Scalar]:
-    """A row of those along the components, and the one outside them if there is any direction.
+def _spectrum(model: Any, eps: float) -> tuple[Row, Row]:
+    """The variances along the components and then outside them, and how many directions have each.
 
-    A trace cannot refuse a singular model, so there they are NaN.
+    A feature that had no value in the fit is no direction. A trace cannot refuse a singular model,
+    so there its variances are NaN.
     """
-    library, xp = model._library, model._library.xp
-    along, outside = model.explained_variance[..., None, :], None
-    limits, is_null = xp.finfo(along.dtype), ~model._live()[..., None, :]
-    if model.n_components < model.n_features:
-        outside = model.noise_variance[..., None, None]
-        top = xp.sum(along[..., :1], axis=-1, keepdims=True)  # 0 if there is no component
-        is_flat = (outside < null_level(top, library.eps(along.dtype))) | (outside <= 0)
-        is_null = xp.concat([xp.broadcast_to(is_null, along.shape), is_flat], axis=-1)
-    if real_number(eps, "eps") < float(limits.smallest_normal):  # else no device is waited for
-        is_singular = xp.any(is_null, axis=-1, keepdims=True)
-        if library.is_traced(is_singular) or library.is_traced(along):
-            along = xp.where(is_singular, xp.nan, along)
-        elif (at_fault := library.to_numpy(is_singular)[..., 0, 0]).any():
-            raise ValueError(
-                f"The model has a direction without variance{in_member(at_fault, model.groups)}, "
-                "along which a distance would be infinite. Pass an eps to add to every variance, "
-                "such as 1e-3 of their mean, or keep fewer components than the rank of the data."
-            )
-    return along + eps, None if outside is None else outside + eps
+    library, xp, k = model._library, model._library.xp, model.n_components
+    along, noise = model.explained_variance[..., None, :], model.noise_variance[..., None, None]
+    dtype, top = along.dtype, xp.sum(along[..., :1], axis=-1, keepdims=True)  # k may be 0
+    d = xp.sum(library.cast(~xp.isnan(model.mean[..., None, :]), dtype), axis=-1, keepdims=True)
+    others = xp.where(d > k, d - k, 0.0)
+    exists = library.cast(library.arange(k), dtype) < d
+    counts = xp.concat([library.cast(exists, dtype), others], axis=-1)
+    noise = noise * ((model.n_features - k) / xp.where(d > k, others, 1.0))
+    variances = xp.concat([along, noise], axis=-1) + real_number(eps, "eps")
+    if eps >= float(xp.finfo(dtype).smallest_normal):  # and no device is waited for
+        return variances, counts
+
+    is_flat = (noise < null_level(top, library.eps(dtype))) | (noise <= 0)
+    is_null = exists & ~model._live()[..., None, :]
+    is_singular = xp.any(is_null, axis=-1, keepdims=True) | (is_flat & (d > k))
+    if library.is_traced(is_singular):
+        variances = xp.where(is_singular, xp.nan, variances)
+    elif (at_fault := library.to_numpy(is_singular)[..., 0, 0]).any():
+        raise ValueError(
+            f"The model has a direction without variance{in_member(at_fault, model.groups)}, "
+            "along which a distance would be infinite. Pass an eps to add to every variance, "
+            "such as 1e-3 of their mean, or keep fewer components than the rank of the data."
+        )
+    return xp.where(counts > 0, variances, xp.max(variances, axis=-1, keepdims=True)), counts
 
 
-def _whitening(model: Any, along: Array, outside: Scalar, eps: float) -> Projection:
+def _whitening(model: Any, variances: Row, eps: float) -> Projection:
     library, mixing = model._library, None
     if model._coupling is not None:
         constants = library.constant(model.explained_variance)
         mixing = tie_mixing(library.xp, model._coupling, constants, model._live(), 0.5, eps)
-    factor = None if outside is None else outside**-0.5
-    return model._projection._replace(whitening=along**-0.5, mixing=mixing, outside=factor)
+    factors, k = variances**-0.5, model.n_components
+    outside = factors[..., k:] if k < model.n_features else None
+    return model._projection._replace(whitening=factors[..., :k], mixing=mixing, outside=outside)
 
 
 def _distances(projection: Projection, block: Block) -> Rows:

@@ -30,7 +30,7 @@ class Projection(NamedTuple):
     zca: bool = False  # whether the scores are then turned back to the axes of the features
     mixing: Square = None  # as `tie_mixing` gives it, for a differentiable fit
     least_variance: Scalar = None  # along the components, if it is known
-    outside: Scalar = None  # ZCA's factor on the part of a row that they do not span. None is 0
+    outside: Scalar = None  # the factor on the part of a row that they do not span. None is 0
     log_volume: Scalar = None  # log det(2π·covariance), for a density
 
     @property

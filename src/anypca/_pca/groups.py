@@ -16,20 +16,21 @@ from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.groups import check_shape, factorize
 from anypca._inputs.layout import Layout
 from anypca._inputs.members import in_member
-from anypca._inputs.views import is_file
+from anypca._inputs.views import is_file, with_known_shape
 from anypca._linalg import HOST, engine_of
 from anypca._models.joining import joined
 from anypca._models.model import PCAModel
 from anypca._pca.options import Options
+from anypca._rows.preparing import take_rows
 from anypca._rows.weights import Weights
 
 # From rows, their weights, `batch_dims`, the options and a `start`, to their model.
 FitPart = Callable[[Unpacked, Array, int, Options, PCAModel | None], PCAModel]
 
 _MOST_PADDING = 2  # the largest group of a batch over its smallest
-# On the host, a batch saves only the fixed cost of a fit, and its products and solvers are slower.
-_LARGEST_IN_A_HOST_BATCH = 2**13  # values
-_LONGEST_SIDE_IN_A_HOST_BATCH = 48  # of the matrix that is decomposed
+# On the host, a batch saves only the fixed cost of a fit. Larger groups lose more to padding.
+_LARGEST_IN_A_HOST_BATCH = 2**16  # values
+_LARGEST_MATRIX_IN_A_HOST_BATCH = 128  # beyond which all would iterate as long as the slowest
 
 
 def fit_groups(
@@ -85,7 +86,7 @@ class _GroupedRows:
     """Where the rows of each group are. Those without weight belong to none."""
 
     def __init__(self, opened: Unpacked, labels: Any, weights: Any) -> None:
-        x = opened.values
+        x = with_known_shape(opened.values)
         for array in (x, labels, weights):
             if is_array(array):
                 library_of(array).require_values(array)
@@ -93,7 +94,9 @@ class _GroupedRows:
         _, self._samples, self.width = self.layout.split(tuple(x.shape))
         check_shape(labels, self._samples, "groups")
         self.groups, codes = factorize(labels, math.prod(self._samples), "groups")
-        self._opened, self._weights, self.has_whole_weights = opened, None, True
+        self._opened = Unpacked(x, opened.names, opened.feature_axis)
+        self._weights: Array = None
+        self.has_whole_weights = True
         if weights is not None:
             values, totals = Weights.read(weights, HOST, (), self._samples)
             self._weights, self.has_whole_weights = values.ravel(), totals.whole
@@ -119,7 +122,7 @@ class _GroupedRows:
             size, count = int(sizes[pending[0]]), 1
             is_slower = engine.on_host and (
                 size * width > _LARGEST_IN_A_HOST_BATCH
-                or min(size, width) > _LONGEST_SIDE_IN_A_HOST_BATCH
+                or min(size, width) > _LARGEST_MATRIX_IN_A_HOST_BATCH
             )
             if is_dense and can_batch and not is_slower:
                 alike = sizes[pending[: batch_rows // size]] * _MOST_PADDING >= size
@@ -149,6 +152,8 @@ def _taken(x: Array, positions: HostArray, samples: tuple[int, ...] = ()) -> Arr
     """What is at these flat `positions` along the first axis, or along axes of `samples`."""
     if is_sparse(x):
         return x[positions]
+    if isinstance(x, np.ndarray) and x.ndim == 2 and x.flags.forc and len(samples) == 1:
+        return take_rows(x, positions.ravel()).reshape(*positions.shape, -1)  # twice as fast
     library, rest = library_of(x), tuple(x.shape[len(samples) or 1 :])
     if library.name != "standard":  # `take` and `reshape` may copy the whole of a strided array
         index = np.unravel_index(positions, samples) if len(samples) > 1 else (positions,)
