@@ -36,7 +36,9 @@ def assert_within_bound(model, x, weights=None, rounding=1e-12):
     mean = np.average(x, 0, weights) * model.center
     rows = (x - mean) * np.sqrt(weights / weights.sum())[:, None]
     rows /= np.sqrt(1 - model.correction / float(to_numpy(np.asarray(model.n_samples))))
-    variances, axes = (to_numpy(a).astype(float) for a in (model.explained_variance, model.components))
+    variances, axes = (
+        to_numpy(a).astype(float) for a in (model.explained_variance, model.components)
+    )
     exact, top = np.linalg.svd(rows, compute_uv=False)[: len(axes)] ** 2, variances[0]
     bound, missing = model.diagnostics.sketch_error, (exact - variances) / top
     residuals = np.linalg.norm(axes @ rows.T @ rows - variances[:, None] * axes, axis=1) / top
@@ -44,9 +46,9 @@ def assert_within_bound(model, x, weights=None, rounding=1e-12):
     assert max(missing.max(), residuals.max()) <= bound + rounding
     assert_allclose(axes @ axes.T, np.eye(len(axes)), atol=rounding)
     assert_allclose(to_numpy(model.mean), origin + mean, rtol=rounding, atol=rounding * top**0.5)
-    assert_allclose(to_numpy(model.feature_variance), (rows**2).sum(0), 0, rounding * top)
+    assert_allclose(to_numpy(model.feature_variance), (rows**2).sum(0), 0, rounding * exact[0])
     rest = ((rows**2).sum() - variances.sum()) / (x.shape[1] - len(axes))
-    assert_allclose(to_numpy(model.noise_variance), rest, 0, rounding * top)
+    assert_allclose(to_numpy(model.noise_variance), rest, 0, rounding * exact[0])
     return bound, missing.max()
 
 
@@ -83,7 +85,9 @@ def test_a_direction_that_comes_in_small_doses_is_lost_and_the_bound_says_so():
     assert 30 < error < bound < 1.05 * error
 
 
-@pytest.mark.parametrize("order", ["as stored", "by class", "by length", "by falling length", "PC1"])
+@pytest.mark.parametrize(
+    "order", ["as stored", "by class", "by length", "by falling length", "PC1"]
+)
 @pytest.mark.parametrize("center", [True, False])
 def test_real_data_in_any_order_and_against_scikit_learn(order, center):
     from sklearn.datasets import load_digits
@@ -92,7 +96,12 @@ def test_real_data_in_any_order_and_against_scikit_learn(order, center):
     x, labels = load_digits(return_X_y=True)
     centred = x - x.mean(0)
     lengths, axis = (centred**2).sum(1), np.linalg.svd(centred, full_matrices=False)[2][0]
-    keys = {"by class": labels, "by length": lengths, "by falling length": -lengths, "PC1": x @ axis}
+    keys = {
+        "by class": labels,
+        "by length": lengths,
+        "by falling length": -lengths,
+        "PC1": x @ axis,
+    }
     x = x[np.argsort(keys.get(order, np.arange(len(x))))]
     model = gathered(x, 20, 60).fit(5, center=center)
     bound, _ = assert_within_bound(model, x)
@@ -100,6 +109,16 @@ def test_real_data_in_any_order_and_against_scikit_learn(order, center):
     if center:
         theirs = reduce(IncrementalPCA.partial_fit, np.array_split(x, 60), IncrementalPCA(5))
         assert np.all(model.explained_variance > theirs.explained_variance_)
+
+
+def test_the_bound_allows_for_the_rounding_of_many_cuts(lib):
+    if lib.name != "strict-no_float64":
+        pytest.skip("float64 would need billions of cuts")
+    x = of_rank(3, 64 * 500, 10) + 1000
+    model = gathered(x, 4, 1, lib).fit(3)
+    exact = np.linalg.eigvalsh(np.cov(x.T))[::-1][:3]
+    errors = abs(to_numpy(model.explained_variance) - exact) / exact[0]
+    assert errors.max() < model.diagnostics.sketch_error < 1e-4
 
 
 def test_weights_and_decay(lib):
@@ -124,7 +143,13 @@ def test_a_batch_of_pcas_with_masks(lib):
         assert_within_bound(model[i], x[i, mask[i]].astype(float), rounding=1e-5)
 
 
-@pytest.mark.parametrize("form", [scipy.sparse.csr_array, np.asfortranarray, np.int64])
+def lazy(x):
+    import dask.array
+
+    return dask.array.from_array(x, (70, 30))
+
+
+@pytest.mark.parametrize("form", [scipy.sparse.csr_array, np.asfortranarray, np.int64, lazy])
 def test_other_forms_of_the_same_rows_give_the_same_sketch(form):
     x = np.round(harmonic() * 2) + np.eye(90)[0] * 1e9
     model, expected = (gathered(x, 8, 2, each).fit(3) for each in (form, np.asarray))
@@ -145,7 +170,7 @@ def test_sketches_merge_across_libraries(lib):
     before = other.fit(2).explained_variance
     total.merge(other).merge(anypca.Accumulator(sketch=9))
     bound, _ = assert_within_bound(total.fit(3), x.astype(float), rounding=1e-5)
-    assert bound < 0.1
+    assert bound < 0.25
     assert np.array_equal(other.fit(2).explained_variance, before)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Self, SupportsIndex, Unpack
 import numpy as np
 
 from anypca._backend import Array, eager
+from anypca._backend.interrupts import holding
 from anypca._inputs.arguments import check_flag, real_number, whole_number
 from anypca._inputs.door import FeatureAxis
 from anypca._inputs.names import checked_names
@@ -76,9 +77,12 @@ class Accumulator:
         """The only change that an accumulator knows: one assignment, after all work is done."""
         # It is reentrant so that a signal handler can save. No other is taken while it is held.
         lock = self._locks.setdefault(os.getpid(), threading.RLock())
-        # On two lines, a debugger could raise between the assignment and the lock's release.
-        with lock: self._stream = stream = step(self._stream)  # noqa: E701  # fmt: skip
-        return stream
+
+        def advance() -> Stream:
+            self._stream = stream = step(self._stream)
+            return stream
+
+        return holding(lock, advance)
 
     @property
     def batch_dims(self) -> int:
@@ -292,7 +296,9 @@ class _SavedAccumulator(Record, kind="accumulator"):
             items = dict(zip(SIGNATURE_ITEMS, self.signature, strict=True))
             signature = Signature(engine=engine_of(like), rounding=self.rounding, **items)
         # Version 1 has no `matrix_eps`, and saved an empty batch's moments without a covariance.
-        moments = self.moments.restored(self.sketch) if self.moments and self.moments.n_rows else None
+        moments = (
+            self.moments.restored(self.sketch) if self.moments and self.moments.n_rows else None
+        )
         if moments and not eps:
             eps = float(np.finfo(moments.covariance.dtype).eps)
         gathered = Gathered(
