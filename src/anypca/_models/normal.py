@@ -41,7 +41,7 @@ def _spectrum(model: Any, eps: float) -> tuple[Row, Row]:
     """
     library, xp, k = model._library, model._library.xp, model.n_components
     along, noise = model.explained_variance[..., None, :], model.noise_variance[..., None, None]
-    dtype, top = along.dtype, xp.sum(along[..., :1], axis=-1, keepdims=True)  # k may be 0
+    dtype, top = along.dtype, along[..., :1] if k else noise
     d = xp.sum(library.cast(~xp.isnan(model.mean[..., None, :]), dtype), axis=-1, keepdims=True)
     others = xp.where(d > k, d - k, 0.0)
     exists = library.cast(library.arange(k), dtype) < d

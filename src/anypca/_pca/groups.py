@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array, HostArray, is_array, is_dask, is_sparse, library_of
+from anypca._inputs.checks import read_weights
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.groups import check_shape, factorize
 from anypca._inputs.layout import Layout
 from anypca._inputs.members import in_member
 from anypca._inputs.views import is_file, with_known_shape
-from anypca._linalg import HOST, engine_of
+from anypca._linalg import HOST, engine_for, engine_of
 from anypca._models.joining import joined
 from anypca._models.model import PCAModel
 from anypca._pca.options import Options
@@ -102,7 +103,9 @@ class _GroupedRows:
             self._weights, self.has_whole_weights = values.ravel(), totals.whole
             codes = np.where(self._weights > 0, codes, len(self.groups))
             if (library := library_of(weights)).tracks_gradient(weights):
-                self._weights = library.xp.reshape(weights, (-1,))
+                own = read_weights(weights, engine_for(library, native=True), (), self._samples)
+                own = library.xp.broadcast_to(library.cast(own, library.wide), self._samples)
+                self._weights = library.xp.reshape(own, (-1,))
         self._codes = codes.astype(np.min_scalar_type(len(self.groups)))  # which sort the fastest
         self._order = np.argsort(self._codes, stable=True)
         self.sizes = np.bincount(codes, minlength=len(self.groups))[: len(self.groups)]
