@@ -58,6 +58,7 @@ ENTRY_POINTS = {
     "fit": lambda x: anypca.fit(x, 2, weights=WEIGHTS, standardize=True).components,
     "transform": lambda x: there_and_back(anypca.fit(x, 2), x),
     "reconstruction_error": lambda x: anypca.fit(x, 2).reconstruction_error(x),
+    "log_likelihood": lambda x: anypca.fit(x, 2).log_likelihood(x),
     "remove": lambda x: anypca.fit(x, 2).remove(x, [0]),
     "impute": lambda x: (model := anypca.fit(x, 2)).transform(model.impute(x)),
     "Accumulator": lambda x: anypca.Accumulator().update(x).update(x, WEIGHTS).fit(2).components,

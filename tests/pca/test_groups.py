@@ -181,7 +181,7 @@ def test_waits_do_not_grow_with_the_number_of_groups():
     from stand_ins.card import Card
 
     waits, rng = [], np.random.default_rng(0)
-    for count in (4, 64):
+    for count in (32, 256):
         labels = np.repeat(np.arange(count), rng.integers(60, 100, count))
         with Card() as card:
             x = torch.from_numpy(rng.standard_normal((len(labels), 20))).float().cuda()
