@@ -56,6 +56,7 @@ def monitored(x):
 
 ENTRY_POINTS = {
     "fit": lambda x: anypca.fit(x, 2, weights=WEIGHTS, standardize=True).components,
+    "groups": lambda x: anypca.fit(x, 2, groups=WEIGHTS).components,
     "transform": lambda x: there_and_back(anypca.fit(x, 2), x),
     "reconstruction_error": lambda x: anypca.fit(x, 2).reconstruction_error(x),
     "log_likelihood": lambda x: anypca.fit(x, 2).log_likelihood(x),
