@@ -59,6 +59,30 @@ def test_features_in_front(lib, copies):
     assert removed.dtype == wide.dtype
 
 
+@pytest.mark.parametrize("k", [1, 3, 6])
+def test_distances_and_densities(lib, k):
+    model = anypca.fit(lib(X), k, standardize=True)
+    v, values, noise = map(
+        to_numpy, (model.components, model.explained_variance, model.noise_variance)
+    )
+    scale, rows = X.std(0, ddof=1), X - X.mean(0)
+    covariance = (v.conj().T * (values - noise) @ v + noise * np.eye(6)) * np.outer(scale, scale)
+    distances = (rows @ np.linalg.inv(covariance) * rows.conj()).sum(1).real
+    assert_close(model.mahalanobis(lib(X)), distances)
+    volume = np.linalg.slogdet(np.pi * covariance)[1]
+    assert_close(model.log_likelihood(lib(X)), -distances - volume)
+
+
+@pytest.mark.parametrize("copies", [1, 3000])
+def test_groups_score_shared_rows(lib, copies):
+    labels, x = np.arange(60) % 7 % 3, np.tile(X, (copies, 1))
+    model = anypca.fit(lib(X), 2, groups=labels)
+    each = [anypca.fit(X[labels == label], 2) for label in range(3)]
+    assert_close(model.n_samples, np.bincount(labels))
+    assert_close(model.transform(lib(x[None])), np.stack([one.transform(x) for one in each]))
+    assert_close(model.mahalanobis(lib(x[None])), np.stack([one.mahalanobis(x) for one in each]))
+
+
 def test_saving_and_moving(lib, tmp_path):
     anypca.fit(lib(X), 3).save(tmp_path / "model")
     assert b'"anypca_format":"3"' in (tmp_path / "model").read_bytes()

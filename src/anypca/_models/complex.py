@@ -8,7 +8,7 @@ from anypca._inputs.layout import Layout
 from anypca._linalg.complex import embedded, interleaved, paired, twice
 from anypca._models.mapping import RowFunction, RowMapper, map_at_once
 from anypca._models.projection import Projection
-from anypca._rows.complex import ComplexRows
+from anypca._rows.complex import ComplexRows, SharedComplexRows
 from anypca._rows.local import LocalRows
 
 
@@ -30,6 +30,8 @@ def for_interleaved_rows(projection: Projection) -> Projection:
 class ComplexMapper(RowMapper):
     """For functions of `interleaved` rows. Results are complex, unless a row has just one."""
 
+    _shared = SharedComplexRows
+
     def _check_rows(self, function: RowFunction, dtype: DType, shape: tuple[int, ...]) -> None:
         function = function._replace(n_inputs=function.n_inputs // 2)
         super()._check_rows(function, self.library.part_of(dtype), shape)
@@ -45,6 +47,7 @@ class ComplexMapper(RowMapper):
     def _map_at_once(self, function: RowFunction, x: Array) -> Array:
         engine, layout, x = self._native, self.layout, self.library.gathered(x)
         rows = interleaved(engine.as_complex(layout.flatten(engine.xp, x)))
+        rows = engine.xp.broadcast_to(rows, self._shape_for_all(rows))
         result = map_at_once(engine, Layout(layout.batch_dims), function, rows, self._dtype)
         result = engine.cast(result, self._result_dtype(function, x))
         result = result if function.n_outputs == 1 else paired(result)

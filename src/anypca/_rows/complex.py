@@ -18,7 +18,7 @@ from anypca._linalg.complex import (
 )
 from anypca._rows.block import Block, Preparation
 from anypca._rows.boxes import Box
-from anypca._rows.dense import DenseRows
+from anypca._rows.dense import DenseRows, SharedRows
 from anypca._rows.operator import Formed, Operator
 from anypca._rows.source import Source, Sums
 
@@ -45,6 +45,10 @@ class ComplexRows(DenseRows):
 
     def _real(self, stored: Rows) -> Rows:
         return interleaved(self.engine.as_complex(stored))
+
+
+class SharedComplexRows(SharedRows, ComplexRows):
+    pass
 
 
 def operator_for(source: Source) -> type[Operator]:
