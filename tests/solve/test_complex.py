@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 import anypca
+from anypca._linalg import HOST
+from anypca._solve import filtering, lanczos
+from anypca._solve.contract import Contract
+from anypca._solve.pairs import Request
 from contract import SPECTRA, assert_contract, svd_excess, to_numpy, with_spectrum
 
 SOLVERS = ["covariance", "gram", "svd", "krylov"]
@@ -88,6 +92,26 @@ def test_options_and_awkward_columns(solver, shape, dtype):
         {"weights": rng.random(n), "standardize": True},
     ):
         assert_contract(anypca.fit(x, 6, solver=solver, **options), x, **options)
+
+
+def test_iterations_state_their_true_residuals():
+    """A fit would hide a lost conjugate here, by falling back on a slower way."""
+    x, rng = rows(300, 200), np.random.default_rng(0)
+    matrix = x.conj().T @ x / len(x)
+
+    def assert_residuals(values, vectors, stated):
+        true = np.linalg.norm(vectors @ matrix - values * vectors, axis=1, keepdims=True)
+        np.testing.assert_allclose(stated, true, rtol=1e-4, atol=1e-12)
+
+    pairs, _ = filtering.run(HOST, matrix, Request(5, Contract.of(2**-23)), 1 / 4, np.inf, ())
+    assert_residuals(pairs.values, pairs.vectors, pairs.residual)
+    space = lanczos.start(HOST, matrix[:0], 8, x[:4] * 1j, rng)
+    probes = space.pending
+    space = lanczos.grown(HOST, space, lambda vectors: vectors @ matrix, 32, rng)
+    ritz = lanczos.ritz_pairs(HOST, *lanczos.ritz_inputs(HOST, space))
+    vectors = ritz.coefficients @ space.basis
+    assert_residuals(ritz.values, vectors, ritz.residuals)
+    np.testing.assert_allclose(ritz.overlaps.conj().T @ vectors, probes, atol=1e-12)
 
 
 @pytest.mark.parametrize("unit", [1e-15, 1e15])
