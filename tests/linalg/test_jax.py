@@ -24,6 +24,19 @@ def on_device(monkeypatch):
     return jax.device_put
 
 
+def test_small_fits_on_an_accelerator_compile_nothing_for_a_new_number_of_rows(
+    on_device, monkeypatch, caplog
+):
+    monkeypatch.setattr("anypca._backend.jax.HOST_PLATFORMS", set())
+    first, x, weights = map(on_device, (ROWS[:301], ROWS[:333], np.arange(333) % 3))
+    anypca.fit(first, 3)
+    with jax.log_compiles():
+        model = anypca.fit(x, 3, weights=weights)
+    assert not caplog.records
+    assert_contract(model, x, weights=weights)
+    assert model.components.device == x.device
+
+
 def test_a_fit_in_jax_itself(on_device):
     x = on_device(ROWS)
     model = anypca.fit(x, 3)

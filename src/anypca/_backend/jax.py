@@ -15,6 +15,11 @@ from anypca._backend.arrays import Array, DType
 from anypca._backend.eager import NOT_TRACEABLE
 from anypca._backend.library import Library
 
+# Platforms whose arrays NumPy can read in place.
+HOST_PLATFORMS = {"cpu"}
+# On any other, JAX compiles dozens of operations for each new shape, which takes about a second.
+# The host fits so many values in a few hundredths of that.
+_FEW_VALUES = 2**22
 _WHICH_IS_MEANT = (
     "The gradient would flow through a fit. Pass differentiable=True to let it, or fit "
     "jax.lax.stop_gradient(x) to treat the result as a constant."
@@ -40,6 +45,10 @@ class JaxLibrary(Library):
 
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)
+
+    def is_sooner_fitted_on_host(self, x: Array) -> bool:
+        is_on_one = isinstance(self.device, jax.Device)
+        return is_on_one and self.device.platform not in HOST_PLATFORMS and x.size <= _FEW_VALUES
 
     def tracks_gradient(self, x: Array) -> bool:
         return isinstance(x, jax.core.Tracer)

@@ -106,6 +106,10 @@ class Library:
     def to_numpy(self, x: Array) -> Array:
         return np.from_dlpack(x, device="cpu")
 
+    def is_sooner_fitted_on_host(self, x: Array) -> bool:
+        """Whether to fit a copy of `x` in NumPy, and to move the model back."""
+        return False
+
     # Arrays that are sharded over several devices
 
     def sliced(self, x: Array, index: Any) -> Array:

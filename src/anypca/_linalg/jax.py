@@ -7,12 +7,10 @@ import jax
 from jax.sharding import Sharding
 
 from anypca._backend import Array, Library
+from anypca._backend.jax import HOST_PLATFORMS
 from anypca._linalg.engine import Engine
 from anypca._linalg.numpy import NumpyEngine
 from anypca._linalg.workers import ThreadWorkers
-
-# Platforms whose arrays NumPy can read in place.
-HOST_PLATFORMS = {"cpu"}
 
 
 def jax_engine(library: Library, native: bool) -> Engine:

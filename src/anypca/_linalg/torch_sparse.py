@@ -3,19 +3,21 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from anypca._backend import Array, Csr, Library
+from anypca._backend import Array, Csr
 from anypca._linalg.sparse import SparseKernels
 
 
 class TorchSparse(SparseKernels):
-    def __init__(self, library: Library) -> None:
-        super().__init__(library)
-        self._transposes = WeakIdKeyDictionary()
+    @cached_property
+    def _transposes(self) -> WeakIdKeyDictionary:
+        """It is made late, as torch's compiler cannot follow that, and makes engines too."""
+        return WeakIdKeyDictionary()
 
     def csr(self, x: Any) -> Csr:
         return _csr(x)

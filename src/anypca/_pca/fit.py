@@ -147,6 +147,10 @@ def _fit_opened(
     start: PCAModel | None,
 ) -> PCAModel:
     x, passes = opened.values, PassLog(bool(progress))
+    if (library := library_of(x)).is_sooner_fitted_on_host(x):
+        on_host = replace(opened, values=library.to_numpy(x))
+        arguments = missing, False, progress, on_host, weights, batch_dims, options, start
+        return _fit_opened(*arguments).to(x)
     if start is not None:
         options = replace(options, guesses=start_vectors(start, opened, batch_dims))
     if missing != "raise":

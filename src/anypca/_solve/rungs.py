@@ -4,12 +4,13 @@ Each gives an `Estimate` on the host, from one pass over the data or from an ite
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from anypca._backend import HostArray, Square
-from anypca._linalg import HOST
+from anypca._backend import Array, HostArray, Square
+from anypca._linalg import HOST, Engine
 from anypca._linalg.orthonormal import cholesky_qr
 from anypca._linalg.transfer import decomposed, to_device, to_host
 from anypca._rows.operator import Formed, Operator
@@ -31,9 +32,8 @@ _QUICK_SIZE = 256  # up to which all pairs cost less than a pass that refines a 
 
 def from_matrix(operator: Operator, formed: Formed, request: Request) -> Estimate:
     """The eigenpairs of C, which has been formed (Hotelling, 1933)."""
-    engine, (matrix, level, squares, subtracted) = operator.engine, formed
-    if engine.wide == engine.xp.float32:  # which is too coarse to iterate in
-        engine, (matrix, squares) = HOST, to_host(engine, matrix, squares)
+    matrix, level, squares, subtracted = formed
+    engine, (matrix, squares) = _in_float64(operator.engine, matrix, squares)
     if request.contract.matrix_eps:  # the contract allows for a matrix that is all there is
         pairs = leading_eigenpairs(Symmetric.of(engine, matrix), request).pairs
         return Estimate(pairs, 0 * pairs.error)
@@ -56,6 +56,12 @@ def from_matrix(operator: Operator, formed: Formed, request: Request) -> Estimat
         fetched = [squares, judge.count_twins(engine, matrix, squares)]
     squares, twins = fetched
     return judge.of_matrix(HOST, pairs, level, squares, twins, subtracted)
+
+
+def _in_float64(engine: Engine, *arrays: Array) -> tuple[Engine, Sequence[Array]]:
+    """On the host, if the device lacks it. float32 is too coarse for a matrix's eigenpairs."""
+    lacks_it = engine.wide == engine.xp.float32
+    return (HOST, to_host(engine, *arrays)) if lacks_it else (engine, arrays)
 
 
 def _is_graded(operator: Operator, request: Request) -> bool:
@@ -112,7 +118,8 @@ def completed(operator: Operator, matrix: Square, found: Estimate) -> Estimate:
     """With all pairs of the `matrix`. Those that are new have not been judged."""
     if found.ceiling is None:
         return found
-    pairs = by_eigh(operator.engine, matrix, operator.size)[0]
+    engine, (matrix,) = _in_float64(operator.engine, matrix)
+    pairs = by_eigh(engine, matrix, operator.size)[0]
     unknown = np.full((*operator.batch_shape, pairs.length - found.pairs.length, 1), np.inf)
     return Estimate(pairs, np.concat([found.rounding, unknown], axis=-2))
 
