@@ -51,6 +51,7 @@ def draw(
         x *= 10.0 ** rng.uniform(-4, 4, d)
     offset, unit = rng.choice([0, 0, 1, 1e3, 1e6]), rng.choice([1, 1, 1e-8, 1e8])
     dtypes = ["complex64", "complex128"] if is_complex else ["float32", "float64"]
+    x = x + 1j * offset if is_complex else x
     x = np.asarray((x + offset) * unit, rng.choice(dtypes), rng.choice(["C", "F"]))
     options: dict[str, Any] = {"center": rng.random() < 0.85, "standardize": rng.random() < 0.25}
     if rng.random() < 0.25:
