@@ -86,11 +86,14 @@ def test_half_precision(transform, half):
     x = np.round(X * 8)  # which both hold exactly
 
     def fit(x):
-        return pairs(anypca.fit(x.to(dtype) if hasattr(x, "to") else x.astype(dtype), 3))
+        return pairs(
+            anypca.fit(x.to(dtype) if transform.library == "torch" else x.astype(dtype), 3)
+        )
 
     check(transform(fit, x), x)
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")  # of `impute`, under torch 2.9
 @main_transforms
 @pytest.mark.parametrize("whiten", [False, True, "zca"])
 def test_the_models_methods(transform, whiten):

@@ -22,6 +22,7 @@ from anypca._backend.torch_private import inside_function_transform, is_only_rec
 # `torch.vmap` has no rule for the `moveaxis` that array-api-compat uses for these two.
 NAMESPACE = SimpleNamespace(**vars(array_api_compat.torch))
 NAMESPACE.moveaxis, NAMESPACE.vecdot = torch.movedim, torch.linalg.vecdot
+NAMESPACE.clip = torch.clip  # the compiler of torch 2.9 cannot follow its version of this
 
 
 class TorchLibrary(Library):

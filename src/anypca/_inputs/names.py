@@ -111,7 +111,7 @@ def _is_numpy_plain(label: Any) -> bool:
 
 def checked_names(given: Any, n_features: int | None = None) -> tuple[Any, ...]:
     """A user's `feature_names`."""
-    if isinstance(given, str | set | frozenset) or not hasattr(given, "__len__"):
+    if isinstance(given, (str, set, frozenset)) or not hasattr(given, "__len__"):
         raise TypeError(f"feature_names must be a sequence of labels, but is {given!r}.")
     names = plain_labels(given.to_pylist() if hasattr(given, "to_pylist") else given)
     if n_features not in (None, len(names)):

@@ -23,7 +23,7 @@ def component_positions(components: Components, count: int) -> list[int]:
         return list(every[components or slice(None)])
     given = _on_host(components).tolist() if is_array(components) else components
     listed = list(given) if isinstance(given, Iterable) else [given]
-    if len(listed) == count and all(isinstance(i, bool | np.bool_) for i in listed):
+    if len(listed) == count and all(isinstance(i, (bool, np.bool_)) for i in listed):
         return [i for i in every if listed[i]]
     numbers = [whole_number(i, "A component") for i in listed]
     positions = [i % count for i in numbers if -count <= i < count]

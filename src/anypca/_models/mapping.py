@@ -209,9 +209,8 @@ class RowMapper:
         if dtype is not self._dtype:
             self.library.float_for(dtype)  # refuses what is not a real number
         batch, inputs = self._batch, function.inputs
-        if len(shape) <= len(batch) or (
-            batch and any([n not in (1, own) for n, own in zip(shape, batch, strict=False)])  # noqa: C419
-        ):
+        leading = zip(shape[: len(batch)], batch, strict=False)
+        if len(shape) <= len(batch) or (batch and any([n not in (1, b) for n, b in leading])):  # noqa: C419
             remedy = f" To give all members the same rows, pass x[{('None, ' * len(batch))[:-2]}]."
             raise ValueError(
                 f"The model needs an array with the batch shape {batch} and then an axis of "

@@ -33,8 +33,8 @@ class Projection(NamedTuple):
     outside: Scalar = None  # the factor on the part of a row that they do not span. None is 0
     log_volume: Scalar = None  # log det(2π·covariance), for a density
 
-    @property
     def n_scores(self) -> int:
+        """It is no property, as the compiler of torch 2.9 cannot follow those of a tuple."""
         return self.components.shape[-1 if self.zca else -2]
 
     def axes(self, engine: Engine, undoing: bool = False) -> Rows:
@@ -52,7 +52,7 @@ class Projection(NamedTuple):
         return RowFunction(prepare, n_features, n_outputs, "features", standardisation)
 
     def to_scores(self) -> RowFunction:
-        return self.of_features(_scores, self.n_scores)
+        return self.of_features(_scores, self.n_scores())
 
     def to_squared_residuals(self) -> RowFunction:
         return self.of_features(_squared_residuals, 1)
@@ -65,8 +65,8 @@ class Projection(NamedTuple):
 
     def affine(self, engine: Engine) -> tuple[Array, Array]:
         """New arrays for which the scores are x·weightᵀ + bias."""
-        needed = _BYTES_PER_WEIGHT * self.n_scores * math.prod(self.mean.shape)
-        task = f"A weight of {self.n_scores} × {self.mean.shape[-1]} values"
+        needed = _BYTES_PER_WEIGHT * self.n_scores() * math.prod(self.mean.shape)
+        task = f"A weight of {self.n_scores()} × {self.mean.shape[-1]} values"
         require_memory(engine, needed, task, "Use transform, which needs none.")
         weight = self.axes(engine)
         if self.whitening is not None:
@@ -76,7 +76,7 @@ class Projection(NamedTuple):
         if self.zca:
             weight = engine.products.dot(self.components.mT, weight)
         if self.outside is not None:
-            weight = weight + self.outside * engine.cast(engine.eye(self.n_scores), weight.dtype)
+            weight = weight + self.outside * engine.cast(engine.eye(self.n_scores()), weight.dtype)
         if self.scale is not None:
             weight = weight / self.scale
         # The bias is that of the weight as it was rounded, so that the mean gets the scores 0.
@@ -85,7 +85,7 @@ class Projection(NamedTuple):
 
     def to_rows(self) -> RowFunction:
         n_features = self.components.shape[-1]
-        return RowFunction(partial(_prepare, _rows, self), self.n_scores, n_features, "scores")
+        return RowFunction(partial(_prepare, _rows, self), self.n_scores(), n_features, "scores")
 
 
 def _prepare(step: ProjectionStep, projection: Projection, engine: Engine) -> BlockFunction:

@@ -41,7 +41,7 @@ def read(x: Any, wanted: Wanted) -> Unpacked:
     values, (names, axis, batch_dims) = to_array(x), wanted
     if isinstance(names, Grid):
         return Unpacked(_along_grid(values, names), names, -1)
-    if not isinstance(axis, tuple | list):
+    if not isinstance(axis, (tuple, list)):
         return Unpacked(values, names, axis)
     values = with_known_shape(values)
     axes = checked_axes(axis, tuple(values.shape), batch_dims)
