@@ -97,6 +97,9 @@ def test_half_precision(transform, half):
 @main_transforms
 @pytest.mark.parametrize("whiten", [False, True, "zca"])
 def test_the_models_methods(transform, whiten):
+    if transform.name == "compile" and pytest.importorskip("torch").__version__ < "2.10":
+        pytest.skip("this torch cannot compile impute")
+
     def methods(x):
         model = anypca.fit(x, 4, whiten=whiten, standardize=True)
         scores, fewer = model.transform(x), model.truncate(2)
