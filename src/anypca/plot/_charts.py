@@ -35,9 +35,9 @@ from anypca.plot._style import (
 )
 from anypca.stats import Monitor, Scores, hotelling_t2, t2_limit
 from anypca.stats._checks import Components, check_single, chosen_live
-from anypca.stats._contributions import METHODS, Method
 from anypca.stats._host import on_host
-from anypca.stats._limits import T2Method
+from anypca.stats._monitoring.contributions import METHODS, Method
+from anypca.stats._monitoring.limits import T2Method
 from anypca.stats._tables import feature_labels
 
 Statistic = Literal["t2", "spe"]

@@ -10,7 +10,7 @@ from anypca._inputs.containers.base import in_order_of
 from anypca._inputs.door import row_labels
 from anypca._inputs.groups import check_shape
 from anypca.stats._groups import one_per_row
-from anypca.stats._monitor import Scores
+from anypca.stats._monitoring.monitor import Scores
 
 
 def row_names(index: Any, rows: Any) -> list[str]:

@@ -38,7 +38,7 @@ from anypca.stats._checks import (
 )
 from anypca.stats._groups import one_per_row
 from anypca.stats._host import on_host
-from anypca.stats._limits import T2Method
+from anypca.stats._monitoring.limits import T2Method
 
 Scaling = Literal["distance", "correlation", "symmetric"]
 

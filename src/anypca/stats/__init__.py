@@ -16,9 +16,9 @@ from anypca.stats._inference import (
     eigenvalue_standard_errors,
 )
 from anypca.stats._labelled import LabelledArray
-from anypca.stats._limits import ControlEllipse, control_ellipse, spe_limit, t2_limit
-from anypca.stats._monitor import Contributions, Monitor, Scores, monitor
-from anypca.stats._outliers import DroppedRow, Screening, drop_outliers
+from anypca.stats._monitoring.limits import ControlEllipse, control_ellipse, spe_limit, t2_limit
+from anypca.stats._monitoring.monitor import Contributions, Monitor, Scores, monitor
+from anypca.stats._monitoring.outliers import DroppedRow, Screening, drop_outliers
 from anypca.stats._path import PathAnalysis, path_analysis
 from anypca.stats._rows import hotelling_t2, row_contributions, row_cos2
 from anypca.stats._summary import Summary, summary

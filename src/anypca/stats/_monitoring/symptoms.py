@@ -13,12 +13,17 @@ from anypca._linalg import Engine
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 from anypca.stats._blocks import RowStatistic, as_host_matrix, for_each_row
-from anypca.stats._constants import Constants, watching
-from anypca.stats._distances import row_sums, scores_and_residuals, spe_floor, without_nulls
 from anypca.stats._host import on_device, on_host, spectrum
-from anypca.stats._lopsided import Lopsided
-from anypca.stats._sample import sample_of
-from anypca.stats._tails import SHARES
+from anypca.stats._monitoring.constants import Constants, watching
+from anypca.stats._monitoring.distances import (
+    row_sums,
+    scores_and_residuals,
+    spe_floor,
+    without_nulls,
+)
+from anypca.stats._monitoring.lopsided import Lopsided
+from anypca.stats._monitoring.sample import sample_of
+from anypca.stats._monitoring.tails import SHARES
 from anypca.stats._weights import RowWeights
 
 # For each symptom, the least ratio of an outlier to the largest ordinary value. Bounded or discrete

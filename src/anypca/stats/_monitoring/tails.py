@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anypca._backend import HostArray
-from anypca.stats._ranking import largest_rows
+from anypca.stats._monitoring.ranking import largest_rows
 from anypca.stats._weights import effective_number
 
 # Outliers are looked for among each of these shares of a sample in turn. A smaller share judges by

@@ -7,7 +7,7 @@ from anypca._linalg import Engine
 from anypca._models.projection import Projection
 from anypca._solve.contract import MATRIX_RESOLUTION
 from anypca.stats._blocks import RowStatistic, whitened
-from anypca.stats._distances import squared_terms
+from anypca.stats._monitoring.distances import squared_terms
 
 Method = Literal["additive", "reconstruction"]
 

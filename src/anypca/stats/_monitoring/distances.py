@@ -9,8 +9,8 @@ from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 from anypca._solve.contract import null_level
 from anypca.stats._blocks import for_each_row
-from anypca.stats._constants import Constants, watching
 from anypca.stats._host import on_host
+from anypca.stats._monitoring.constants import Constants, watching
 
 _SQUARABLE = 1e9  # residuals in units up to this, and down to its inverse, square safely in float32
 

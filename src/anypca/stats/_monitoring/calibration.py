@@ -7,11 +7,11 @@ import numpy as np
 from anypca._backend import HostArray
 from anypca._models.model import PCAModel
 from anypca.stats._blocks import as_host_matrix
-from anypca.stats._constants import Constants
-from anypca.stats._distances import distances, spe_floor, without_nulls
 from anypca.stats._folds import deal, fewest_rows_left, folds_for_limits, held_out
 from anypca.stats._incomplete import Coverage
-from anypca.stats._ranking import largest_rows
+from anypca.stats._monitoring.constants import Constants
+from anypca.stats._monitoring.distances import distances, spe_floor, without_nulls
+from anypca.stats._monitoring.ranking import largest_rows
 from anypca.stats._refit import Refitter
 from anypca.stats._weights import RowWeights
 

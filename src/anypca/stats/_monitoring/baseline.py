@@ -13,17 +13,22 @@ from anypca._backend import HostArray
 from anypca._models.display import listed
 from anypca._models.model import PCAModel
 from anypca._pca.finish import OutOfRange
-from anypca.stats._central import Bulk, central_half
-from anypca.stats._constants import ROUNDINGS
 from anypca.stats._folds import FEWEST_FOLDS, deal, fewest_rows_left, held_out
-from anypca.stats._lopsided import Lopsided
-from anypca.stats._modes import Modes, may_hold_a_mode, modes_among
-from anypca.stats._ranking import largest_rows
+from anypca.stats._monitoring.central import Bulk, central_half
+from anypca.stats._monitoring.constants import ROUNDINGS
+from anypca.stats._monitoring.lopsided import Lopsided
+from anypca.stats._monitoring.modes import Modes, may_hold_a_mode, modes_among
+from anypca.stats._monitoring.ranking import largest_rows
+from anypca.stats._monitoring.sample import Sample, sample_of
+from anypca.stats._monitoring.symptoms import (
+    LEAST_RATIOS,
+    SHARES_SEARCHED,
+    is_normal,
+    measure_symptoms,
+)
+from anypca.stats._monitoring.tails import SHARES, Evidence, outlying
 from anypca.stats._refit import Refitter
-from anypca.stats._sample import Sample, sample_of
-from anypca.stats._symptoms import LEAST_RATIOS, SHARES_SEARCHED, is_normal, measure_symptoms
 from anypca.stats._tables import feature_labels
-from anypca.stats._tails import SHARES, Evidence, outlying
 from anypca.stats._weights import RowWeights
 
 # Each clean row that is set aside raises the false alarms by 1/n, so this must seldom be met.

@@ -8,17 +8,17 @@ import numpy as np
 from anypca._backend import Array, HostArray
 from anypca._inputs.arguments import check_flag, whole_number
 from anypca._models.model import PCAModel
-from anypca.stats._baseline import find_strays
 from anypca.stats._blocks import as_host_matrix
 from anypca.stats._checks import check_level
-from anypca.stats._distances import distances, without_nulls
 from anypca.stats._groups import labels_of
 from anypca.stats._host import on_host
 from anypca.stats._labelled import LabelledArray
-from anypca.stats._limits import textbook_limits
-from anypca.stats._modes import warn_of_modes
+from anypca.stats._monitoring.baseline import find_strays
+from anypca.stats._monitoring.distances import distances, without_nulls
+from anypca.stats._monitoring.limits import textbook_limits
+from anypca.stats._monitoring.modes import warn_of_modes
+from anypca.stats._monitoring.symptoms import is_normal
 from anypca.stats._refit import Refitter
-from anypca.stats._symptoms import is_normal
 from anypca.stats._tables import Report, table
 
 

@@ -19,8 +19,8 @@ from anypca.stats._checks import (
     chosen_live,
     sample_count,
 )
-from anypca.stats._distances import spe_floor
 from anypca.stats._host import spectrum
+from anypca.stats._monitoring.distances import spe_floor
 
 T2Method = Literal["f_new", "f", "beta", "chi2"]
 SPEMethod = Literal["jackson_mudholkar", "box"]
