@@ -109,20 +109,24 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("set_aside_by_calibrate", since=2, default=()),
         Field("constants", since=2, default=None),
     ),
+    # A monitor without this record scores its constant variables in their own unit.
     "constants": (
-        Field("values", since=2),
-        Field("tolerance", since=2),
+        Field("values", since=2),  # of each variable that was constant, and NaN for the others
+        Field("tolerance", since=2),  # the relative change that still counts as rounding
     ),
     "moments": (
         Field("n_rows"),
         Field("weight"),
-        Field("shift"),
+        Field("shift"),  # the mean is `shift + offset`
         Field("offset"),
         Field("unit"),
+        # These two are of the columns divided by `unit`, and have `weight` as their divisor.
         Field("variance"),
         Field("covariance"),
-        Field("effective", since=2),
-        Field("whole", since=2, default=True),
+        Field("effective", since=2),  # (Σw)²/Σw². Without it, all weights count rows
+        Field("whole", since=2, default=True),  # whether all weights were whole numbers
+        # A sketch has no `covariance`. In the data's units, the true one exceeds
+        # `directions.T @ directions` by a matrix whose norm is at most `error ** 2`.
         Field("directions", since=3),
         Field("error", since=3),
     ),
@@ -134,15 +138,17 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("moments"),
         Field("exact", since=2, default=True),
         Field("decay", since=2),
+        # The ε of its least accurate product. 0 stands for that of the covariance's dtype.
         Field("matrix_eps", since=2, default=0.0),
-        Field("rounded_rows", since=2, default=False),
-        Field("weights_count_rows", since=2, default=True),
-        Field("rounding", since=3, default=0.0),
-        Field("largest", since=3),
+        Field("rounded_rows", since=2, default=False),  # whether any were, for int8 products
+        Field("weights_count_rows", since=2, default=True),  # even if they are not whole
+        Field("rounding", since=3, default=0.0),  # the ε of the coarsest dtype of its rows
+        Field("largest", since=3),  # each column's largest deviation so far, under `decay`
         Field("sketch", since=3),
         Field("parts", since=3, default=1),
     ),
 }
 
-# An accumulator's `signature` is a list of these, in this order.
+# An accumulator's `signature` is a list of these, in this order: whether the model is float32, the
+# batch shape followed by d, the feature axis, the column names, and the number of rows.
 SIGNATURE_ITEMS = ("single", "shape", "feature_axis", "names", "n_rows")

@@ -1,4 +1,16 @@
-"""Labels of rows and features as JSON values, so that `load` gives them back as they were."""
+"""Labels of rows and features as JSON values, so that `load` gives them back as they were.
+
+A tuple is a list. From version 2 of the format, other types are objects whose "label" names them:
+
+- "datetime", "date", "time" and "datetime64" have a `text` in ISO 8601. A datetime also has the
+  name of its `zone`, or null.
+- "timedelta", "Decimal" and "bytes" have a `text`: microseconds, the number, or hexadecimal digits.
+- "timedelta64" has `parts`: the count and the unit.
+- "pandas" has a `type`, the `parts` that make it, and a `plain` label for where pandas is absent.
+- "titled" stands for all features. Its `parts` are their labels, and the names of the index levels.
+- "grid" does too. Its `parts` are each dimension's name, length and labels; their axes, counted
+  from the end; and the dimensions of the batch.
+"""
 
 import datetime
 import numbers

@@ -34,17 +34,32 @@ class Accumulator:
     It keeps a float64 d × d matrix on the batches' device, and no reference to any batch. Threads
     may share it. A call that raises or is interrupted has added all of its rows or none.
 
+    Small batches are copied, and wait until there are enough for an efficient product. They take at
+    most the matrix's memory, or 2 MB on a GPU and 32 MB on the CPU if that is more. At their peak,
+    updating and fitting need six to nine matrices, and on the CPU up to 100 MB more. The first
+    batch raises an error if that is not free. Values and weights beyond about 1e300 are refused.
+
+    On a GPU, an update waits once to check its values. One that multiplies waits again for weights
+    that are not a boolean mask, for sparse rows, and for squares outside the range of float32.
+
     Args:
         feature_axis: As for `fit`, for batches of more than two axes.
         feature_names: As for `fit`.
         batch_dims: As for `fit`: this many leading axes of each batch index separate PCAs.
         exact: If false, float32 and half-precision batches are multiplied at float32's accuracy.
-            That is faster, but resolves variances only to about 1e-5 of the largest.
+            That is faster, but resolves variances only to about 1e-5 of the largest, or 5e-5 on
+            tensor cores. `save`, `merge` and `fit_distributed` pass that resolution on. It has no
+            effect on float64 and integer batches, or on a sketch.
         decay: A factor such as 0.99. Each update first multiplies the weights of all earlier rows
-            by it, so that the fit follows data that drift. The weights are then relative.
+            by it, so that the fit follows data that drift. The weights are then relative, and
+            the model rests on about (1 + decay)/(1 − decay) batches. A column that stops varying
+            counts as constant once its deviation has faded below the rounding of what it was.
         sketch: Keep only this many directions in place of the matrix, for very wide rows. Four
             times the number of components is a good choice. The model is then an approximation,
-            and its `diagnostics.sketch_error` bounds the error.
+            and its `diagnostics.sketch_error` bounds the error. A sketch of r directions takes
+            about 8·r·d operations in float64 for each row, and the memory of twelve r × d matrices
+            with r at least 32. It refuses `standardize` and `covariance`, as it chooses directions
+            in the units of the data. Sketches merge if they have the same r.
 
     Example:
         >>> import anypca

@@ -46,6 +46,10 @@ def from_covariance(
 
     The matrix resolves variances down to about 100·ε·λ₁. Smaller ones are null.
 
+    Negative eigenvalues that count as 0 raise `feature_variance` a little, and make variances of up
+    to twice their size null. A matrix is refused if it is plainly not symmetric, or plainly
+    indefinite, as with an eigenvalue below −0.05 of its norm.
+
     Args:
         matrix: Symmetric, d × d. Small negative eigenvalues, as from rounding or pairwise deletion,
             count as 0. Leading axes index separate PCAs. A data frame's columns name the features.

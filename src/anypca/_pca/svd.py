@@ -75,7 +75,11 @@ def svd(
         start: The `Vh` of an earlier call, from which an iteration starts.
         steps: Take this many steps of subspace iteration, from `start` or else from random
             vectors, and check nothing. The cost is then fixed, and the accuracy contract does not
-            apply.
+            apply. `x` has to be a dense array in memory, `k` a whole number, and there is no `tol`
+            and no gradient. `U.T @ x` is `S[:, None] * Vh`, and `S` errs on the low side. Any
+            finite matrix gives orthonormal factors, also one of zeros, and NaN in `start` counts
+            as a random value. `start` may have more or fewer than `k` rows. Compiling changes the
+            random vectors in their last digits, and so the rough result.
 
     Returns:
         The named tuple `(U, S, Vh)`, in the shapes (…, n, k), (…, k) and (…, k, d). `S` descends,

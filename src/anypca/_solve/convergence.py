@@ -1,4 +1,4 @@
-"""When block Lanczos may stop. docs/error-model.md derives these criteria.
+"""When block Lanczos may stop. docs/error-model.md has the model of rounding.
 
 They work on the host, with the few numbers that describe the Ritz pairs.
 """
@@ -181,8 +181,10 @@ def _may_hide_copies(
 def _may_lack_a_direction(ritz: Ritz, ceilings: HostArray, dimension: int) -> bool:
     """Guesses can converge at once, though a larger eigenvalue has a vector u that they all lack.
 
-    The probes would hold a part of u of about √(probes/dimension). The pairs that have no finite
-    ceiling bound that part, for any eigenvalue above the least of the `ceilings`.
+    The probes G would hold a part of u of about √(probes/dimension). For Ritz pairs (θ, y) with the
+    residual vectors r, that part is G·u = Σ (G·y)·(r·u) / (λ − θ). A missed u is orthogonal to the
+    converged pairs, so only those without a finite ceiling count. Their terms are largest for the
+    least λ that would break the contract, which is the least of the `ceilings`.
     """
     if not (probes := ritz.overlaps.shape[-1]):
         return False

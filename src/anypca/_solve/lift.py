@@ -2,7 +2,10 @@
 
 If u is such an eigenvector with the value λ, then u·X / √λ is a component. That division magnifies
 the error of u where λ is small, and is impossible where it is null. So such components are made
-orthogonal to those before them. docs/error-model.md derives the criteria.
+orthogonal to those before them.
+
+With the error E of X·Xᵀ, two components miss being orthonormal by −uᵢ·E·uⱼᵀ / √(λᵢ·λⱼ). So a
+squared length measures the relative error of its λ, and the spread of u bounds that of an angle.
 """
 
 import array_api_extra as xpx
