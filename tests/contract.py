@@ -62,8 +62,12 @@ def prepared(x, *, center=True, standardize=False, weights=None, correction=1):
     centred -= (w * centred).sum(axis=0) / w.sum()
     divisor = w.sum() - correction
     deviation = np.sqrt((w * abs(centred) ** 2).sum(axis=0) / divisor)
-    a = (centred if center else x) * np.sqrt(w / divisor)
-    a = a / np.where(deviation > 0, deviation, 1) if standardize else a
+    a = x - center if np.ndim(center) else centred if center else x
+    a = a * np.sqrt(w / divisor)
+    if np.ndim(standardize):
+        a = a / standardize
+    elif standardize:
+        a = a / np.where(deviation > 0, deviation, 1)
     return a.astype(complex if np.iscomplexobj(a) else float)
 
 

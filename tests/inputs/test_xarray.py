@@ -112,7 +112,7 @@ def test_a_model_of_a_frame_matches_a_dimension_to_its_columns():
     [
         (lambda: anypca.fit(FIELD), r"feature_axis=\('lat', 'lon'\)"),
         (lambda: anypca.fit(FIELD, feature_axis="depth"), "depth"),
-        (lambda: anypca.fit(FIELD, feature_axis=MAP, weights=FIELD.lat), "square root"),
+        (lambda: anypca.fit(FIELD, feature_axis=MAP, weights=FIELD.lat), "pass standardize="),
         (lambda: MODEL.transform(FIELD.rename(lat="y")), r"lacks the dimensions \['lat'\]"),
         (lambda: MODEL.transform(FIELD.isel(lat=[0, 1])), r"lat coordinates \[-30.0\]"),
         (lambda: anypca.fit(FIELD.to_dataset()), "Dataset.*one of its variables"),

@@ -20,6 +20,7 @@ ERRORS = {
     "width": "30 features, but rank 1 has 29",
     "options": "but rank 1 passed",
     "one sketch": "but rank 2 passed a sketch of 10",
+    "other scales": "Rank 1 passed other values",
     "too many": "at most 30",
     "nothing": "0 rows",
 }
@@ -67,7 +68,8 @@ def test_three_ranks(results):
                     assert error < model.diagnostics.sketch_error < 1e-3
                 continue
             weights = np.r_[[3] * 7, [1] * 393] if name == "weights" else None
-            assert_contract(first := found[1][0], ROWS, weights=weights)
+            given = {"center": ROWS[0], "standardize": ROWS[1]} if "given" in name else {}
+            assert_contract(first := found[1][0], ROWS, weights=weights, **given)
             for rank, (model, device) in found.items():
                 assert np.array_equal(model.components, first.components), name
                 is_on_card = backend == "nccl" and name != "numpy"

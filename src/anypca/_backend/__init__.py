@@ -69,7 +69,7 @@ def is_sparse(x: object) -> bool:
 
 def library_of(x: Array) -> Library:
     """The library of an array. Whatever is no library's array (a list, a file) gets NumPy."""
-    if x is None or isinstance(x, (np.ndarray, np.generic)):
+    if x is None or isinstance(x, (np.ndarray, np.generic, list, tuple)):
         return NUMPY
     # Each adapter imports its library, so it is imported only once that is known to be loaded.
     if is_instance(x, "torch", "Tensor"):

@@ -78,8 +78,10 @@ def pca_text(model: Any, has_estimated: bool) -> str:
     if model.whiten_power != 0.5 or model.whiten_eps:
         whitening += f" with power {model.whiten_power:g} and eps {model.whiten_eps:g}"
     traits = {
-        "uncentred": not model.center,
+        "uncentred": not (model.center or model.center_given),
+        "about a given centre": model.center_given,
         "standardised": model.standardize,
+        "with a given scale": model.scale_given,
         whitening: model.whiten,
         "missing cells estimated": has_estimated,
     }

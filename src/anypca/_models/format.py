@@ -7,7 +7,7 @@ rename or remove a field: files that users saved have to open for ever.
 
 from typing import Any, NamedTuple
 
-NEWEST_VERSION = 3
+NEWEST_VERSION = 4
 TYPED_LABELS_VERSION = 2  # the first in which a label can be other than a value of JSON
 COMPLEX_VERSION = 3  # the first with complex arrays, which are stored as their interleaved parts
 
@@ -52,6 +52,8 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("diagnostics"),
         Field("center"),
         Field("standardize"),
+        Field("center_given", since=4, default=False),
+        Field("scale_given", since=4, default=False),
         Field("whiten", later_choices=(("zca", 2),)),
         Field("whiten_power", since=2, default=0.5),
         Field("whiten_eps", since=2, default=0.0),

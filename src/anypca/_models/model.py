@@ -86,9 +86,10 @@ class PCAModel(Record, kind="pca"):
         components: The principal axes as orthonormal rows, k × d. For complex data they are Vᴴ, so
             that scores are `(x - mean) @ components.conj().T`.
         explained_variance: The variance along each axis, in descending order.
-        mean: What is subtracted from each feature: zeros if `center` is false, and NaN for a
-            feature that had no value.
-        scale: What each feature is then divided by: ones unless `standardize` is true.
+        mean: What is subtracted from each feature: its mean, the point that the fit was given, or
+            else zeros. It is NaN for a feature that had no value.
+        scale: What each feature is then divided by: its standard deviation, the scale that the fit
+            was given, or else ones.
         feature_variance: The variance of each feature after centring and scaling.
         noise_variance: The mean variance of the d − k directions that were discarded.
         n_samples: The number of rows, or None if it is not known. With weights that count rows it
@@ -100,7 +101,11 @@ class PCAModel(Record, kind="pca"):
         feature_names: The column names of a data frame, or None.
         groups: The label of each member of a batch that was fitted with `groups`, or None.
         diagnostics: What the fit did, and why.
-        center: As passed to the fit, as are `standardize`, `whiten`, `correction` and `missing`.
+        center: Whether `mean` is that of the rows.
+        standardize: Whether `scale` holds the standard deviations of the rows.
+        center_given: Whether `mean` was passed to the fit as `center`, which is then false here.
+        scale_given: Likewise for `scale` and `standardize`.
+        whiten: As passed to the fit, as are `correction` and `missing`.
         whiten_power: With `whiten`, scores are divided by (λ + `whiten_eps`) to this power.
         feature_axis: Where the features are: -1 if they came last.
     """
@@ -117,6 +122,8 @@ class PCAModel(Record, kind="pca"):
     diagnostics: Diagnostics
     center: bool
     standardize: bool
+    center_given: bool = False
+    scale_given: bool = False
     whiten: Whiten
     whiten_power: float = 0.5
     whiten_eps: float = 0.0
@@ -169,7 +176,7 @@ class PCAModel(Record, kind="pca"):
             if self._coupling is not None:
                 constants = self._library.constant(self.explained_variance)
                 mixing = tie_mixing(xp, self._coupling, constants, self._live(), power, eps)
-        scale = self.scale[..., None, :] if self.standardize else None
+        scale = self.scale[..., None, :] if self._is_scaled else None
         mean, variance = self.mean[..., None, :], self.feature_variance[..., None, :]
         if self.missing != "raise":  # the mapper passes over the features that have no mean
             mean = self._library.xp.where(self._library.xp.isnan(mean), 0.0, mean)
@@ -184,6 +191,10 @@ class PCAModel(Record, kind="pca"):
     @property
     def _is_complex(self) -> bool:
         return is_complex(self.components.dtype)
+
+    @property
+    def _is_scaled(self) -> bool:
+        return self.standardize or self.scale_given
 
     def _require_real(self, what: str) -> None:
         if self._is_complex:

@@ -30,7 +30,7 @@ def to_log_densities(model: Any, eps: float) -> RowFunction:
     parts = 1 + model._is_complex  # which share a variance, in a circular normal distribution
     variances = variances / parts
     volume = xp.sum(counts * (xp.log(variances) + math.log(2 * math.pi)), axis=-1, keepdims=True)
-    if model.standardize:  # a density is per unit of the data
+    if model._is_scaled:  # a density is per unit of the data
         volume = volume + 2 * xp.sum(xp.log(model.scale[..., None, :]), axis=-1, keepdims=True)
     projection = _whitening(model, variances, eps)._replace(log_volume=parts * volume)
     return projection.of_features(_log_densities, 1)

@@ -168,7 +168,7 @@ class Accumulator:
 
     @eager
     def covariance(
-        self, *, center: bool = True, correction: float = 1, weight_kind: WeightKind | None = None
+        self, *, center: Any = True, correction: float = 1, weight_kind: WeightKind | None = None
     ) -> Array:
         """The d × d covariance of all rows so far, in the library and the dtype of their model.
 
@@ -177,7 +177,7 @@ class Accumulator:
         """
         if self.sketch:
             raise ValueError("A sketch keeps no covariance matrix. Gather the rows without sketch.")
-        options = Options(center=center, correction=correction, weight_kind=weight_kind)
+        options = Options.of(None, center=center, correction=correction, weight_kind=weight_kind)
         return self._gathered().covariance(options)
 
     def save(self, path: FilePath) -> None:

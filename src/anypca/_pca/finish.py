@@ -86,7 +86,7 @@ def finish(solution: Solution, contract: Contract, options: Options) -> PCAModel
     variances, discarded, features = (
         each * norm * factor for each in (values, discarded, operator.diagonal)
     )
-    mean = operator.moments.mean if options.center else np.zeros(scaling.scale.shape)
+    mean = operator.convention.origin(operator.moments)
     rank = is_live.sum(-1, keepdims=True)
     statistics = Statistics(
         variances,
@@ -181,6 +181,8 @@ def build_model(
         diagnostics=_with_weighted_rows(diagnostics, statistics, bool(options.center)),
         center=bool(options.center),
         standardize=bool(options.standardize),
+        center_given=options.point is not None,
+        scale_given=options.scale is not None,
         whiten=check_whiten(options.whiten),
         correction=float(options.correction),
         feature_axis=source.feature_axis,

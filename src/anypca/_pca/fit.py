@@ -14,7 +14,8 @@ from anypca._models.gaps import Missing
 from anypca._models.model import PCAModel
 from anypca._models.whitening import Whiten
 from anypca._pca.fit_source import fit_source
-from anypca._pca.gradient.attach import attach_gradients, require_differentiable
+from anypca._pca.gradient.attach import require_differentiable
+from anypca._pca.gradient.given import attach_to_fit
 from anypca._pca.groups import FitPart, fit_groups
 from anypca._pca.missing.route import fit_with_gaps
 from anypca._pca.options import Options
@@ -31,8 +32,8 @@ def fit(
     x: Any,
     n_components: int | float | None = None,
     *,
-    center: bool = True,
-    standardize: bool = False,
+    center: Any = True,
+    standardize: Any = False,
     whiten: Whiten = False,
     weights: Array = None,
     weight_kind: WeightKind | None = None,
@@ -57,8 +58,12 @@ def fit(
             dense array may be complex.
         n_components: How many components to find. A number between 0 and 1 asks for the fewest
             that explain that fraction of the variance. None asks for min(rows, features).
-        center: Subtract each feature's mean.
+        center: Subtract each feature's mean. Or the point to subtract, with a value for each
+            feature: an array, or a dict, a Series or a DataArray, which are matched by label. An
+            array may also have a row for each PCA of a batch.
         standardize: Divide each feature by its standard deviation. A constant one keeps scale 1.
+            Or a positive number to divide each feature by, in the same forms as `center`. For
+            example, `weights**-0.5` weights the features, and `x.std(0)**0.5` is Pareto scaling.
         whiten: Make `transform` give scores of variance 1, and 0 for components that have no
             variance. `"zca"` also rotates the scores back to the axes of the features.
             `PCAModel.whitened` has more forms.
@@ -84,8 +89,9 @@ def fit(
         seed: Seeds the start of iterations. No global generator is used.
         start: An earlier model of the same features. If the data have moved little since, the
             Krylov solver needs fewer passes from there. The contract holds whatever it is.
-        differentiable: Let gradients flow from the model's arrays to `x` and `weights`, in torch
-            or JAX. By default the model is detached in torch, and JAX refuses to differentiate it.
+        differentiable: Let gradients flow from the model's arrays to `x`, `weights`, `center` and
+            `standardize`, in torch or JAX. By default the model is detached in torch, and
+            JAX refuses to differentiate it.
         progress: Show a progress bar for each pass over the data.
 
     Example:
@@ -94,8 +100,16 @@ def fit(
         >>> model.components.round(3), model.explained_variance.round(3)
         (array([[0.6, 0.8]]), array([25.]))
     """
-    options = Options(
-        n_components, center, standardize, whiten, correction, solver, tol, seed, weight_kind
+    options = Options.of(
+        n_components,
+        center=center,
+        standardize=standardize,
+        whiten=whiten,
+        correction=correction,
+        solver=solver,
+        tol=tol,
+        seed=seed,
+        weight_kind=weight_kind,
     )
     check_flag(progress, "progress")
     check_choice(missing, "missing", get_args(Missing))
@@ -107,7 +121,12 @@ def fit(
     axes = feature_axis, batch_dims, feature_names
     # Without a count, the rows that have weight would decide the shape of the model.
     has_shape = not options.is_share and (n_components is not None or weights is None)
-    if not (is_traced(x, weights) and has_shape and missing == "raise" and groups is None):
+    if not (
+        is_traced(x, weights, options.point, options.scale)
+        and has_shape
+        and missing == "raise"
+        and groups is None
+    ):
         fit_part = partial(_fit_opened, missing, differentiable, progress)
         return _fit_values(fit_part, x, weights, groups, axes, options, start, missing == "raise")
     opened = unpack(x, None, *axes)
@@ -167,7 +186,8 @@ def _fit_opened(
         source = open_rows(opened, weights, batch_dims=batch_dims, passes=passes, or_complex=True)
     if differentiable:
         require_differentiable(x)
-    if not (differentiable and any(library_of(a).tracks_gradient(a) for a in (x, weights))):
+    inputs = x, weights, options.point, options.scale
+    if not (differentiable and any(library_of(a).tracks_gradient(a) for a in inputs)):
         return fit_source(source, options)
     model = fit_source(source, options.for_gradients(x))
-    return attach_gradients(model, x, weights, options.weight_kind)
+    return attach_to_fit(model, x, weights, options)

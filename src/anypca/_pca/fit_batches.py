@@ -133,6 +133,7 @@ def fit_batches(
     first, first_pass = opened(head), itertools.chain([head], first_pass)
     # Fail now, and not after the whole pass.
     k = settings.most_components((*first.batch_shape, first.dimension, first.dimension))
+    settings.checked(first.signature)
     needed = bytes_for_stream(first, 0 if settings.is_share else k)
     is_generator = isinstance(batches, Iterator)
     if is_generator and settings.solver == "auto":

@@ -12,6 +12,7 @@ from anypca._solve.pairs import Request
 
 
 def fit_source(source: Source, options: Options) -> PCAModel:
+    convention = options.convention(source.signature)
     source = source.dense_if_tiny() if isinstance(source, SparseRows) else source
     contract = Contract.of(source.engine.eps(source.dtype), options.tol, source.matrix_eps)
     request = Request(
@@ -22,7 +23,7 @@ def fit_source(source: Source, options: Options) -> PCAModel:
         guesses=options.guesses,
     )
     with source.engine.working():
-        solution = solve(source, options.convention, request, options.solver)
+        solution = solve(source, convention, request, options.solver)
         model = finish(solution, contract, options)
     if not solution.excess <= 1:
         warn_caller(

@@ -21,7 +21,7 @@ from anypca._models.store import plain_number
 from anypca._pca.fit_source import fit_source
 from anypca._pca.gradient.attach import attach_covariance_gradients, require_differentiable
 from anypca._pca.indefinite import nearest_covariance
-from anypca._pca.options import FitOptions, Options
+from anypca._pca.options import FitOptions, Options, scale_on_host
 from anypca._pca.traced import arrays_of, is_traced, settings_of, traced_model
 from anypca._rows.known import KnownMoments
 from anypca._rows.moments import Moments
@@ -67,15 +67,55 @@ def from_covariance(
         >>> anypca.from_covariance([[2, 1], [1, 2]]).explained_variance.round(3)
         array([3., 1.])
     """
-    settings = Options(n_components, **options)
+    settings = Options.of(n_components, **options)
     if not settings.center:
-        raise ValueError("A covariance matrix is centred already. To subtract nothing, omit mean.")
+        raise ValueError(
+            "A covariance matrix is centred already, so it takes no center. Pass what transform "
+            "is to subtract as mean, or omit that to subtract nothing."
+        )
     check_flag(differentiable, "differentiable")
     if n_samples is not None and real_number(n_samples, "n_samples") <= settings.correction:
         raise ValueError(
             f"n_samples must exceed correction={settings.correction:g}, but is {n_samples}."
         )
     count = None if n_samples is None else plain_number(float(n_samples))
+    fitting = _fit if settings.scale is None else _fit_scaled
+    return fitting(matrix, mean, count, feature_names, settings, differentiable)
+
+
+def _fit_scaled(
+    matrix: Any,
+    mean: Any,
+    count: float | None,
+    feature_names: Any,
+    settings: Options,
+    differentiable: bool,
+) -> PCAModel:
+    """The library divides the matrix itself, so that traces and gradients can follow."""
+    matrix, mean, names = _checked(matrix, mean, feature_names)
+    library, shape = library_of(matrix), tuple(matrix.shape[:-1])
+    dtype, scale = (
+        library.float_for(library.part_of(matrix.dtype)),
+        settings.arranged(names, shape).scale,
+    )
+    if not is_traced(matrix, scale):
+        scale_on_host(scale, names, dtype == library.xp.float32)
+    with library.making_model():
+        scale = library.copy(convert(scale, library, dtype), dtype)
+        scale = scale if differentiable else library.constant(scale, on_purpose=False)
+        matrix = convert(matrix, library, dtype) / scale[..., None, :] / scale[..., None]
+    model = _fit(matrix, mean, count, names, replace(settings, scale=None), differentiable)
+    return replace(model, scale=scale, scale_given=True)
+
+
+def _fit(
+    matrix: Any,
+    mean: Any,
+    count: float | None,
+    feature_names: Any,
+    settings: Options,
+    differentiable: bool,
+) -> PCAModel:
     if settings.is_share or not is_traced(matrix, mean):
         return _from_values(matrix, mean, count, feature_names, settings, differentiable)
     matrix, mean, names = _checked(matrix, mean, feature_names)

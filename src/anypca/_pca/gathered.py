@@ -37,7 +37,7 @@ def stream_options(n_components: int | float | None, options: FitOptions) -> Opt
     for name, remedy in _IN_PLACE_OF.items():
         if name in options:
             raise TypeError(f"A fit of batches takes no argument {name!r}. {remedy}")
-    return Options(n_components, **options)
+    return Options.of(n_components, **options)
 
 
 class History(NamedTuple):
@@ -112,7 +112,8 @@ class Gathered(NamedTuple):
         source, options = self._known(options)
         engine = source.engine
         with engine.working():
-            operator = operator_for(source).of(source, options.convention, engine.wide, cross=True)
+            convention = options.convention(source.signature)
+            operator = operator_for(source).of(source, convention, engine.wide, cross=True)
             norm, limits = operator.scaling.norm, engine.xp.finfo(source.dtype)
             largest = norm * norm * operator.scaling.inflation
             if largest.min() < float(limits.smallest_normal) or largest.max() > float(limits.max):

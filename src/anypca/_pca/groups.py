@@ -47,6 +47,7 @@ def fit_groups(
     if start is not None and getattr(start, "groups", None) != rows.groups:
         raise ValueError("start must be the model of an earlier fit with the same groups.")
     options = replace(options, n_components=_count(rows, options))
+    options = options.arranged(opened.names, (len(rows.groups), rows.width))
     if not rows.has_whole_weights:  # even in a group whose own weights happen to be whole
         options = replace(options, weight_kind=options.weight_kind or "relative")
 
@@ -54,7 +55,9 @@ def fit_groups(
         is_batch, index = len(members) > 1, members if len(members) > 1 else int(members[0])
         try:
             part = rows.masked(members[0]) if in_place else rows.gathered(members)
-            return [fit_part(*part, int(is_batch), options, start and start[index])]
+            return [
+                fit_part(*part, int(is_batch), _of_members(options, index), start and start[index])
+            ]
         except ValueError as error:
             if in_place:
                 raise ValueError(f"In group {rows.groups[members[0]]!r}: {error}") from None
@@ -68,6 +71,14 @@ def fit_groups(
     order = np.argsort(np.concat([members for members, _ in parts]))
     axis = rows.layout.feature_axis
     return joined(models, order, groups=rows.groups, feature_axis=axis + (axis >= 0))
+
+
+def _of_members(options: Options, index: HostArray | int) -> Options:
+    point, scale = (
+        None if rows is None else _taken(rows, np.asarray(index))
+        for rows in (options.point, options.scale)
+    )
+    return replace(options, point=point, scale=scale)
 
 
 def _count(rows: "_GroupedRows", options: Options) -> int:

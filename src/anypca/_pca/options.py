@@ -2,12 +2,19 @@
 
 import numbers
 from dataclasses import dataclass, replace
-from typing import TypedDict, get_args
+from typing import Any, Self, TypedDict, Unpack, get_args
 
-from anypca._backend import Array, Rows, library_of
+import numpy as np
+
+from anypca._backend import Array, HostArray, Rows, is_complex, library_of
 from anypca._inputs.arguments import check_choice, check_flag, real_number, whole_number
+from anypca._inputs.names import Names
+from anypca._inputs.per_feature import per_feature, require_valid
+from anypca._linalg import HOST
+from anypca._linalg.complex import interleaved, twice
 from anypca._models.whitening import Whiten, check_whiten
 from anypca._rows.scaling import Convention
+from anypca._rows.signature import Signature
 from anypca._rows.weights import WeightKind
 from anypca._solve.choice import SOLVERS, Solver
 
@@ -18,8 +25,8 @@ _TOL_FOR_GRADIENTS = 1e-4
 
 
 class FitOptions(TypedDict, total=False):
-    center: bool
-    standardize: bool
+    center: Any
+    standardize: Any
     whiten: Whiten
     correction: float
     solver: Solver
@@ -40,6 +47,23 @@ class Options:
     seed: int = 0
     weight_kind: WeightKind | None = None
     guesses: Rows = None  # the components of `start`
+    # The values that were passed as `center` and as `standardize`. That flag is then false.
+    point: Any = None
+    scale: Any = None
+
+    @classmethod
+    def of(cls, n_components: int | float | None, **options: Unpack[FitOptions]) -> Self:
+        """From the arguments of a user."""
+        fields: dict[str, Any] = {**options}
+        if _has_values(point := fields.get("center")):
+            fields["center"] = False
+        else:
+            point = None
+        if _has_values(scale := fields.get("standardize")):
+            fields["standardize"] = False
+        else:
+            scale = None
+        return cls(n_components, **fields, point=point, scale=scale)
 
     def __post_init__(self) -> None:
         k = self.n_components
@@ -68,10 +92,37 @@ class Options:
     def share(self) -> float:
         return float(self.n_components or 1)
 
-    @property
-    def convention(self) -> Convention:
+    def arranged(self, names: Names, shape: tuple[int, ...]) -> Self:
+        """With `point` and `scale` as arrays in the `shape` of the batch and then the features."""
+        point, scale = self.point, self.scale
+        if point is None and scale is None:
+            return self
+        point = None if point is None else per_feature(point, "center", names, shape)
+        scale = None if scale is None else per_feature(scale, "standardize", names, shape)
+        return replace(self, point=point, scale=scale)
+
+    def checked(self, rows: Signature, is_empty: HostArray | bool = False) -> Self:
+        """`arranged` for these rows, on the host. A column that `is_empty` needs no valid value."""
+        if self.point is None and self.scale is None:
+            return self
+        given = self.arranged(rows.names, (*rows.shape[:-1], rows.dimension))
+        point = None if given.point is None else _point_on_host(given.point, rows, is_empty)
+        scale = (
+            None
+            if given.scale is None
+            else scale_on_host(given.scale, rows.names, rows.single, is_empty)
+        )
+        return replace(self, point=point, scale=scale)
+
+    def convention(self, rows: Signature) -> Convention:
+        given, is_real = self.checked(rows), rows.parts == 1
+        point, scale = given.point, given.scale
+        if point is not None:
+            point = (point if is_real else interleaved(point + 0j))[..., None, :]
+        if scale is not None:
+            scale = (scale if is_real else twice(scale))[..., None, :]
         flags = bool(self.center), bool(self.standardize)
-        return Convention(*flags, float(self.correction), self.weight_kind)
+        return Convention(*flags, float(self.correction), self.weight_kind, point, scale)
 
     def for_gradients(self, x: Array) -> "Options":
         library = library_of(x)
@@ -101,3 +152,37 @@ class Options:
                 f"{n_features} features have. Ask for at most {limit}."
             )
         return int(self.n_components)
+
+
+def _has_values(option: Any) -> bool:
+    """Whether it is no flag, but has something for each feature."""
+    if hasattr(option, "ndim"):
+        return bool(option.ndim)
+    return hasattr(option, "__len__") and not isinstance(option, str)
+
+
+def _point_on_host(point: Array, rows: Signature, is_empty: HostArray | bool) -> HostArray:
+    point = np.where(is_empty, 0, _on_host(point, "center", is_real=rows.parts == 1))
+    limits = np.finfo(np.float32 if rows.single else np.float64)
+    rule = f"center must be finite in {limits.dtype}"
+    require_valid(point, abs(point) <= limits.max, rule, rows.names)
+    return point
+
+
+def scale_on_host(
+    scale: Array, names: Names, single: bool, is_empty: HostArray | bool = False
+) -> HostArray:
+    """Raises unless a model that is float32 if `single` can divide by each value."""
+    scale = np.where(is_empty, 1, _on_host(scale, "standardize", is_real=True))
+    limits = np.finfo(np.float32 if single else np.float64)
+    is_valid = (limits.smallest_normal <= scale) & (scale <= limits.max)
+    require_valid(
+        scale, is_valid, f"standardize must be positive and finite in {limits.dtype}", names
+    )
+    return scale
+
+
+def _on_host(values: Array, name: str, is_real: bool) -> HostArray:
+    if is_real and is_complex(values.dtype):
+        raise TypeError(f"{name} needs real numbers here, but has the dtype {values.dtype}.")
+    return HOST.convert(values, HOST.wide)

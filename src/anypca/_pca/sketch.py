@@ -164,10 +164,11 @@ def fit_sketch(source: KnownMoments, sketch: Sketch, options: Options) -> PCAMod
     engine, count = source.engine, _count(source, sketch, options)
     contract = Contract.of(engine.eps(source.dtype), options.tol, source.matrix_eps)
     with engine.working():
-        operator = Operator.of(source, options.convention, engine.wide)
+        operator = Operator.of(source, options.convention(source.signature), engine.wide)
         norm, rows = operator.scaling.norm, sketch.directions
         if not options.center:
-            rows = engine.xp.concat([rows, *to_device(engine, sketch.mean)], axis=-2)
+            mean = operator.convention.mean_left(sketch)
+            rows = engine.xp.concat([rows, *to_device(engine, mean)], axis=-2)
         rows = rows * to_device(engine, rows.shape[-2] ** 0.5 / norm)[0]
         plain = Options(count, center=False, correction=0, tol=options.tol, seed=options.seed)
         found = fit_source(DenseRows(rows, Layout(rows.ndim - 2)), plain)
@@ -192,10 +193,10 @@ def fit_sketch(source: KnownMoments, sketch: Sketch, options: Options) -> PCAMod
 
 def _count(source: KnownMoments, sketch: Sketch, options: Options) -> int:
     """How many components to find, if a sketch can honour the options."""
-    if options.standardize:
+    if options.standardize or options.scale is not None:
         raise ValueError(
             "A sketch cannot standardise, as it has chosen its directions in the units of the "
-            "data. Divide the features by their deviations before each update."
+            "data. Divide the features by their scales before each update."
         )
     if options.solver != "auto":
         raise ValueError(

@@ -7,9 +7,12 @@ axis becomes one more batch axis, and each member's weights keep their own meani
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from anypca._backend import Array, Library, Rows, is_sparse, library_of
+import numpy as np
+
+from anypca._backend import Array, Library, Rows, convert, is_sparse, library_of
 from anypca._backend.jobs import Job, job, job_function
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.layout import Layout
@@ -17,7 +20,7 @@ from anypca._inputs.names import Names
 from anypca._models.model import Diagnostics, PCAModel
 from anypca._models.whitening import check_whiten
 from anypca._pca.fit_source import fit_source
-from anypca._pca.gradient.attach import attach_gradients
+from anypca._pca.gradient.given import attach_to_fit
 from anypca._pca.options import Options
 from anypca._rows.opening import open_local
 from anypca._rows.weights import as_counts
@@ -44,6 +47,13 @@ def fit_traced(
         total = library.constant(total[..., 0, 0], differentiable)
         n_samples = library.cast(total, library.float_for(x.dtype))
     arrays = [library.constant(rows, differentiable), counts]
+    point, scale = (_as_traceable(library, given) for given in (options.point, options.scale))
+    options = replace(options, point=point, scale=scale)
+    options = options.arranged(opened.names, (*rows.shape[:-2], rows.shape[-1]))
+    for given in (options.point, options.scale):
+        arrays.append(
+            None if given is None else library.constant(convert(given, library), differentiable)
+        )
     model = traced_model(
         job(fit_rows, **settings_of(options, k)),
         arrays,
@@ -56,7 +66,14 @@ def fit_traced(
         and counts is not None
         and counts.dtype != library.xp.bool,
     )
-    return attach_gradients(model, x, weights, options.weight_kind) if differentiable else model
+    return attach_to_fit(model, x, weights, options) if differentiable else model
+
+
+def _as_traceable(library: Library, given: Any) -> Any:
+    """torch's compiler could not follow the reading of a list or of NumPy's array."""
+    if not isinstance(given, (list, tuple, np.ndarray)):
+        return given
+    return library.xp.asarray(given, dtype=library.wide, device=library.device, copy=True)
 
 
 def settings_of(options: Options, k: int) -> dict[str, Any]:
@@ -73,9 +90,12 @@ def settings_of(options: Options, k: int) -> dict[str, Any]:
 
 
 @job_function
-def fit_rows(rows: Rows, counts: Array, **settings: Any) -> list[Array]:
+def fit_rows(
+    rows: Rows, counts: Array, point: Array = None, scale: Array = None, **settings: Any
+) -> list[Array]:
     source = open_local(rows, Layout(rows.ndim - 2), counts)
-    return arrays_of(fit_source(source, Options(weight_kind="counts", **settings)))
+    options = Options(weight_kind="counts", point=point, scale=scale, **settings)
+    return arrays_of(fit_source(source, options))
 
 
 def arrays_of(model: PCAModel) -> list[Array]:
@@ -121,6 +141,8 @@ def traced_model(
         diagnostics=Diagnostics("unknown", "the fit was traced", 0, excess),
         center=bool(options.center),
         standardize=bool(options.standardize),
+        center_given=options.point is not None,
+        scale_given=options.scale is not None,
         whiten=check_whiten(options.whiten),
         correction=float(options.correction),
         feature_axis=feature_axis,

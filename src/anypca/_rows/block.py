@@ -119,3 +119,23 @@ class Block:
     def dense(self, most: int | None = None) -> Iterator["Block"]:
         """The same rows as dense blocks. Those that have to be made get at most `most` rows."""
         yield self
+
+
+class OffsetBlock(Block):
+    """Another block less a row, which comes off after each product, so that zeros stay zeros."""
+
+    def __init__(self, block: Block, offset: Row) -> None:
+        super().__init__(block.engine, None, block.roots)
+        self._block, self._offset = block, offset
+
+    def project(self, vectors: Array) -> Array:
+        centres = self.engine.products.dot(vectors, self._offset.mT)
+        return self._block.project(vectors) - centres * self.roots
+
+    def combine(self, coefficients: Array) -> Array:
+        totals = self.engine.products.inner(coefficients.mT, self.roots.mT)
+        return self._block.combine(coefficients) - totals * self._offset
+
+    def dense(self, most: int | None = None) -> Iterator[Block]:
+        for part in self._block.dense(most):
+            yield Block(self.engine, part.less(self._offset), part.roots)

@@ -15,7 +15,7 @@ from anypca._linalg.complex import real
 from anypca._linalg.orthonormal import project_out, project_out_twice
 from anypca._linalg.transfer import to_device
 from anypca._linalg.workers import spans
-from anypca._rows.block import Block, Preparation
+from anypca._rows.block import Block, OffsetBlock, Preparation
 from anypca._rows.local import LocalRows
 from anypca._rows.moments import Moments, is_small
 from anypca._rows.scaling import Convention, Scaling
@@ -80,7 +80,7 @@ class Operator:
             raise TypeError(f"This needs real numbers. {COMPLEX_SCOPE}")
         reading = _narrowest(source, convention, dtype)
         slack = _slack(source, convention, reading, resolution)
-        each_column = convention.standardize
+        each_column = convention.is_scaled
         moments = source.moments(reading, cross=cross, each_column=each_column, slack=slack)
         scaling = Scaling.of(moments, convention, source.parts)
         return cls(source, convention, moments, scaling, dtype, is_transposed)
@@ -133,8 +133,8 @@ class Operator:
                 matrix = project_out_twice(engine, matrix, self._mean_direction)
             return Formed(matrix, level, squares, np.zeros((1, self.size)))
 
-        mean = moments.mean / scaling.unit
-        subtracted = moments.offset / scaling.unit * self.convention.center
+        mean = self.convention.mean_left(moments) / scaling.unit
+        subtracted = moments.offset / scaling.unit * self.convention.is_shifted
         rows = moments.unit / scaling.unit, scaling.diagonal + subtracted**2, mean
         factor, squares, mean = to_device(engine, *rows)
         matrix = moments.scaled(factor)
@@ -160,7 +160,7 @@ class Operator:
         coefficients = self.engine.cast(self._centred(vectors), self.dtype)
 
         def of_columns(span: slice) -> Rows:
-            block = self._columns.read_columns(span, self._reading.preparation)
+            block = self._read_columns(span, self._reading.preparation)
             return _combined(block, coefficients, self._factor[..., span])
 
         self.source.passes.begin()
@@ -196,14 +196,17 @@ class Operator:
     @cached_property
     def _reading(self) -> _Reading:
         """A small mean is subtracted after a product. A large one, which cancels, goes first."""
-        engine, moments = self.engine, self.moments
+        engine, moments, convention = self.engine, self.moments, self.convention
         preparation = Preparation(self.dtype, mean_weight=moments.weights.mean(engine))
-        offset = moments.mean * self.convention.center
-        if not is_small(offset, moments.deviation, self._kept_slack):
-            shift = self.source.sparing_zeros(moments.rounded_mean(engine, self.dtype))
+        offset, spread = convention.origin(moments), convention.spread(moments)
+        if not is_small(offset, spread, self._kept_slack):
+            rounded = offset.astype(f"float{engine.xp.finfo(self.dtype).bits}")
+            shift = self.source.sparing_zeros(rounded)
             preparation = preparation._replace(shift=engine.from_numpy(shift, self.dtype))
-            offset = (moments.shift - shift) + moments.offset
-            is_near = is_small(offset, moments.deviation)  # long integers can lie between floats
+            offset = (
+                (moments.shift - shift) + moments.offset if convention.center else offset - shift
+            )
+            is_near = is_small(offset, spread)  # long integers can lie between floats
             if not is_near and (rest := self.source.sparing_zeros(np.round(offset))).any():
                 preparation = preparation._replace(rest=engine.from_numpy(rest, self.dtype))
                 offset = offset - rest
@@ -251,6 +254,13 @@ class Operator:
     def _columns(self) -> LocalRows:
         return cast(LocalRows, self._reading.source)
 
+    def _read_columns(self, span: slice, preparation: Preparation) -> Block:
+        """A point that was given is no such direction, so what the shift leaves of it comes off."""
+        block = self._columns.read_columns(span, preparation)
+        if self.convention.point is None:
+            return block
+        return OffsetBlock(block, self.engine.cast(self._offset_and_unit[0][..., span], self.dtype))
+
     @cached_property
     def _factor(self) -> Row:
         """It turns a prepared column into one of X."""
@@ -289,7 +299,7 @@ class Operator:
     def _gram_of_rows(self, dtype: DType) -> Square:
         """X·Xᵀ before it is centred. Where all columns have one factor, it is applied last."""
         engine, moments, preparation = self.engine, self.moments, self._reading.preparation
-        has_one_factor = not self.convention.standardize and (moments.unit == 1).all()
+        has_one_factor = not self.convention.is_scaled and (moments.unit == 1).all()
         if has_one_factor and preparation.shift is None:
             preparation = preparation._replace(dtype=dtype)
 
@@ -309,7 +319,7 @@ class Operator:
         source, factor = self._columns, self._factor
 
         def of_columns(span: slice) -> Sums:
-            return step(source.read_columns(span, preparation), factor[..., span])
+            return step(self._read_columns(span, preparation), factor[..., span])
 
         return source.fold_blocks(of_columns, source.column_spans(preparation, square), add)
 
@@ -317,7 +327,7 @@ class Operator:
 def _slack(source: Source, convention: Convention, dtype: DType, resolution: float) -> float:
     """How many times what `is_small` the mean may be, and still not be worth a shifted copy."""
     engine = source.engine
-    if not (convention.center or convention.standardize):
+    if not (convention.is_shifted or convention.standardize):
         return math.inf
     if engine.products.reads_half(dtype) or engine.eps(dtype) < _SPARE_DIGITS * resolution:
         return _AMPLE_SLACK
@@ -325,8 +335,9 @@ def _slack(source: Source, convention: Convention, dtype: DType, resolution: flo
 
 
 def _narrowest(source: Source, convention: Convention, dtype: DType) -> DType:
-    """For products in `dtype`. Half precision stays as it is, unless it is to be standardised."""
-    return dtype if convention.standardize or dtype != source.dtype else source.narrowest_dtype
+    """For products in `dtype`. Half precision stays as it is, unless it has a scale or a point."""
+    is_changed = convention.is_scaled or convention.point is not None
+    return dtype if is_changed or dtype != source.dtype else source.narrowest_dtype
 
 
 # The steps of a pass are plain functions, so that they can be sent to other processes.

@@ -18,6 +18,31 @@ class Convention(NamedTuple):
     standardize: bool = False
     correction: float = 1
     weight_kind: WeightKind | None = None
+    point: HostArray | None = None  # a row that is subtracted, where the mean is not
+    scale: HostArray | None = None  # a row that divides, where the deviations do not
+
+    @property
+    def is_shifted(self) -> bool:
+        return self.center or self.point is not None
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.standardize or self.scale is not None
+
+    def origin(self, moments: Moments) -> HostArray:
+        """What is subtracted from the rows."""
+        if self.center:
+            return moments.mean
+        return np.zeros(moments.shift.shape) if self.point is None else self.point
+
+    def mean_left(self, moments: Moments) -> HostArray:
+        """The mean of the rows after that, if they are not centred."""
+        return (moments.shift - self.origin(moments)) + moments.offset
+
+    def spread(self, moments: Moments) -> HostArray:
+        """The root mean square of each column about the origin."""
+        deviation = moments.deviation
+        return deviation if self.center else np.hypot(deviation, self.mean_left(moments))
 
 
 class Scaling(NamedTuple):
@@ -37,18 +62,18 @@ class Scaling(NamedTuple):
     @classmethod
     def of(cls, moments: Moments, convention: Convention, parts: int = 1) -> "Scaling":
         """The two `parts` of a complex feature get one scale."""
-        center, standardize, correction, weight_kind = convention
+        _, standardize, correction, weight_kind, _, scale = convention
         n_samples = moments.weights.n_samples(weight_kind)
         _require_a_divisor(n_samples[..., 0, 0], correction)
         inflation, deviation = n_samples / (n_samples - correction), moments.deviation
 
-        scale = np.ones(deviation.shape)
+        scale = np.ones(deviation.shape) if scale is None else scale
         if standardize:
             whole = deviation
             if parts > 1:
                 whole = twice(np.hypot(deviation[..., ::2], deviation[..., 1::2]))
             scale = np.where(whole > 0, whole * np.sqrt(inflation), 1.0)
-        sizes = (deviation if center else np.hypot(deviation, moments.mean)) / scale
+        sizes = convention.spread(moments) / scale
         norm = sizes.max(axis=-1, keepdims=True)
         norm[norm == 0] = 1
         unit = np.where(sizes > 0, scale * norm, np.inf)

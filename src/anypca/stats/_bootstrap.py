@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,7 +103,8 @@ def bootstrap(
     standardize = is_of_z_scores or model.standardize
     # z-scores may have any one variance, which standardising a resample turns into 1.
     unit = nonzero_variances(model).mean() if is_of_z_scores and model.rank else 1.0
-    fits = [_Fits.of(rows, counts, standardize) for counts in _draws(rows, n, n_resamples, seed)]
+    changed = {"standardize": True} if is_of_z_scores else {}
+    fits = [_Fits.of(rows, counts, changed) for counts in _draws(rows, n, n_resamples, seed)]
     variances = unit * np.concat([each.variances for each in fits])
     spreads, xp = np.concat([each.spreads for each in fits]), library.xp
     original = rows.fit(rows.weights, k, standardize=True) if is_of_z_scores else model
@@ -143,10 +145,10 @@ class _Fits(NamedTuple):
     components: Array
 
     @classmethod
-    def of(cls, rows: Refitter, counts: HostArray, standardize: bool) -> "_Fits":
+    def of(cls, rows: Refitter, counts: HostArray, changed_options: dict[str, Any]) -> "_Fits":
         original, xp = rows.model.components, rows.model._library.xp
         k, d = original.shape
-        model, x = rows.fit_each(counts, k, standardize=standardize)
+        model, x = rows.fit_each(counts, k, **changed_options)
         variances = on_host(xp.where(model._live(), model.explained_variance, 0.0))
         components = xp.reshape(model.components, (-1, k, d))
         is_opposed = xp.sum(components * original, axis=-1, keepdims=True) < 0
@@ -158,7 +160,8 @@ class _Fits(NamedTuple):
 def _spread(model: PCAModel, x: Any, weights: HostArray) -> HostArray:
     """The standard deviation of the rows' influence on the logarithm of each variance."""
     engine, xp = engine_for(model._library, native=True), model._library.xp
-    influence = model._layout.flatten(xp, for_each_row(model, x, _influence, model.n_components))
+    of_rows = partial(_influence, model.standardize)
+    influence = model._layout.flatten(xp, for_each_row(model, x, of_rows, model.n_components))
     shares = engine.from_numpy(weights / weights.sum(axis=-1, keepdims=True))[..., None, :]
     # With the rows last, each step is a few long loops, and not one short loop for each row.
     influence = xp.where(shares > 0, engine.copy(influence.mT, engine.wide), 0.0)
@@ -166,9 +169,9 @@ def _spread(model: PCAModel, x: Any, weights: HostArray) -> HostArray:
     return np.sqrt(on_host(xp.sum(shares * influence * influence, axis=-1)))
 
 
-def _influence(engine: Engine, projection: Projection, rows: Rows) -> Rows:
+def _influence(standardize: bool, engine: Engine, projection: Projection, rows: Rows) -> Rows:
     squares = whitened(engine, projection, rows) ** 2
-    if projection.scale is None:
+    if not standardize:
         return squares
     return squares - engine.products.dot(rows**2, (projection.components**2).mT)
 

@@ -111,7 +111,7 @@ class _Parts(NamedTuple):
             # A leverage near 1 needs axes that are orthonormal to more than float32's precision.
             axes = np.linalg.qr(on_host(model.components).T).Q.T
             shift, unit, vectors = to_device(engine, mean[None], on_host(model.scale)[None], axes)
-            preparation = Preparation(engine.wide, shift, unit if model.standardize else None)
+            preparation = Preparation(engine.wide, shift, unit if model._is_scaled else None)
             step = partial(_scatter_of_parts, vectors, bool(np.isnan(mean).any()))
             squares, mixed, scatter = to_host(engine, *source.reduce(step, preparation))
         return cls(axes, squares[0], mixed, scatter, engine.eps(engine.wide))

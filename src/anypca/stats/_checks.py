@@ -71,7 +71,9 @@ def check_complete(model: PCAModel, what: str, members: HostArray | bool = True)
 
 def check_centred(model: PCAModel, what: str) -> None:
     if not model.center:
-        raise ValueError(f"{what} holds for centred data only. Fit with center=True.")
+        raise ValueError(
+            f"{what} holds only for data that are centred on their mean. Fit with center=True."
+        )
 
 
 def is_complete(model: PCAModel) -> bool:

@@ -57,6 +57,10 @@ class Refitter:
         self.model = fit(opened, n_components, **options)
         self.model._require_real(what)
         self._options: dict[str, Any] = options | {"progress": False}
+        if self.model.center_given:  # in the order of the features, as refits may have no labels
+            self._options["center"] = self.model.mean
+        if self.model.scale_given:
+            self._options["standardize"] = self.model.scale
         self.x, self.index = opened.values, opened.row_labels
         self.shape = self.model._layout.split(tuple(self.x.shape))[1]
         n_rows = math.prod(self.shape)

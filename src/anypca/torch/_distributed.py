@@ -1,5 +1,6 @@
 """One PCA of rows that are spread over the ranks of a job."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Unpack
 
 import torch
@@ -18,6 +19,8 @@ from anypca._rows.signature import Signature
 from anypca.torch._channel import Channel, Group, as_current, message_device
 from anypca.torch._ranks import Shards, attempt, combine_ranks, serve, unwrap
 
+_GIVEN = ("point", "scale")
+
 
 class _Setup(NamedTuple):
     """What a rank makes of its own arguments."""
@@ -31,7 +34,8 @@ class _Setup(NamedTuple):
 class _Notice(NamedTuple):
     """What a rank tells the others of its setup."""
 
-    settings: Options
+    settings: Options  # with only a mark for any values of `center` and `standardize`
+    given: list[Any] | None  # those values, if the rank knows the features to match them to
     kind: str
     signature: tuple[Any, ...] | None  # without its engine, as each rank has its own device
 
@@ -41,7 +45,13 @@ class _Notice(NamedTuple):
         kind = f"a sketch of {sketch} directions" if sketch else "an accumulator"
         if isinstance(local, LocalRows):
             kind = f"rows for {local.engine.xp.__name__}"
-        return cls(settings, kind, None if signature is None else signature[1:])
+        marks: dict[str, Any] = {
+            name: "given" for name in _GIVEN if getattr(settings, name) is not None
+        }
+        if signature is None:
+            return cls(replace(settings, **marks), None, kind, None)
+        given = [getattr(settings.checked(signature), name).tolist() for name in marks]
+        return cls(replace(settings, **marks), given, kind, signature[1:])
 
 
 def fit_distributed(
@@ -77,7 +87,7 @@ def fit_distributed(
         )
 
     def prepare() -> _Setup:
-        settings = Options(n_components, **options)
+        settings = Options.of(n_components, **options)
         if isinstance(local, Accumulator):
             gathered = gathered_of(local)
             if gathered.signature and gathered.signature.parts > 1:
@@ -122,7 +132,7 @@ def _fit_on_rank_0(
 def _exchange(setup: _Setup | Exception, group: Group) -> list[_Notice]:
     """Each rank's notice. If a setup failed, or differs from rank 0's, every rank raises."""
     notices: list[Any] = [None] * dist.get_world_size(group)
-    own = setup if isinstance(setup, Exception) else _Notice.of(setup)
+    own = setup if isinstance(setup, Exception) else attempt(_Notice.of, setup)
     dist.all_gather_object(notices, own, group)
     first = notices[0]
     for rank, notice in enumerate(notices):
@@ -138,11 +148,15 @@ def _exchange(setup: _Setup | Exception, group: Group) -> list[_Notice]:
 
 def _joint_signature(notices: list[_Notice], engine: Engine) -> Signature:
     """The signature of all ranks' rows. If they do not fit together, every rank raises."""
-    total = None
+    total = given = None
     for rank, notice in enumerate(notices):
         if notice.signature is not None:
             theirs = Signature(engine, *notice.signature)
             total = theirs if total is None else total.joined(theirs, f"rank {rank}")
+            if notice.given != (given := notice.given if given is None else given):
+                raise ValueError(
+                    f"Rank {rank} passed other values as center or standardize than an earlier one."
+                )
     if total is None:
         raise ValueError("There are no rows to fit on any rank.")
     return total

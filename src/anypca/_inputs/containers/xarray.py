@@ -49,7 +49,7 @@ class Field(Unpacked):
         if strangers := [dim for dim in other.dims if dim not in self._rows]:
             raise ValueError(
                 f"{name} has the dimensions {strangers}, but the rows lie along {self._rows}. To "
-                "weight features, multiply x by the square root of their weights."
+                "weight features, pass standardize=weights**-0.5."
             )
         for dim in other.dims:
             other = _in_order(other, _dimension(self.array, dim), name)
@@ -168,6 +168,25 @@ def bare(x: Any, names: Names, axis: int) -> Array:
     if names is not None:
         x = _in_order(x, Dimension(x.dims[axis], len(names), names), "The DataArray")
     return _lazy_values(x)
+
+
+def over_features(x: Any, names: Names, holder: str) -> Array:
+    """Its values for features with these `names`, repeated along the dimensions that it lacks."""
+    if not isinstance(names, Grid):
+        along = Dimension(x.dims[-1], len(names), names)
+        return _in_order(x, along, holder).data
+    if not names.is_named:
+        return x.data
+    sizes = {along.name: along.length for along in (*names.batch, *names.dimensions)}
+    if strangers := [dim for dim in x.dims if dim not in sizes]:
+        raise ValueError(
+            f"{holder} has the dimensions {strangers}, but the features lie along "
+            f"{[along.name for along in names.dimensions]}."
+        )
+    for along in (*names.batch, *names.dimensions):
+        x = _in_order(x, along, holder) if along.name in x.dims else x
+    values = x.variable.set_dims(sizes).data
+    return values.reshape(*values.shape[: len(names.batch)], -1)
 
 
 def _feature_dimensions(x: Any, names: Names, axis: Any, batch_dims: int) -> tuple[Any, ...]:

@@ -133,11 +133,16 @@ def _model(
     variances = np.where(is_live, variances, 0)
     discarded = discarded if discarded > contract.null_level(features.sum()) else 0.0
 
-    mean, scale = data.shift.copy(), np.ones(d)
+    mean, scale = (
+        data.shift.copy(),
+        np.ones(d) if data.options.scale is None else data.options.scale.copy(),
+    )
     mean[varying] += table.mean * data.unit[varying]
-    # The table's unit for each column, in the data's. Only standardising makes them differ.
+    # The table's unit for each column, in the data's. Only scaling makes them differ.
     units = data.unit[varying] * table.scale * (n / (n - data.options.correction)) ** 0.5
-    scale[varying], unit = (units, 1.0) if data.options.standardize else (1.0, units[0])
+    if data.options.standardize:
+        scale[varying] = units
+    unit = units[0] / scale[varying[0]]
     variances, discarded, features = (
         np.atleast_2d(each * unit * unit) for each in (variances, discarded, features)
     )

@@ -56,6 +56,8 @@ class Incomplete:
         spread = Spread.of(source, options.weight_kind)
         is_scaled = (spread.deviation > 0) & bool(options.standardize)
         shift, scale = spread.mean * bool(options.center), np.where(is_scaled, spread.deviation, 1)
+        shift = shift if options.point is None else options.point
+        scale = scale if options.scale is None else options.scale
         sizes = np.hypot(spread.deviation, spread.mean - shift) / scale
         varying = np.flatnonzero(sizes)
         shrinkage = _own_units(sizes[varying], spread.n_samples * spread.presence[varying])
@@ -126,7 +128,8 @@ class Incomplete:
     def _fit_filled(self, k: int, standardize: bool) -> PCAModel:
         if (key := (k, standardize)) not in self._filled_fits:
             options = replace(self.options, n_components=k, whiten=False, correction=0, tol=None)
-            self._filled_fits[key] = self.fit_filled(replace(options, standardize=standardize))
+            options = replace(options, standardize=True, scale=None) if standardize else options
+            self._filled_fits[key] = self.fit_filled(options)
         return self._filled_fits[key]
 
 

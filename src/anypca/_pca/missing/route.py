@@ -37,6 +37,7 @@ def fit_with_gaps(
         survey = Survey.of(source)
         if survey.is_empty.all():
             raise ValueError("There is nothing to fit: every cell is missing.")
+        options = options.checked(source.signature, survey.is_empty)
         has_gaps = (survey.cells[~survey.is_empty] < source.n_rows).any()
         if has_gaps and missing == "estimate":
             data = Incomplete.of(source, options)

@@ -162,7 +162,7 @@ def _start(rows: Refitter) -> tuple[RowWeights, Lopsided]:
     sample = sample_of(model, rows.x, rows.weights, _MOST_SAMPLED)
     engine, (bulk, lopsided) = sample.engine, _survey(sample, model)
     with engine.working():
-        scaled = bulk.scaled(engine, sample.rows, model.standardize)
+        scaled = bulk.scaled(engine, sample.rows, model._is_scaled)
         central = sample.positions[central_half(engine, scaled, model.n_components)]
     picked = np.zeros_like(rows.weights.values)
     picked[central] = 1

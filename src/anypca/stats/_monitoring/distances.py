@@ -79,7 +79,7 @@ def t2_and_spe(engine: Engine, projection: Projection, rows: Rows, scaled: bool 
 def distances(model: PCAModel, x: Any, constants: Constants | None) -> Array:
     """T² and SPE under a model without null components, along the axis of the features of `x`."""
     # Scaling the model's small matrices in place of the rows saves a pass over those.
-    scaled = model.standardize and not (constants is None and _is_squarable(on_host(model.scale)))
+    scaled = model._is_scaled and not (constants is None and _is_squarable(on_host(model.scale)))
     statistic = watching(constants, partial(t2_and_spe, scaled=scaled))
     return for_each_row(model, x, statistic, 2, scaled=scaled)
 
