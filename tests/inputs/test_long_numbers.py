@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import anypca
 from anypca import PCAModel, stats
-from anypca._inputs.door import values_of
+from anypca._inputs.dispatch import values_of
 from backends import to_numpy
 from contract import assert_contract, prepared
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import anypca
 from anypca._inputs import views
-from anypca._inputs.door import unpack
+from anypca._inputs.dispatch import unpack
 from anypca.sklearn import PCA, FastICA, IncrementalPCA, KernelPCA
 from backends import to_numpy
 

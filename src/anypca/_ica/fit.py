@@ -12,7 +12,7 @@ from anypca._ica.rotation import FastIca
 from anypca._ica.whitening import Whitened, whiten
 from anypca._inputs.arguments import check_choice, real_number, whole_number
 from anypca._inputs.checks import as_array
-from anypca._inputs.door import FeatureAxis, unpack
+from anypca._inputs.dispatch import FeatureAxis, unpack
 from anypca._pca.finish import signs
 from anypca._pca.options import Options
 from anypca._rows.local import LocalRows

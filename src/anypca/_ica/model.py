@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from anypca._backend import Array, library_of
-from anypca._inputs.door import from_rows, from_scores
+from anypca._inputs.dispatch import from_rows, from_scores
 from anypca._models.display import model_html
 from anypca._models.mapping import RowMapper
 from anypca._models.projection import Projection

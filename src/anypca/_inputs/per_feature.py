@@ -8,7 +8,7 @@ import numpy as np
 from anypca._backend import Array, HostArray, library_of
 from anypca._inputs.checks import as_array
 from anypca._inputs.containers import frames, xarray
-from anypca._inputs.door import is_frame
+from anypca._inputs.dispatch import is_frame
 from anypca._inputs.members import in_member
 from anypca._inputs.names import Grid, Names, positions_of
 

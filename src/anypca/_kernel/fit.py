@@ -7,7 +7,7 @@ from typing import Any
 from anypca._backend import eager
 from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_flag, real_number, whole_number
-from anypca._inputs.door import FeatureAxis, unpack
+from anypca._inputs.dispatch import FeatureAxis, unpack
 from anypca._kernel import exact, fourier, linear, nystrom
 from anypca._kernel.finish import finish
 from anypca._kernel.kernel import Kernel, KernelFunction, KernelName

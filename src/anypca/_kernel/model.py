@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from anypca._backend import Array, Library, Rows, library_of
-from anypca._inputs.door import from_rows, from_scores
+from anypca._inputs.dispatch import from_rows, from_scores
 from anypca._kernel import features
 from anypca._kernel.features import FeatureMap
 from anypca._kernel.kernel import Kernel

@@ -10,7 +10,7 @@ import numpy as np
 from anypca._backend import Array, DType, Library, is_array, is_complex
 from anypca._backend.library import COMPLEX_SCOPE
 from anypca._inputs.arguments import check_choice, check_flag, real_number
-from anypca._inputs.door import (
+from anypca._inputs.dispatch import (
     filled_in,
     from_rows,
     from_scores,

@@ -19,7 +19,7 @@ from anypca._backend import (
     is_dask,
     library_of,
 )
-from anypca._inputs.door import values_of
+from anypca._inputs.dispatch import values_of
 from anypca._inputs.names import Grid
 from anypca._linalg.complex import interleaved, paired
 from anypca._models import files

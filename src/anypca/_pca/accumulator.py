@@ -11,7 +11,7 @@ import numpy as np
 from anypca._backend import Array, eager
 from anypca._backend.interrupts import holding
 from anypca._inputs.arguments import check_flag, real_number, whole_number
-from anypca._inputs.door import FeatureAxis
+from anypca._inputs.dispatch import FeatureAxis
 from anypca._inputs.names import checked_names
 from anypca._linalg import engine_of
 from anypca._models.files import FilePath

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from anypca._backend import Array, eager, is_dask, library_of
 from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.containers.base import Unpacked
-from anypca._inputs.door import FeatureAxis, unpack
+from anypca._inputs.dispatch import FeatureAxis, unpack
 from anypca._inputs.groups import split_labels
 from anypca._inputs.layout import Layout
 from anypca._models.gaps import Missing

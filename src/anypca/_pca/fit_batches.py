@@ -9,7 +9,7 @@ from array_api_compat import is_torch_array
 from anypca._backend import Array, eager, is_array
 from anypca._inputs.arguments import check_flag
 from anypca._inputs.containers.arrays import first_leaf
-from anypca._inputs.door import FeatureAxis, is_labelled, unpack_batch
+from anypca._inputs.dispatch import FeatureAxis, is_labelled, unpack_batch
 from anypca._linalg.memory import has_room, require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.fit_source import fit_source

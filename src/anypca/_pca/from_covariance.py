@@ -10,7 +10,7 @@ from anypca._backend import Array, Square, convert, eager, is_complex, library_o
 from anypca._backend.jobs import job, job_function
 from anypca._inputs.arguments import check_flag, real_number
 from anypca._inputs.checks import as_array
-from anypca._inputs.door import is_labelled, unpack
+from anypca._inputs.dispatch import is_labelled, unpack
 from anypca._inputs.names import Names, positions_of
 from anypca._linalg import HOST, Engine, engine_of
 from anypca._linalg.complex import conjugate, embedded, interleaved

@@ -7,7 +7,7 @@ import numpy as np
 
 from anypca._backend import HostArray, Rows
 from anypca._inputs.checks import as_array, read_weights
-from anypca._inputs.door import FeatureAxis, unpack_batch
+from anypca._inputs.dispatch import FeatureAxis, unpack_batch
 from anypca._linalg import HOST, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host

@@ -18,7 +18,7 @@ from anypca._backend import (
 )
 from anypca._backend.jobs import job, job_function
 from anypca._inputs.arguments import check_flag, whole_number
-from anypca._inputs.door import values_of
+from anypca._inputs.dispatch import values_of
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
 from anypca._linalg.complex import dtype_like, embedded, real

@@ -7,7 +7,7 @@ import numpy as np
 from anypca._backend import is_complex, is_dask, is_sparse, library_of
 from anypca._inputs.containers.arrays import is_plain, to_array
 from anypca._inputs.containers.base import Unpacked
-from anypca._inputs.door import unpack
+from anypca._inputs.dispatch import unpack
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import Pages
 from anypca._rows.complex import ComplexRows

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from anypca._backend import Array
 from anypca._inputs.arguments import check_choice, check_flag
-from anypca._inputs.door import row_labels
+from anypca._inputs.dispatch import row_labels
 from anypca._models.display import listed
 from anypca._models.model import PCAModel
 from anypca.plot._keywords import Style, restyled

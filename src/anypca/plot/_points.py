@@ -11,7 +11,7 @@ from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 
 from anypca._backend import Array, is_dask
-from anypca._inputs.door import values_of
+from anypca._inputs.dispatch import values_of
 from anypca._inputs.groups import factorize
 from anypca._models.model import PCAModel
 from anypca.plot._keywords import Style, restyled_markers

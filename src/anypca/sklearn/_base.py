@@ -18,7 +18,7 @@ from anypca._backend.library import COMPLEX_SCOPE
 from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.containers.frames import Table
-from anypca._inputs.door import is_labelled, score_values, unpack, unpack_batch
+from anypca._inputs.dispatch import is_labelled, score_values, unpack, unpack_batch
 from anypca._inputs.layout import Layout
 from anypca._inputs.views import is_file
 from anypca._models.store import Record

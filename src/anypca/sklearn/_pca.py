@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from anypca._backend import NUMPY, Array, convert, library_of
-from anypca._inputs.door import aligned
+from anypca._inputs.dispatch import aligned
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
 from anypca._rows.weights import WeightKind

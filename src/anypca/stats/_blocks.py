@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anypca._backend import Array, HostArray, Rows, is_dask
-from anypca._inputs.door import values_of
+from anypca._inputs.dispatch import values_of
 from anypca._linalg import Engine
 from anypca._models.mapping import map_dense
 from anypca._models.model import PCAModel

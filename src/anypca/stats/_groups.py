@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import HostArray
-from anypca._inputs.door import aligned, values_of
+from anypca._inputs.dispatch import aligned, values_of
 from anypca._inputs.groups import check_shape, shape_of
 
 

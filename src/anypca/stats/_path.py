@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array
-from anypca._inputs.door import aligned, values_of
+from anypca._inputs.dispatch import aligned, values_of
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel

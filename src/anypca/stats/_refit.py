@@ -10,7 +10,7 @@ import numpy as np
 
 from anypca._backend import Array, HostArray
 from anypca._inputs.containers.base import Unpacked
-from anypca._inputs.door import unpack
+from anypca._inputs.dispatch import unpack
 from anypca._inputs.views import with_known_shape
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory

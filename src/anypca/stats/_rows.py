@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from anypca._backend import Array, Rows
-from anypca._inputs.door import from_rows
+from anypca._inputs.dispatch import from_rows
 from anypca._linalg import Engine
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection

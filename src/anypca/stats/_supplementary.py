@@ -9,7 +9,7 @@ import numpy as np
 
 from anypca._backend import Array, library_of
 from anypca._inputs.checks import as_array, first_true
-from anypca._inputs.door import aligned, is_labelled, unpack, values_of
+from anypca._inputs.dispatch import aligned, is_labelled, unpack, values_of
 from anypca._inputs.groups import factorize
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.long_numbers import is_long

@@ -1,7 +1,7 @@
 """How the variables relate to the components. Matrices are features × components."""
 
 from anypca._backend import Array
-from anypca._inputs.door import as_maps
+from anypca._inputs.dispatch import as_maps
 from anypca._models.model import PCAModel
 from anypca.stats._checks import check_model
 from anypca.stats._tables import by_feature

@@ -10,7 +10,7 @@ import numpy as np
 
 from anypca._backend import Array, HostArray, Rows
 from anypca._inputs.arguments import check_flag
-from anypca._inputs.door import from_rows
+from anypca._inputs.dispatch import from_rows
 from anypca._linalg import Engine
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection

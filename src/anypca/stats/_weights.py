@@ -7,7 +7,7 @@ import numpy as np
 
 from anypca._backend import HostArray
 from anypca._inputs.arguments import check_choice
-from anypca._inputs.door import aligned
+from anypca._inputs.dispatch import aligned
 from anypca._linalg import HOST
 from anypca._rows.weights import WeightKind, Weights
 

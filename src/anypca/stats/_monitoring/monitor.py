@@ -11,7 +11,7 @@ import numpy as np
 from anypca._backend import Array, DType, HostArray
 from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_choice, check_flag
-from anypca._inputs.door import aligned, like_rows, row_labels, values_of
+from anypca._inputs.dispatch import aligned, like_rows, row_labels, values_of
 from anypca._inputs.views import with_known_shape
 from anypca._models.display import html_paragraph, listed, model_html
 from anypca._models.gaps import MissingInRows

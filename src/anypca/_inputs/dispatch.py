@@ -1,4 +1,4 @@
-"""The one door: any container becomes rows and labels, and results go back into it."""
+"""Any container becomes rows and labels by its adapter, and results go back into it."""
 
 import re
 from collections.abc import Callable, Sequence
