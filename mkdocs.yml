@@ -37,45 +37,47 @@ plugins:
 
 nav:
   - index.md
-  - The core:
+  - Guides:
+      - Machine learning:
+          - ml.md
+          - networks.md
+          - steps.md
+          - svd.md
+          - serving.md
+          - recipes.md
+          - examples/dinov2.md
+          - examples/embeddings.md
+          - examples/distilgpt2.md
+      - Analysis:
+          - data-frames.md
+          - examples/iris.md
+          - missing.md
+          - examples/process.md
+          - examples/eof.md
+          - examples/single-cell.md
+          - when-pca-fails.md
+      - sources.md
+      - Replacing another library:
+          - scikit-learn.md
+          - migrating.md
+          - replacing.md
+  - Reference:
+      - api.md
       - fitting.md
       - containers.md
-      - sources.md
+      - gradients.md
+      - statistics.md
+      - monitoring.md
+      - plots.md
+      - kernel-pca.md
+      - ica.md
       - files.md
       - accuracy.md
       - speed.md
-  - Machine learning:
-      - ml.md
-      - steps.md
-      - networks.md
-      - serving.md
-      - svd.md
-      - recipes.md
       - gpu.md
-  - Analysis of tables:
-      - data-frames.md
-      - missing.md
-      - statistics.md
-      - plots.md
-      - monitoring.md
-  - Replacing another library:
-      - scikit-learn.md
-      - migrating.md
-      - replacing.md
-  - Beyond PCA:
-      - when-pca-fails.md
-      - kernel-pca.md
-      - ica.md
-  - Examples:
-      - examples/iris.md
-      - examples/process.md
-      - examples/eof.md
-      - examples/single-cell.md
-      - examples/dinov2.md
-      - examples/embeddings.md
-      - examples/distilgpt2.md
-  - Reference:
-      - api.md
-      - solvers.md
-      - The error model: error-model.md
+      - docstrings.md
+  - For maintainers:
       - architecture.md
+      - solvers.md
+      - error-model.md
+      - benchmarks.md

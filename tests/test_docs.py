@@ -3,12 +3,15 @@
 import contextlib
 import doctest
 import importlib
+import inspect
 import io
 import re
 from pathlib import Path
 
 import matplotlib
 import pytest
+
+import anypca
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?", re.DOTALL)
@@ -53,3 +56,35 @@ def test_docstrings(name, text):
     result = doctest.testmod(importlib.import_module(module))
     assert result.attempted > 0
     assert result.failed == 0
+
+
+def listed_under(heading):
+    """The names that api.md gives between this heading and the next one of its level or above."""
+    level = heading.index(" ")
+    rest = (ROOT / "docs/api.md").read_text("utf-8").split(f"\n{heading}\n")[1]
+    section = re.split(rf"\n#{{2,{level}}} ", rest)[0]
+    in_code = re.findall(r"`(?:\w+\.)?(\w*)[^`]*`", section)
+    return {*in_code, *re.findall(r"\w+", " ".join(re.findall(r"\n###.*", section)))}
+
+
+@pytest.mark.parametrize("module", ["", ".stats", ".plot", ".torch", ".sklearn"])
+def test_the_reference_lists_every_name_of_a_module(module):
+    public = set(pytest.importorskip(f"anypca{module}").__all__) - {"stats"}
+    assert public - listed_under(f"## anypca{module}") == set()
+
+
+@pytest.mark.parametrize(
+    ("kind", "heading"),
+    [
+        (anypca.PCAModel, "### PCAModel"),
+        (anypca.Diagnostics, "### Diagnostics"),
+        (anypca.Accumulator, "### Accumulator"),
+        (anypca.KernelModel, "### KernelModel and ICAModel"),
+        (anypca.ICAModel, "### KernelModel and ICAModel"),
+        (anypca.stats.Monitor, "### Monitor"),
+    ],
+)
+def test_the_reference_lists_every_member_of_a_model(kind, heading):
+    members = {*dir(kind), *inspect.get_annotations(kind)}
+    public = {name for name in members if not name.startswith("_")}
+    assert public - listed_under(heading) == set()
