@@ -34,7 +34,6 @@ _LONGEST_DOUBLE_SUM = 2**13  # terms, whose rounding in float64 is still far bel
 _KERNEL_WIDTH = 4
 # Joining rows to avoid that multiplies more. It pays for rows below this size, and for this many.
 _SHORT_ROW_BYTES, _FEWEST_TO_JOIN = 32, 4096
-_CACHE_LINE = 64  # bytes
 _FEW_SUMS = 16  # below which adding in pairs gains nothing
 
 
@@ -91,7 +90,7 @@ class NumpyProducts(Products):
         if is_large and self._workers.count() > 1:
             return self._gram_in_tiles(x)
         if size * size > _LOCKED_SIZE:
-            return np.matmul(x.mT, x, out=_room_for_gram(x))  # NumPy calls syrk
+            return x.mT @ x  # NumPy calls syrk
         if not x.flags.forc:
             x = x.copy("K")  # so that `dot` can take it
         is_ragged = size > 1 and size % _KERNEL_WIDTH and size * x.itemsize < _SHORT_ROW_BYTES
@@ -108,7 +107,8 @@ class NumpyProducts(Products):
         return blocks.trace(axis1=0, axis2=2) + rest.T @ rest
 
     def _gram_in_tiles(self, x: Rows) -> Square:
-        size, result = x.shape[-1], _room_for_gram(x)
+        *batch, _, size = x.shape
+        result = np.empty((*batch, size, size), x.dtype)
 
         def fill(tile: tuple[slice, slice]) -> None:
             i, j = tile
@@ -145,17 +145,6 @@ class NumpyProducts(Products):
         from scipy.spatial.distance import cdist  # slow to import
 
         return NUMPY.cast(cdist(a, b, "cityblock" if power == 1 else "sqeuclidean"), a.dtype)
-
-
-def _room_for_gram(x: Rows) -> Square:
-    """An array whose rows lie an odd number of cache lines apart.
-
-    At a power of two, the entries of a column compete for one place in the cache. Copying the
-    triangle across the diagonal then takes as long as multiplying a thousand rows.
-    """
-    *batch, _, size = x.shape
-    line = _CACHE_LINE // x.itemsize
-    return np.empty((*batch, size, (math.ceil(size / line) | 1) * line), x.dtype)[..., :size]
 
 
 def _add_in_pairs(rows: Rows) -> Row:

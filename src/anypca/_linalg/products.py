@@ -96,16 +96,21 @@ class Products:
         return self.inner(x, x)
 
     def sliced_gram(self, x: Rows) -> tuple[Rows, Square]:
-        """The float64 `x` rounded to 31 bits of each column's peak, and its exact Gram matrix."""
+        """The float64 `x` rounded to 31 bits of each column's peak, and its exact Gram matrix.
+
+        It overwrites `x`, of which a copy would be half of a stream's memory.
+        """
         steps = sliced.steps_of(self._library, x)
-        integers = self._xp.round(x / steps)
-        runs = (integers[..., span, :] for span in spans(x.shape[-2], sliced.MOST_ROWS))
+        x /= steps
+        x += sliced.WITHOUT_FRACTIONS
+        x -= sliced.WITHOUT_FRACTIONS
+        runs = (x[..., span, :] for span in spans(x.shape[-2], sliced.MOST_ROWS))
         gram = reduce(operator.iadd, map(self._integer_gram, runs))
         gram = gram + gram.mT
         gram *= steps / 2
         gram *= steps.mT
-        integers *= steps
-        return integers, gram
+        x *= steps
+        return x, gram
 
     def _integer_gram(self, integers: Rows) -> Square:
         return sliced.integer_gram(self._library, integers)

@@ -19,6 +19,7 @@ DIGIT_PAIRS = [
 # int32 adds up twice this many products of two digits, and no peak among so many rows exceeds 2⁸
 # deviations. So a step is at most 2⁻²² of a deviation, which is about as fine as float32 is.
 MOST_ROWS = 2**16
+WITHOUT_FRACTIONS = 1.5 * 2.0**52  # float64 has none near this, so adding it rounds in place
 # A product of two digits has 14 bits, so float32 adds up this many without rounding.
 _EXACT_RUN = 2**10
 

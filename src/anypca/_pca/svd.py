@@ -32,7 +32,7 @@ from anypca._pca.gradient.singular import svd_gradient, with_ties_mixed
 from anypca._pca.options import Options
 from anypca._pca.refresh import refresh
 from anypca._pca.start import checked_vh
-from anypca._pca.traced import is_traced, settings_of
+from anypca._pca.traced import is_traced
 from anypca._rows.block import Preparation
 from anypca._rows.local import LocalRows
 from anypca._rows.opening import open_local
@@ -93,38 +93,36 @@ def svd(
         (array([[ 0.333, -0.667,  0.667]]), array([15.]), array([[0.6, 0.8]]))
     """
     differentiable = check_flag(differentiable, "differentiable")
-    if steps is not None:
-        in_steps = _in_steps if is_traced(x, start) else _in_steps_eagerly
-        return in_steps(x, start, k, steps, tol, seed, differentiable)
     if _is_share(k) or not is_traced(x, start):
-        return _of_values(x, start, k, tol, seed, differentiable)
-    x, library = _as_matrices(x, k), library_of(x)
+        return _of_values(x, start, k, steps, tol, seed, differentiable)
+    x, library = _as_matrices(x, k, steps), library_of(x)
+    start = checked_vh(start, x)
+    if steps is not None:
+        return SVD(*refresh(x, start, int(k), steps, tol, seed, differentiable))
     (*batch, n, d), dtype = x.shape, library.float_for(x.dtype)
     like = [library.zeros((*batch, *shape), dtype) for shape in ((n, k), (k,), (k, d))]
-    start = None if start is None else convert(checked_vh(start, x), library, dtype)
-    given = settings_of(Options(k, tol=tol, seed=seed), int(k))
-    settings = {"k": given["n_components"], "tol": given["tol"], "seed": given["seed"]}
-    decomposing = job(factors, for_gradients=differentiable, **settings)
+    start = None if start is None else convert(start, library, dtype)
+    Options(k, tol=tol, seed=seed)  # checks them here, as an error in the job would only give NaN
+    tol = None if tol is None else float(tol)
+    decomposing = job(factors, k=int(k), tol=tol, seed=int(seed), for_gradients=differentiable)
     found = SVD(*library.run(decomposing, [library.constant(x, differentiable), start], like))
     return _attached(found, x) if differentiable else found
 
 
-def _in_steps(
-    x: Any, start: Any, k: float, steps: int, tol: float | None, seed: int, differentiable: bool
-) -> SVD:
-    x = _as_matrices(x, k, steps)
-    return SVD(*refresh(x, checked_vh(start, x), int(k), steps, tol, seed, differentiable))
-
-
-_in_steps_eagerly = eager(_in_steps)
-
-
 @eager
 def _of_values(
-    x: Any, start: Any, k: float, tol: float | None, seed: int, differentiable: bool
+    x: Any,
+    start: Any,
+    k: float,
+    steps: int | None,
+    tol: float | None,
+    seed: int,
+    differentiable: bool,
 ) -> SVD:
-    x = _as_matrices(x, k)
+    x = _as_matrices(x, k, steps)
     start = checked_vh(start, x)
+    if steps is not None:
+        return SVD(*refresh(x, start, int(k), steps, tol, seed, differentiable))
     if differentiable:
         require_differentiable(x)
     if not (differentiable and library_of(x).tracks_gradient(x)):
