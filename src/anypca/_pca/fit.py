@@ -1,11 +1,10 @@
-"""The front door: check, solve, finish."""
+"""`anypca.fit`: check the arguments, open the rows, and take the route that they call for."""
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, get_args
+from typing import Any, NamedTuple
 
 from anypca._backend import Array, eager, is_dask, library_of
-from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.dispatch import FeatureAxis, unpack
 from anypca._inputs.groups import split_labels
@@ -16,7 +15,7 @@ from anypca._models.whitening import Whiten
 from anypca._pca.fit_source import fit_source
 from anypca._pca.gradient.attach import require_differentiable
 from anypca._pca.gradient.given import attach_to_fit
-from anypca._pca.groups import FitPart, fit_groups
+from anypca._pca.groups import fit_groups
 from anypca._pca.missing.route import fit_with_gaps
 from anypca._pca.options import Options
 from anypca._pca.start import start_vectors
@@ -111,83 +110,62 @@ def fit(
         seed=seed,
         weight_kind=weight_kind,
     )
-    check_flag(progress, "progress")
-    check_choice(missing, "missing", get_args(Missing))
-    if check_flag(differentiable, "differentiable") and missing != "raise":
-        raise ValueError(
-            f"differentiable=True cannot be combined with missing={missing!r}. Give incomplete "
-            "rows a weight of 0, or impute them first."
-        )
-    axes = feature_axis, batch_dims, feature_names
+    options = replace(
+        options, missing=missing, differentiable=differentiable, progress=progress, start=start
+    )
     # Without a count, the rows that have weight would decide the shape of the model.
     has_shape = not options.is_share and (n_components is not None or weights is None)
-    if not (
-        is_traced(x, weights, options.point, options.scale)
-        and has_shape
-        and missing == "raise"
-        and groups is None
-    ):
-        fit_part = partial(_fit_opened, missing, differentiable, progress)
-        return _fit_values(fit_part, x, weights, groups, axes, options, start, missing == "raise")
-    opened = unpack(x, None, *axes)
-    options = options.for_gradients(opened.values) if differentiable else options
-    return fit_traced(opened, weights, batch_dims, options, differentiable)
+    can_be_traced = has_shape and missing == "raise" and groups is None
+    if can_be_traced and is_traced(x, weights, options.point, options.scale):
+        opened = unpack(x, None, feature_axis, batch_dims, feature_names)
+        return fit_traced(opened, weights, batch_dims, options)
+    return _fit_eagerly(x, weights, groups, _Axes(feature_axis, batch_dims, feature_names), options)
+
+
+class _Axes(NamedTuple):
+    """How the user has asked for `x` to be read."""
+
+    feature_axis: FeatureAxis
+    batch_dims: int
+    feature_names: Any
 
 
 @eager
-def _fit_values(
-    fit_part: FitPart,
-    x: Any,
-    weights: Array,
-    groups: Any,
-    axes: tuple[FeatureAxis, int, Any],
-    options: Options,
-    start: PCAModel | None,
-    can_batch: bool,
-) -> PCAModel:
+def _fit_eagerly(x: Any, weights: Array, groups: Any, axes: _Axes, options: Options) -> PCAModel:
     labels, names = (None, None) if groups is None else split_labels(x, groups)
-    opened, batch_dims = unpack(x, names, *axes), axes[1]
+    opened = unpack(x, names, *axes)
     weights = opened.aligned(weights, "weights")
     if groups is None:
-        return fit_part(opened, weights, batch_dims, options, start)
-    if batch_dims:
+        return _fit_unpacked(opened, weights, axes.batch_dims, options)
+    if axes.batch_dims:
         raise ValueError("Pass either groups or batch_dims, as each of them makes the batch.")
-    labels = opened.aligned(labels, "groups")
-    return fit_groups(fit_part, opened, labels, weights, options, start, can_batch)
+    return fit_groups(_fit_unpacked, opened, opened.aligned(labels, "groups"), weights, options)
 
 
-def _fit_opened(
-    missing: Missing,
-    differentiable: bool,
-    progress: bool,
-    opened: Unpacked,
-    weights: Array,
-    batch_dims: int,
-    options: Options,
-    start: PCAModel | None,
-) -> PCAModel:
-    x, passes = opened.values, PassLog(bool(progress))
+def _fit_unpacked(opened: Unpacked, weights: Array, batch_dims: int, options: Options) -> PCAModel:
+    x, passes = opened.values, PassLog(bool(options.progress))
     if (library := library_of(x)).is_sooner_fitted_on_host(x):
         on_host = replace(opened, values=library.to_numpy(x))
-        arguments = missing, False, progress, on_host, weights, batch_dims, options, start
-        return _fit_opened(*arguments).to(x)
-    if start is not None:
-        options = replace(options, guesses=start_vectors(start, opened, batch_dims))
-    if missing != "raise":
+        constant = replace(options, differentiable=False)
+        return _fit_unpacked(on_host, weights, batch_dims, constant).to(x)
+    if options.start is not None:
+        options = replace(options, guesses=start_vectors(options.start, opened, batch_dims))
+    if options.missing != "raise":
         open_with = partial(open_rows, opened, batch_dims=batch_dims, passes=passes)
-        return fit_with_gaps(open_with, weights, missing, options)
-    source: Source
-    if is_dask(x):
-        from anypca._rows.dask import DaskRows
-
-        layout = Layout.of(x.shape, opened.feature_axis, batch_dims)
-        source = DaskRows(x, layout, weights, opened.names, passes)
-    else:
-        source = open_rows(opened, weights, batch_dims=batch_dims, passes=passes, or_complex=True)
-    if differentiable:
+        return fit_with_gaps(open_with, weights, options.missing, options)
+    source = _open(opened, weights, batch_dims, passes)
+    if options.differentiable:
         require_differentiable(x)
-    inputs = x, weights, options.point, options.scale
-    if not (differentiable and any(library_of(a).tracks_gradient(a) for a in inputs)):
-        return fit_source(source, options)
-    model = fit_source(source, options.for_gradients(x))
-    return attach_to_fit(model, x, weights, options)
+        inputs = x, weights, options.point, options.scale
+        if any(library_of(each).tracks_gradient(each) for each in inputs):
+            return attach_to_fit(fit_source(source, options.for_gradients(x)), x, weights, options)
+    return fit_source(source, options)
+
+
+def _open(opened: Unpacked, weights: Array, batch_dims: int, passes: PassLog) -> Source:
+    if not is_dask(x := opened.values):
+        return open_rows(opened, weights, batch_dims=batch_dims, passes=passes, or_complex=True)
+    from anypca._rows.dask import DaskRows
+
+    layout = Layout.of(x.shape, opened.feature_axis, batch_dims)
+    return DaskRows(x, layout, weights, opened.names, passes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from anypca._backend import Array, Square, convert, eager, is_complex, library_of
 from anypca._backend.jobs import job, job_function
-from anypca._inputs.arguments import check_flag, real_number
+from anypca._inputs.arguments import real_number
 from anypca._inputs.checks import as_array
 from anypca._inputs.dispatch import is_labelled, unpack
 from anypca._inputs.names import Names, positions_of
@@ -67,69 +67,53 @@ def from_covariance(
         >>> anypca.from_covariance([[2, 1], [1, 2]]).explained_variance.round(3)
         array([3., 1.])
     """
-    settings = Options.of(n_components, **options)
+    settings = replace(Options.of(n_components, **options), differentiable=differentiable)
     if not settings.center:
         raise ValueError(
             "A covariance matrix is centred already, so it takes no center. Pass what transform "
             "is to subtract as mean, or omit that to subtract nothing."
         )
-    check_flag(differentiable, "differentiable")
     if n_samples is not None and real_number(n_samples, "n_samples") <= settings.correction:
         raise ValueError(
             f"n_samples must exceed correction={settings.correction:g}, but is {n_samples}."
         )
-    count = None if n_samples is None else plain_number(float(n_samples))
     fitting = _fit if settings.scale is None else _fit_scaled
-    return fitting(matrix, mean, count, feature_names, settings, differentiable)
+    model = fitting(matrix, mean, feature_names, settings)
+    count = None if n_samples is None else plain_number(float(n_samples))
+    return replace(model, n_samples=count, correction=float(settings.correction))
 
 
-def _fit_scaled(
-    matrix: Any,
-    mean: Any,
-    count: float | None,
-    feature_names: Any,
-    settings: Options,
-    differentiable: bool,
-) -> PCAModel:
+def _fit_scaled(matrix: Any, mean: Any, feature_names: Any, settings: Options) -> PCAModel:
     """The library divides the matrix itself, so that traces and gradients can follow."""
     matrix, mean, names = _checked(matrix, mean, feature_names)
-    library, shape = library_of(matrix), tuple(matrix.shape[:-1])
-    dtype, scale = (
-        library.float_for(library.part_of(matrix.dtype)),
-        settings.arranged(names, shape).scale,
-    )
+    library, scale = library_of(matrix), settings.arranged(names, tuple(matrix.shape[:-1])).scale
+    dtype = library.float_for(library.part_of(matrix.dtype))
     if not is_traced(matrix, scale):
-        scale_on_host(scale, names, dtype == library.xp.float32)
+        scale_on_host(scale, names, single=dtype == library.xp.float32)
     with library.making_model():
         scale = library.copy(convert(scale, library, dtype), dtype)
-        scale = scale if differentiable else library.constant(scale, on_purpose=False)
+        scale = scale if settings.differentiable else library.constant(scale, on_purpose=False)
         matrix = convert(matrix, library, dtype) / scale[..., None, :] / scale[..., None]
-    model = _fit(matrix, mean, count, names, replace(settings, scale=None), differentiable)
+    model = _fit(matrix, mean, names, replace(settings, scale=None))
     return replace(model, scale=scale, scale_given=True)
 
 
-def _fit(
-    matrix: Any,
-    mean: Any,
-    count: float | None,
-    feature_names: Any,
-    settings: Options,
-    differentiable: bool,
-) -> PCAModel:
+def _fit(matrix: Any, mean: Any, feature_names: Any, settings: Options) -> PCAModel:
     if settings.is_share or not is_traced(matrix, mean):
-        return _from_values(matrix, mean, count, feature_names, settings, differentiable)
+        return _fit_eagerly(matrix, mean, feature_names, settings)
     matrix, mean, names = _checked(matrix, mean, feature_names)
     library, k = library_of(matrix), settings.most_components(matrix.shape)
     mean = None if mean is None else convert(mean, library)
+    differentiable = settings.differentiable
     arrays = [a if a is None else library.constant(a, differentiable) for a in (matrix, mean)]
     fitting = job(fit_matrix, **settings_of(settings, k))
-    model = traced_model(fitting, arrays, k, settings, n_samples=count, feature_names=names)
+    model = traced_model(fitting, arrays, k, settings, n_samples=None, feature_names=names)
     return attach_covariance_gradients(model, matrix, mean) if differentiable else model
 
 
 @job_function
 def fit_matrix(matrix: Square, mean: Array, **settings: Any) -> list[Array]:
-    return arrays_of(_from_values(matrix, mean, None, None, Options(**settings), False))
+    return arrays_of(_fit_eagerly(matrix, mean, None, Options(**settings)))
 
 
 def _checked(matrix: Any, mean: Any, feature_names: Any) -> tuple[Square, Array, Names]:
@@ -153,20 +137,13 @@ def _checked(matrix: Any, mean: Any, feature_names: Any) -> tuple[Square, Array,
 
 
 @eager
-def _from_values(
-    matrix: Any,
-    mean: Any,
-    n_samples: float | None,
-    feature_names: Any,
-    settings: Options,
-    differentiable: bool,
-) -> PCAModel:
+def _fit_eagerly(matrix: Any, mean: Any, feature_names: Any, settings: Options) -> PCAModel:
     matrix, mean, names = _checked(matrix, mean, feature_names)
     library_of(matrix).require_values(matrix)
     engine, shape = engine_of(matrix), tuple(matrix.shape)
     library, parts = engine.library, 1 + is_complex(matrix.dtype)
     dtype = engine.float_for(stored := library.part_of(matrix.dtype))
-    if differentiable:
+    if settings.differentiable:
         require_differentiable(matrix)
     # Half precision rounds each entry once, by half its ε. Its sums are taken in float32.
     eps = max(library.rounding_of(stored) / 2 / MATRIX_RESOLUTION, engine.eps(dtype))
@@ -185,12 +162,11 @@ def _from_values(
         moments = _moments(engine, covariance if parts == 1 else covariance / 2, mean, parts)
     single, shape = dtype == engine.xp.float32, tuple(covariance.shape[:-1])
     signature = Signature(engine, single, shape, -1, names, moments.n_rows, parts=parts)
-    source, undivided = KnownMoments(moments, signature, eps), replace(settings, correction=0)
-    model = fit_source(source, undivided)
+    model = fit_source(KnownMoments(moments, signature, eps), replace(settings, correction=0))
     model = repair.applied(engine, model) if repair else model
-    if differentiable and any(library_of(a).tracks_gradient(a) for a in (matrix, mean)):
-        model = attach_covariance_gradients(model, matrix, mean)
-    return replace(model, n_samples=n_samples, correction=float(settings.correction))
+    if settings.differentiable and any(library_of(a).tracks_gradient(a) for a in (matrix, mean)):
+        return attach_covariance_gradients(model, matrix, mean)
+    return model
 
 
 def _moments(engine: Engine, covariance: Array, mean: Any, parts: int) -> Moments:

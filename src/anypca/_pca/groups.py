@@ -25,8 +25,8 @@ from anypca._pca.options import Options
 from anypca._rows.preparing import take_rows
 from anypca._rows.weights import Weights
 
-# From rows, their weights, `batch_dims`, the options and a `start`, to their model.
-FitPart = Callable[[Unpacked, Array, int, Options, PCAModel | None], PCAModel]
+# From rows, their weights, `batch_dims` and the options, to their model.
+FitPart = Callable[[Unpacked, Array, int, Options], PCAModel]
 
 _MOST_PADDING = 2  # the largest group of a batch over its smallest
 # On the host, a batch saves only the fixed cost of a fit. Larger groups lose more to padding.
@@ -35,15 +35,9 @@ _LARGEST_MATRIX_IN_A_HOST_BATCH = 128  # beyond which all would iterate as long 
 
 
 def fit_groups(
-    fit_part: FitPart,
-    opened: Unpacked,
-    labels: Any,
-    weights: Any,
-    options: Options,
-    start: PCAModel | None,
-    can_batch: bool,
+    fit_part: FitPart, opened: Unpacked, labels: Any, weights: Any, options: Options
 ) -> PCAModel:
-    rows = _GroupedRows(opened, labels, weights)
+    rows, start = _GroupedRows(opened, labels, weights), options.start
     if start is not None and getattr(start, "groups", None) != rows.groups:
         raise ValueError("start must be the model of an earlier fit with the same groups.")
     options = replace(options, n_components=_count(rows, options))
@@ -55,9 +49,7 @@ def fit_groups(
         is_batch, index = len(members) > 1, members if len(members) > 1 else int(members[0])
         try:
             part = rows.masked(members[0]) if in_place else rows.gathered(members)
-            return [
-                fit_part(*part, int(is_batch), _of_members(options, index), start and start[index])
-            ]
+            return [fit_part(*part, int(is_batch), _of_members(options, index))]
         except ValueError as error:
             if in_place:
                 raise ValueError(f"In group {rows.groups[members[0]]!r}: {error}") from None
@@ -66,7 +58,7 @@ def fit_groups(
             return fit(members, in_place=True)
         return [model for half in np.array_split(members, 2) for model in fit(half)]
 
-    parts = list(rows.parts(can_batch))
+    parts = list(rows.parts(can_batch=options.missing == "raise"))
     models = [model for members, in_place in parts for model in fit(members, in_place)]
     order = np.argsort(np.concat([members for members, _ in parts]))
     axis = rows.layout.feature_axis
@@ -78,7 +70,7 @@ def _of_members(options: Options, index: HostArray | int) -> Options:
         None if rows is None else _taken(rows, np.asarray(index))
         for rows in (options.point, options.scale)
     )
-    return replace(options, point=point, scale=scale)
+    return replace(options, point=point, scale=scale, start=options.start and options.start[index])
 
 
 def _count(rows: "_GroupedRows", options: Options) -> int:

@@ -12,6 +12,8 @@ from anypca._inputs.names import Names
 from anypca._inputs.per_feature import per_feature, require_valid
 from anypca._linalg import HOST
 from anypca._linalg.complex import interleaved, twice
+from anypca._models.gaps import Missing
+from anypca._models.model import PCAModel
 from anypca._models.whitening import Whiten, check_whiten
 from anypca._rows.scaling import Convention
 from anypca._rows.signature import Signature
@@ -19,12 +21,15 @@ from anypca._rows.weights import WeightKind
 from anypca._solve.choice import SOLVERS, Solver
 
 _WEIGHT_KINDS = (None, *get_args(WeightKind))
+_MISSING = get_args(Missing)
 # A gradient divides the error of a component by the gaps between variances. So a float32 fit that
 # is to be differentiated iterates to a tenth of the usual residual.
 _TOL_FOR_GRADIENTS = 1e-4
 
 
 class FitOptions(TypedDict, total=False):
+    """Those that fits of streams, of clusters and of matrices take too."""
+
     center: Any
     standardize: Any
     whiten: Whiten
@@ -33,6 +38,9 @@ class FitOptions(TypedDict, total=False):
     tol: float | None
     seed: int
     weight_kind: WeightKind | None
+
+
+_SHARED = tuple(FitOptions.__annotations__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +54,10 @@ class Options:
     tol: float | None = None
     seed: int = 0
     weight_kind: WeightKind | None = None
+    missing: Missing = "raise"
+    differentiable: bool = False
+    progress: bool = False
+    start: PCAModel | None = None
     guesses: Rows = None  # the components of `start`
     # The values that were passed as `center` and as `standardize`. That flag is then false.
     point: Any = None
@@ -55,15 +67,12 @@ class Options:
     def of(cls, n_components: int | float | None, **options: Unpack[FitOptions]) -> Self:
         """From the arguments of a user."""
         fields: dict[str, Any] = {**options}
-        if _has_values(point := fields.get("center")):
-            fields["center"] = False
-        else:
-            point = None
-        if _has_values(scale := fields.get("standardize")):
-            fields["standardize"] = False
-        else:
-            scale = None
-        return cls(n_components, **fields, point=point, scale=scale)
+        if unknown := [name for name in fields if name not in _SHARED]:
+            raise TypeError(f"This fit takes no argument {unknown[0]!r}.")
+        for flag, name in (("center", "point"), ("standardize", "scale")):
+            if _has_values(fields.get(flag)):
+                fields[name], fields[flag] = fields[flag], False
+        return cls(n_components, **fields)
 
     def __post_init__(self) -> None:
         k = self.n_components
@@ -74,15 +83,21 @@ class Options:
                 "n_components must be a whole number of at least 1, a share of the variance "
                 f"strictly between 0 and 1, or None for all, but is {k!r}."
             )
-        for name in ("center", "standardize"):
+        for name in ("center", "standardize", "differentiable", "progress"):
             check_flag(getattr(self, name), name)
         check_whiten(self.whiten)
         check_choice(self.weight_kind, "weight_kind", _WEIGHT_KINDS)
+        check_choice(self.missing, "missing", _MISSING)
         check_choice(self.solver, "solver", SOLVERS)
         if self.tol is not None:
             real_number(self.tol, "tol", below=1)
         real_number(self.correction, "correction")
         whole_number(self.seed, "seed", least=0)
+        if self.differentiable and self.missing != "raise":
+            raise ValueError(
+                f"differentiable=True cannot be combined with missing={self.missing!r}. Give "
+                "incomplete rows a weight of 0, or impute them first."
+            )
 
     @property
     def is_share(self) -> bool:

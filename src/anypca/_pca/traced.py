@@ -33,10 +33,10 @@ def is_traced(x: Any, *others: Any) -> bool:
     return any([library.is_traced(each) for each in arrays]) and not is_sparse(x)  # noqa: C419
 
 
-def fit_traced(
-    opened: Unpacked, weights: Any, batch_dims: int, options: Options, differentiable: bool
-) -> PCAModel:
+def fit_traced(opened: Unpacked, weights: Any, batch_dims: int, options: Options) -> PCAModel:
     x, library = opened.values, library_of(opened.values)
+    if differentiable := options.differentiable:
+        options = options.for_gradients(x)
     layout = Layout.of(tuple(x.shape), opened.feature_axis, batch_dims)
     rows = layout.flatten(library.xp, x)
     k, n_samples, counts = options.most_components(rows.shape), rows.shape[-2], None
