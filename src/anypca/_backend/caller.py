@@ -1,15 +1,13 @@
 """Warnings that point at the user's own line, however deep the call that raises them."""
 
-import sys
+import inspect
 import warnings
-from types import FrameType
 
 _IN_BETWEEN = ("anypca", "torch")  # torch wraps a fit to keep it from its compiler
 
 
 def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
-    frame: FrameType | None = sys._getframe()
-    level = 1
+    frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _IN_BETWEEN:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -70,8 +70,6 @@ def unpack(
     """
     if isinstance(x, Unpacked):
         return x
-    if names is feature_axis is feature_names is None and is_plain(x):
-        return Unpacked(x)
     adapter = _adapter_for(x)
     if adapter and adapter is not xarray and feature_names is not None:
         chosen = checked_names(feature_names)

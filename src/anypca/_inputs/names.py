@@ -100,8 +100,6 @@ def plain_labels(labels: Any) -> tuple[Any, ...]:
     """With Python's numbers and text in place of NumPy's."""
     if not isinstance(labels, np.ndarray) or labels.dtype.kind not in "mM":
         labels = labels.tolist() if hasattr(labels, "tolist") else labels
-    if set(map(type, labels)) <= {str, int, float}:
-        return tuple(labels)
     return tuple([label.item() if _is_numpy_plain(label) else label for label in labels])
 
 

@@ -129,6 +129,13 @@ def _flat_shape(shape: Sequence[int], axes: tuple[int, ...]) -> tuple[int, ...]:
     return (*others, math.prod([shape[axis] for axis in axes]))
 
 
+def chunk_like(x: Array) -> Array:
+    """An empty array of the library and the dtype of a Dask array's chunks."""
+    from dask.array.utils import meta_from_array
+
+    return meta_from_array(x)
+
+
 def with_known_shape(x: Array) -> Array:
     """A Dask array whose rows were filtered has to be computed once for them to be counted."""
     unknown = is_dask(x) and any(math.isnan(length) for length in x.shape)

@@ -14,13 +14,12 @@ from anypca._kernel.kernel import Kernel
 from anypca._kernel.preimage import Preimage, learn_preimage
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.threads import serial
-from anypca._models.derive import derive
+from anypca._models.components import count_to_keep
 from anypca._models.display import model_html
 from anypca._models.mapping import BlockFunction, RowFunction, RowMapper, in_strips, map_dense
 from anypca._models.model import Diagnostics
 from anypca._models.standardisation import Standardisation
-from anypca._models.store import Record
-from anypca._models.truncation import count_to_keep
+from anypca._models.store import Record, derive
 
 
 def calling(kernel: Kernel) -> AbstractContextManager[object]:

@@ -13,10 +13,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from anypca._backend import (
-    NUMPY,
     Array,
     DType,
-    HostArray,
     Library,
     Rows,
     is_dask,
@@ -25,7 +23,7 @@ from anypca._backend import (
 )
 from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.layout import Layout
-from anypca._inputs.views import is_file
+from anypca._inputs.views import chunk_like, is_file
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.long_numbers import is_long
 from anypca._linalg.memory import require_memory
@@ -41,8 +39,6 @@ BlockFunction: TypeAlias = Callable[[Block], Rows]
 
 _FEW_VALUES = 2**16  # for which looking for a faster way takes longer than it can save
 _BLOCKS_THAT_REPAY_WORKERS = 2
-# Up to this many results for each row, reading the rows takes most of a product's time.
-_THIN_RESULT = 32
 _TEMPORARIES = 4  # arrays as large as a strip, which should all stay in the cache
 _SHORTEST_STRIP = 128  # rows, below which a product is slower than leaving the cache
 
@@ -69,21 +65,6 @@ class RowFunction(NamedTuple):
     standardisation: Standardisation | None = None
     costly: bool = False
     keeps_dtype: bool = False
-
-    def deferring(self, engine: Engine) -> "RowFunction":
-        """The same function, with as much of its standardisation as can be left to its products."""
-        if self.standardisation is None or not engine.on_host:  # a device would make the host wait
-            return self
-        first, deferred = self.standardisation.split(engine)
-        prepare = partial(_prepare_deferring, self.prepare, deferred)
-        return self._replace(prepare=prepare, standardisation=first)
-
-
-def _prepare_deferring(
-    prepare: Callable[[Engine], BlockFunction], deferred: Standardisation, engine: Engine
-) -> BlockFunction:
-    of_block, steps = prepare(engine), on_engine(engine, deferred)
-    return lambda block: of_block(steps.of_block(block))
 
 
 class RowMapper:
@@ -115,8 +96,8 @@ class RowMapper:
             self._check_library(library_of(x))
             in_memory = not (is_file(x) or is_sparse(x))
         self._check_rows(function, x.dtype, tuple(x.shape))
-        if in_memory and (result := self._map_without_workers(function, x)) is not None:
-            return result
+        if in_memory and self._is_mapped_at_once(function, x):
+            return self._map_at_once(function, x)
         if is_vector := x.ndim == self.layout.batch_dims + 1:
             source = self._open(x[..., None, :], Layout(self.layout.batch_dims))
         else:
@@ -131,27 +112,17 @@ class RowMapper:
     def _open(self, x: Array, layout: Layout) -> LocalRows:
         return open_local(x, layout)
 
-    def _map_without_workers(self, function: RowFunction, x: Array) -> Array | None:
-        """None if the rows are better mapped in blocks."""
-        library, n_inputs, n_outputs = self.library, function.n_inputs, function.n_outputs
+    def _is_mapped_at_once(self, function: RowFunction, x: Array) -> bool:
+        """Whether the rows are too few for blocks, or only their own library may compute."""
+        library, n_inputs = self.library, function.n_inputs
         n_rows = math.prod(self._shape_for_all(x)) // (n_inputs or 1)
-        values = n_rows * (n_inputs if n_inputs > n_outputs else n_outputs)
+        values = n_rows * max(n_inputs, function.n_outputs)
         if values < _FEW_VALUES and not function.costly:
-            return self._map_at_once(function, x)
+            return True
         if library.tracks_gradient(x) or library.tracks_gradient(self._like):
-            return self._map_at_once(function, x)
-        engine = engine_for(library)
-        if function.costly or values > _BLOCKS_THAT_REPAY_WORKERS * engine.block_size:
-            return None
-        if n_rows <= n_outputs:  # a pass over the rows costs less than one over the model
-            return self._map_at_once(function, x)
-        function = function.deferring(engine)
-        if library is NUMPY and n_outputs <= _THIN_RESULT and _copies_rows(function, x):
-            # NumPy copies the rows on one core. BLAS's other threads would take longer to fetch
-            # them from that core's cache than it takes to multiply them there.
-            with engine.workers.at_hand():
-                return self._map_at_once(function, x)
-        return self._map_at_once(function, x)
+            return True
+        most = _BLOCKS_THAT_REPAY_WORKERS * engine_for(library).block_size
+        return values <= most and not function.costly
 
     def _map_at_once(self, function: RowFunction, x: Array) -> Array:
         if self.library.shards and (result := self._map_gathered(function, x)) is not None:
@@ -190,12 +161,12 @@ class RowMapper:
     def _map_lazily(self, function: RowFunction, x: Any) -> Any:
         from anypca._rows.dask import map_rows
 
-        self._check_library(library_of(x._meta))
+        self._check_library(library_of(chunk_like(x)))
         self._check_rows(function, x.dtype, tuple(x.shape))
         each_chunk = partial(self.map, function)
         if x.shape[: len(self._batch)] != self._batch:
             x = np.broadcast_to(x, self._shape_for_all(x))
-        like = self.library.zeros((0,), self._result_dtype(function, to_array(x._meta)))
+        like = self.library.zeros((0,), self._result_dtype(function, to_array(chunk_like(x))))
         return map_rows(each_chunk, x, self.layout, function.n_outputs, like)
 
     def _check_library(self, given: Library) -> None:
@@ -241,11 +212,6 @@ def map_at_once(
     )
 
 
-def _copies_rows(function: RowFunction, x: HostArray) -> bool:
-    first = function.standardisation
-    return not x.flags.aligned or (first is not None and first.mean is not None)
-
-
 def map_source(function: RowFunction, source: LocalRows) -> Rows:
     """The result for each row of a fit's own source, as a matrix of its engine."""
     engine = source.engine
@@ -260,9 +226,11 @@ def _map_in_blocks(function: RowFunction, source: LocalRows, dtype: DType) -> Ar
     has_long_rows = is_real and is_long(library.xp, source.stored_dtype)
     _require_room(function, source, dtype)
     with library.full_precision(), np.errstate(all="ignore"):
-        function, preparation = function.deferring(engine), Preparation(source.dtype)
-        if function.standardisation is not None:
-            first = on_engine(engine, function.standardisation)
+        preparation, deferred = Preparation(source.dtype), Standardisation()
+        if (first := function.standardisation) is not None:
+            if engine.on_host:  # a device would make the host wait
+                first, deferred = first.split(engine)
+            first, deferred = on_engine(engine, first), on_engine(engine, deferred)
             preparation = Preparation(dtype, first.mean, first.scale)
         elif function.keeps_dtype and has_long_rows:
             long = engine.borrow(library.zeros((0,), source.stored_dtype)).dtype
@@ -270,9 +238,11 @@ def _map_in_blocks(function: RowFunction, source: LocalRows, dtype: DType) -> Ar
             if engine.xp.isdtype(long, "real floating"):  # integers give the model's dtype
                 dtype = long
         of_block = function.prepare(engine)
-        return source.map(
-            lambda block: engine.cast(of_block(block), dtype), preparation, function.n_outputs
-        )
+
+        def step(block: Block) -> Rows:
+            return engine.cast(of_block(deferred.of_block(block)), dtype)
+
+        return source.map(step, preparation, function.n_outputs)
 
 
 def _require_room(function: RowFunction, source: LocalRows, dtype: DType) -> None:

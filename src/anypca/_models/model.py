@@ -21,24 +21,23 @@ from anypca._inputs.dispatch import (
 from anypca._inputs.layout import Layout
 from anypca._linalg import engine_for
 from anypca._linalg.complex import embedded, paired
-from anypca._models.alignment import overlaps_with
-from anypca._models.choice import (
+from anypca._models.batch import fields_of_members
+from anypca._models.complex import ComplexMapper, for_interleaved_rows
+from anypca._models.components import (
     Components,
     component_positions,
-    fields_of_members,
+    count_to_keep,
+    overlaps_with,
     take_rows,
 )
-from anypca._models.complex import ComplexMapper, for_interleaved_rows
-from anypca._models.derive import derive
 from anypca._models.display import model_html, pca_text
 from anypca._models.gaps import GapMapper, Gaps, Missing, MissingInRows
 from anypca._models.mapping import RowFunction, RowMapper
-from anypca._models.narrowing import refuse_to_vanish, still_resolved
 from anypca._models.normal import to_distances, to_log_densities
+from anypca._models.precision import refuse_to_vanish, still_resolved
 from anypca._models.projection import Projection
 from anypca._models.pytrees import register_with_jax
-from anypca._models.store import Record
-from anypca._models.truncation import count_to_keep
+from anypca._models.store import Record, derive
 from anypca._models.whitening import Whiten, check_range, tie_mixing, whitening_factors
 from anypca._solve.contract import null_level
 
@@ -140,9 +139,6 @@ class PCAModel(Record, kind="pca"):
     _layout: Layout = field(init=False)
     _mapper: RowMapper = field(init=False)
     _projection: Projection = field(init=False)
-    # Making these would add a fifth to one row's time.
-    _to_scores: RowFunction = field(init=False)
-    _to_rows: RowFunction = field(init=False)
 
     def __post_init__(self) -> None:
         kind = ComplexMapper if self._is_complex else RowMapper
@@ -155,15 +151,14 @@ class PCAModel(Record, kind="pca"):
                 self.explained_variance, self.feature_variance, self.noise_variance
             )
             self.explained_variance, self.feature_variance, self.noise_variance = variances
-            self._projection = self._make_projection()
+            projection = self._make_projection()
         if self.missing != "raise":
             self._mapper = self._gap_mapper(self.missing == "estimate")
-        self._to_scores = self._projection.to_scores()
-        self._to_rows = self._projection.to_rows()
+        self._projection = projection  # comes last, as it freezes the model
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A compiled function of torch could not return a dataclass like this if it were frozen."""
-        if hasattr(self, "_to_rows"):
+        if hasattr(self, "_projection"):
             raise FrozenInstanceError(f"cannot assign to field {name!r}")
         object.__setattr__(self, name, value)
 
@@ -180,11 +175,10 @@ class PCAModel(Record, kind="pca"):
         mean, variance = self.mean[..., None, :], self.feature_variance[..., None, :]
         if self.missing != "raise":  # the mapper passes over the features that have no mean
             mean = self._library.xp.where(self._library.xp.isnan(mean), 0.0, mean)
-        last = max(self.explained_variance.shape[-1] - 1, 0)  # an estimator may have no components
-        zca, least = self.whiten == "zca", self.explained_variance[..., None, last:]
+        zca = self.whiten == "zca"
         rest = self._outside_factor() if zca else None
         projection = Projection(
-            mean, scale, self.components, variance, whitening, colouring, zca, mixing, least, rest
+            mean, scale, self.components, variance, whitening, colouring, zca, mixing, rest
         )
         return for_interleaved_rows(projection) if self._is_complex else projection
 
@@ -302,7 +296,7 @@ class PCAModel(Record, kind="pca"):
         return through(self, self._scores_of, x)
 
     def _scores_of(self, x: Array) -> Array:
-        return self._mapper.map(self._to_scores, x)
+        return self._mapper.map(self._projection.to_scores(), x)
 
     def impute(self, x: Any) -> Any:
         """`x` with each missing cell's expected value, given the other cells of its row.
@@ -320,7 +314,7 @@ class PCAModel(Record, kind="pca"):
         return through(self, self._rows_of, scores)
 
     def _rows_of(self, scores: Array) -> Array:
-        return self._mapper.map(self._to_rows, scores)
+        return self._mapper.map(self._projection.to_rows(), scores)
 
     def reconstruction_error(self, x: Any) -> Array:
         """Each row's squared distance from the components' span, in centred and scaled units."""

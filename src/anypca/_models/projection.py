@@ -29,7 +29,6 @@ class Projection(NamedTuple):
     colouring: Row = None  # the factor that undoes it
     zca: bool = False  # whether the scores are then turned back to the axes of the features
     mixing: Square = None  # as `tie_mixing` gives it, for a differentiable fit
-    least_variance: Scalar = None  # along the components, if it is known
     outside: Scalar = None  # the factor on the part of a row that they do not span. None is 0
     log_volume: Scalar = None  # log det(2π·covariance), for a density
 
@@ -46,7 +45,7 @@ class Projection(NamedTuple):
 
     def of_features(self, step: ProjectionStep, n_outputs: int) -> RowFunction:
         """`step` gets centred and scaled rows, and reads them by `block.times` or `map_dense`."""
-        standardisation = Standardisation(self.mean, self.scale, self.variance, self.least_variance)
+        standardisation = Standardisation(self.mean, self.scale, self.variance)
         n_features = self.components.shape[-1]
         prepare = partial(_prepare, step, self)
         return RowFunction(prepare, n_features, n_outputs, "features", standardisation)

@@ -3,25 +3,18 @@
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
-from anypca._backend import NUMPY, DType, HostArray, Row, Rows, Scalar
+from anypca._backend import NUMPY, DType, Row, Rows
 from anypca._linalg import Engine
 from anypca._rows.block import Block
-from anypca._rows.moments import is_in_range
+from anypca._rows.moments import is_in_range, is_small
 
 Arrays = TypeVar("Arrays", bound=tuple[Rows, ...])
 
 # A mean that stays in the rows multiplies the rounding of a score by at most its distance from the
-# origin, with each feature counted in its own deviations (by the Cauchy–Schwarz inequality). That
-# worst case needs a component along the mean, and up to this distance it is still only a small part
-# of the error that the contract allows a deviation.
-_FARTHEST_MEAN = 32
-# A small component would lose digits even so. Hence each feature's mean also has to be within
-# `_FARTHEST_MEAN` deviations of the last component, or else within this many of its own.
-_NEGLIGIBLE_MEAN = 2
-# float64 has digits to spare. With a mean this much farther, its scores still keep about twelve.
-_ROOM_IN_FLOAT64 = 50
+# origin, with each feature counted in its own deviations (by the Cauchy–Schwarz inequality). With
+# this slack, `is_small` allows a root mean square of 2/3 of a deviation. Wide rows get less, which
+# keeps the distance below 32.
+_SLACK, _SLACK_TIMES_ROOT_OF_WIDTH = 4, 192
 
 
 def on_engine(engine: Engine, arrays: Arrays) -> Arrays:
@@ -48,7 +41,6 @@ class Standardisation(NamedTuple):
     mean: Row = None
     scale: Row = None
     variance: Row = None  # of the features after scaling, if it is known
-    least_variance: Scalar = None  # among the scores, likewise
 
     def of_rows(self, engine: Engine, rows: Rows, dtype: DType) -> Rows:
         """In `dtype`. Wider rows are rounded only at the end, so a large mean costs no digits."""
@@ -69,28 +61,15 @@ class Standardisation(NamedTuple):
 
     def split(self, host: Engine) -> tuple["Standardisation", "Standardisation"]:
         """The steps that have to be done to the rows, and those that `of_block` does as well."""
-        mean, scale, variance, least = on_engine(host, self)
-        with np.errstate(over="ignore"):  # vectors that are divided by it have to stay in range
-            if scale is not None and not is_in_range(host, scale * scale, scale.dtype).all():
-                return self, Standardisation()
-        if variance is not None and _is_near(mean, scale, variance, least):
-            return Standardisation(), self
+        mean, scale, variance = on_engine(host, self)
+        # Vectors that are divided by the scale have to stay in range.
+        if scale is not None and not is_in_range(host, scale * scale, scale.dtype).all():
+            return self, Standardisation()
+        if variance is not None:
+            slack = min(_SLACK, _SLACK_TIMES_ROOT_OF_WIDTH / max(mean.shape[-1], 1) ** 0.5)
+            if is_small(mean if scale is None else mean / scale, variance**0.5, slack):
+                return Standardisation(), self
         return Standardisation(self.mean), Standardisation(scale=self.scale)
-
-
-def _is_near(
-    mean: HostArray, scale: HostArray | None, variance: HostArray, least: HostArray | None
-) -> bool:
-    """Whether `mean` can stay in the rows during a product, in every member of a batch."""
-    with np.errstate(all="ignore"):
-        sizes, units = abs(mean if scale is None else mean / scale), np.sqrt(variance)
-        if least is not None and least.size:
-            last = (_ROOM_IN_FLOAT64 if mean.dtype == np.float64 else 1) * np.sqrt(least)
-            if (sizes > np.maximum(_NEGLIGIBLE_MEAN * units, _FARTHEST_MEAN * last)).any():
-                return False
-            units = np.maximum(units, last)  # rounding far below every score is harmless too
-        distances = sizes / (units + np.finfo(units.dtype).smallest_subnormal)
-        return bool((np.vecdot(distances, distances) <= _FARTHEST_MEAN**2).all())
 
 
 class _Deferring(Block):

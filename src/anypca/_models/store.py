@@ -3,37 +3,30 @@
 import json
 from collections.abc import Callable
 from dataclasses import fields, replace
-from typing import Any, ClassVar, Self, SupportsIndex
+from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
 
-import array_api_compat as compat
 import numpy as np
 
 from anypca._backend import (
     Array,
     DType,
     HostArray,
-    Library,
-    convert,
     is_array,
     is_complex,
-    is_dask,
     library_of,
 )
-from anypca._inputs.dispatch import values_of
 from anypca._inputs.names import Grid
 from anypca._linalg.complex import interleaved, paired
 from anypca._models import files
 from anypca._models.files import FilePath
 from anypca._models.format import COMPLEX_VERSION, FIELDS, TYPED_LABELS_VERSION
 from anypca._models.labels import are_texts, decode_label, encode_label, has_typed_labels
+from anypca._models.moving import as_read, is_float_type, moved
 from anypca._models.pickling import allow_in_torch_load, for_pickle, loadable
 
+R = TypeVar("R", bound="Record")
+
 _KINDS: dict[str, type["Record"]] = {}
-# The dtypes that give a float32 record, and those that give a float64 one.
-_SINGLE, _DOUBLE = (
-    ("float16", "bfloat16", "float32", "complex64"),
-    ("float64", "float", "complex128"),
-)
 
 
 class Record:
@@ -56,17 +49,17 @@ class Record:
         which keeps the library. Results are float32 or float64, so half precision gives float32,
         and an array of integers leaves the precision as it is. Complex arrays stay complex.
         """
-        if _is_float_type(like):
+        if is_float_type(like):
             like, dtype = None, like
         elif isinstance(like, str) or type(like).__name__.lower() == "device":
             like, device = None, like
-        like = None if like is None else _as_read(like)
+        like = None if like is None else as_read(like)
         changes = {}
         for name, value in self._state().items():
             if isinstance(value, Record):
                 changes[name] = value.to(like, device=device, dtype=dtype)
             elif is_array(value):
-                changes[name] = _move(value, name, like, device, dtype)
+                changes[name] = moved(value, name, like, device, dtype)
         return replace(self, **changes)
 
     def save(self, path: FilePath) -> None:
@@ -95,6 +88,18 @@ class Record:
         return _rebuild, (type(self), state)
 
 
+def derive(model: R, **changes: Any) -> R:
+    """`dataclasses.replace`, with a compact copy of every array.
+
+    Not every library has read-only arrays, and an edit of one model must not reach another.
+    """
+    state = model._state() | changes
+    for name, value in state.items():
+        if is_array(value):
+            state[name] = library_of(value).copy(value, value.dtype)
+    return replace(model, **state)
+
+
 def load(path: FilePath, like: Array = None) -> Any:
     """Read a model, a monitor or an accumulator that `save` wrote.
 
@@ -114,14 +119,6 @@ def load(path: FilePath, like: Array = None) -> Any:
             f"{path} holds what this anypca does not know: {error}. Upgrade."
         ) from error
     return record._loaded(like)
-
-
-def _as_read(like: Any) -> Array:
-    """An array of the library and dtype in which a model gets the rows of `like`."""
-    if not hasattr(like, "shape"):
-        raise TypeError(f"`like` must be an array, a float dtype or a device, but is {like!r}.")
-    values = values_of(like)
-    return values._meta if is_dask(values) else values
 
 
 def plain_number(count: float) -> float:
@@ -185,60 +182,3 @@ def _decode(value: Any, arrays: dict[str, HostArray]) -> Any:
 @loadable
 def _rebuild(kind: type[Record], state: dict[str, Any]) -> Record:
     return kind(**state)
-
-
-def _move(array: Array, name: str, like: Array, device: Any, dtype: DType) -> Array:
-    source = library_of(array)
-    target = source if like is None else library_of(like)
-    target = target if device is None else _on_device(target, device)
-    with target.making_model():
-        if is_complex(array.dtype):
-            return paired(_move(interleaved(array), name, like, device, dtype))
-        if not source.xp.isdtype(array.dtype, "real floating"):
-            return target.xp.asarray(source.to_numpy(array).tolist(), device=target.device)
-        if dtype is not None and _float_named(target, dtype) is None:
-            raise TypeError(f"dtype must be a float that {target} has, but is {dtype!r}.")
-        choices = (dtype, getattr(like, "dtype", None), array.dtype, "float32")
-        chosen = next(f for choice in choices if (f := _float_named(target, choice)) is not None)
-        with np.errstate(over="ignore"):
-            moved = convert(array, target, chosen)
-        narrowed = target.eps(chosen) > source.eps(array.dtype)
-        if (
-            narrowed
-            and target.xp.any(target.xp.isinf(moved))
-            and not source.xp.any(source.xp.isinf(array))
-        ):
-            raise ValueError(f"{name} is too large for float32. Rescale the data, and fit again.")
-        return target.copy(moved, chosen)  # or editing one record could change the other
-
-
-def _on_device(library: Library, device: Any) -> Library:
-    if library.name == "numpy":  # which takes the name of another library's device
-        device = str(device)
-        if device != "cpu":
-            raise ValueError(
-                f"NumPy arrays cannot move to {device}. To change the library too, pass an array x "
-                "that is on that device: model.to(x), or anypca.load(path, like=x)."
-            )
-    elif isinstance(device, str):  # JAX has no names for devices, but does for their platforms
-        known = library.xp.__array_namespace_info__().devices() if library.name == "jax" else ()
-        device = next((each for each in known if getattr(each, "platform", "") == device), device)
-    return library_of(compat.to_device(library.zeros((0,), library.xp.float32), device))
-
-
-def _name_of(dtype: DType) -> str:
-    return str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
-
-
-def _is_float_type(value: Any) -> bool:
-    is_type = isinstance(value, type) or not is_array(value)  # NumPy's types pass for arrays
-    return is_type and _name_of(value) in (*_SINGLE, *_DOUBLE)
-
-
-def _float_named(library: Library, dtype: DType) -> DType:
-    """The model dtype on `library` for any library's float, or None if there is none."""
-    if _name_of(dtype) in _SINGLE:
-        return library.xp.float32
-    if _name_of(dtype) in _DOUBLE and library.wide != library.xp.float32:
-        return library.wide
-    return None

@@ -11,7 +11,7 @@ from anypca._linalg import HOST, Engine
 from anypca._linalg.complex import paired
 from anypca._linalg.transfer import to_device, to_host
 from anypca._models.model import Diagnostics, PCAModel
-from anypca._models.storage_noise import StoredRows
+from anypca._models.precision import StoredRows, smallest_accurate
 from anypca._models.store import plain_number
 from anypca._models.whitening import check_whiten
 from anypca._pca.options import Options
@@ -48,11 +48,6 @@ class Statistics(NamedTuple):
 def signs(engine: Engine, vectors: Rows) -> Column:
     """±1 for each row, to make positive its first entry that is, or ties with, the largest."""
     xp = engine.xp
-    if engine.on_host:  # which can see that there is no tie, and save some passes
-        high = xp.max(vectors, -1, keepdims=True)
-        lead = high + xp.min(vectors, -1, keepdims=True)
-        if xp.all(abs(lead) > (2 * (1 - _TIE)) * high):
-            return xp.sign(lead)
     first = engine.take_along(vectors, _first_largest(engine, abs(vectors)), axis=-1)
     return xp.copysign(xp.ones_like(first), first)
 
@@ -98,7 +93,7 @@ def finish(solution: Solution, contract: Contract, options: Options) -> PCAModel
         rank,
         operator.moments.n_rows,
     )
-    check_range(source, statistics, is_live, norm, contract)
+    check_range(source, statistics, is_live, norm)
 
     if is_complex(components.dtype):
         holder = engine if operator.is_transposed else HOST
@@ -202,12 +197,11 @@ def _with_weighted_rows(
 
 
 def check_range(
-    source: Source, statistics: Statistics, is_live: HostArray, norm: HostArray, contract: Contract
+    source: Source, statistics: Statistics, is_live: HostArray, norm: HostArray
 ) -> None:
     limits = source.engine.xp.finfo(source.dtype)
-    # Below this, a subnormal number has too few digits.
-    least = float(limits.smallest_normal) * (contract.eps / Contract.of(contract.eps).deviation)
-    least = least if source.engine.library.keeps_subnormals else float(limits.smallest_normal)
+    keeps_subnormals = source.engine.library.keeps_subnormals
+    least = smallest_accurate(limits) if keeps_subnormals else float(limits.smallest_normal)
     for size, is_lost in {
         "large": ~(statistics.feature_variance.sum(axis=(-2, -1)) < float(limits.max)),
         "small": (is_live & (statistics.variances < least)).any(axis=(-2, -1)),

@@ -19,7 +19,7 @@ from anypca._inputs.layout import Layout
 from anypca._inputs.members import in_member
 from anypca._inputs.views import is_file, with_known_shape
 from anypca._linalg import HOST, engine_for, engine_of
-from anypca._models.joining import joined
+from anypca._models.batch import joined
 from anypca._models.model import PCAModel
 from anypca._pca.options import Options
 from anypca._rows.preparing import take_rows

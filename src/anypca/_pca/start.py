@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from anypca._backend import Array, Rows, is_complex, is_sparse, library_of
 from anypca._inputs.containers.arrays import to_array
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.layout import Layout
-from anypca._inputs.names import some
+from anypca._models.components import positions_in
 from anypca._models.model import PCAModel
 
 
@@ -49,8 +47,5 @@ def start_vectors(start: Any, opened: Unpacked, batch_dims: int) -> Rows:
     theirs, ours = start.feature_names, opened.names
     if not (theirs and ours) or theirs == ours:
         return start.components
-    position = {name: i for i, name in enumerate(theirs)}
-    if missing := [name for name in ours if name not in position]:
-        raise ValueError(f"start lacks the features {some(missing)}, which the data have.")
-    library, order = start._library, np.array([position[name] for name in ours])
+    library, order = start._library, positions_in(start, ours, "start")
     return library.xp.take(start.components, library.indices(order), axis=-1)

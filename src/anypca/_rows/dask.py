@@ -17,7 +17,7 @@ from anypca._backend import Array, library_of
 from anypca._inputs.checks import as_array, weight_shape
 from anypca._inputs.layout import Layout
 from anypca._inputs.names import Names
-from anypca._inputs.views import with_known_shape
+from anypca._inputs.views import chunk_like, with_known_shape
 from anypca._linalg import Engine, engine_of
 from anypca._linalg.threads import serial
 from anypca._rows.local import Labels, LocalRows
@@ -40,7 +40,7 @@ class DaskRows(Partitioned):
         self, x: DaskArray, layout: Layout, weights: Any, names: Names, passes: PassLog
     ) -> None:
         x = _with_whole_rows(with_known_shape(x), layout)
-        engine = engine_of(x._meta)
+        engine = engine_of(chunk_like(x))
         batch, samples, width = layout.split(x.shape)
         single, n_rows = engine.float_for(x.dtype) == engine.xp.float32, math.prod(samples)
         signature = Signature(engine, single, (*batch, width), layout.feature_axis, names, n_rows)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from anypca._backend import Array, DType, is_sparse, library_of
 from anypca._inputs.layout import Layout
-from anypca._inputs.views import Pages, with_known_shape
+from anypca._inputs.views import Pages, chunk_like, with_known_shape
 from anypca._linalg import Engine
 from anypca._rows.block import Block, Preparation
 from anypca._rows.local import Labels, LocalRows
@@ -83,4 +83,4 @@ def pages_of_dask(x: Any, layout: Layout) -> Pages:
         return x[(slice(None),) * axis + (span,)].compute()
 
     edges = sorted(set(itertools.accumulate(x.chunks[axis], initial=0)))
-    return Pages(x.shape, x._meta, edges if len(edges) > 1 else [0, 0], read, axis)
+    return Pages(x.shape, chunk_like(x), edges if len(edges) > 1 else [0, 0], read, axis)

@@ -7,8 +7,8 @@ from anypca._backend import HostArray
 from anypca._ica.model import ICAModel
 from anypca._inputs.members import in_member
 from anypca._kernel.model import KernelModel
-from anypca._models.choice import Components as Components
-from anypca._models.choice import component_positions
+from anypca._models.components import Components as Components
+from anypca._models.components import component_positions
 from anypca._models.model import ESTIMATING_SOLVER, PCAModel
 from anypca._models.store import plain_number
 from anypca.stats._host import on_host

@@ -7,7 +7,7 @@ import numpy as np
 from anypca._backend import Array, HostArray
 from anypca._inputs.arguments import check_choice
 from anypca._inputs.members import in_member
-from anypca._models.alignment import feature_order
+from anypca._models.components import feature_order
 from anypca._models.model import PCAModel
 from anypca.stats._checks import check_complete, check_model
 from anypca.stats._host import on_device, on_host

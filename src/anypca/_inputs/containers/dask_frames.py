@@ -40,13 +40,20 @@ def accepts(x: Any) -> bool:
 
 
 def feature_labels(x: Any) -> tuple[Any, ...]:
-    return frames.feature_labels(x._meta)
+    return frames.feature_labels(_sample(x))
+
+
+def _sample(x: Any) -> Any:
+    """A pandas frame with the same columns and dtypes, for which nothing is computed."""
+    from dask.dataframe.dispatch import make_meta, meta_nonempty
+
+    return meta_nonempty(make_meta(x))
 
 
 def read(x: Any, wanted: Wanted) -> Unpacked:
     import dask.array
 
-    sample = frames.read(x._meta_nonempty, wanted)
+    sample = frames.read(_sample(x), wanted)
     parts = [part.pipe(_numbers, sample.names, sample.values.dtype) for part in x.to_delayed()]
     shape, dtype = (float("nan"), sample.values.shape[1]), sample.values.dtype
     values = dask.array.concatenate([dask.array.from_delayed(part, shape, dtype) for part in parts])
@@ -58,14 +65,15 @@ def filled_in(fill: Callable[[Any], Any], x: Any, names: Names, mean: HostArray)
 
     So a nullable column becomes floats, unless a model's `mean` shows that those would round it.
     """
-    dtypes = x.dtypes[list(frames.read(x._meta_nonempty, Wanted(names)).names or ())]
+    dtypes = x.dtypes[list(frames.read(_sample(x), Wanted(names)).names or ())]
     widened = {
         name: float
         for (name, dtype), centre in zip(dtypes.items(), mean.flat, strict=False)
         if not (dtype.kind == "f" or (isinstance(dtype, np.dtype) and dtype.kind in "biu"))
         and not (dtype.kind in "iu" and abs(centre) > LONGEST_EXACT)
     }
-    return x.astype(widened).map_partitions(_in_own_dtypes, fill, meta=x._meta.astype(widened))
+    x = x.astype(widened)
+    return x.map_partitions(_in_own_dtypes, fill, meta=_sample(x)[:0])
 
 
 def _in_own_dtypes(part: Any, fill: Callable[[Any], Any]) -> Any:

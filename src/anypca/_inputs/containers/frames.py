@@ -9,10 +9,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 from narwhals.dependencies import (
-    get_pandas,
     is_into_dataframe,
     is_into_series,
-    is_pandas_dataframe,
     is_pandas_like_dataframe,
     is_pandas_like_series,
     is_polars_dataframe,
@@ -46,7 +44,7 @@ class Table(Unpacked):
 
     def with_components(self, values: Array, names: Sequence[Any]) -> Any:
         frame = self.frame
-        library = get_pandas() if is_pandas_dataframe(frame) else nw.get_native_namespace(frame)
+        library = nw.get_native_namespace(frame)
         if not is_pandas_like_dataframe(frame):
             return nw.from_numpy(values, list(map(str, names)), backend=library).to_native()
         columns = pandas_index(library, names)
@@ -110,16 +108,9 @@ def _with_true_metadata(x: Any) -> Any:
 
 
 def accepts(x: Any) -> bool:
-    if _is_usual_frame(x):
-        return True
     if isinstance(x, list | tuple):
         return len(x) > 0 and is_pandas_like_series(x[0])
     return is_into_dataframe(x) or is_polars_lazyframe(x) or is_into_series(x) or _is_arrow_part(x)
-
-
-def _is_usual_frame(x: Any) -> bool:
-    """The tests for all the rarer kinds would add much to the time of a small table."""
-    return is_pandas_dataframe(x) or is_polars_dataframe(x) or is_pyarrow_table(x)
 
 
 def _is_arrow_part(x: Any) -> bool:
@@ -152,8 +143,6 @@ def pandas_index(library: Any, names: Sequence[Any]) -> Any:
 
 def read(x: Any, wanted: Wanted) -> Unpacked:
     require_columns(wanted, "a data frame")
-    if _is_usual_frame(x):
-        return _read_frame(x, wanted.names)
     if isinstance(x, list | tuple):
         x = nw.get_native_namespace(nw.from_native(x[0], series_only=True)).DataFrame(list(x))
     if _is_arrow_part(x):
@@ -189,8 +178,6 @@ def without_index(x: Any, columns: tuple[Any, ...]) -> tuple[Any, ...]:
         return columns
     metadata = (x.schema.pandas_metadata if is_pyarrow_table(x) else None) or {}
     index = metadata.get("index_columns", ())
-    if not index and not _UNNAMED_INDEX.search("".join(columns)):  # quicker than name by name
-        return columns
     return tuple([name for name in columns if not (name in index or _UNNAMED_INDEX.match(name))])
 
 
@@ -199,8 +186,6 @@ def _picked(x: Any, names: Names, columns: tuple[Any, ...]) -> Any:
         positions = positions_of(names, columns, "The frame")
         if is_pandas_like_dataframe(x):
             x = x.iloc[:, positions]
-        elif is_polars_dataframe(x):
-            x = x[:, positions]
         elif is_pyarrow_table(x):  # narwhals refuses repeated names, even of columns left out
             x = x.select(positions)
         else:

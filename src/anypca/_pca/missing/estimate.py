@@ -156,6 +156,6 @@ def _model(
         int(is_live.sum()),
         data.spread.n_rows,
     )
-    check_range(source, statistics, is_live, np.array(unit), contract)
+    check_range(source, statistics, is_live, np.array(unit))
     components = engine.from_numpy(components * signs(HOST, components), source.dtype)
     return build_model(source, data.options, components, statistics, diagnostics)

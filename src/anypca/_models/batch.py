@@ -1,46 +1,19 @@
-"""Choosing some of a model's components, or some members of a batch."""
+"""Taking members out of a batch of PCAs, and joining models into one."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anypca._backend import Array, HostArray, Library, is_array, library_of
-from anypca._inputs.arguments import whole_number
 from anypca._inputs.names import Dimension, Grid, Names
 from anypca._models.store import plain_number
 
-Components: TypeAlias = int | slice | Iterable[int] | None
-
-
-def component_positions(components: Components, count: int) -> list[int]:
-    """Those that an index of a list of `count` items would pick, or a mask. None picks all."""
-    every = range(count)
-    if components is None or isinstance(components, slice):
-        return list(every[components or slice(None)])
-    given = _on_host(components).tolist() if is_array(components) else components
-    listed = list(given) if isinstance(given, Iterable) else [given]
-    if len(listed) == count and all(isinstance(i, (bool, np.bool_)) for i in listed):
-        return [i for i in every if listed[i]]
-    numbers = [whole_number(i, "A component") for i in listed]
-    positions = [i % count for i in numbers if -count <= i < count]
-    if len(set(positions)) < len(numbers):
-        raise ValueError(
-            f"The model's components are numbered from 0 to {count - 1}, and each can be named "
-            f"once, but got {components!r}. Name others, or fit with more."
-        )
-    return positions
-
-
-def take_rows(library: Library, rows: Array, positions: list[int]) -> Array:
-    """Consecutive rows are a view, for which nothing has to be sent to a device."""
-    start = positions[0] if positions else 0
-    if positions == list(range(start, start + len(positions))):
-        return rows[..., start : start + len(positions), :]
-    return library.xp.take(rows, library.indices(np.array(positions)), axis=-2)
+if TYPE_CHECKING:
+    from anypca._models.model import PCAModel
 
 
 def fields_of_members(
@@ -98,7 +71,7 @@ def _names_of_members(names: Names, index: Any) -> Names:
 
 def _parts(index: Any) -> tuple[Any, ...]:
     parts = index if isinstance(index, tuple) else (index,)
-    return tuple(_on_host(part) if is_array(part) else part for part in parts)
+    return tuple(library_of(part).to_numpy(part) if is_array(part) else part for part in parts)
 
 
 def _take_members(library: Library, array: Array, batch_dims: int, positions: HostArray) -> Array:
@@ -109,5 +82,40 @@ def _take_members(library: Library, array: Array, batch_dims: int, positions: Ho
     return xp.reshape(taken, (*positions.shape, *own))
 
 
-def _on_host(array: Array) -> HostArray:
-    return np.asarray(library_of(array).to_numpy(array))
+def joined(parts: Sequence["PCAModel"], order: HostArray, **changes: Any) -> "PCAModel":
+    """The members of the `parts` in this `order`. Each part has one batch axis, or none."""
+    first, library, xp = parts[0], parts[0]._library, parts[0]._library.xp
+
+    def join(name: str) -> Array:
+        arrays = []
+        for part in parts:
+            value, shape = getattr(part, name), part.batch_shape or (1,)
+            if not is_array(value) and name == "rank":
+                value = library.indices(np.full(shape, value))
+            elif not is_array(value):
+                value = library.from_numpy(np.full(shape, value), first.scale.dtype)
+            elif not part.batch_shape:
+                value = value[None, ...]
+            arrays.append(value)
+        return xp.take(xp.concat(arrays), library.indices(order), axis=0)
+
+    names = {name for name, value in first._state().items() if is_array(value)} | {"rank"}
+    if any(is_array(part.n_samples) or part.n_samples != first.n_samples for part in parts):
+        names.add("n_samples")
+    each = [part.diagnostics for part in parts]
+    shares = [one.estimated_share for one in each if one.estimated_share is not None]
+    diagnostics = replace(
+        max(each, key=lambda one: one.error_estimate),
+        passes=max(one.passes for one in each),
+        dropped_rows=sum(one.dropped_rows for one in each),
+        estimated_share=_most(shares),
+        weighted_rows=_most(one.weighted_rows for one in each if one.weighted_rows),
+    )
+    with library.making_model():
+        arrays = {name: join(name) for name in names}
+        assumed = any(part.counts_assumed for part in parts)
+        return replace(first, **arrays, **changes, diagnostics=diagnostics, counts_assumed=assumed)
+
+
+def _most(values: Iterable[Any]) -> Any:
+    return max(values, default=None)
