@@ -234,6 +234,98 @@ def test_every_way_to_whiten_at_a_tie(torch_lib, case):
     assert gradcheck(lambda x: AT_A_TIE[case](x, fit), x, fast_mode=True)
 
 
+def function_of_covariance(model, function):
+    return model.components.mT * function(model.explained_variance) @ model.components
+
+
+def white_scores(model, x):
+    return (x - model.mean) @ model.components.mT / model.explained_variance.sqrt()
+
+
+def inverse_root(matrix):
+    """By the iteration of Denman and Beavers, which is smooth where eigenvalues tie."""
+    root, inverse = matrix, torch.eye(len(matrix), dtype=matrix.dtype)
+    for _ in range(12):
+        root, inverse = (root + inverse.inverse()) / 2, (inverse + root.inverse()) / 2
+    return inverse
+
+
+def inner_products(x, covariance):
+    return (x - x.mean(0)) @ covariance.inverse() @ (x - x.mean(0)).T
+
+
+# Each function of a model's arrays and of rows, and the same function of their covariance.
+BY_HAND = {
+    "ZCA": (lambda m, x: function_of_covariance(m, torch.rsqrt), lambda c, x: inverse_root(c)),
+    "ridge ZCA": (
+        lambda m, x: function_of_covariance(m, lambda v: (v + 0.37).rsqrt()),
+        lambda c, x: inverse_root(c + 0.37 * torch.eye(len(c))),
+    ),
+    "covariance": (lambda m, x: function_of_covariance(m, lambda v: v), lambda c, x: c),
+    "white scores": (
+        lambda m, x: white_scores(m, x) @ white_scores(m, x).T,
+        lambda c, x: inner_products(x, c),
+    ),
+    "log density": (
+        lambda m, x: white_scores(m, x).square().sum(1) + m.explained_variance.log().sum(),
+        lambda c, x: inner_products(x, c).diagonal() + c.logdet(),
+    ),
+    "beside the model's": (
+        lambda m, x: torch.cat([function_of_covariance(m, torch.rsqrt), zca(m).affine()[0]]),
+        lambda c, x: inverse_root(c).repeat(2, 1),
+    ),
+    "the model's distances": (
+        lambda m, x: m.mahalanobis(x) - m.log_likelihood(x),
+        lambda c, x: 1.5 * inner_products(x, c).diagonal() + c.logdet() / 2,
+    ),
+}
+
+
+def error_by_hand(x, cases, of_matrix=False):
+    """Of the gradient of a loss with a term for each case."""
+    exact, rng = x.detach().cpu().double().requires_grad_(), np.random.default_rng(1)
+    if of_matrix:
+        model = anypca.from_covariance(x.T.cov(), mean=x.mean(0), differentiable=True)
+    else:
+        model = anypca.fit(x, differentiable=True)
+    loss = 0
+    for ours, theirs in (BY_HAND[case] for case in cases):
+        probe = torch.from_numpy(rng.standard_normal((result := ours(model, x)).shape))
+        loss = loss + (result * probe.to(x.device)).sum()
+        (theirs(exact.T.cov(), exact) * probe).sum().backward()
+    return (torch.autograd.grad(loss, x)[0].cpu() - exact.grad).norm() / exact.grad.norm()
+
+
+@pytest.mark.parametrize("case", BY_HAND)
+@pytest.mark.parametrize("count", [2, 3, 4, 7])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_whitening_by_hand_where_variances_tie_or_nearly_tie(torch_lib, case, count, dtype):
+    for i, gap in enumerate((0, 0, 1e-9, 1e-6, 2e-5, 1e-3)):
+        rows = with_variances([*(1 + gap * np.arange(count)), 0.3], seed=i)
+        error = error_by_hand(torch_lib(rows, dtype).requires_grad_(), [case], of_matrix=i % 2)
+        assert error < (2e-3 if dtype == np.float32 else 1e-6), gap
+
+
+@pytest.mark.parametrize("fit", [anypca.fit, lambda x, **o: anypca.from_covariance(x.T.cov(), **o)])
+def test_whitening_by_hand_of_a_diagonal_covariance(torch_lib, fit):
+    """The Jacobian takes one entry at a time, and most lie off the diagonal."""
+    x = torch_lib(np.r_[np.eye(3), -np.eye(3)]).requires_grad_()
+    assert gradcheck(lambda x: function_of_covariance(fit(x, differentiable=True), torch.rsqrt), x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("count", [2, 3, 7])
+@pytest.mark.parametrize("cases", [("ZCA", "covariance"), ("covariance", "the model's distances")])
+def test_a_loss_by_hand_that_a_tie_leaves_undetermined_is_refused(torch_lib, cases, count, dtype):
+    tied, near = (
+        torch_lib(with_variances(np.r_[1 - gap * np.arange(count), 0.5]), dtype).requires_grad_()
+        for gap in (0, 1e-4)
+    )
+    with pytest.raises(RuntimeError, match=r"variances are equal.*model.whitened"):
+        error_by_hand(tied, cases)
+    assert error_by_hand(near, cases) < 1e-2  # the loss's own rounding, over the gap
+
+
 @pytest.mark.parametrize("shape", [(400, 150), (150, 400)], ids=str)
 @pytest.mark.parametrize("kind", ["harmonic", "steep"])
 def test_few_components_of_many_in_float32(torch_lib, shape, kind):

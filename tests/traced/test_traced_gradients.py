@@ -72,6 +72,16 @@ def test_float32_at_ties(transform):
     assert_allclose(found, differences(formula, [x], 0), atol=1e-4)
 
 
+@main_transforms
+def test_whitening_by_hand_of_a_diagonal_covariance(transform):
+    def loss(x):
+        model = anypca.fit(x, 3, differentiable=tracks(x))
+        return (model.components.mT / model.explained_variance**0.5 @ model.components)[0, 1]
+
+    x = np.r_[np.eye(3), -np.eye(3)]
+    assert_allclose(transform.gradients(loss, x)[0], differences(loss, [x], 0), atol=1e-5)
+
+
 @pytest.mark.filterwarnings("ignore:`torch.jit.script_method` is deprecated")
 def test_the_default_backend_of_torch_compile_and_vjp():
     torch = pytest.importorskip("torch")

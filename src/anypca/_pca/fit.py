@@ -13,8 +13,7 @@ from anypca._models.gaps import Missing
 from anypca._models.model import PCAModel
 from anypca._models.whitening import Whiten
 from anypca._pca.fit_source import fit_source
-from anypca._pca.gradient.attach import require_differentiable
-from anypca._pca.gradient.given import attach_to_fit
+from anypca._pca.gradient.attach import attach_to_fit, require_differentiable
 from anypca._pca.groups import fit_groups
 from anypca._pca.missing.route import fit_with_gaps
 from anypca._pca.options import Options

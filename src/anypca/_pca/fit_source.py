@@ -3,6 +3,7 @@
 from anypca._backend.caller import warn_caller
 from anypca._models.model import PCAModel
 from anypca._pca.finish import finish
+from anypca._pca.gradient.ties import with_ties_mixed
 from anypca._pca.options import Options
 from anypca._rows.source import Source
 from anypca._rows.sparse import SparseRows
@@ -31,4 +32,4 @@ def fit_source(source: Source, options: Options) -> PCAModel:
             'the accuracy contract allows. Use solver="svd", or pass a larger tol.',
             AccuracyWarning,
         )
-    return model
+    return with_ties_mixed(model) if options.mixes_ties else model

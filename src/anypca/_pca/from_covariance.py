@@ -106,6 +106,7 @@ def _fit(matrix: Any, mean: Any, feature_names: Any, settings: Options) -> PCAMo
     mean = None if mean is None else convert(mean, library)
     differentiable = settings.differentiable
     arrays = [a if a is None else library.constant(a, differentiable) for a in (matrix, mean)]
+    settings = settings.for_gradients(matrix) if differentiable else settings
     fitting = job(fit_matrix, **settings_of(settings, k))
     model = traced_model(fitting, arrays, k, settings, n_samples=None, feature_names=names)
     return attach_covariance_gradients(model, matrix, mean) if differentiable else model
@@ -145,6 +146,7 @@ def _fit_eagerly(matrix: Any, mean: Any, feature_names: Any, settings: Options) 
     dtype = engine.float_for(stored := library.part_of(matrix.dtype))
     if settings.differentiable:
         require_differentiable(matrix)
+        settings = settings.for_gradients(matrix)
     # Half precision rounds each entry once, by half its ε. Its sums are taken in float32.
     eps = max(library.rounding_of(stored) / 2 / MATRIX_RESOLUTION, engine.eps(dtype))
     require_memory(

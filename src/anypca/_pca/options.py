@@ -59,6 +59,7 @@ class Options:
     progress: bool = False
     start: PCAModel | None = None
     guesses: Rows = None  # the components of `start`
+    mixes_ties: bool = False  # which gradients need, as `with_ties_mixed` explains
     # The values that were passed as `center` and as `standardize`. That flag is then false.
     point: Any = None
     scale: Any = None
@@ -142,7 +143,8 @@ class Options:
     def for_gradients(self, x: Array) -> "Options":
         library = library_of(x)
         is_single = library.float_for(x.dtype) == library.xp.float32
-        return replace(self, tol=_TOL_FOR_GRADIENTS) if is_single and self.tol is None else self
+        tol = _TOL_FOR_GRADIENTS if is_single and self.tol is None else self.tol
+        return replace(self, tol=tol, mixes_ties=True)
 
     def most_components(self, shape: tuple[int, ...]) -> int:
         """Or for a share the most that it could be. `shape` counts only the rows with weight."""

@@ -28,7 +28,7 @@ from anypca._models.model import PCAModel
 from anypca._pca.finish import OutOfRange, signs
 from anypca._pca.fit_source import fit_source
 from anypca._pca.gradient.attach import require_differentiable, require_room_for_gradients
-from anypca._pca.gradient.singular import svd_gradient, with_ties_mixed
+from anypca._pca.gradient.singular import svd_gradient
 from anypca._pca.options import Options
 from anypca._pca.refresh import refresh
 from anypca._pca.start import checked_vh
@@ -177,7 +177,6 @@ def _decompose(
     if options.is_share:
         _require_room(source, model.n_components)
     library = library_of(model.components)
-    model = with_ties_mixed(model) if for_gradients else model
     with library.making_model():
         values, right = model.singular_values, model.components
     left = _left_vectors(source, model, values, seed)

@@ -20,7 +20,7 @@ from anypca._inputs.names import Names
 from anypca._models.model import Diagnostics, PCAModel
 from anypca._models.whitening import check_whiten
 from anypca._pca.fit_source import fit_source
-from anypca._pca.gradient.given import attach_to_fit
+from anypca._pca.gradient.attach import attach_to_rows
 from anypca._pca.options import Options
 from anypca._rows.opening import open_local
 from anypca._rows.weights import as_counts
@@ -40,9 +40,10 @@ def fit_traced(opened: Unpacked, weights: Any, batch_dims: int, options: Options
     layout = Layout.of(tuple(x.shape), opened.feature_axis, batch_dims)
     rows = layout.flatten(library.xp, x)
     k, n_samples, counts = options.most_components(rows.shape), rows.shape[-2], None
+    counted: tuple[Array, ...] = ()
     if weights is not None:
         batch, samples, _ = layout.split(tuple(x.shape))
-        counts, total = as_counts(library, weights, batch, samples, options.weight_kind)
+        counts, total = counted = as_counts(library, weights, batch, samples, options.weight_kind)
         counts = library.constant(counts[..., 0, :], differentiable)
         total = library.constant(total[..., 0, 0], differentiable)
         n_samples = library.cast(total, library.float_for(x.dtype))
@@ -66,7 +67,7 @@ def fit_traced(opened: Unpacked, weights: Any, batch_dims: int, options: Options
         and counts is not None
         and counts.dtype != library.xp.bool,
     )
-    return attach_to_fit(model, x, weights, options) if differentiable else model
+    return attach_to_rows(model, options, rows, *counted) if differentiable else model
 
 
 def _as_traceable(library: Library, given: Any) -> Any:
@@ -86,6 +87,7 @@ def settings_of(options: Options, k: int) -> dict[str, Any]:
         "solver": options.solver,
         "tol": None if options.tol is None else float(options.tol),
         "seed": operator.index(options.seed),
+        "mixes_ties": options.mixes_ties,
     }
 
 

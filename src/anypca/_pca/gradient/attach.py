@@ -3,29 +3,55 @@
 import math
 from dataclasses import replace
 
-from anypca._backend import Array, Rows, Square, is_sparse, library_of
+from anypca._backend import Array, Rows, Square, convert, is_sparse, library_of
 from anypca._backend.jobs import JobFunction, job
 from anypca._linalg import engine_for
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.gradient.backward import DIFFERENTIATED, matrix_gradients, row_gradients
-from anypca._rows.weights import WeightKind, as_counts
+from anypca._pca.options import Options
+from anypca._rows.weights import as_counts
 
 # At the peak of a backward pass: arrays as large as the rows, as their scores, and as the Gram
 # matrix of their shorter side.
 _ROW_COPIES, _SCORE_COPIES, _MATRIX_COPIES = 5, 4, 14
 
 
-def attach_gradients(
-    model: PCAModel, x: Array, weights: Array, weight_kind: WeightKind | None
+def attach_to_fit(model: PCAModel, x: Array, weights: Array, options: Options) -> PCAModel:
+    """`model`, which was fitted on `x` with these weights and options, as a function of them."""
+    library, layout, kind = model._library, model._layout, options.weight_kind
+    batch, samples, _ = layout.split(tuple(x.shape))
+    counted = () if weights is None else as_counts(library, weights, batch, samples, kind)
+    return attach_to_rows(model, options, layout.flatten(library.xp, x), *counted)
+
+
+def attach_to_rows(model: PCAModel, options: Options, rows: Rows, *counted: Array) -> PCAModel:
+    """The same for flattened rows, and weights as `as_counts` gives them.
+
+    With a given centre or scale, it is a plain model of (x − mean) / scale, which the library
+    differentiates.
+    """
+    if not (model.center_given or model.scale_given):
+        return _attach_plain(model, rows, *counted)
+    library, xp = model._library, model._library.xp
+    given = options.arranged(model.feature_names, tuple(model.mean.shape))
+    zeros, ones = xp.zeros_like(model.mean), xp.ones_like(model.scale)
+    mean = convert(given.point, library, zeros.dtype) if model.center_given else model.mean
+    scale = convert(given.scale, library, ones.dtype) if model.scale_given else ones
+    if counted:  # a row without weight may hold NaN, which would reach the scale
+        rows = xp.where(xp.isfinite(rows), rows, xp.zeros_like(rows))
+    plain = replace(model, mean=zeros, scale=model.scale if model.standardize else ones)
+    tracked = _attach_plain(plain, (rows - mean[..., None, :]) / scale[..., None, :], *counted)
+    return replace(tracked, mean=mean + tracked.mean * scale, scale=tracked.scale * scale)
+
+
+def _attach_plain(
+    model: PCAModel, rows: Rows, counts: Array = None, total: Array = None
 ) -> PCAModel:
-    """`model`, which was fitted on `x` with these weights, as a function of them."""
-    library, rows = model._library, model._layout.flatten(model._library.xp, x)
+    library = model._library
     require_room_for_gradients(rows, model.components)
-    if weights is None:
+    if counts is None:
         return _attach(model, row_gradients, rows)
-    batch, samples, _ = model._layout.split(tuple(x.shape))
-    counts, total = as_counts(library, weights, batch, samples, weight_kind)
     counts = library.cast(counts, library.wide)
     changes = {}
     if library.tracks_gradient(counts):
@@ -35,7 +61,7 @@ def attach_gradients(
 
 
 def attach_covariance_gradients(model: PCAModel, matrix: Square, mean: Array) -> PCAModel:
-    """As `attach_gradients`, for a fit of a covariance `matrix`. `mean` may be None."""
+    """As `attach_to_fit`, for a fit of a covariance `matrix`. `mean` may be None."""
     means = [] if mean is None else [engine_for(model._library, native=True).convert(mean)]
     return _attach(model, matrix_gradients, matrix, *means)
 

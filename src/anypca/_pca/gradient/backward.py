@@ -13,6 +13,7 @@ from anypca._backend.jobs import job_function
 from anypca._inputs.layout import Layout
 from anypca._linalg import Engine, engine_of
 from anypca._pca.gradient.perturbation import Kept
+from anypca._pca.gradient.ties import completed_coupling
 from anypca._rows.block import Block, Preparation
 from anypca._rows.dense import DenseRows
 
@@ -48,6 +49,11 @@ def _unpacked(
     gradients = {name: engine.borrow(each) for name, each in named if each is not None}
     if not model.center:
         gradients.pop("mean", None)
+    if {"explained_variance", "components"} <= gradients.keys():
+        kept = Kept(engine, model.explained_variance[..., None], model.components)
+        of_values, of_vectors = gradients["explained_variance"][..., None], gradients["components"]
+        of_coupling = gradients.get("_coupling")
+        gradients["_coupling"] = completed_coupling(kept, of_values, of_vectors, of_coupling)
     return model, gradients, arrays[2 * count :]
 
 
