@@ -21,6 +21,7 @@ X, SPECIES = load_iris(return_X_y=True)
 MODEL = anypca.fit(X, standardize=True)
 MONITOR = stats.monitor(X, 3, 0.9, "theoretical", standardize=True)
 SCORES, FRAME = MODEL.transform(X), pd.DataFrame(X, [f"r{i}" for i in range(150)])
+SPARSE = stats.sparse_loadings(MODEL, 3, [2, 1, 1])
 
 
 @pytest.fixture
@@ -46,18 +47,20 @@ def printed(figure, monkeypatch):
     return list(found.values())
 
 
-def test_the_cumulative_line_leaves_the_bars_their_height(ax):
+def test_a_share_has_one_height_in_a_scree_plot(ax):
     model = anypca.fit(np.random.default_rng(0).normal(size=(200, 10)))
     shares = model.explained_variance_ratio
-    plot.scree(model, ax=ax).figure.draw_without_rendering()
-    assert shares[0] / ax.get_ylim()[1] > 0.85
+    plot.scree(model, share=0.8, ax=ax).figure.draw_without_rendering()
     assert [text.get_text() for text in ax.texts if text.get_visible()] == [
         f"{share:.1%}" for share in shares
     ]
-    line, scale = ax.lines[0], ax.child_axes[0]
+    line = ax.lines[0]
     heights = line.get_transform().transform(line.get_xydata())
-    assert_allclose(scale.transData.inverted().transform(heights)[:, 1], np.cumsum(shares))
-    assert not plot.scree(model, cumulative=False, ax=Figure().subplots()).lines
+    assert_allclose(ax.transData.inverted().transform(heights)[:, 1], np.cumsum(shares))
+    assert ax.get_ylim()[1] > 1
+    bars_alone = plot.scree(model, cumulative=False, ax=Figure().subplots())
+    assert not bars_alone.lines
+    assert shares[0] / bars_alone.get_ylim()[1] > 0.85
 
 
 @pytest.mark.parametrize("given", [False, True])
@@ -198,6 +201,67 @@ def test_rotated_loadings(ax):
     assert_allclose([text.xy for text in sorted(circle.texts, key=Text.get_text)], wanted)
 
 
+@pytest.mark.parametrize(
+    "made",
+    [stats.varimax(MODEL.truncate(3)), stats.promax(MODEL.truncate(3)), SPARSE],
+    ids=lambda made: made.method,
+)
+def test_readable_components_in_every_plot(made):
+    def drawn(draw, *arguments):
+        return draw(made, *arguments, components=(2, 0), ax=Figure().subplots())
+
+    def arrows(ax):
+        return {int(text.get_text()[1]): text.xy for text in ax.texts}
+
+    scores, loadings = made.transform(X)[:, [2, 0]], made.loadings[:, [2, 0]]
+    ax = drawn(plot.scores, X)
+    assert_allclose(points(ax), scores)
+    assert ax.get_ylabel() == f"{made.component_names[0]} ({made.share[0]:.1%})"
+    assert_allclose(drawn(plot.loadings).images[0].get_array(), loadings)
+    tips = arrows(ax := drawn(plot.biplot, X))
+    assert_allclose(points(ax), scores)
+    assert sorted(tips) == np.flatnonzero(loadings.any(axis=1)).tolist()
+    found, wanted = np.array(list(tips.values())), loadings[list(tips)]
+    assert_allclose(found / np.linalg.norm(found), wanted / np.linalg.norm(wanted))
+    tips = arrows(ax := drawn(plot.correlation_circle))
+    assert_allclose([tips[i] for i in range(4)], np.corrcoef(X.T, scores.T)[:4, 4:])
+    # The outline holds the correlations of the variables that lie wholly in the plane.
+    outline = ax.patches[0].get_xy()
+    assert_allclose(np.sum(outline @ np.linalg.inv(np.corrcoef(scores.T)) * outline, axis=1), 1)
+
+
+def test_supplementary_variables_in_the_circle():
+    table = FRAME.rename(columns="v{}".format).assign(kind=SPECIES, empty=np.nan, text="a")
+    model, wanted = anypca.fit(table.iloc[:, :4], standardize=True), np.corrcoef(SPECIES, SCORES.T)
+    for arguments in (
+        (table, ["kind", "empty"]),
+        (table, "kind"),
+        (table, table["kind"][::-1]),
+        (None, stats.supplementary_variables(model, table, ["kind"])),
+    ):
+        ax = plot.correlation_circle(model, *arguments, top=2, ax=Figure().subplots())
+        tips = {text.get_text(): text.xy for text in ax.texts}
+        assert len(tips) == 3
+        assert_allclose(tips["kind"], wanted[0, 1:3])
+        assert [patch.get_linestyle() for patch in ax.patches[1:]].count("--") == 1
+
+
+@pytest.mark.parametrize("top", [2, 6])
+def test_top_keeps_what_defines_each_component(top):
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(500, 2))[:, [0] * 8 + [1] * 12]
+    x = factors + rng.normal(size=(500, 20)) * np.repeat([0.1, 1.5], [8, 12])
+    model = anypca.fit(x, 2, standardize=True)
+    biplot, circle, heat_map = Figure((15, 5)).subplots(1, 3)
+    for texts in (
+        plot.biplot(model, x, top=top, ax=biplot).texts,
+        plot.correlation_circle(model, top=top, ax=circle).texts,
+        plot.loadings(model, top=top, ax=heat_map).get_yticklabels(),
+    ):
+        wanted = np.argsort(-abs(model.components))[:, : top // 2]
+        assert {text.get_text() for text in texts} == {f"x{i}" for i in wanted.flat}
+
+
 def test_no_text_is_overprinted_in_small_subplots(monkeypatch):
     cancer = load_breast_cancer(as_frame=True)
     x = cancer.data[::4].add_suffix(" of the cell nuclei").rename("patient {} of ward B".format)
@@ -239,6 +303,10 @@ def test_shortened_names_stay_distinct():
         (lambda: plot.scores(MODEL, X, components=range(3), annotate=[1]), "two dimensions"),
         (lambda: plot.scores(MODEL, X, s=X[:, 0]), "one size"),
         (lambda: plot.biplot(MODEL, X, scaling="angles"), "one of"),
+        (lambda: plot.biplot(SPARSE, X, scaling="symmetric"), "own scale"),
+        (lambda: plot.correlation_circle(MODEL, supplementary=["a"]), "pass x"),
+        (lambda: plot.correlation_circle(MODEL, supplementary=X), "pass x"),
+        (lambda: plot.qq(SPARSE, X), "Pass its model"),
         (lambda: plot.t2_chart(MONITOR, X, level=0.9), "its own limit"),
         (lambda: plot.t2_chart(MONITOR, MONITOR.score(X), components=0), "rows themselves"),
         (lambda: plot.scree(anypca.fit(X), parallel=stats.parallel_analysis(MODEL)), "another"),

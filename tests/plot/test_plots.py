@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.stats
 from matplotlib.figure import Figure
@@ -87,6 +88,16 @@ def test_scores_and_their_ellipses():
     assert_allclose(squared_radii, 2 * scipy.stats.f.ppf(0.9, 2, 49))
 
 
+@pytest.mark.parametrize("groups", [None, X[:, 0]], ids=["none", "quantity"])
+@pytest.mark.parametrize("draw", [plot.scores, plot.biplot])
+def test_rows_without_groups_get_one_ellipse_that_states_its_level(draw, groups):
+    ax = render(draw(MODEL, X, groups, level=0.9))
+    squared_radii = np.sum(ax.patches[0].get_xy() ** 2 / MODEL.explained_variance[:2], axis=1)
+    assert_allclose(squared_radii, 2 * scipy.stats.f.ppf(0.9, 2, 149))
+    assert "90% ellipse" in [text.get_text() for text in ax.findobj(Text)]
+    assert not plot.scores(MODEL, X, groups, level=None).patches
+
+
 def test_the_outermost_rows_are_named():
     ax = plot.scores(MODEL, X, top=3)
     assert [int(text.get_text()) for text in ax.texts] == [
@@ -138,6 +149,49 @@ def test_a_quantity_gets_a_colour_scale():
     assert ax.figure.axes[1].get_ylabel() == ODD[0]
     assert ax.figure.axes[1].get_ylim() == (X[:, 0].min(), X[:, 0].max())
     assert len(points(ax)) == 150
+
+
+DAYS = pd.date_range("2021-01-01", periods=150, freq="10D", unit="ns")
+
+
+@pytest.mark.parametrize(
+    ("groups", "tick"),
+    [
+        (pd.Series(DAYS).mask(np.arange(150) == 3), "2023"),
+        (DAYS.tz_localize("Asia/Tokyo"), "2023"),
+        (DAYS.to_numpy() + np.timedelta64(1, "ns"), "2023"),
+        (DAYS.to_numpy("datetime64[D]"), "2023"),
+        (list(DAYS.date), "2023"),
+        (pl.Series(DAYS.to_numpy()), "2023"),
+        (pd.Series(DAYS.to_period("M")), "2023"),
+        (pd.date_range("2024-03-05", periods=150, freq="5min", tz="Asia/Tokyo"), "Mar 05 06:00"),
+        (pd.Series(DAYS - DAYS[0]), "1000"),
+        ((DAYS - DAYS[0]).to_numpy(), "1000"),
+    ],
+)
+def test_dates_and_durations_get_a_scale_that_reads_as_such(groups, tick):
+    ax = render(plot.scores(MODEL, X, groups))
+    bar = ax.figure.axes[1]
+    assert tick in [label.get_text() for label in bar.get_yticklabels()]
+    assert bar.get_ylabel() == ("days" if tick == "1000" else "")
+    assert len(points(ax)) == 150
+
+
+def test_a_few_dates_or_durations_are_groups():
+    days = DAYS[[0, 10, 2]].repeat(50)
+    assert legend(plot.scores(MODEL, X, days)) == ["2021-01-01", "2021-01-21", "2021-04-11"]
+    texts = legend(plot.scores(MODEL, X, (days - days[0]).to_numpy()))
+    assert [text.split()[0] for text in texts] == ["0:00:00", "20", "100"]
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table])
+@pytest.mark.parametrize("draw", [plot.scores, plot.biplot])
+def test_groups_by_the_name_of_their_column(draw, convert):
+    columns = dict(zip("abcd", X.T, strict=True))
+    model = anypca.fit(convert(columns), standardize=True)
+    ax = draw(model, convert({"kind": np.repeat(["z", "y", "x"], 50)} | columns), "kind")
+    assert (ax.get_legend().get_title().get_text(), legend(ax)) == ("kind", ["x", "y", "z"])
+    assert_allclose(points(ax)[:50], SCORES[100:, :2], atol=1e-12)
 
 
 def test_many_points_are_all_drawn_as_a_bitmap():
@@ -227,8 +281,20 @@ def test_long_row_names_stay_apart():
 
 def test_contributions_leave_out_rows_that_lack_a_value():
     rows = np.vstack([X[15], X[16] * np.nan])
-    widths = [bar.get_width() for bar in plot.contributions(MONITOR, rows).patches]
+    widths = [bar.get_width() for bar in plot.contributions(MONITOR, rows, "spe").patches]
     np.testing.assert_allclose(widths, np.sort(MONITOR.contributions(X[15]).spe)[::-1])
+
+
+def test_contributions_are_to_the_statistic_that_alarmed():
+    along, across = MODEL.components[[0, 3]] * MODEL.scale
+    for rows, name in (
+        (9 * along, "T²"),
+        (2 * across, "SPE"),
+        (0.1 * along, "SPE"),  # no alarm
+        (90 * along + across, "T²"),
+        ([9 * along, 0.2 * across, np.nan * along], "T²"),
+    ):
+        assert plot.contributions(MONITOR, MODEL.mean + rows).get_xlabel().split()[2] == name
 
 
 def test_contributions():
@@ -257,7 +323,7 @@ def test_names_are_shown_as_typed():
         (lambda: plot.scores(MODEL, X, components=(0, 1, 2), ax=plt.gca()), ValueError, "3d"),
         (lambda: plot.scores(MODEL, X, SPECIES[1:]), ValueError, "150 rows"),
         (lambda: plot.scores(MODEL, X, list(map(str, range(150)))), ValueError, "told apart"),
-        (lambda: plot.scores(MODEL, X, "species"), TypeError, "not the name"),
+        (lambda: plot.scores(MODEL, X, "species"), ValueError, "no column 'species'"),
         (lambda: plot.biplot(MODEL, X, top=0), ValueError, "at least 1"),
         (lambda: plot.scree(X), TypeError, "anypca.fit returns"),
         (lambda: plot.t2_chart(MODEL, X), TypeError, "monitor returns"),

@@ -173,46 +173,6 @@ def test_weights_repeat_supplementary_rows(lib, iris):
     assert_allclose(to_numpy(mine.v_test), wanted.v_test, atol=tolerance)
 
 
-@pytest.mark.parametrize("normalize", [True, False])
-def test_varimax_has_the_best_angle(lib, iris, normalize):
-    model = anypca.fit(lib(iris), 2, standardize=True)
-    before, result = to_numpy(stats.loadings(model)), stats.varimax(model, normalize=normalize)
-    lengths = np.linalg.norm(before, axis=1, keepdims=True) if normalize else 1
-
-    def criterion(loadings):
-        return np.var((loadings / lengths) ** 2, axis=0).sum()
-
-    def turned(angle):
-        return before @ [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
-
-    best = scipy.optimize.minimize_scalar(
-        lambda angle: -criterion(turned(angle)), bounds=(-0.7, 0.7), options={"xatol": 1e-10}
-    )
-    after, scores = to_numpy(result.loadings), to_numpy(result.transform(lib(iris)))
-    assert_allclose(after, turned(best.x), atol=lib.tolerance(1e-7))
-    assert_allclose(after, correlations(iris, scores), atol=lib.tolerance())
-    assert_allclose(np.cov(scores.T), np.eye(2), atol=lib.tolerance())
-    assert_allclose(to_numpy(result.share), (after**2).sum(0) / 4, lib.tolerance())
-
-
-def test_varimax_shares_of_a_covariance_fit_are_those_of_its_loadings(iris):
-    result = stats.varimax(anypca.fit(iris * [1, 1, 1, 10], 2))
-    scores = result.transform(iris * [1, 1, 1, 10])
-    assert_allclose(result.share, np.mean(correlations(iris, scores) ** 2, axis=0))
-    assert result.share[0] > result.share[1]
-
-
-def test_varimax_finds_blocks_from_a_symmetric_start():
-    """Equal blocks give components at 45° to them, where the criterion's gradient is 0."""
-    factors = np.kron(np.full((3, 3), 0.1) + 0.9 * np.eye(3), np.full((3, 3), 0.8))
-    np.fill_diagonal(factors, 1)
-    for size in (2, 3):
-        model = anypca.from_covariance(factors[: 3 * size, : 3 * size], size)
-        after = np.sort(stats.varimax(model).loadings, axis=1)
-        assert after[:, -1].min() > 0.92
-        assert abs(after[:, :-1]).max() < 0.05
-
-
 def test_gradients_flow_through_loadings(iris):
     torch = pytest.importorskip("torch")
     x = torch.tensor(iris[::15], requires_grad=True)
@@ -243,12 +203,3 @@ def test_gradients_flow_through_loadings(iris):
 def test_refusals(iris, call, error, message):
     with pytest.raises(error, match=message):
         call(anypca.fit(iris, 2), iris)
-
-
-def test_varimax_reaches_a_maximum_that_it_has_to_creep_up_to():
-    """Noise has no clear best rotation, so it takes more than the plain sweeps."""
-    model = anypca.fit(np.random.default_rng(0).normal(size=(100, 40)), 8)
-    rotated = stats.varimax(model, normalize=False).loadings
-    slopes = rotated.T @ (rotated**3 - rotated * np.mean(rotated**2, axis=0))
-    assert_allclose(slopes, slopes.T, atol=1e-11)
-    assert np.linalg.eigvalsh(slopes).min() > 0

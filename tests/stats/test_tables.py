@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -122,6 +123,7 @@ def test_summaries_of_kernel_and_ica_models(iris):
         lambda model, x: stats.variable_contributions(model),
         lambda model, x: stats.component_standard_errors(model),
         lambda model, x: stats.varimax(model.truncate(2)),
+        lambda model, x: stats.sparse_loadings(model, 2, 2),
         lambda model, x: stats.path_analysis(model, x.iloc[:, ::-1]),
         lambda model, x: stats.path_analysis(model).indirect,
         lambda model, x: stats.supplementary_variables(model, x, x),
@@ -154,6 +156,35 @@ def test_supplementary_rows_are_matched_by_index(iris_frame):
     model, shuffled = anypca.fit(iris_frame), iris_frame.sample(frac=1, random_state=0)
     mine = stats.supplementary_variables(model, iris_frame, shuffled.iloc[:, 2])
     assert_allclose(mine[0], stats.loadings(model)[2])
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table])
+def test_supplementary_columns_by_name(iris, convert):
+    features, kinds = {"a": iris[:, 0], "b": iris[:, 1]}, np.repeat(["z", "y", "x"], 50)
+    table = convert({"kind": kinds, "c": iris[:, 2], "d": iris[:, 3]} | features)
+    model = anypca.fit(convert(features))
+    scores = model.transform(iris[:, :2])
+    found = stats.supplementary_variables(model, table, ["d", "c"])
+    assert_allclose(found[["c", "d"]], np.corrcoef(iris.T[2:], scores.T)[:2, 2:])
+    assert_allclose(stats.supplementary_variables(model, table, "d")["d"], found["d"])
+    categories = stats.supplementary_categories(model, table, "kind")
+    assert_allclose(categories.coordinates["z"], scores[:50].mean(axis=0))
+    with pytest.raises(TypeError, match="kind"):
+        stats.supplementary_variables(model, table, ["c", "kind"])
+    for statistic in (stats.supplementary_variables, stats.supplementary_categories):
+        for x in (table, iris[:, :2]):
+            with pytest.raises(ValueError, match="'e'"):
+                statistic(model, x, "e")
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-3, 1, 1e4, 1e20])
+def test_sizes_are_printed_with_their_significant_digits(unit):
+    variances = unit * np.array([7.3e3, 2.1, 1.3e-2, 1.4e-4, 1.1e-4])
+    model = anypca.from_covariance(pd.DataFrame(np.diag(variances)).add_prefix("v"), n_samples=900)
+    for result in (stats.eigenvalue_intervals(model), stats.summary(model)):
+        cells = [line.split()[1:] for line in repr(result).splitlines() if line.startswith("PC")]
+        assert_allclose(np.array(cells, float), result.to_pandas(), 5e-3)
+        assert max(len(cell) for line in cells for cell in line) <= 10
 
 
 def test_long_and_empty_tables(rng):

@@ -1,5 +1,6 @@
 """Labels that sort rows into groups."""
 
+import datetime
 import numbers
 from typing import Any
 
@@ -23,7 +24,7 @@ def split_labels(x: Any, groups: Any) -> tuple[Any, Names]:
     if dask_frames.accepts(x) and groups in x.columns:
         return x[groups].compute().to_numpy(), tuple(name for name in x.columns if name != groups)
     if not (frames.accepts(x) and groups in (columns := frames.feature_labels(x))):
-        raise ValueError(f"x has no column {groups!r}. Pass groups a label for each row.")
+        raise ValueError(f"x has no column {groups!r}. Pass a label for each row.")
     column = nw.from_native(x).select(nw.nth(columns.index(groups)))
     column = column.collect() if isinstance(column, nw.LazyFrame) else column
     features = tuple(name for name in frames.without_index(x, columns) if name != groups)
@@ -49,8 +50,6 @@ def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], Hos
 
     Absent labels come last, as "missing". That gets brackets if a real label has the name.
     """
-    if isinstance(labels, str):
-        raise TypeError(f"{name} needs the labels, not the name of a column: pass x[{labels!r}].")
     positions = None
     if is_pandas_series(labels):  # which finds the distinct ones much sooner than a loop would
         positions, distinct = labels.factorize(use_na_sentinel=False)
@@ -94,13 +93,14 @@ def _read(labels: Any) -> tuple[HostArray, list[Any]]:
 
 
 def _without_nanoseconds(labels: HostArray) -> HostArray:
-    """With them, Python has no type for a date, and `tolist` gives an integer."""
-    if labels.dtype != "datetime64[ns]":
+    """With them, Python has no type for a date or a duration, and `tolist` gives an integer."""
+    if labels.dtype not in ("datetime64[ns]", "timedelta64[ns]"):
         return labels
-    coarser = labels.astype("datetime64[us]")
-    return coarser if np.array_equal(coarser, labels, equal_nan=True) else labels
+    coarser = labels.astype(labels.dtype.name.replace("[ns]", "[us]"))
+    is_exact = np.array_equal(coarser, labels, equal_nan=True)
+    return coarser if is_exact else np.fromiter(labels.flat, object)
 
 
 def _sort_key(label: Any) -> tuple[bool, Any]:
-    numeric = isinstance(label, int | float | np.number)
+    numeric = isinstance(label, int | float | np.number | datetime.timedelta)
     return not numeric, label if numeric else str(label)

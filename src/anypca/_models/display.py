@@ -1,6 +1,7 @@
 """Tables of numbers as text and as HTML, and how a model is shown."""
 
 import html
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -12,7 +13,8 @@ Cells: TypeAlias = list[list[str]]  # a header and the rows, each led by its lab
 
 _MOST_ROWS, _MOST_COLUMNS = 40, 10  # longer tables show their two ends
 _MOST_LISTED = 20  # labels in a sentence
-_LEAST_FIXED, _MOST_FIXED = 1e-3, 1e8  # a column whose largest value is outside gets exponents
+_LEAST_FIXED, _MOST_FIXED = 1e-3, 1e5  # values outside get exponents
+_MOST_WHOLE = 1e12  # whole numbers below this are counts, and shown in full
 _DIGITS = 4  # decimals for values below 10. Larger ones get fewer
 _NO_MATH = "tex2jax_ignore mathjax_ignore"  # or a notebook reads text between two $ as a formula
 
@@ -115,11 +117,22 @@ def _ends(length: int, most: int) -> list[int]:
 
 
 def _format(column: HostArray) -> list[str]:
-    """Numbers with their decimal points in line."""
-    finite = column[np.isfinite(column)]
-    largest = np.max(abs(finite), initial=0)
-    if largest >= _MOST_FIXED or 0 < largest < _LEAST_FIXED:
-        return [f"{value:.3e}" for value in column]
-    whole = np.all(finite == np.round(finite))
-    decimals = 0 if whole else int(np.clip(_DIGITS - np.floor(np.log10(largest)), 1, _DIGITS))
-    return [f"{value:z.{decimals}f}" for value in column]
+    """Numbers with their decimal points in line, except those that need an exponent.
+
+    In a column of sizes, such as variances, even the smallest shows three digits. In one with both
+    signs, such as loadings, what is small beside the largest counts as 0.
+    """
+    sizes, finite = abs(column), np.isfinite(column)
+    largest = np.max(sizes[finite], initial=0)
+    if largest < _MOST_WHOLE and np.all(column[finite] == np.round(column[finite])):
+        return [f"{value:z.0f}" for value in column]
+    counted = finite & (sizes > 0) & (sizes >= (largest if (column < 0).any() else 0))
+    is_tiny = (largest < _LEAST_FIXED) | (counted & (sizes < _LEAST_FIXED))
+    is_extreme = is_tiny | (sizes >= _MOST_FIXED)
+    most = np.max(sizes[finite & ~is_extreme], initial=1)
+    least = np.min(sizes[counted & ~is_extreme], initial=most)
+    decimals = max(_DIGITS - math.floor(math.log10(most)), 2 - math.floor(math.log10(least)))
+    return [
+        f"{value:.3e}" if extreme else f"{value:z.{decimals}f}"
+        for value, extreme in zip(column, is_extreme, strict=True)
+    ]

@@ -238,7 +238,7 @@ def _time_axis(ax: Axes, index: Any, n: int) -> Array:
 def contributions(
     monitor: Monitor,
     rows: Any,
-    statistic: Statistic = "spe",
+    statistic: Statistic | None = None,
     *,
     method: Method = "additive",
     top: int | None = 15,
@@ -250,14 +250,16 @@ def contributions(
     Args:
         monitor: What `anypca.stats.monitor` returned.
         rows: One row, or several, whose parts are averaged. Rows that lack a value are left out.
-        statistic: `"spe"` or `"t2"`.
+        statistic: `"spe"` or `"t2"`. By default the one that raised the alarm: if both did, the one
+            that is further above its limit, and if neither did, the SPE.
         method: As for `Monitor.contributions`.
         top: Only so many variables are shown, and fewer in small axes. None shows all.
         ax: The axes to draw on. By default, those of a new figure.
         **style: Keywords of `Axes.barh`.
     """
     _check_monitor(monitor)
-    check_choice(statistic, "statistic", get_args(Statistic))
+    check_choice(statistic, "statistic", (None, *get_args(Statistic)))
+    statistic = statistic or _cause_of_alarms(monitor, rows)
     model, xp = monitor.model, monitor.model._library.xp
     check_choice(method, "method", get_args(Method))
     of_rows = METHODS[method][get_args(Statistic).index(statistic)]
@@ -278,6 +280,18 @@ def contributions(
     averaged = f"\n(mean of {n:,} rows)" if n > 1 else ""
     canvas.set_xlabel(f"Contribution to {_NAMES[statistic]}{averaged}")
     return canvas
+
+
+def _cause_of_alarms(monitor: Monitor, rows: Any) -> Statistic:
+    def excess(values: Array, limit: float) -> float:
+        values = on_host(values)
+        with np.errstate(divide="ignore"):  # a limit that was given may be 0
+            return np.sum(values[np.isfinite(values) & (values > limit)] / limit)
+
+    found = monitor.score(rows)
+    return (
+        "t2" if excess(found.t2, monitor.t2_limit) > excess(found.spe, monitor.spe_limit) else "spe"
+    )
 
 
 def _check_monitor(monitor: Any, remedy: str = "") -> None:

@@ -1,13 +1,17 @@
 """Rows as points, by group."""
 
+import datetime
 import math
 import numbers
+import re
 from collections.abc import Sequence
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
+from matplotlib.dates import AutoDateFormatter, AutoDateLocator, date2num
 from matplotlib.lines import Line2D
 
 from anypca._backend import Array, is_dask
@@ -15,41 +19,60 @@ from anypca._inputs.dispatch import values_of
 from anypca._inputs.groups import factorize
 from anypca._models.model import PCAModel
 from anypca.plot._keywords import Style, restyled_markers
-from anypca.plot._style import COLOURS, FAINT, MANY, colour_bar, dots, legend
-from anypca.stats._blocks import score_columns
+from anypca.plot._style import (
+    BLUE,
+    COLOURS,
+    FAINT,
+    INK,
+    MANY,
+    colour_bar,
+    dots,
+    legend,
+    unit_circle,
+)
+from anypca.stats._blocks import scores_on
 from anypca.stats._checks import AnyModel
 from anypca.stats._host import on_host
+from anypca.stats._readable.result import ReadableComponents, fitted
 
 _MARKERS = "os^Dv"
 _MOST_GROUPS = len(COLOURS) * len(_MARKERS)
 _MOST_NUMBERED_GROUPS = 20  # more distinct numbers than this are a quantity
 _LAYERS = 12  # large groups are drawn in turns, so that the last does not bury the others
 _SHADES = 32  # of a colour scale, each of which is drawn as one line of markers
+_MIDNIGHT = re.compile(r" 00:00:00([+-]\d\d:\d\d)?$")
+_SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
+# By the days between two ticks. matplotlib's own, such as "03-05 14", are hard to make out.
+_CLOCK_FORMATS = {1 / 24: "%b %d %H:%M", 1 / 1440: "%b %d %H:%M"}
 
 
-def points_of(model: AnyModel, x: Any, positions: list[int]) -> Array:
+def points_of(model: AnyModel | ReadableComponents, x: Any, positions: list[int]) -> Array:
     """The scores on these components, a PCA's not whitened. Only they leave the device."""
-    if isinstance(model, PCAModel):
-        return on_host(score_columns(model, x, positions))
-    scores, mapper = model.transform(values_of(x, model.feature_names)), model._mapper
+    mapper = fitted(model)._mapper
+    xp, index = mapper.library.xp, mapper.library.indices(np.array(positions))
+    if isinstance(model, PCAModel | ReadableComponents):
+        scores = scores_on(fitted(model), xp.take(model.components, index, axis=0), x)
+        return on_host(mapper.layout.flatten(xp, scores))
+    scores = model.transform(values_of(x, model.feature_names))
     scores = scores.compute() if is_dask(scores) else scores
-    xp, device = mapper.library.xp, mapper.library.device
-    scores = mapper.layout.flatten(xp, scores)
-    return on_host(xp.take(scores, xp.asarray(positions, device=device), axis=-1))
+    return on_host(xp.take(mapper.layout.flatten(xp, scores), index, axis=-1))
 
 
-def draw_points(ax: Any, points: Array, groups: Any, level: float | None, style: Style) -> None:
-    """Draw the points, with an ellipse at `level` around each group, or a scale for a quantity."""
+def draw_points(
+    ax: Any, points: Array, groups: Any, title: Any, style: Style
+) -> list[tuple[Array, Any]]:
+    """Draw the points by group, or on a colour scale for a quantity.
+
+    Returns:
+        The rows and the colour of each group. Rows without groups are one.
+    """
     if groups is None:
-        _draw(ax, points, np.zeros(len(points), dtype=int), [(COLOURS[0], "o")], style)
-        return
+        _draw(ax, points, np.zeros(len(points), dtype=int), [(BLUE, "o")], style)
+        return [(points, _markers((BLUE, "o"), 1, style)["color"])]
     levels, codes = factorize(groups, len(points), "groups")
-    title = getattr(groups, "name", None) or None
-    if len(levels) > _MOST_NUMBERED_GROUPS and all(
-        issubclass(kind, numbers.Real) for kind in set(map(type, levels[:-1]))
-    ):
-        _draw_quantity(ax, points, levels, codes, title, style)
-        return
+    if len(levels) > _MOST_NUMBERED_GROUPS and (quantity := _quantity(levels)):
+        _draw_quantity(ax, points, quantity, codes, title, style)
+        return [(points, INK)]
     if len(levels) > _MOST_GROUPS:
         raise ValueError(
             f"groups has {len(levels)} distinct labels, but only {_MOST_GROUPS} can be told apart. "
@@ -58,10 +81,16 @@ def draw_points(ax: Any, points: Array, groups: Any, level: float | None, style:
     looks = [(COLOURS[i % len(COLOURS)], _MARKERS[i % len(_MARKERS)]) for i in range(len(levels))]
     _draw(ax, points, codes, looks, style)
     keys = [Line2D([], [], **_markers(each, 1, style)) for each in looks]
-    if level is not None and points.shape[1] == 2:
-        for i, key in enumerate(keys):
-            _draw_ellipse(ax, points[codes == i], level, key.get_color())
-    legend(ax, list(zip(levels, keys, strict=True)), title, beside=True)
+    legend(ax, list(zip(_texts(levels), keys, strict=True)), title, beside=True)
+    return [(points[codes == i], key.get_color()) for i, key in enumerate(keys)]
+
+
+def _texts(levels: Sequence[Any]) -> list[str]:
+    """Dates lose their time of day, if none has one."""
+    times = [str(level) for level in levels if isinstance(level, datetime.datetime)]
+    if times and all(map(_MIDNIGHT.search, times)):
+        return [_MIDNIGHT.sub("", str(level)) for level in levels]
+    return list(map(str, levels))
 
 
 def _markers(look: tuple[Any, str], n: int, style: Style) -> Style:
@@ -81,10 +110,34 @@ def _draw(
             ax.plot(*members[i][layer::layers].T, **_markers(looks[i], len(points), style))
 
 
+class _Quantity(NamedTuple):
+    values: Array  # one for each distinct label that is not absent
+    unit: str = ""  # of durations
+    is_date: bool = False
+    zone: Any = None
+
+
+def _quantity(levels: Sequence[Any]) -> _Quantity | None:
+    """Numbers, dates or durations as numbers. None for other labels."""
+    known = levels[:-1] if isinstance(levels[-1], str) else levels
+    kinds = set(map(type, known))
+    if all(hasattr(kind, "start_time") for kind in kinds):  # the periods of pandas
+        return _quantity([period.start_time for period in known])
+    if all(issubclass(kind, datetime.date | np.datetime64) for kind in kinds):
+        return _Quantity(date2num(known), is_date=True, zone=getattr(known[0], "tzinfo", None))
+    if all(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in kinds):
+        seconds = np.array(known, "timedelta64[ns]") / np.timedelta64(1, "s")
+        unit = next((u for u, size in _SECONDS.items() if abs(seconds).max() > 2 * size), "seconds")
+        return _Quantity(seconds / _SECONDS[unit], unit)
+    if all(issubclass(kind, numbers.Real | Decimal) for kind in kinds):
+        return _Quantity(np.array(known, float))
+    return None
+
+
 def _draw_quantity(
-    ax: Any, points: Array, levels: Sequence[Any], codes: Array, title: Any, style: Style
+    ax: Any, points: Array, quantity: _Quantity, codes: Array, title: Any, style: Style
 ) -> None:
-    values = np.array([*levels[:-1], math.nan if isinstance(levels[-1], str) else levels[-1]])
+    values = np.append(quantity.values, np.nan)  # for absent labels, which have the last code
     known = np.isfinite(values)
     edges = np.linspace(values[known].min(), values[known].max(), _SHADES + 1)
     style = dict(style)
@@ -92,18 +145,29 @@ def _draw_quantity(
     shades = np.where(known, np.digitize(values, edges[1:-1]), _SHADES)
     colours = [*scale.to_rgba((edges[:-1] + edges[1:]) / 2), FAINT]
     _draw(ax, points, shades[codes], [(colour, "o") for colour in colours], style)
-    colour_bar(ax, scale, title)
+    options: Style = {}
+    if quantity.is_date:
+        ticks = AutoDateLocator(quantity.zone, minticks=3, maxticks=8)
+        options = {"ticks": ticks, "format": AutoDateFormatter(ticks, quantity.zone)}
+        options["format"].scaled |= _CLOCK_FORMATS
+    if quantity.unit:
+        title = quantity.unit if title is None else f"{title} ({quantity.unit})"
+    colour_bar(ax, scale, title, **options)
 
 
-def _draw_ellipse(ax: Any, points: Array, level: float, colour: Any) -> None:
-    """The normal ellipse of the points, with the radius √(2·F(2, n − 1)) that ggplot2 uses."""
-    points = points[np.isfinite(points).all(axis=1)]
-    if (freedom := len(points) - 1) < 2:
-        return
-    radius = math.sqrt(freedom * ((1 - level) ** (-2 / freedom) - 1))
-    variances, directions = np.linalg.eigh(np.cov(points.T))
-    angles = np.linspace(0, 2 * np.pi, 200)
-    circle = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    outline = points.mean(axis=0) + radius * circle * np.sqrt(abs(variances)) @ directions.T
-    ax.fill(*outline.T, facecolor=(colour, 0.08), edgecolor="none", zorder=1)
-    ax.fill(*outline.T, fill=False, edgecolor=colour, linewidth=1, zorder=3)
+def draw_ellipses(ax: Any, groups: list[tuple[Array, Any]], level: float) -> str:
+    """The normal ellipse of each group of three points or more, and the note that explains them.
+
+    Its radius is √(2·F(2, n − 1)), as in ggplot2.
+    """
+    complete = ((points[np.isfinite(points).all(axis=1)], colour) for points, colour in groups)
+    drawn = [(points, colour) for points, colour in complete if len(points) > 2]
+    for points, colour in drawn:
+        freedom = len(points) - 1
+        radius = math.sqrt(freedom * ((1 - level) ** (-2 / freedom) - 1))
+        variances, directions = np.linalg.eigh(np.cov(points.T))
+        semi_axes = radius * np.sqrt(abs(variances))
+        outline = points.mean(axis=0) + unit_circle() * semi_axes @ directions.T
+        ax.fill(*outline.T, facecolor=(colour, 0.08), edgecolor="none", zorder=1)
+        ax.fill(*outline.T, fill=False, edgecolor=colour, linewidth=1, zorder=3)
+    return f"{100 * level:g}% ellipse{'s' * (len(drawn) > 1)}" if drawn else ""

@@ -9,23 +9,27 @@ from matplotlib.ticker import MaxNLocator
 from anypca import stats
 from anypca._backend import Array
 from anypca._inputs.arguments import check_choice
+from anypca._inputs.groups import split_labels
 from anypca._models.model import PCAModel
 from anypca.plot._keywords import Style
 from anypca.plot._labels import Labels
 from anypca.plot._naming import named_rows
-from anypca.plot._points import draw_points, points_of
+from anypca.plot._points import draw_ellipses, draw_points, points_of
 from anypca.plot._style import (
     BLUE,
     FAINT,
     INK,
+    add_note,
     alarm_dots,
     axes,
     cross,
     largest,
     legend,
     name_axes,
+    omissions,
     plain_dots,
     plane,
+    strongest,
 )
 from anypca.plot._variables import draw_arrows, with_room
 from anypca.stats._checks import (
@@ -39,6 +43,8 @@ from anypca.stats._checks import (
 from anypca.stats._groups import one_per_row
 from anypca.stats._host import on_host
 from anypca.stats._monitoring.limits import T2Method
+from anypca.stats._readable.result import ReadableComponents, fitted
+from anypca.stats._tables import feature_labels
 
 Scaling = Literal["distance", "correlation", "symmetric"]
 
@@ -50,7 +56,7 @@ _ARROW_REACH = 0.98  # the longest arrow reaches as far as this share of the row
 
 
 def scores(
-    model: AnyModel,
+    model: AnyModel | ReadableComponents,
     x: Any,
     groups: Any = None,
     *,
@@ -64,12 +70,14 @@ def scores(
     """The rows on two or three components. All axes have one scale, so distances are true.
 
     Args:
-        model: A PCA, whose scores are not whitened here, a kernel PCA or an ICA.
+        model: A PCA, whose scores are not whitened here, its rotated or sparse components, a
+            kernel PCA or an ICA.
         x: Rows, as for `model.transform`.
-        groups: A label for each row. More than 20 distinct numbers get a colour scale.
+        groups: A label for each row, or the name of the column of `x` that holds them. More than 20
+            distinct numbers, dates or durations get a colour scale.
         components: Two or three, counted from 0.
         level: In two dimensions, each group gets the ellipse that would hold this fraction of it
-            if it were normal. None draws no ellipses.
+            if it were normal. Without groups, all rows get one. None draws no ellipses.
         top: In two dimensions, so many of the outermost rows are named, by pandas index or by
             position.
         annotate: In two dimensions, further rows to name. Pass a list of index labels (or of
@@ -79,7 +87,7 @@ def scores(
         **style: Keywords of the points: those of `Axes.plot`, and `Axes.scatter`'s `s`,
             `edgecolors` and, for a colour scale, `cmap`.
     """
-    check_unbatched(model, "scores")
+    check_unbatched(fitted(model), "scores")
     positions = chosen(model, components)
     if len(positions) not in (2, 3):
         raise ValueError(f"scores draws two or three components, but got {components!r}.")
@@ -89,20 +97,21 @@ def scores(
     complete = np.flatnonzero(np.isfinite(points).all(axis=1))
     outermost = complete[largest(np.hypot(*points[complete].T[:2]), top)] if top else []
     names = _names(model, x, points, annotate, outermost)
-    canvas = _draw_rows(model, x, points, groups, positions, level, ax, style)
+    canvas, note = _draw_rows(model, x, points, groups, positions, level, ax, style)
+    add_note(canvas, note)
     if names and len(positions) == 2:
         Labels(canvas, points[list(names)], list(names.values()), points, arrows=False)
     return canvas
 
 
-def _names(model: AnyModel, x: Any, points: Array, annotate: Any, also: Any = ()) -> dict[int, str]:
+def _names(model: Any, x: Any, points: Array, annotate: Any, also: Any = ()) -> dict[int, str]:
     """A row that lacks a value has no point to name."""
-    names = named_rows(annotate, model, x, len(points), also)
+    names = named_rows(annotate, fitted(model), x, len(points), also)
     return {row: name for row, name in names.items() if np.isfinite(points[row]).all()}
 
 
 def _draw_rows(
-    model: AnyModel,
+    model: Any,
     x: Any,
     points: Array,
     groups: Any,
@@ -110,7 +119,8 @@ def _draw_rows(
     level: float | None,
     ax: Any,
     style: Style,
-) -> Any:
+) -> tuple[Any, str]:
+    """The axes, and the note on their ellipses."""
     if level is not None:
         check_level(level)
     if (
@@ -121,8 +131,11 @@ def _draw_rows(
         style = dict(style)
         groups = style.pop("c")  # as `Axes.scatter` takes it
     three_d = len(positions) == 3
+    labels = one_per_row(fitted(model), x, split_labels(x, groups)[0], "groups")
+    title = groups if isinstance(groups, str) else getattr(labels, "name", None) or None
     canvas = axes(ax, three_d)
-    draw_points(canvas, points, one_per_row(model, x, groups, "groups"), level, style)
+    drawn = draw_points(canvas, points, labels, title, style)
+    note = "" if three_d or level is None else draw_ellipses(canvas, drawn, level)
     name_axes(canvas, model, positions)
     if three_d:
         canvas.set_box_aspect((1, 1, 0.8), zoom=0.92)
@@ -134,11 +147,11 @@ def _draw_rows(
     else:
         cross(canvas)
     canvas.set_aspect("equal", adjustable="datalim")
-    return canvas
+    return canvas, note
 
 
 def biplot(
-    model: PCAModel,
+    model: PCAModel | ReadableComponents,
     x: Any,
     groups: Any = None,
     *,
@@ -156,7 +169,8 @@ def biplot(
     and scaled value. The arrows are stretched by a factor that all share, to match the rows.
 
     Args:
-        model: A fitted model.
+        model: A fitted model. Or its rotated or sparse components, whose scores and `loadings` are
+            drawn as they are, without a `scaling`.
         x: Rows, as for `model.transform`.
         groups: As for `scores`.
         components: Two, counted from 0.
@@ -165,20 +179,16 @@ def biplot(
             arrow's length then shows the variable's deviation, and the cosine of two arrows' angle
             their correlation, both within this plane. `"symmetric"` lies halfway.
         level: As for `scores`.
-        top: Only so many of the longest arrows are drawn, and fewer in small axes. None draws all.
+        top: Only so many arrows are drawn, and fewer in small axes: the strongest along each of
+            the two components. None draws all.
         annotate: As for `scores`.
         ax: The axes to draw on. By default, those of a new figure.
         **style: As for `scores`.
     """
     positions = plane(model, components, "biplot")
-    check_choice(scaling, "scaling", get_args(Scaling))
-    if scaling != "distance":
-        chosen_live(model, positions)
-    factors = on_host(model.explained_variance)[positions] ** (_POWERS[scaling] / 2)
-    tips = on_host(model.components)[positions].T * factors
-    points = points_of(model, x, positions) / factors
-    shown, names = largest(np.hypot(*tips.T), top), _names(model, x, points, annotate)
-    canvas = _draw_rows(model, x, points, groups, positions, level, ax, style)
+    points, tips = _points_and_tips(model, x, positions, scaling)
+    ranked, names = strongest(tips, top), _names(model, x, points, annotate)
+    canvas, note = _draw_rows(model, x, points, groups, positions, level, ax, style)
     if scaling != "distance":
         for axis in (canvas.xaxis, canvas.yaxis):
             axis.set_label_text(f"{axis.get_label_text()}, scaled")
@@ -186,12 +196,29 @@ def biplot(
     distances = distances[distances > 0]
     reach = np.quantile(distances, _ARROW_REACH) if len(distances) else 1
     tips = tips * (reach / np.hypot(*tips.T).max())
-    shown = with_room(canvas, shown, top)
-    labels = draw_arrows(canvas, model, tips, shown, points, {"color": INK})
+    shown, features = with_room(canvas, tips, ranked, top), feature_labels(fitted(model))
+    draw_arrows(canvas, tips[shown], {"color": INK})
+    add_note(canvas, note, omissions(len(shown), len(tips)))
+    labels = Labels(canvas, tips[shown], [features[i] for i in shown], points, arrows=True)
     labels.add_rows(points[list(names)], list(names.values()))
     canvas.update_datalim(1.25 * tips[shown])  # room for the names
     canvas.autoscale_view()
     return canvas
+
+
+def _points_and_tips(
+    model: PCAModel | ReadableComponents, x: Any, positions: list[int], scaling: Scaling
+) -> tuple[Array, Array]:
+    check_choice(scaling, "scaling", get_args(Scaling))
+    if isinstance(model, ReadableComponents):
+        if scaling != "distance":
+            raise ValueError(f"{model.method} components have their own scale. Leave out scaling.")
+        return points_of(model, x, positions), on_host(model.loadings)[:, positions]
+    if scaling != "distance":
+        chosen_live(model, positions)
+    factors = on_host(model.explained_variance)[positions] ** (_POWERS[scaling] / 2)
+    tips = on_host(model.components)[positions].T * factors
+    return points_of(model, x, positions) / factors, tips
 
 
 def control_ellipse(

@@ -12,7 +12,6 @@ from matplotlib.offsetbox import AnchoredText
 from matplotlib.patheffects import withStroke
 
 from anypca._inputs.arguments import whole_number
-from anypca._models.model import PCAModel
 from anypca.plot._keywords import Style, restyled_markers
 from anypca.plot._legible import (
     Uncrowded,
@@ -24,8 +23,9 @@ from anypca.plot._legible import (
     shortened,
     size_of,
 )
-from anypca.stats._checks import AnyModel, check_single, chosen
+from anypca.stats._checks import check_single, chosen
 from anypca.stats._host import on_host
+from anypca.stats._readable.result import fitted, shares_of
 
 # The first seven are Okabe and Ito's, which stay apart under colour blindness.
 COLOURS = (
@@ -107,7 +107,7 @@ def axes_of_variables(
     shown = np.sort(shown) if sort else shown
     ax.set_yticks(range(len(shown)), shortened([names[i] for i in shown], letters), **AS_TYPED)
     ax.tick_params(axis="y", length=0, labelsize=font_for(ax))
-    note_omissions(ax, len(shown), len(names))
+    add_note(ax, omissions(len(shown), len(names)))
     return ax, shown
 
 
@@ -116,27 +116,28 @@ def name_length(ax: Axes) -> int:
     return int(_NAME_SHARE * letters_across(ax))
 
 
-def plane(model: PCAModel, components: tuple[int, int], what: str) -> list[int]:
-    check_single(model, what)
+def plane(model: Any, components: tuple[int, int], what: str) -> list[int]:
+    check_single(fitted(model), what)
     positions = chosen(model, components)
     if len(positions) != 2:
         raise ValueError(f"{what} draws two components, but got {components!r}.")
     return positions
 
 
-def component_labels(names: Sequence[str], shares: Any, positions: Sequence[int]) -> list[str]:
-    shares = on_host(shares)
-    return [f"{names[i]} ({shares[i]:.1%})" for i in positions]
-
-
-def name_axes(ax: Any, model: AnyModel, positions: Sequence[int]) -> None:
-    labels = component_labels(model.component_names, model.explained_variance_ratio, positions)
+def name_axes(ax: Any, model: Any, positions: Sequence[int]) -> None:
+    shares = on_host(shares_of(model))
+    labels = [f"{model.component_names[i]} ({shares[i]:.1%})" for i in positions]
     ax.set(**dict(zip(("xlabel", "ylabel", "zlabel"), labels, strict=False)))
 
 
 def cross(ax: Axes) -> None:
     for line in (ax.axhline, ax.axvline):
         line(0, color=FAINT, linewidth=0.7, zorder=0)
+
+
+def unit_circle() -> Any:
+    angles = np.linspace(0, 2 * np.pi, 200)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
 
 
 def dots(n: int) -> dict[str, Any]:
@@ -205,10 +206,23 @@ def largest(sizes: Any, top: int | None) -> Any:
     return np.argsort(-sizes, kind="stable")[:top]
 
 
-def note_omissions(ax: Axes, shown: int, total: int) -> None:
-    if shown == total:
+def strongest(values: Any, top: int | None) -> Any:
+    """The positions of `top` rows, for which each column takes its largest entries in turn."""
+    ranks = np.argsort(np.argsort(-abs(values), axis=0, kind="stable"), axis=0)
+    turns = np.where(values == 0, len(values), ranks).min(axis=1)
+    longest = largest(np.linalg.norm(values, axis=1), None)  # which go first within a turn
+    return longest[largest(-turns[longest], top)]
+
+
+def omissions(shown: int, total: int) -> str:
+    return f"{shown} of {total:,} variables" if shown < total else ""
+
+
+def add_note(ax: Axes, *parts: str) -> None:
+    """Say above the axes how to read them. Empty parts are left out."""
+    if not (text := ("\n" if is_small(ax) else "; ").join(filter(None, parts))):
         return
-    text, box = f"{shown} of {total:,} variables", ax.get_legend()
+    box = ax.get_legend()
     if box is not None and is_small(ax):  # the legend may have taken the place above the axes
         box.set_title(f"{text}\n{box.get_title().get_text()}".strip())
     else:

@@ -1,12 +1,13 @@
 """Plots of the variables."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
-from matplotlib.patches import Circle, FancyArrowPatch
+from matplotlib.lines import Line2D
+from matplotlib.patches import FancyArrowPatch, Polygon
 
 from anypca import stats
 from anypca._backend import Array
@@ -16,18 +17,24 @@ from anypca.plot._labels import Labels
 from anypca.plot._legible import Uncrowded, font_for, is_small
 from anypca.plot._style import (
     BLUE,
+    COLOURS,
     INK,
+    add_note,
     axes,
     axes_of_variables,
     colour_bar,
-    component_labels,
     cross,
-    largest,
-    note_omissions,
+    legend,
+    name_axes,
+    omissions,
     plane,
+    strongest,
+    unit_circle,
 )
 from anypca.stats._checks import Components, check_single, chosen
 from anypca.stats._host import on_host
+from anypca.stats._readable.result import ReadableComponents, fitted
+from anypca.stats._supplementary import correlations_with
 from anypca.stats._tables import feature_labels
 
 # A heat map of up to so many columns and rows has room to print its values.
@@ -35,27 +42,13 @@ _MOST_COLUMNS, _MOST_NUMBERED_ROWS = 10, 20
 _ARROWS_IN_SMALL_AXES = 7  # the names of more would bury them
 _LUMA = np.array([0.299, 0.587, 0.114])  # the brightness of red, green and blue
 _DARK = 0.5  # white text reads better on a colour that is less bright
-
-
-class _Loadings(NamedTuple):
-    """Those of a model's own components, or of rotated ones."""
-
-    model: PCAModel
-    values: Array  # on the host, features × components
-    names: tuple[str, ...]
-    shares: Array
-
-
-def _loadings_of(model: PCAModel | stats.Varimax, what: str) -> _Loadings:
-    if isinstance(model, stats.Varimax):
-        return _Loadings(model.model, on_host(model.loadings), model.component_names, model.share)
-    check_single(model, what)
-    values = on_host(stats.loadings(model))
-    return _Loadings(model, values, model.component_names, model.explained_variance_ratio)
+_SUPPLEMENTARY: Style = {"color": COLOURS[5], "linestyle": "--"}
 
 
 def correlation_circle(
-    model: PCAModel | stats.Varimax,
+    model: PCAModel | ReadableComponents,
+    x: Any = None,
+    supplementary: Any = None,
     *,
     components: tuple[int, int] = (0, 1),
     top: int | None = 20,
@@ -64,24 +57,40 @@ def correlation_circle(
 ) -> Axes:
     """Each variable as an arrow to its correlations with two components.
 
-    The nearer an arrow ends to the unit circle, the more of the variable lies in this plane.
+    The nearer an arrow ends to the unit circle, the more of the variable lies in this plane. For
+    components that correlate with each other, that bound is an ellipse.
 
     Args:
-        model: A fitted model, or what `anypca.stats.varimax` made of one.
+        model: A fitted model, or its rotated or sparse components.
+        x: Rows, which only `supplementary` needs.
+        supplementary: Variables that took no part in the fit, to draw as dashed arrows. They are
+            names of columns of `x`, or values, as for `anypca.stats.supplementary_variables`.
+            Without `x`, pass what that function gave, which may have had weights.
         components: Two, counted from 0.
-        top: Only so many of the longest arrows are drawn, and fewer in small axes. None draws all.
+        top: Only so many of the model's variables are drawn, and fewer in small axes: the strongest
+            along each of the two components. None draws all.
         ax: The axes to draw on. By default, those of a new figure.
-        **style: Keywords of the arrows, which are `FancyArrowPatch`es.
+        **style: Keywords of the arrows of the model's variables, which are `FancyArrowPatch`es.
     """
-    model, values, names, shares = _loadings_of(model, "correlation_circle")
     positions = plane(model, components, "correlation_circle")
-    tips = values[:, positions]
-    shown, canvas = largest(np.hypot(*tips.T), top), axes(ax, size=(6, 4.4))
-    canvas.add_patch(Circle((0, 0), 1, fill=False, color="#999999", linewidth=0.8))
+    if isinstance(model, ReadableComponents):
+        values, between = model.structure, on_host(model.correlations)[positions[0], positions[1]]
+    else:
+        values, between = stats.loadings(model), 0.0
+    tips, features = on_host(values)[:, positions], feature_labels(fitted(model))
+    extra, extra_names = _supplementary(model, x, supplementary, positions)
+    ranked, canvas = strongest(tips, top), axes(ax, size=(6, 4.4))
+    outline = unit_circle() @ [[1, between], [0, (1 - between**2) ** 0.5]]
+    canvas.add_patch(Polygon(outline, fill=False, color="#999999", linewidth=0.8))
     cross(canvas)
-    angles = np.linspace(0, 2 * np.pi, 100)
-    circle = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    draw_arrows(canvas, model, tips, with_room(canvas, shown, top), circle, {"color": BLUE} | style)
+    shown = with_room(canvas, tips, ranked, top)
+    draw_arrows(canvas, tips[shown], {"color": BLUE} | style)
+    draw_arrows(canvas, extra, _SUPPLEMENTARY)
+    names = [*extra_names, *(features[i] for i in shown)]
+    Labels(canvas, np.concat([extra, tips[shown]]), names, outline[::2], arrows=True)
+    if extra_names:
+        legend(canvas, [("Supplementary", Line2D([], [], linewidth=1, **_SUPPLEMENTARY))])
+    add_note(canvas, omissions(len(shown), len(tips)))
     ticks = np.linspace(-1, 1, 5)
     canvas.set(xticks=ticks, yticks=ticks, xmargin=0, ymargin=0)
     canvas.update_datalim([(-1.6, -1.15), (1.6, 1.15)])  # room for the names
@@ -89,31 +98,44 @@ def correlation_circle(
     # Axes that shrink to keep their aspect defeat a constrained layout, which then cuts off labels.
     canvas.set_aspect("equal", adjustable="datalim")
     canvas.spines[:].set_bounds(-1, 1)
-    across, up = component_labels(names, shares, positions)
-    canvas.set(xlabel=across, ylabel=up)
+    name_axes(canvas, model, positions)
     return canvas
 
 
-def with_room(ax: Axes, shown: Array, top: int | None) -> Array:
-    """As many of the longest arrows as the axes have room for, unless all were asked for."""
+def _supplementary(
+    model: Any, x: Any, variables: Any, positions: list[int]
+) -> tuple[Array, list[Any]]:
+    """The tips and the names of their arrows. A variable without any value has none."""
+    if variables is None:
+        return np.empty((0, 2)), []
+    if x is not None:
+        values, names = correlations_with(model, x, variables)
+    elif getattr(variables, "shape", ())[1:] == (model.n_components,):
+        values, names = variables, getattr(variables, "labels", [None])[0]
+    else:
+        raise ValueError("supplementary needs the rows: pass x.")
+    tips = on_host(values)[:, positions]
+    if (abs(tips) > 1).any():
+        raise ValueError("supplementary holds values, and not their correlations: pass x.")
+    (kept,) = np.nonzero(np.isfinite(tips).all(axis=1))
+    return tips[kept], [names[i] if names else i for i in kept]
+
+
+def with_room(ax: Axes, tips: Array, ranked: Array, top: int | None) -> Array:
+    """Those that have a length, and as many as the axes have room for unless all were asked for."""
+    shown = ranked[tips[ranked].any(axis=1)]
     return shown[:_ARROWS_IN_SMALL_AXES] if top is not None and is_small(ax) else shown
 
 
-def draw_arrows(
-    ax: Axes, model: PCAModel, tips: Array, shown: Array, obstacles: Array, style: Style
-) -> Labels:
+def draw_arrows(ax: Axes, tips: Array, style: Style) -> None:
     ours = {"arrowstyle": "-|>", "mutation_scale": 9, "linewidth": 0.9, "zorder": 4}
     style = restyled(FancyArrowPatch, {**ours, "shrinkA": 0, "shrinkB": 0}, style)
-    for tip in tips[shown]:
+    for tip in tips:
         ax.add_artist(FancyArrowPatch((0, 0), tuple(tip), **style))
-    names = feature_labels(model)
-    labels = Labels(ax, tips[shown], [names[i] for i in shown], obstacles, arrows=True)
-    note_omissions(ax, len(shown), len(tips))
-    return labels
 
 
 def loadings(
-    model: PCAModel | stats.Varimax,
+    model: PCAModel | ReadableComponents,
     *,
     components: Components = None,
     top: int | None = 20,
@@ -123,25 +145,27 @@ def loadings(
     """A heat map of the correlations of the variables with the components.
 
     Args:
-        model: A fitted model, or what `anypca.stats.varimax` made of one.
+        model: A fitted model. Or its rotated or sparse components, whose `loadings` are shown.
         components: Those to show, counted from 0. By default, the first ten.
-        top: Only so many variables are shown: those that these components explain best. Small
-            axes show fewer. None shows all.
+        top: Only so many variables are shown: the strongest of each component. Small axes show
+            fewer. None shows all.
         ax: The axes to draw on. By default, those of a new figure.
         **style: Keywords of `Axes.imshow`.
     """
-    model, values, names, _ = _loadings_of(model, "loadings")
+    check_single(fitted(model), "loadings")
     positions = chosen(model, slice(_MOST_COLUMNS) if components is None else components)
-    values, width = values[:, positions], 2.2 + 0.5 * min(len(positions), 20)
-    ranked = largest(np.sum(values**2, axis=1), top)
+    values, names = on_host(stats.loadings(model))[:, positions], model.component_names
+    ranked, width = strongest(values, top), 2.2 + 0.5 * min(len(positions), 20)
     canvas, shown = axes_of_variables(
-        ax, feature_labels(model), ranked, width, all_of_them=top is None, sort=True
+        ax, feature_labels(fitted(model)), ranked, width, all_of_them=top is None, sort=True
     )
     ours = {"cmap": "RdBu_r", "aspect": "auto"} | (
         {} if "norm" in style else {"vmin": -1, "vmax": 1}
     )
     image = canvas.imshow(values[shown], **restyled(AxesImage, ours, style))
-    colour_bar(canvas, image, "Correlation", ticks=np.linspace(-1, 1, 5))
+    are_correlations = getattr(model, "method", "varimax") == "varimax"
+    title = "Correlation" if are_correlations else "Loading"
+    colour_bar(canvas, image, title, ticks=np.linspace(-1, 1, 5))
     canvas.set_xticks(range(len(positions)), [names[j] for j in positions])
     canvas.tick_params(length=0)
     canvas.spines[:].set_visible(False)

@@ -4,26 +4,23 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import Affine2D
 
 from anypca import stats
 from anypca._backend import HostArray
 from anypca._inputs.arguments import check_flag
 from anypca.plot._keywords import Style, restyled
-from anypca.plot._legible import Uncrowded, font_for, is_small, letters_across
-from anypca.plot._style import ALARM, BLUE, COLOURS, HALO, INK, axes, legend, shrink_axis_text
+from anypca.plot._legible import Uncrowded, font_for, letters_across
+from anypca.plot._style import ALARM, BLUE, COLOURS, HALO, INK, axes, legend
 from anypca.stats._checks import AnyModel, check_level, check_single, check_unbatched
 from anypca.stats._choose import chance_variances
 from anypca.stats._host import on_host
 
 _MOST_BARS = 60  # more would be thinner than their gaps, so they are drawn as one area
 _FIRST_FEW = 6  # where bars are too narrow for their percentages, only so many get one
-_HEADROOM = 1.14  # the height of the axes over that of the tallest bar, which has a text above it
-_FULL_HEIGHT = 1.04  # the cumulative share at the top of the axes
+_ABOVE_BAR, _ABOVE_LINE = 1.14, 1.04  # the height of the axes over theirs. A bar has a text on top
 _SAME = 1e-3  # the share by which the variances of one model may differ between precisions
 _CHANCE = COLOURS[1]
 
@@ -39,12 +36,10 @@ def scree(
 ) -> Axes:
     """Each component's share of the variance as a bar, and the cumulative share as a line.
 
-    The line has its own scale on the right, so the bars fill the height and show their elbow.
-
     Args:
         model: A PCA, a kernel PCA or an ICA. Truncate it to show fewer components.
         share: A cumulative share to mark, such as 0.85.
-        cumulative: Whether to draw the line.
+        cumulative: Whether to draw the line. Without it, the bars fill the height.
         parallel: True adds the shares that chance gives, by `anypca.stats.parallel_analysis`. Pass
             its result to choose its options.
         ax: The axes to draw on. By default, those of a new figure.
@@ -62,11 +57,14 @@ def scree(
     line: Style = {"linewidth": 1.2, "marker": marker, "markersize": 3.5}
     entries: list[tuple[str, Any]] = [("Share", _draw_bars(canvas, shares, style))]
     if cumulative:
-        entries += _draw_cumulative(canvas, shares, share, line)
+        entries.append(("Cumulative", canvas.plot(numbers, shares.cumsum(), color=INK, **line)[0]))
+    if share is not None:
+        entries.append((_percent(share), canvas.axhline(share, color=ALARM, ls=":", lw=1.2)))
     if len(chance):
         entries.append(("Chance", canvas.plot(numbers, chance, "--", color=_CHANCE, **line)[0]))
     canvas.set(xlabel="Component", ylabel="Share of the variance", xlim=(0.4, len(shares) + 0.6))
-    canvas.set_ylim(0, _HEADROOM * max(*shares, *chance, 0) or 1)
+    line_top = _ABOVE_LINE * max(shares.sum(), share or 0) if cumulative else 0
+    canvas.set_ylim(0, max(_ABOVE_BAR * max(*shares, *chance, 0), line_top) or 1)
     canvas.xaxis.set_major_locator(
         MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5])
     )
@@ -104,7 +102,7 @@ def _draw_bars(ax: Axes, shares: HostArray, style: Style) -> Any:
         ax.annotate(
             f"{share:.1%}",
             (number - width / 2 if is_wide else number, share),
-            (0, 2),
+            (0, 3),
             textcoords="offset points",
             ha="left" if is_wide else "center",
             va="bottom",
@@ -120,37 +118,5 @@ def _draw_bars(ax: Axes, shares: HostArray, style: Style) -> Any:
     return bars
 
 
-def _draw_cumulative(
-    ax: Axes, shares: HostArray, mark: float | None, style: Style
-) -> list[tuple[str, Artist]]:
-    """On a scale that spans the height of the axes, whatever their limits."""
-    place = Affine2D().scale(1, 1 / _FULL_HEIGHT) + ax.get_xaxis_transform()
-    numbers, limits = np.arange(1, len(shares) + 1), ax.dataLim.frozen()
-    (line,) = ax.plot(numbers, np.cumsum(shares), color=INK, transform=place, **style)
-    entries: list[tuple[str, Artist]] = [("Cumulative", line)]
-    if mark is not None:
-        ends = [0, len(shares) + 1]
-        (line,) = ax.plot(ends, [mark, mark], ":", color=ALARM, linewidth=1.2, transform=place)
-        entries.append((_percent(mark), line))
-    ax.dataLim.set(limits)
-    conversions = partial(_to_cumulative, ax), partial(_to_share, ax)
-    scale = ax.secondary_yaxis("right", functions=conversions)
-    scale.set_ylabel("Cumulative")
-    if is_small(ax):
-        shrink_axis_text(scale)
-    scale.yaxis.set_major_formatter(_percent)
-    return entries
-
-
 def _percent(share: float, position: float = 0) -> str:
     return f"{100 * share:g}%"
-
-
-def _to_cumulative(ax: Axes, heights: HostArray) -> HostArray:
-    low, high = ax.get_ylim()
-    return (heights - low) / (high - low) * _FULL_HEIGHT
-
-
-def _to_share(ax: Axes, cumulative: HostArray) -> HostArray:
-    low, high = ax.get_ylim()
-    return low + cumulative / _FULL_HEIGHT * (high - low)

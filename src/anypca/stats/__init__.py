@@ -20,6 +20,9 @@ from anypca.stats._monitoring.limits import ControlEllipse, control_ellipse, spe
 from anypca.stats._monitoring.monitor import Contributions, Monitor, Scores, monitor
 from anypca.stats._monitoring.outliers import DroppedRow, Screening, drop_outliers
 from anypca.stats._path import PathAnalysis, path_analysis
+from anypca.stats._readable.result import ReadableComponents
+from anypca.stats._readable.rotations import promax, varimax
+from anypca.stats._readable.sparse import sparse_loadings
 from anypca.stats._rows import hotelling_t2, row_contributions, row_cos2
 from anypca.stats._summary import Summary, summary
 from anypca.stats._supplementary import (
@@ -34,7 +37,8 @@ from anypca.stats._variables import (
     variable_contributions,
     variable_cos2,
 )
-from anypca.stats._varimax import Varimax, varimax
+
+Varimax = ReadableComponents
 
 __all__ = [
     "Bootstrap",
@@ -47,6 +51,7 @@ __all__ = [
     "Monitor",
     "ParallelAnalysis",
     "PathAnalysis",
+    "ReadableComponents",
     "Scores",
     "Screening",
     "Summary",
@@ -70,9 +75,11 @@ __all__ = [
     "participation_ratio",
     "path_analysis",
     "principal_angles",
+    "promax",
     "row_contributions",
     "row_cos2",
     "share_rule",
+    "sparse_loadings",
     "spe_limit",
     "summary",
     "supplementary_categories",

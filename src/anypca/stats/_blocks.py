@@ -1,6 +1,6 @@
 """Statistics of each row, computed block by block where the rows are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -63,14 +63,13 @@ def whitened(engine: Engine, projection: Projection, rows: Rows) -> Rows:
     return engine.products.dot(rows, (projection.components * projection.whitening.mT).mT)
 
 
-def score_columns(model: PCAModel, x: Any, positions: Sequence[int]) -> Rows:
-    """Some scores, never whitened, as a matrix with a line for each row of `x`."""
+def scores_on(model: PCAModel, axes: Rows, x: Any) -> Array:
+    """The products of the centred and scaled rows with `axes`. They are never whitened."""
 
     def scores(engine: Engine, projection: Projection, rows: Rows) -> Rows:
-        index = engine.xp.asarray(positions, device=engine.device)
-        return engine.products.dot(rows, engine.xp.take(projection.components, index, axis=-2).mT)
+        return engine.products.dot(rows, engine.convert(axes, rows.dtype).mT)
 
-    return model._layout.flatten(model._library.xp, for_each_row(model, x, scores, len(positions)))
+    return for_each_row(model, x, scores, axes.shape[0])
 
 
 def column(model: PCAModel, values: Array, position: int) -> Array:

@@ -20,10 +20,12 @@ _OF_VARIANCES_ALONE = ("summary", "scree")  # which therefore take a model of co
 
 def check_any_model(model: Any, what: str) -> None:
     if not isinstance(model, AnyModel):
-        is_estimator = isinstance(getattr(model, "model_", None), AnyModel)
+        held = [
+            name for name in ("model_", "model") if isinstance(getattr(model, name, 0), AnyModel)
+        ]
         raise TypeError(
             f"{what} needs the model that anypca.fit returns, but got a {type(model).__name__}."
-            + (" Pass its model_." if is_estimator else "")
+            + "".join(f" Pass its {name}." for name in held)
         )
     if model.n_components == 0:
         raise ValueError(f"{what} needs a component, but the model has none.")

@@ -27,3 +27,15 @@ def nonzero_variances(model: PCAModel) -> HostArray:
     """The variances of the variables that are not constant, after scaling."""
     variances = on_host(model.feature_variance)
     return variances[variances > 0]
+
+
+def covariance_root(model: PCAModel) -> HostArray:
+    """R with a row for each component, for which RᵀR is the covariance that they explain."""
+    varies = on_host(model.feature_variance) > 0
+    return np.sqrt(spectrum(model))[:, None] * on_host(model.components) * varies
+
+
+def correlation_root(model: PCAModel) -> HostArray:
+    """The same for the standardised variables, which makes it the transposed loadings."""
+    variances = on_host(model.feature_variance)
+    return covariance_root(model) / np.sqrt(np.where(variances > 0, variances, np.inf))

@@ -11,6 +11,7 @@ from anypca._solve.contract import tie_tolerance
 from anypca.stats._checks import AnyModel, check_any_model
 from anypca.stats._host import on_host
 from anypca.stats._labelled import LabelledArray
+from anypca.stats._readable.result import ReadableComponents, fitted, shares_of
 from anypca.stats._tables import Report, table
 
 
@@ -31,6 +32,7 @@ class Summary(Report):
     cumulative_share: Array
     cumulative_signal_to_noise: Array
     component_names: tuple[str, ...]
+    _is_standardised: bool = False  # as the variance of a rotation is, even if the fit was not
 
     @property
     def signal_to_noise(self) -> Array:
@@ -40,7 +42,8 @@ class Summary(Report):
     def _caption(self) -> str:
         kept = on_host(self.cumulative_share)[..., -1]
         extent = f"{kept.min():.1%} to {kept.max():.1%}" if kept.ndim > 0 else f"{kept:.1%}"
-        return f"The components keep {extent} of the variance"
+        whole = "standardised variance" if self._is_standardised else "variance"
+        return f"The components keep {extent} of the {whole}"
 
     def _table(self) -> LabelledArray:
         cells = np.ndindex(tuple(self.share.shape))
@@ -55,10 +58,11 @@ class Summary(Report):
         )
 
 
-def summary(model: AnyModel) -> Summary:
+def summary(model: AnyModel | ReadableComponents) -> Summary:
     """The standard deviation, share, cumulative share and signal-to-noise ratio of a model.
 
     It may be a PCA, a kernel PCA, whose variance is that in the kernel's feature space, or an ICA.
+    Rotated or sparse components are summarised by their `explained_variance`.
 
     Example:
         >>> import anypca
@@ -68,7 +72,8 @@ def summary(model: AnyModel) -> Summary:
         PC1                   3  0.9000            0.9000                9
         PC2                   1  0.1000            1.0000              inf
     """
-    check_any_model(model, "summary")
+    check_any_model(fitted(model), "summary")
+    is_rotated = isinstance(model, ReadableComponents) and model.rotation is not None
     variances = model.explained_variance
     xp = library_of(variances).xp
     kept = xp.cumulative_sum(variances, axis=-1)
@@ -76,12 +81,12 @@ def summary(model: AnyModel) -> Summary:
     later = xp.cumulative_sum(xp.flip(variances, axis=-1), axis=-1, include_initial=True)
     noise = xp.flip(later[..., :-1], axis=-1) + _discarded(model)[..., None]
     ratio = xp.where(noise > 0, kept / xp.where(noise > 0, noise, 1.0), xp.inf)
-    share = model.explained_variance_ratio
+    share = shares_of(model)
     cumulative = xp.cumulative_sum(share, axis=-1)
-    return Summary(xp.sqrt(variances), share, cumulative, ratio, model.component_names)
+    return Summary(xp.sqrt(variances), share, cumulative, ratio, model.component_names, is_rotated)
 
 
-def _discarded(model: AnyModel) -> Array:
+def _discarded(model: AnyModel | ReadableComponents) -> Array:
     if isinstance(model, PCAModel):
         return model.noise_variance * (model.n_features - model.n_components)
     library = library_of(model.explained_variance)

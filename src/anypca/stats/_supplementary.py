@@ -1,7 +1,6 @@
 """Variables that took no part in the fit, placed among its components."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,20 +8,23 @@ import numpy as np
 
 from anypca._backend import Array, library_of
 from anypca._inputs.checks import as_array, first_true
+from anypca._inputs.containers import anndata
 from anypca._inputs.dispatch import aligned, is_labelled, unpack, values_of
-from anypca._inputs.groups import factorize
+from anypca._inputs.groups import factorize, split_labels
+from anypca._inputs.names import Names
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.long_numbers import is_long
 from anypca._linalg.masked import split_gaps
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._rows.weights import WeightKind
-from anypca.stats._blocks import score_columns
+from anypca.stats._blocks import scores_on
 from anypca.stats._checks import check_single, check_weight_kind
 from anypca.stats._groups import one_per_row
 from anypca.stats._host import on_host
 from anypca.stats._incomplete import unusable_rows
 from anypca.stats._labelled import LabelledArray
+from anypca.stats._readable.result import ReadableComponents, fitted
 from anypca.stats._tables import Report, labelled, table
 from anypca.stats._weights import RowWeights
 
@@ -30,7 +32,7 @@ _BYTES_PER_SCORE = 4 * 8  # the scores in float64, and three temporaries of thei
 
 
 def supplementary_variables(
-    model: PCAModel,
+    model: PCAModel | ReadableComponents,
     x: Any,
     variables: Any,
     *,
@@ -40,24 +42,31 @@ def supplementary_variables(
     """The correlations of further numeric variables with the components, variables × components.
 
     Args:
-        model: A fitted model.
+        model: A fitted model, or its rotated or sparse components.
         x: Rows, as for `model.transform`. Those whose gaps leave them no scores take no part.
-        variables: A frame, a matrix or one vector, with a value for each of those rows. If both
-            have a pandas index, rows are matched by it. Each is correlated over the rows that
-            have a value of it. A constant variable gets zeros, and one without any value NaN.
+        variables: The name of a column of `x`, or a list of names. Or else a frame, a matrix or one
+            vector, with a value for each row. If both have a pandas index, rows are matched by it.
+            Each is correlated over the rows that have a value of it. A constant variable gets
+            zeros, and one without any value NaN.
         weights: For the rows of `x`, as for `anypca.fit`. A model does not keep those of its fit.
         weight_kind: As for `anypca.fit`. Correlations are the same for both kinds.
     """
-    check_single(model, "supplementary_variables")
-    engine, xp = engine_for(model._library, native=True), model._library.xp
-    scores, weights = _scores(model, x, weights, weight_kind)
-    variables = aligned(variables, x, "variables", model.feature_names)
-    variables = variables.to_frame() if hasattr(variables, "to_frame") else variables
-    names: Sequence[Any] = ()
-    if is_labelled(variables) and getattr(variables, "ndim", 2) == 2:
-        columns = unpack(variables)
-        variables, names = columns.values, columns.names
-    variables = as_array(variables, "variables")
+    values, names = correlations_with(model, x, variables, weights, weight_kind)
+    return labelled(fitted(model), values, names, model.component_names)
+
+
+def correlations_with(
+    model: PCAModel | ReadableComponents,
+    x: Any,
+    variables: Any,
+    weights: Any = None,
+    weight_kind: WeightKind | None = None,
+) -> tuple[Array, tuple[Any, ...]]:
+    """`supplementary_variables`, with the names that only NumPy's results can carry."""
+    check_single(pca := fitted(model), "supplementary_variables")
+    engine, xp = engine_for(pca._library, native=True), pca._library.xp
+    variables, names = _read_variables(pca, x, variables)
+    scores, weights = _scores(pca, model.components, x, weights, weight_kind)
     library_of(variables).float_for(variables.dtype)
     values = engine.convert(variables, engine.wide)
     values = values[:, None] if values.ndim == 1 else values
@@ -66,7 +75,7 @@ def supplementary_variables(
             f"variables needs a line for each of the {scores.shape[1]} rows of x, but has the "
             f"shape {tuple(variables.shape)}."
         )
-    names = names or range(values.shape[1])
+    names = names or tuple(range(values.shape[1]))
     if is_long((own := engine_for(library_of(variables), native=True)).xp, variables.dtype):
         # Correlations ignore a shift, and any value that counts is near enough to keep the digits.
         heaviest = xp.argmax(xp.where(xp.isfinite(values), weights.mT, -1.0), axis=0, keepdims=True)
@@ -82,8 +91,23 @@ def supplementary_variables(
         )
     with engine.library.full_precision():
         correlations = _correlations(engine, values, scores, weights)
-    result = engine.cast(correlations, model.components.dtype)
-    return labelled(model, result, names, model.component_names)
+    return engine.cast(correlations, model.components.dtype), names
+
+
+def _read_variables(model: PCAModel, x: Any, variables: Any) -> tuple[Array, Names]:
+    """Their values in the order of the rows of `x`, and their names if they have any."""
+    names = [variables] if isinstance(variables, str) else variables
+    if isinstance(names, list | tuple) and names and isinstance(names[0], str):
+        if not is_labelled(x):
+            raise ValueError(f"x has no column {names[0]!r}. Pass a value for each row.")
+        variables = unpack(x.obs if anndata.accepts(x) else x, tuple(names))
+    else:
+        variables = aligned(variables, x, "variables", model.feature_names)
+        variables = variables.to_frame() if hasattr(variables, "to_frame") else variables
+    if is_labelled(variables) and getattr(variables, "ndim", 2) == 2:
+        columns = unpack(variables)
+        return as_array(columns.values, "variables"), columns.names
+    return as_array(variables, "variables"), None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,25 +120,27 @@ class Categories(Report):
         coordinates: The mean scores of each category, levels × components.
         v_test: How many standard errors each mean lies from that of all rows, if the category's
             rows had been drawn at random from them. Beyond ±2 is unusual.
+        component_names: The labels of the components, such as `PC1`.
     """
 
     levels: tuple[Any, ...]
     counts: tuple[float, ...]
     coordinates: Array
     v_test: Array
+    component_names: tuple[str, ...]
 
     def _caption(self) -> str:
         return "Mean scores and v-tests of the categories"
 
     def _table(self) -> LabelledArray:
         columns = {"rows": np.array(self.counts)}
-        for i in range(self.coordinates.shape[1]):
-            columns |= {f"PC{i + 1}": self.coordinates[:, i], f"v{i + 1}": self.v_test[:, i]}
+        for i, name in enumerate(self.component_names):
+            columns |= {name: self.coordinates[:, i], f"v{i + 1}": self.v_test[:, i]}
         return table(self.levels, columns)
 
 
 def supplementary_categories(
-    model: PCAModel,
+    model: PCAModel | ReadableComponents,
     x: Any,
     categories: Any,
     *,
@@ -124,18 +150,19 @@ def supplementary_categories(
     """The mean scores of each category of rows, and whether they stand out.
 
     Args:
-        model: A fitted model. Its scores are not whitened here.
+        model: As for `supplementary_variables`. Its scores are not whitened here.
         x: Rows, as for `model.transform`. Those whose gaps leave them no scores take no part.
-        categories: A label for each row. Absent labels make a category of their own, "missing",
-            or "(missing)" if a real one has that name.
+        categories: A label for each row, or the name of the column of `x` that holds them. Absent
+            labels make a category of their own, "missing", or "(missing)" if a real one has that
+            name.
         weights: As for `supplementary_variables`.
         weight_kind: As for `anypca.fit`. Counts and v-tests take relative weights as if they added
             up to their effective number.
     """
-    check_single(model, "supplementary_categories")
-    engine, xp = engine_for(model._library, native=True), model._library.xp
-    scores, weights = _scores(model, x, weights, weight_kind)
-    categories = one_per_row(model, x, categories, "categories")
+    check_single(pca := fitted(model), "supplementary_categories")
+    engine, xp = engine_for(pca._library, native=True), pca._library.xp
+    categories = one_per_row(pca, x, split_labels(x, categories)[0], "categories")
+    scores, weights = _scores(pca, model.components, x, weights, weight_kind)
     levels, codes = factorize(categories, scores.shape[1], "categories")
     counts = np.bincount(codes, on_host(weights)[0])
     (present,), n = np.nonzero(counts), float(counts.sum())
@@ -152,21 +179,21 @@ def supplementary_categories(
     error = xp.sqrt(variance * shrinkage)
     v_test = (means - centre) / xp.where(error > 0, error, xp.inf)
     coordinates, v_test = (
-        labelled(model, engine.cast(array, model.components.dtype), levels, model.component_names)
+        labelled(pca, engine.cast(array, model.components.dtype), levels, model.component_names)
         for array in (means, v_test)
     )
-    return Categories(levels, tuple(counts.tolist()), coordinates, v_test)
+    return Categories(levels, tuple(counts.tolist()), coordinates, v_test, model.component_names)
 
 
 def _scores(
-    model: PCAModel, x: Any, weights: Any, weight_kind: WeightKind | None
+    model: PCAModel, axes: Array, x: Any, weights: Any, weight_kind: WeightKind | None
 ) -> tuple[Array, Array]:
     """The scores and the weights, in the widest float. What does not count scores 0.
 
     Both have the rows of `x` along their last axis, where sums over them are fastest.
     """
     engine, xp = engine_for(model._library, native=True), model._library.xp
-    scores = model._library.gathered(score_columns(model, x, list(range(model.n_components))))
+    scores = model._library.gathered(model._layout.flatten(xp, scores_on(model, axes, x)))
     if scores.shape[0] == 0:
         raise ValueError("x has no rows.")
     needed, task = _BYTES_PER_SCORE * math.prod(scores.shape), f"Weighing {scores.shape[0]} rows"
@@ -181,9 +208,8 @@ def _scores(
             raise ValueError("Every row of x has missing cells. Pass model.impute(x).")
         weights = RowWeights.read(weights.values * has_scores, weights.kind, None, has_scores.shape)
     weights = engine.from_numpy(weights.values)[None, :]
-    scores = xp.where(
-        model._live()[:, None] & (weights > 0), engine.copy(scores.mT, engine.wide), 0.0
-    )
+    is_live = model._live()[: axes.shape[0], None]  # as all rotated and sparse components are
+    scores = xp.where(is_live & (weights > 0), engine.copy(scores.mT, engine.wide), 0.0)
     if xp.any(bad := ~xp.isfinite(scores)):
         raise ValueError(
             f"Row {first_true(engine, bad.mT)[0]} of x holds infinity. Give it a weight of 0."

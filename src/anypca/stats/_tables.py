@@ -21,17 +21,20 @@ class Report:
     def _table(self) -> LabelledArray:
         raise NotImplementedError
 
+    def _printed(self) -> LabelledArray:
+        return self._table()
+
     def to_pandas(self) -> Any:
-        """The printed table as a pandas frame."""
+        """The table as a pandas frame."""
         return self._table().to_pandas()
 
     def __getitem__(self, key: Any) -> Any:
-        """A column, a row or a value of the printed table, as in a `LabelledArray`."""
+        """A column, a row or a value of the table, as in a `LabelledArray`."""
         return self._table()[key]
 
     @property
     def T(self) -> LabelledArray:
-        """The printed table, transposed."""
+        """The table, transposed."""
         return self._table().T
 
     def __abs__(self) -> Any:
@@ -42,10 +45,10 @@ class Report:
         return (row for _, row in self.to_pandas().iterrows())
 
     def __repr__(self) -> str:
-        return f"{self._caption()}\n{self._table()}"
+        return f"{self._caption()}\n{self._printed()}"
 
     def _repr_html_(self) -> str:
-        return f"{html_paragraph(self._caption())}{self._table()._repr_html_()}"
+        return f"{html_paragraph(self._caption())}{self._printed()._repr_html_()}"
 
 
 def feature_labels(model: PCAModel) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ from anypca._backend import Array
 from anypca._inputs.dispatch import as_maps
 from anypca._models.model import PCAModel
 from anypca.stats._checks import check_model
+from anypca.stats._readable.result import ReadableComponents
 from anypca.stats._tables import by_feature
 
 
@@ -27,11 +28,11 @@ def components(model: PCAModel) -> Array:
     return by_feature(model, model._library.copy(model.components.mT, model.components.dtype))
 
 
-def loadings(model: PCAModel) -> Array:
+def loadings(model: PCAModel | ReadableComponents) -> Array:
     """The correlation of each variable with each component, features × components.
 
     A constant variable has loadings of 0. Under `center=False` they are cosines: correlations
-    about the origin.
+    about the origin. Rotated or sparse components give their own `loadings`.
 
     Example:
         >>> import anypca
@@ -39,6 +40,8 @@ def loadings(model: PCAModel) -> Array:
         array([[ 0.949,  0.316],
                [ 0.949, -0.316]])
     """
+    if isinstance(model, ReadableComponents):
+        return model.loadings
     check_model(model, "loadings")
     xp, variance = model._library.xp, model.feature_variance[..., None]
     coordinates = model.components.mT * xp.sqrt(model.explained_variance)[..., None, :]
@@ -52,8 +55,10 @@ def variable_cos2(model: PCAModel) -> Array:
     return by_feature(model, loadings(model) ** 2)
 
 
-def communalities(model: PCAModel) -> Array:
+def communalities(model: PCAModel | ReadableComponents) -> Array:
     """The share of each variable's variance that the model's components explain together."""
+    if isinstance(model, ReadableComponents):
+        return model.communalities
     check_model(model, "communalities")
     return by_feature(model, model._library.xp.sum(loadings(model) ** 2, axis=-1))
 

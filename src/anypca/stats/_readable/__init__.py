@@ -1,0 +1,1 @@
+"""Components that people can read: rotated or sparse."""
