@@ -55,7 +55,7 @@ def scree(
     canvas, numbers = axes(ax), np.arange(1, len(shares) + 1)
     marker = "o" if 2 * len(shares) < letters_across(canvas) else ""  # or they would run together
     line: Style = {"linewidth": 1.2, "marker": marker, "markersize": 3.5}
-    entries: list[tuple[str, Any]] = [("Share", _draw_bars(canvas, shares, style))]
+    entries: list[tuple[str, Any]] = [("Share", _draw_bars(canvas, shares, chance, style))]
     if cumulative:
         entries.append(("Cumulative", canvas.plot(numbers, shares.cumsum(), color=INK, **line)[0]))
     if share is not None:
@@ -89,7 +89,7 @@ def _chance_shares(model: Any, parallel: stats.ParallelAnalysis | bool) -> HostA
     return on_host(parallel.threshold)[:k] / on_host(model.total_variance)
 
 
-def _draw_bars(ax: Axes, shares: HostArray, style: Style) -> Any:
+def _draw_bars(ax: Axes, shares: HostArray, chance: HostArray, style: Style) -> Any:
     numbers, style = np.arange(1, len(shares) + 1), restyled(Patch, {"color": BLUE}, style)
     width = style.pop("width", 0.7)
     if len(shares) > _MOST_BARS:
@@ -113,6 +113,7 @@ def _draw_bars(ax: Axes, shares: HostArray, style: Style) -> Any:
             **HALO,
         )
         for number, share in enumerate(shares[: _FIRST_FEW if is_wide else None], start=1)
+        if not len(chance) or share > chance[number - 1]  # or the text would hide that line
     ]
     Uncrowded(ax, partial(list, texts))
     return bars

@@ -122,7 +122,7 @@ def sample_count(model: PCAModel, what: str) -> float:
     return n
 
 
-def chosen(model: AnyModel, components: Components) -> list[int]:
+def chosen(model: Any, components: Components) -> list[int]:
     """The positions that `components` names, counted from 0. None names all."""
     if not (positions := component_positions(components, model.n_components)):
         raise ValueError(

@@ -1,6 +1,5 @@
 """NumPy arrays that carry the names of their rows and columns."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -84,26 +83,6 @@ class LabelledArray(np.ndarray[Any, Any]):
 
         kind = pandas.Series if self.ndim == 1 else pandas.DataFrame
         return kind(np.array(self), *map(list, self.labels))
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """What `isinstance` also asks. pandas has no hook by which an array could offer labels.
-
-        So the array passes for a frame, whose `_mgr` holds its contents, but only in a call of
-        `pandas.DataFrame` that brings no labels of its own. To all other code it is an array.
-        """
-        caller = sys._getframe(1)
-        where = caller.f_globals.get("__name__"), caller.f_code.co_qualname
-        if self.labels and where == ("pandas.core.frame", "DataFrame.__init__"):
-            arguments = caller.f_locals
-            if arguments.get("index") is arguments.get("columns") is None:
-                return caller.f_globals["DataFrame"]
-        return type(self)
-
-    @property
-    def _mgr(self) -> Any:
-        labelled = self.to_pandas()
-        return (labelled.to_frame() if self.ndim == 1 else labelled)._mgr
 
     def _cells(self) -> Cells:
         rows, columns = (*self.labels, ("",))[:2]

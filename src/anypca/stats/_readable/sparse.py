@@ -136,7 +136,7 @@ def _best_vector(root: HostArray, count: int) -> HostArray:
 def _promising(root: HostArray, count: int) -> HostArray:
     """The variables that explain the most variance of `count` variables, themselves included."""
     variances = np.vecdot(root.T, root.T)
-    most = min(_MOST_SCREENED // len(variances), np.count_nonzero(variances))
+    most = min(_MOST_SCREENED // len(variances), int(np.count_nonzero(variances)))
     tried = np.argsort(-variances, kind="stable")[:most]
     coarse, explained = root.astype(np.float32), []  # which is precise enough for a choice
     for span in spans(most, _SCREENED_AT_ONCE):
