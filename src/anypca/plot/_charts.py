@@ -35,7 +35,7 @@ from anypca.plot._style import (
 )
 from anypca.stats import Monitor, Scores, hotelling_t2, t2_limit
 from anypca.stats._checks import Components, check_single, chosen_live
-from anypca.stats._host import on_host
+from anypca.stats._host import eps_of, on_host
 from anypca.stats._monitoring.contributions import METHODS, Method
 from anypca.stats._monitoring.limits import T2Method
 from anypca.stats._tables import feature_labels
@@ -132,7 +132,7 @@ def _are_fitted(model: PCAModel, t2: Array, k: int) -> bool:
     values = values[np.isfinite(values)]
     if len(values) != model.n_samples or not model.center or len(values) <= k + 1:
         return False
-    rounding = model._library.eps(model.components.dtype) ** 0.5
+    rounding = eps_of(model) ** 0.5
     return math.isclose(values.sum(), k * (len(values) - model.correction), rel_tol=rounding)
 
 

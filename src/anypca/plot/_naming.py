@@ -9,7 +9,7 @@ from anypca._backend import HostArray, is_array, library_of
 from anypca._inputs.containers.base import in_order_of
 from anypca._inputs.dispatch import row_labels
 from anypca._inputs.groups import check_shape
-from anypca.stats._groups import one_per_row
+from anypca.stats._blocks import one_per_row
 from anypca.stats._monitoring.monitor import Scores
 
 

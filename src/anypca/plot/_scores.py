@@ -32,6 +32,7 @@ from anypca.plot._style import (
     strongest,
 )
 from anypca.plot._variables import draw_arrows, with_room
+from anypca.stats._blocks import one_per_row
 from anypca.stats._checks import (
     AnyModel,
     check_level,
@@ -40,7 +41,6 @@ from anypca.stats._checks import (
     chosen,
     chosen_live,
 )
-from anypca.stats._groups import one_per_row
 from anypca.stats._host import on_host
 from anypca.stats._monitoring.limits import T2Method
 from anypca.stats._readable.result import ReadableComponents, fitted

@@ -32,9 +32,9 @@ from anypca.plot._style import (
     unit_circle,
 )
 from anypca.stats._checks import Components, check_single, chosen
+from anypca.stats._describing.supplementary import correlations_with
 from anypca.stats._host import on_host
 from anypca.stats._readable.result import ReadableComponents, fitted
-from anypca.stats._supplementary import correlations_with
 from anypca.stats._tables import feature_labels
 
 # A heat map of up to so many columns and rows has room to print its values.

@@ -15,7 +15,7 @@ from anypca.plot._keywords import Style, restyled
 from anypca.plot._legible import Uncrowded, font_for, letters_across
 from anypca.plot._style import ALARM, BLUE, COLOURS, HALO, INK, axes, legend
 from anypca.stats._checks import AnyModel, check_level, check_single, check_unbatched
-from anypca.stats._choose import chance_variances
+from anypca.stats._choosing.parallel import chance_variances
 from anypca.stats._host import on_host
 
 _MOST_BARS = 60  # more would be thinner than their gaps, so they are drawn as one area

@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anypca._backend import Array, HostArray, Rows, is_dask
-from anypca._inputs.dispatch import values_of
+from anypca._inputs.dispatch import aligned, values_of
+from anypca._inputs.groups import check_shape, shape_of
 from anypca._linalg import Engine
-from anypca._models.mapping import map_dense
+from anypca._models.gaps import Measure, Normal
+from anypca._models.mapping import RowMapper, map_dense
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 from anypca._models.standardisation import Standardisation
@@ -75,3 +77,36 @@ def scores_on(model: PCAModel, axes: Rows, x: Any) -> Array:
 def column(model: PCAModel, values: Array, position: int) -> Array:
     """One of the values that `for_each_row` gave, in the shape of the samples."""
     return values[(slice(None),) * model._layout.axis(values.ndim) + (position, ...)]
+
+
+def measure_rows(
+    model: PCAModel, x: Any, measure: Measure, width: int, shrinks: bool = True
+) -> HostArray:
+    """`measure` of the rows as they are, gaps and all, with a line for each row."""
+    function = model._gaps().to_measures(measure, width, shrinks)
+    with np.errstate(all="ignore"):
+        values = RowMapper(model.components, model.feature_axis).map(function, x)
+        return as_host_matrix(model, values.compute() if is_dask(values) else values)
+
+
+def unusable_rows(model: PCAModel, x: Any) -> HostArray:
+    """A mask of the rows that a fit like that of `model` leaves out for their missing cells."""
+    n_missing, n_observed = measure_rows(model, x, cell_counts, 2).T
+    return n_observed == 0 if model.missing == "estimate" else n_missing > 0
+
+
+def cell_counts(normal: Normal, rows: Rows) -> Rows:
+    """How many cells each row lacks, and how many it has."""
+    engine, xp = normal.engine, normal.engine.xp
+    is_missing, was_fitted = xp.isnan(rows), ~xp.isnan(normal.gaps.mean)
+    counts = [xp.count_nonzero(cells & was_fitted, axis=-1) for cells in (is_missing, ~is_missing)]
+    return engine.cast(xp.stack(counts, axis=-1), engine.wide)
+
+
+def one_per_row(model: Any, x: Any, values: Any, name: str) -> Any:
+    """`values` in the order of the rows of `x`: a vector, or in the shape of its samples."""
+    values = aligned(values, x, name, model.feature_names)
+    if len(shape_of(values)) > 1:
+        samples = model._mapper.layout.split(np.shape(values_of(x, model.feature_names)))[1]
+        check_shape(values, samples, name)
+    return values

@@ -39,3 +39,7 @@ def correlation_root(model: PCAModel) -> HostArray:
     """The same for the standardised variables, which makes it the transposed loadings."""
     variances = on_host(model.feature_variance)
     return covariance_root(model) / np.sqrt(np.where(variances > 0, variances, np.inf))
+
+
+def eps_of(model: PCAModel) -> float:
+    return model._library.eps(model.components.dtype)

@@ -1,4 +1,4 @@
-"""One data set, fitted again and again with other weights on its rows."""
+"""One data set, fitted again and again with other weights on its rows: folds or resamples."""
 
 import copy
 import math
@@ -22,12 +22,14 @@ from anypca._rows.block import Block, Preparation
 from anypca._rows.local import LocalRows
 from anypca._rows.opening import open_rows
 from anypca._rows.source import Sums
-from anypca.stats._incomplete import unusable_rows
+from anypca.stats._blocks import unusable_rows
 from anypca.stats._weights import RowWeights
 
 _MOST_COPIED = 2**22  # values at a time, as large data are never copied
 _VALUES_IN_A_BATCH = 2**19  # at most, so that the weighted copies of the rows stay in the cache
 _SMALLEST_BATCH = 8  # fewer fits save less time than it takes to set up a batch
+FEWEST_FOLDS = 5
+_RUNS = 50  # the rows are cut into about this many runs, which are dealt to the folds in turn
 _BYTES_PER_ROW = 160  # on the host: a row's weights, its statistics and their ranking, at the peak
 
 
@@ -150,3 +152,41 @@ class Refitter:
 def _gaps(block: Block) -> Sums:
     engine, xp = block.engine, block.engine.xp
     return (engine.cast(xp.count_nonzero(xp.isnan(block.values), axis=0)[None, :], engine.wide),)
+
+
+def deal(weights: RowWeights, n_folds: int) -> list[HostArray]:
+    """A mask of the rows in each fold. Rows without weight are in none.
+
+    A fold is made of runs of equal weight from all over the data. Runs keep the neighbours of a row
+    in a time series out of its model, and dealing them keeps sorted data from losing a whole group.
+    """
+    values, n_rows = weights.values, weights.n_rows
+    n_folds = min(n_folds, n_rows)
+    n_runs = min(n_folds * math.ceil(_RUNS / n_folds), n_rows)
+    places = np.cumsum(values) - values / 2
+    folds = (places * (n_runs / values.sum())).astype(np.intp) % n_folds
+    masks = ((folds == i) & (values > 0) for i in range(n_folds))
+    return [mask for mask in masks if mask.any()]
+
+
+def fewest_rows_left(weights: RowWeights, folds: list[HostArray]) -> int:
+    """For the fit that goes without the largest fold."""
+    return min(weights.without(fold).n_rows for fold in folds)
+
+
+def held_out(
+    rows: Refitter,
+    weights: RowWeights,
+    folds: list[HostArray],
+    n_components: Any,
+    measure: Callable[[PCAModel, Any], HostArray],
+) -> HostArray:
+    """`measure(model, x)` of each row, by a fit of `weights` without its fold. Others get zeros."""
+    parts = [
+        rows.measure_some(rows.fit(weights.without(fold), n_components), measure, fold)
+        for fold in folds
+    ]
+    results = np.zeros((len(weights.values), parts[0].shape[1]))
+    for fold, part in zip(folds, parts, strict=True):
+        results[fold] = part
+    return results

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array
+from anypca._backend import Array, HostArray
 from anypca._models.display import html_paragraph
 from anypca._models.model import PCAModel
 from anypca.stats._host import on_host
@@ -70,3 +70,8 @@ def by_feature(model: PCAModel, array: Array) -> Array:
 def table(rows: Sequence[Any], columns: Mapping[str, Array]) -> LabelledArray:
     values = np.stack([on_host(column).ravel() for column in columns.values()], axis=1)
     return with_labels(values, rows, list(columns))
+
+
+def labels_of(index: Any, chosen: HostArray) -> tuple[Any, ...]:
+    """The labels in a pandas `index` of the rows in the mask `chosen`, or else their positions."""
+    return tuple((np.flatnonzero(chosen) if index is None else index[chosen]).tolist())

@@ -13,7 +13,6 @@ from anypca._backend import HostArray
 from anypca._models.display import listed
 from anypca._models.model import PCAModel
 from anypca._pca.finish import OutOfRange
-from anypca.stats._folds import FEWEST_FOLDS, deal, fewest_rows_left, held_out
 from anypca.stats._monitoring.central import Bulk, central_half
 from anypca.stats._monitoring.constants import ROUNDINGS
 from anypca.stats._monitoring.lopsided import Lopsided
@@ -27,7 +26,7 @@ from anypca.stats._monitoring.symptoms import (
     measure_symptoms,
 )
 from anypca.stats._monitoring.tails import SHARES, Evidence, outlying
-from anypca.stats._refit import Refitter
+from anypca.stats._refit import FEWEST_FOLDS, Refitter, deal, fewest_rows_left, held_out
 from anypca.stats._tables import feature_labels
 from anypca.stats._weights import RowWeights
 

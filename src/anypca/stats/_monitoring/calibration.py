@@ -1,5 +1,6 @@
 """Limits that rows which a model has not seen exceed at a chosen rate."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,30 +8,38 @@ import numpy as np
 from anypca._backend import HostArray
 from anypca._models.model import PCAModel
 from anypca.stats._blocks import as_host_matrix
-from anypca.stats._folds import deal, fewest_rows_left, folds_for_limits, held_out
-from anypca.stats._incomplete import Coverage
 from anypca.stats._monitoring.constants import Constants
 from anypca.stats._monitoring.distances import distances, spe_floor, without_nulls
+from anypca.stats._monitoring.incomplete import Coverage
 from anypca.stats._monitoring.ranking import largest_rows
-from anypca.stats._refit import Refitter
+from anypca.stats._refit import FEWEST_FOLDS, Refitter, deal, fewest_rows_left, held_out
 from anypca.stats._weights import RowWeights
 
 # So many of the largest values show the shape of a tail, but at most this share of all.
 _TAIL, _MOST_IN_TAIL = 20, 0.25
 # The scale of an incomplete row's SPE depends a little on the limit, so each is found in turn.
 _RESCALINGS = 4
+_MOST_FOLDS = 50
+_BIAS_MARGIN = 6  # the spread of the SPE should be so many times the bias that folds give it
 
 
 def held_out_distances(rows: Refitter, model: PCAModel) -> HostArray:
     """`distances_to_calibrate` of each row, under a model like `model` fitted without it."""
     weights = rows.weights
-    folds, k = deal(weights, folds_for_limits(model, weights)), model.n_components
+    folds, k = deal(weights, _folds_for_limits(model, weights)), model.n_components
     if fewest_rows_left(weights, folds) <= k:
         raise ValueError(
             f"{weights.n_rows} rows are too few to calibrate the limits of {k} "
             "components, as some have to be held out. Keep fewer components, or pass more rows."
         )
     return held_out(rows, weights, folds, k, _distances_in_fold)
+
+
+def _folds_for_limits(model: PCAModel, weights: RowWeights) -> int:
+    """So many that a fold's model is as good as the whole one, for the purpose of a limit."""
+    # A model of fewer rows has a larger SPE, by about k/(n·folds), against a spread of 1/√d.
+    wanted = _BIAS_MARGIN * model.n_components * math.sqrt(model.n_features) / weights.n_distinct
+    return min(max(math.ceil(wanted), FEWEST_FOLDS), _MOST_FOLDS)
 
 
 def _distances_in_fold(model: PCAModel, x: Any) -> HostArray:

@@ -18,11 +18,11 @@ from anypca._models.display import listed
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 from anypca.stats._blocks import RowStatistic, as_host_matrix, for_each_row
-from anypca.stats._groups import labels_of
 from anypca.stats._host import on_device, on_host, spectrum
 from anypca.stats._monitoring.distances import without_nulls
 from anypca.stats._monitoring.lopsided import Lopsided
 from anypca.stats._monitoring.symptoms import deviates, sampled_deviates
+from anypca.stats._tables import labels_of
 from anypca.stats._weights import RowWeights
 
 _LEAST_SHARE, _FEWEST_ROWS = 0.03, 4.5  # a mode has more of both

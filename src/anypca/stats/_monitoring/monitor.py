@@ -18,11 +18,9 @@ from anypca._models.gaps import MissingInRows
 from anypca._models.model import PCAModel
 from anypca._models.store import Record
 from anypca._rows.weights import WeightKind
-from anypca.stats._blocks import RowStatistic, column, for_each_row
+from anypca.stats._blocks import RowStatistic, column, for_each_row, unusable_rows
 from anypca.stats._checks import check_level, is_complete
-from anypca.stats._groups import labels_of
 from anypca.stats._host import on_host
-from anypca.stats._incomplete import Coverage, in_shape_of, unusable_rows
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._monitoring.baseline import Strays, check_sensors, screened, strays_under
 from anypca.stats._monitoring.calibration import (
@@ -33,10 +31,11 @@ from anypca.stats._monitoring.calibration import (
 from anypca.stats._monitoring.constants import Constants, watching
 from anypca.stats._monitoring.contributions import METHODS, Method
 from anypca.stats._monitoring.distances import distances, spe_floor, without_nulls
+from anypca.stats._monitoring.incomplete import Coverage, in_shape_of
 from anypca.stats._monitoring.limits import T2Method, textbook_limits
 from anypca.stats._monitoring.modes import MOST_NAMED, warn_of_modes
 from anypca.stats._refit import Refitter
-from anypca.stats._tables import Report, feature_labels, table
+from anypca.stats._tables import Report, feature_labels, labels_of, table
 from anypca.stats._weights import RowWeights
 
 Limits = Literal["calibrated", "theoretical", "chi2", "beta"]

@@ -10,7 +10,6 @@ from anypca._inputs.arguments import check_flag, whole_number
 from anypca._models.model import PCAModel
 from anypca.stats._blocks import as_host_matrix
 from anypca.stats._checks import check_level
-from anypca.stats._groups import labels_of
 from anypca.stats._host import on_host
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._monitoring.baseline import find_strays
@@ -19,7 +18,7 @@ from anypca.stats._monitoring.limits import textbook_limits
 from anypca.stats._monitoring.modes import warn_of_modes
 from anypca.stats._monitoring.symptoms import is_normal
 from anypca.stats._refit import Refitter
-from anypca.stats._tables import Report, table
+from anypca.stats._tables import Report, labels_of, table
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,12 @@ import numpy as np
 from anypca._backend import Array, HostArray, is_sparse
 from anypca._inputs.arguments import whole_number
 from anypca._solve.contract import AccuracyWarning
-from anypca.stats._cell_errors import errors_with_gaps, errors_without_gaps
 from anypca.stats._checks import has_estimates
-from anypca.stats._factors import correlations_of, factors_suffice
-from anypca.stats._folds import deal, fewest_rows_left
+from anypca.stats._choosing.cell_errors import errors_with_gaps, errors_without_gaps
+from anypca.stats._choosing.factors import correlations_of, factors_suffice
 from anypca.stats._host import nonzero_variances, on_device
 from anypca.stats._labelled import LabelledArray
-from anypca.stats._refit import Refitter, unpack_for_fit
+from anypca.stats._refit import Refitter, deal, fewest_rows_left, unpack_for_fit
 from anypca.stats._tables import Report, table
 from anypca.stats._weights import effective_number
 

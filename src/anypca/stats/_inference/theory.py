@@ -7,7 +7,7 @@ from anypca._inputs.arguments import check_flag
 from anypca._models.model import PCAModel
 from anypca._solve.choice import Solver
 from anypca._solve.contract import tie_tolerance
-from anypca.stats._host import nonzero_variances, on_host
+from anypca.stats._host import eps_of, nonzero_variances, on_host
 
 # Bounds on the chance that sample variances agree as well as they do, if nobody made them equal.
 # Below the first they are those of z-scores, and between the two it is in doubt.
@@ -51,7 +51,7 @@ def theory(of_correlations: bool) -> str:
 
 def _were_made_equal(model: PCAModel) -> bool:
     variances, n = nonzero_variances(model), model.n_samples and float(model.n_samples)
-    rounding = tie_tolerance(model._library.eps(model.components.dtype))
+    rounding = tie_tolerance(eps_of(model))
     unshared = 1 - float(on_host(model.explained_variance_ratio)[0])
     if not model.center or len(variances) < 2 or unshared <= rounding:
         return False  # copies of one variable have equal variances by nature

@@ -16,8 +16,8 @@ from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
 from anypca.stats._blocks import for_each_row, whitened
 from anypca.stats._checks import check_level, sample_count
-from anypca.stats._correlation import is_of_correlations, largest_variance, theory
 from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
+from anypca.stats._inference.theory import is_of_correlations, largest_variance, theory
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._refit import Refitter
 from anypca.stats._tables import Report, by_feature, labelled, table

@@ -18,11 +18,9 @@ from anypca._linalg.masked import split_gaps
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._rows.weights import WeightKind
-from anypca.stats._blocks import scores_on
+from anypca.stats._blocks import one_per_row, scores_on, unusable_rows
 from anypca.stats._checks import check_single, check_weight_kind
-from anypca.stats._groups import one_per_row
 from anypca.stats._host import on_host
-from anypca.stats._incomplete import unusable_rows
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._readable.result import ReadableComponents, fitted
 from anypca.stats._tables import Report, labelled, table

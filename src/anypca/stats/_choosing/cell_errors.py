@@ -21,9 +21,9 @@ from anypca._rows.block import Block, Preparation
 from anypca._rows.local import LocalRows
 from anypca._rows.source import Sums, add
 from anypca._solve.contract import MATRIX_RESOLUTION, AccuracyWarning
+from anypca.stats._blocks import measure_rows
 from anypca.stats._checks import is_complete
 from anypca.stats._host import nonzero_variances, on_host, spectrum
-from anypca.stats._incomplete import measure_rows
 from anypca.stats._refit import Refitter
 
 _FIRST_FIT = 16  # components of complete rows, whose model holds each smaller one

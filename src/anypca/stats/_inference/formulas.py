@@ -22,8 +22,13 @@ from anypca.stats._checks import (
     chosen,
     sample_count,
 )
-from anypca.stats._correlation import has_one_variance, is_of_correlations, largest_variance, theory
-from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
+from anypca.stats._host import eps_of, nonzero_variances, on_device, on_host, spectrum
+from anypca.stats._inference.theory import (
+    has_one_variance,
+    is_of_correlations,
+    largest_variance,
+    theory,
+)
 from anypca.stats._labelled import LabelledArray, with_labels
 from anypca.stats._tables import feature_labels, labelled
 
@@ -104,7 +109,7 @@ def component_standard_errors(
     n = _large_sample_count(model, what)
     check_complete(model, what)
     positions, variances, axes = chosen(model, components), spectrum(model), _axes(model)
-    resolution = MATRIX_RESOLUTION * model._library.eps(model.components.dtype)
+    resolution = MATRIX_RESOLUTION * eps_of(model)
     if of_correlations := is_of_correlations(model, correlation):
         variances = _correlation_spectrum(model)
     own = variances[positions, None]

@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anypca._backend import Array, HostArray, Rows, is_dask, library_of
+from anypca._backend import Array, HostArray, Rows, library_of
 from anypca._linalg import Engine
 from anypca._linalg.masked import masked_grams
-from anypca._models.gaps import Measure, Normal
-from anypca._models.mapping import RowMapper
+from anypca._models.gaps import Normal
 from anypca._models.model import PCAModel
-from anypca.stats._blocks import as_host_matrix
+from anypca.stats._blocks import cell_counts, measure_rows
 from anypca.stats._host import nonzero_variances, on_host
 
 # A χ² with fewer degrees of freedom is nearly always 0, so its quantile says nothing of the noise.
@@ -82,22 +81,6 @@ class _Quantiles(NamedTuple):
         return float(np.interp(-ratio, -self.values / self.freedoms, self.freedoms))
 
 
-def measure_rows(
-    model: PCAModel, x: Any, measure: Measure, width: int, shrinks: bool = True
-) -> HostArray:
-    """`measure` of the rows as they are, gaps and all, with a line for each row."""
-    function = model._gaps().to_measures(measure, width, shrinks)
-    with np.errstate(all="ignore"):
-        values = RowMapper(model.components, model.feature_axis).map(function, x)
-        return as_host_matrix(model, values.compute() if is_dask(values) else values)
-
-
-def unusable_rows(model: PCAModel, x: Any) -> HostArray:
-    """A mask of the rows that a fit like that of `model` leaves out for their missing cells."""
-    n_missing, n_observed = measure_rows(model, x, _cell_counts, 2).T
-    return n_observed == 0 if model.missing == "estimate" else n_missing > 0
-
-
 def in_shape_of(statistic: Array, values: HostArray) -> Array:
     """A value for each row, on the device and in the shape of the monitor's `statistic`."""
     return library_of(statistic).from_numpy(values.reshape(statistic.shape), statistic.dtype)
@@ -131,21 +114,13 @@ def _coverage(normal: Normal, rows: Rows) -> Rows:
     squares = xp.sum(kept * kept, axis=(-2, -1))[:, None]
     return xp.concat(
         [
-            _cell_counts(normal, rows),
+            cell_counts(normal, rows),
             _trace(engine, kept),
             squares,
             xp.where(share > 0, share, 0.0),
         ],
         axis=-1,
     )
-
-
-def _cell_counts(normal: Normal, rows: Rows) -> Rows:
-    """How many cells each row lacks, and how many it has."""
-    engine, xp = normal.engine, normal.engine.xp
-    is_missing, was_fitted = xp.isnan(rows), ~xp.isnan(normal.gaps.mean)
-    counts = [xp.count_nonzero(cells & was_fitted, axis=-1) for cells in (is_missing, ~is_missing)]
-    return engine.cast(xp.stack(counts, axis=-1), engine.wide)
 
 
 def _trace(engine: Engine, matrices: Array) -> Rows:

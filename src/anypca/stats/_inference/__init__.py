@@ -1,0 +1,1 @@
+"""How far the variances and the components may be from those of the population."""
