@@ -12,6 +12,7 @@ from anypca._pca.fit import fit
 from anypca._pca.fit_batches import fit_batches
 from anypca._pca.from_covariance import from_covariance
 from anypca._pca.svd import svd
+from anypca._robust.fit import RobustFit, fit_robust
 from anypca._solve.contract import AccuracyWarning
 
 __all__ = [
@@ -22,10 +23,12 @@ __all__ = [
     "ICAModel",
     "KernelModel",
     "PCAModel",
+    "RobustFit",
     "fit",
     "fit_batches",
     "fit_ica",
     "fit_kernel",
+    "fit_robust",
     "from_covariance",
     "load",
     "stats",

@@ -13,7 +13,7 @@ from anypca._backend import HostArray
 from anypca._models.display import listed
 from anypca._models.model import PCAModel
 from anypca._pca.finish import OutOfRange
-from anypca.stats._monitoring.central import Bulk, central_half
+from anypca._robust.central import Bulk, by_outlyingness, half_of
 from anypca.stats._monitoring.constants import ROUNDINGS
 from anypca.stats._monitoring.lopsided import Lopsided
 from anypca.stats._monitoring.modes import Modes, may_hold_a_mode, modes_among
@@ -162,9 +162,9 @@ def _start(rows: Refitter) -> tuple[RowWeights, Lopsided]:
     engine, (bulk, lopsided) = sample.engine, _survey(sample, model)
     with engine.working():
         scaled = bulk.scaled(engine, sample.rows, model._is_scaled)
-        central = sample.positions[central_half(engine, scaled, model.n_components)]
+        order = by_outlyingness(engine, scaled, model.n_components)
     picked = np.zeros_like(rows.weights.values)
-    picked[central] = 1
+    picked[sample.positions[order[: half_of(len(order), model.n_components)]]] = 1
     return RowWeights(picked, "counts"), lopsided
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from anypca._backend import HostArray, Row, Rows
 from anypca._linalg import Engine
 from anypca._linalg.transfer import to_host
-from anypca.stats._monitoring.central import Bulk
+from anypca._robust.central import Bulk
 
 # Moves in so few rows, or in so small a share of them, are glitches of variables that are constant.
 _GLITCHES, _SHARE_OF_GLITCHES = 3, 0.005

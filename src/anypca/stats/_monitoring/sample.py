@@ -8,6 +8,7 @@ from anypca._backend import HostArray, Rows
 from anypca._linalg import Engine
 from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
+from anypca._robust.central import spread_places
 from anypca._rows.block import Block, Preparation
 from anypca._rows.opening import open_rows
 from anypca._rows.source import Sums
@@ -27,9 +28,7 @@ def sample_of(model: PCAModel, x: Any, weights: RowWeights, most: int) -> Sample
     """Up to `most` rows from all over the array `x`, each as often as its weight says."""
     d, ends = model.n_features, np.cumsum(weights.values)
     size = min(weights.n_rows, most, max(_MOST_VALUES // d, _FEWEST_ROWS))
-    # Each row comes from anywhere in its stretch, as even steps might keep time with a cycle.
-    places = np.arange(size) + np.random.default_rng(0).random(size)
-    positions = np.searchsorted(ends, places * (ends[-1] / size))
+    positions = np.searchsorted(ends, spread_places(ends[-1], size))
     distinct, order = np.unique(positions, return_inverse=True)
     mask = np.bincount(distinct, minlength=len(ends)) > 0
     source = open_rows(x, mask.reshape(model._layout.split(tuple(x.shape))[1]), model.feature_axis)

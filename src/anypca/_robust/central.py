@@ -12,12 +12,18 @@ import numpy as np
 from anypca._backend import Column, HostArray, Row, Rows
 from anypca._linalg import Engine
 
-_FARTHEST = 1e6  # typical deviations, beyond which a value says no more, and might overflow
-_SPARE_AXES, _ROWS_PER_AXIS = 10, 8  # outliers add axes of their own, and few rows support few
+MAD_TO_DEVIATION = 1.4826  # of normal values
+FARTHEST = 1e6  # typical deviations, beyond which a value says no more, and might overflow
+_SPARE_AXES, _ROWS_PER_AXIS = 4, 10  # outliers add axes of their own, and few rows support few
 _POWER_STEPS = 4
-_MOST_SEARCHED, _MOST_SEEDS = 250, 50  # rows that judge directions, and that give the first ones
-_TURNS = 6
-_FAR = 3  # widths of the shortest half, beyond which a row pulls a direction no harder
+_MOST_SEARCHED = 500  # rows, by which directions are judged
+_TURNS = 4
+_FAR = 2  # widths of the shortest half, beyond which a row pulls a direction no harder
+
+
+def spread_places(length: float, count: int) -> HostArray:
+    """One in each of `count` stretches, anywhere, as even steps might keep time with a cycle."""
+    return (np.arange(count) + np.random.default_rng(0).random(count)) * (length / count)
 
 
 def medians(engine: Engine, rows: Rows) -> Row:
@@ -50,28 +56,32 @@ class Bulk(NamedTuple):
         xp, unit = engine.xp, self.deviation
         if not standardize:
             unit = medians(engine, xp.where(xp.isinf(unit), xp.nan, unit).mT)
-        scaled = xp.clip((rows - self.centre) / unit, -_FARTHEST, _FARTHEST)
+        scaled = xp.clip((rows - self.centre) / unit, -FARTHEST, FARTHEST)
         return xp.where(self.moves, scaled, 0.0)
 
 
-def central_half(engine: Engine, rows: Rows, k: int) -> HostArray:
-    """The positions of just over half of the rows, enough for a fit of k components.
+def half_of(n: int, k: int) -> int:
+    """Just over half of n rows: the number that gives a fit of k components the most resistance."""
+    return (n + k + 1) // 2
 
-    `rows` are as `Bulk.scaled` gives them.
-    """
+
+def by_outlyingness(engine: Engine, rows: Rows, k: int) -> HostArray:
+    """The positions of the rows, from the most central. They are finite and about their medians."""
     xp, (n, d) = engine.xp, rows.shape
-    n_axes = min(2 * k + _SPARE_AXES, d, max(n // _ROWS_PER_AXIS, 1))
+    n_axes = min(k + _SPARE_AXES, d, max(n // _ROWS_PER_AXIS, min(k + 1, n // 3), 1))
     points = _whitened(engine, _leading_scores(engine, rows, n_axes))
     # Rows are picked by the rank of their length, so that no pattern in their order matters.
-    order = xp.argsort(engine.products.row_norms(points)[:, 0])
-    searched = xp.take(points, order[:: -(-n // _MOST_SEARCHED)], axis=0)
-    seeds = searched[:: -(-searched.shape[0] // _MOST_SEEDS), :]
-    directions = _separating(engine, searched, xp.concat([engine.eye(n_axes), seeds]))
+    # Copies count once, or many of them would make every direction look narrow.
+    lengths = engine.to_numpy(engine.products.row_norms(points)).astype(np.float32)
+    distinct = np.unique(lengths, return_index=True)[1]
+    picked = distinct[:: -(-len(distinct) // _MOST_SEARCHED)]
+    searched = xp.take(points, engine.indices(picked), axis=0)
+    directions = _separating(engine, searched, _first_directions(engine, searched))
     middle, width = _shortest_halves(engine, engine.products.dot(directions, searched.mT))
     places = engine.products.dot(directions / width, points.mT)
     places -= middle / width
     outlyingness = xp.maximum(xp.max(places, axis=0), -xp.min(places, axis=0))
-    return np.argsort(engine.to_numpy(outlyingness), kind="stable")[: (n + k + 1) // 2]
+    return np.argsort(engine.to_numpy(outlyingness), kind="stable")
 
 
 def _shortened(engine: Engine, rows: Rows, factor: float) -> Rows:
@@ -98,6 +108,13 @@ def _whitened(engine: Engine, rows: Rows) -> Rows:
     variances, axes = engine.decompose.eigh(engine.products.gram(short - mean) / rows.shape[0])
     is_resolved = variances > rows.shape[1] * engine.eps(engine.wide) * variances[:1, :]
     return engine.products.dot(rows - mean, xp.where(is_resolved, axes / variances**0.5, 0.0).mT)
+
+
+def _first_directions(engine: Engine, points: Rows) -> Rows:
+    """The principal axes, and those of the fourth moments, which a cluster makes large or small."""
+    short = _shortened(engine, points, 2)
+    fourth_moments = engine.products.gram(short * engine.products.row_norms(short))
+    return engine.xp.concat([engine.eye(points.shape[1]), engine.decompose.eigh(fourth_moments)[1]])
 
 
 def _separating(engine: Engine, points: Rows, first: Rows) -> Rows:

@@ -1,0 +1,1 @@
+"""PCA that outlying rows and cells cannot sway."""

@@ -1,0 +1,185 @@
+"""The robust fit: its arguments, its result, and the warning when that is in doubt."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from anypca._backend import Array, HostArray, eager, is_dask, is_sparse, library_of
+from anypca._backend.caller import warn_caller
+from anypca._inputs.arguments import check_flag, whole_number
+from anypca._inputs.containers.base import Unpacked
+from anypca._inputs.dispatch import FeatureAxis, unpack, values_of
+from anypca._inputs.layout import Layout
+from anypca._linalg.memory import require_memory
+from anypca._linalg.transfer import to_host
+from anypca._models.display import listed
+from anypca._models.model import PCAModel
+from anypca._pca.fit import fit
+from anypca._robust.cleaning import Cleaning
+from anypca._robust.table import Table
+from anypca._rows.dense import DenseRows
+from anypca._rows.opening import open_unbatched
+
+_COPIES = 5  # of the rows, at the peak
+_SPARE_ROWS = 4  # so that half of the rows leave residuals
+# A fit warns from these shares of the rows, of the other rows' cells, and of one column's.
+_MANY_ROWS, _MANY_CELLS, _MANY_IN_COLUMN = 1 / 3, 1 / 4, 1 / 3
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RobustFit:
+    """What `fit_robust` found. Labelled rows give labelled results.
+
+    Attributes:
+        model: The ordinary PCA of those rows of `cleaned` that are not outlying.
+        outlying_rows: A mask of the rows that took no part in the model.
+        outlying_cells: A mask of the cells that were replaced. Missing cells are not among them.
+        cleaned: The data, with the model's estimate in each outlying or missing cell. All other
+            cells are as they were. Outlying rows are still there, and still outlying.
+    """
+
+    model: PCAModel
+    outlying_rows: Any
+    outlying_cells: Any
+    cleaned: Any
+
+    def __repr__(self) -> str:
+        rows, index = _on_host(self.outlying_rows), getattr(self.outlying_rows, "index", None)
+        labels = np.flatnonzero(rows) if index is None else index[rows]
+        named = f" [{listed(labels, _MOST_NAMED)}]" if len(labels) else ""
+        cells = _on_host(self.outlying_cells)
+        return (
+            f"RobustFit(outlying: {len(labels):,} of {rows.size:,} rows{named}, "
+            f"{np.count_nonzero(cells):,} of {cells.size:,} cells)\n{self.model!r}"
+        )
+
+
+@eager
+def fit_robust(
+    x: Any,
+    n_components: int,
+    *,
+    standardize: bool = False,
+    feature_axis: FeatureAxis = None,
+    feature_names: Any = None,
+) -> RobustFit:
+    """A PCA of the bulk of the data, with the rows and the cells that do not belong to it.
+
+    A cell is outlying if it lies 3.5 deviations from what the rest of its row predicts. A row is if
+    it lies far within the subspace or far from it, or has too many such cells to repair. The same
+    data always give the same result.
+
+    Args:
+        x: Dense rows that fit in memory, in any container that `anypca.fit` takes. NaN marks a
+            missing cell, and an infinite one is outlying.
+        n_components: How many components to find.
+        standardize: Fit the correlations, as features in different units need.
+        feature_axis: As for `anypca.fit`.
+        feature_names: As for `anypca.fit`.
+
+    Warns:
+        UserWarning: So much is outlying that the method is near its breakdown.
+
+    Example:
+        >>> import anypca, numpy as np
+        >>> rng = np.random.default_rng(0)
+        >>> x = rng.normal(size=(50, 1)) + 0.1 * rng.normal(size=(50, 8))
+        >>> x[7], x[20, 3] = rng.normal(size=8), 99
+        >>> found = anypca.fit_robust(x, 1)
+        >>> np.flatnonzero(found.outlying_rows), np.flatnonzero(found.outlying_cells[20])
+        (array([7]), array([3]))
+    """
+    k = whole_number(n_components, "n_components", least=1)
+    check_flag(standardize, "standardize")
+    opened = unpack(x, feature_axis=feature_axis, feature_names=feature_names)
+    source = _opened_dense(opened, k)
+    engine, xp, d = source.engine, source.engine.xp, source.n_features
+    with engine.working():
+        given = engine.cast(source.values(), source.dtype)
+        rounding = max(engine.library.rounding_of(source.stored_dtype), engine.eps(source.dtype))
+        table = Table.of(engine, given, k, standardize, rounding, opened.names)
+        # All components say no more of the rows' distribution than all but the last.
+        cleaning = Cleaning(table, min(k, d - 1))
+        settled = cleaning.run()
+        (estimates, ordinary), kept = cleaning.cells, cleaning.ordinary
+        estimates *= table.unit
+        estimates += table.centre
+        cleaned = xp.where(ordinary, given, estimates)
+        has_value = ~xp.isnan(given)
+        cells, rows = has_value & ~ordinary, (table.n_observed > 0) & ~kept
+        counts = (
+            xp.count_nonzero(each, axis=0) for each in (rows, kept, cells & kept, has_value & kept)
+        )
+        _warn_if_in_doubt(*to_host(engine, *counts), settled, opened.names)
+
+        layout = Layout.of(tuple(opened.values.shape), opened.feature_axis, 0)
+        cleaned, cells = (
+            engine.export(layout.unflatten(xp, each, source.samples)) for each in (cleaned, cells)
+        )
+        rows, kept = (engine.export(xp.reshape(each, source.samples)) for each in (rows, kept))
+    model = fit(replace(opened, values=cleaned), k, standardize=standardize, weights=kept)
+    cells, cleaned = (opened.with_features(each, opened.names) for each in (cells, cleaned))
+    return RobustFit(model, _with_row_labels(opened, rows), cells, cleaned)
+
+
+def _opened_dense(opened: Unpacked, k: int) -> DenseRows:
+    is_lazy = is_sparse(opened.values) or is_dask(opened.values)
+    if is_lazy or not isinstance(source := open_unbatched(opened), DenseRows):
+        raise TypeError(
+            "fit_robust returns a cleaned copy of every cell, so it needs dense rows in memory. "
+            "Load them first, as with toarray() or compute(), or see stats.drop_outliers."
+        )
+    n, d = source.n_rows, source.n_features
+    if d < max(k, 2) or n < 2 * k + _SPARE_ROWS:
+        raise ValueError(
+            f"A robust fit with n_components={k} needs at least {2 * k + _SPARE_ROWS} rows and "
+            f"{max(k, 2)} features, but got {n} rows of {d}."
+        )
+    size = n * d * source.engine.xp.finfo(source.dtype).bits // 8
+    task = f"A robust fit of {n} rows of {d} features"
+    require_memory(source.engine, _COPIES * size, task, "Fit a sample of the rows.")
+    return source
+
+
+def _warn_if_in_doubt(
+    n_outlying: HostArray,
+    n_kept: HostArray,
+    n_replaced: HostArray,
+    n_observed: HostArray,
+    settled: bool,
+    names: Any,
+) -> None:
+    """The last two counts are of each column's cells in the kept rows."""
+    rows, cells = n_outlying[0] / (n_outlying[0] + n_kept[0]), n_replaced.sum() / n_observed.sum()
+    columns = np.flatnonzero(n_replaced > _MANY_IN_COLUMN * n_observed)
+    if rows > _MANY_ROWS:
+        cause = f"{rows:.0%} of the rows are outlying"
+    elif cells > _MANY_CELLS:
+        cause = f"{cells:.0%} of the cells are outlying"
+    elif columns.size:
+        labels = [names[i] for i in columns] if names else columns.tolist()
+        cause = f"Over a third of the cells in [{listed(labels, _MOST_NAMED)}] are outlying"
+    elif not settled:
+        cause = "The outliers kept changing"
+    else:
+        return
+    warn_caller(
+        f"{cause}, so fit_robust is near the point where it breaks down. If these are no errors, "
+        "the data may have several groups or skewed features: fit each group, or take logarithms."
+    )
+
+
+def _with_row_labels(opened: Unpacked, mask: Array) -> Any:
+    labelled = opened.with_one_value(mask)
+    if opened.row_labels is not None and isinstance(labelled, np.ndarray):
+        import pandas
+
+        return pandas.Series(labelled, opened.row_labels)
+    return labelled
+
+
+def _on_host(mask: Any) -> HostArray:
+    values = mask if library_of(mask).holds(mask) else values_of(mask)
+    return np.asarray(library_of(values).to_numpy(values), bool)
