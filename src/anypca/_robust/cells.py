@@ -13,8 +13,9 @@ from anypca._robust.table import Table
 
 _FAR = 3.5  # deviations, beyond which lie 0.05% of normal cells
 # One bad cell spoils the fit of its whole row. So a cell is replaced only if it is also so many
-# times as far as the row's others on average. Below 2, that could leave a row no cell at all.
-_FAR_IN_ROW = 2.5
+# times as far as the row's others on average. With less, a row that is off in all of its cells
+# would be repaired until it passed.
+_FAR_IN_ROW = 3.3
 # A column's scale is the root mean square of its residuals, capped at so many deviations. For normal
 # ones that gives this share of their deviation, and is as precise as that of this share of them.
 _CAP, _CAPPED_SHARE, _EFFICIENCY = 2.5, 0.985, 0.8

@@ -15,7 +15,7 @@ _MAD_EFFICIENCY = 0.37  # a median deviation is as precise as the usual one of t
 _SHARE_OF_NOISE, _SHARE_OF_WEAKEST = 0.25, 0.5
 # Of a row's cells beyond the k that fix its scores: so many may always be bad, and so many at most,
 # as with more it cannot be told which those are.
-_ALLOWED, _IDENTIFIABLE = 0.4, 0.5
+_ALLOWED, _IDENTIFIABLE = 0.25, 0.5
 
 
 def ordinary_rows(table: Table, predictor: Predictor, distances: Distances, kept: Column) -> Column:
