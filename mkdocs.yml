@@ -52,6 +52,7 @@ nav:
           - data-frames.md
           - examples/iris.md
           - missing.md
+          - robust.md
           - examples/process.md
           - examples/eof.md
           - examples/single-cell.md

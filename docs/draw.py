@@ -12,6 +12,7 @@ from PIL import Image
 DOCS = Path(__file__).resolve().parent
 PAGES = (
     "plots.md",
+    "robust.md",
     "kernel-pca.md",
     "when-pca-fails.md",
     "examples/iris.md",

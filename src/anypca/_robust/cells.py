@@ -16,8 +16,8 @@ _FAR = 3.5  # deviations, beyond which lie 0.05% of normal cells
 # times as far as the row's others on average. With less, a row that is off in all of its cells
 # would be repaired until it passed.
 _FAR_IN_ROW = 3.3
-# A column's scale is the root mean square of its residuals, capped at so many deviations. For normal
-# ones that gives this share of their deviation, and is as precise as that of this share of them.
+# A column's scale is the root mean square of its residuals, capped at so many deviations. For
+# normal ones that is this share of their deviation, and as precise as that of this share of them.
 _CAP, _CAPPED_SHARE, _EFFICIENCY = 2.5, 0.985, 0.8
 _MOST_LEVERAGE, _LEAST_FREEDOM = 0.9, 0.01
 _CACHED_VALUES = 2**15  # the temporaries of so large a block stay in a processor's cache
@@ -75,11 +75,14 @@ class Predictor(NamedTuple):
     def rank(self) -> int:
         return self.to_fit.shape[0]
 
+    def scores(self, engine: Engine, cleaned: Rows) -> Rows:
+        dot = engine.products.dot
+        return dot(cleaned, self.to_scores) - dot(self.mean, self.to_scores)
+
     def fitted(self, engine: Engine, cleaned: Rows) -> tuple[Rows, Column]:
         """The expected rows, and their T²."""
-        dot = engine.products.dot
-        scores = dot(cleaned, self.to_scores) - dot(self.mean, self.to_scores)
-        fitted = dot(scores, self.to_fit)
+        scores = self.scores(engine, cleaned)
+        fitted = engine.products.dot(scores, self.to_fit)
         fitted += self.mean
         return fitted, engine.xp.vecdot(scores, scores)[:, None]
 

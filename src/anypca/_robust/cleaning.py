@@ -66,6 +66,12 @@ class Cleaning:
             counts.append(count)
         return change < _CALM
 
+    def sampled_scores(self) -> HostArray:
+        """Those of some of the kept rows, in standard deviations."""
+        engine, table = self._engine, self._table
+        scores = self._predictor.scores(engine, table.sampled(self.cells.cleaned))
+        return engine.to_numpy(scores)[engine.to_numpy(table.sampled(self.kept))[:, 0]]
+
     def _calm_cells(self) -> None:
         for _ in range(_MOST_STEPS):
             if self._judge()[0] < _CALM:

@@ -1,4 +1,4 @@
-"""The robust fit: its arguments, its result, and the warning when that is in doubt."""
+"""The robust fit: its arguments and its result."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array, HostArray, eager, is_dask, is_sparse, library_of
-from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_flag, whole_number
 from anypca._inputs.containers.base import Unpacked
-from anypca._inputs.dispatch import FeatureAxis, unpack, values_of
+from anypca._inputs.dispatch import FeatureAxis, row_labels, unpack, values_of
 from anypca._inputs.layout import Layout
 from anypca._linalg.memory import require_memory
-from anypca._linalg.transfer import to_host
 from anypca._models.display import listed
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
+from anypca._robust.breakdown import MOST_NAMED, Tally, warn_near_breakdown
 from anypca._robust.cleaning import Cleaning
 from anypca._robust.table import Table
 from anypca._rows.dense import DenseRows
@@ -23,9 +22,6 @@ from anypca._rows.opening import open_unbatched
 
 _COPIES = 5  # of the rows, at the peak
 _SPARE_ROWS = 4  # so that half of the rows leave residuals
-# A fit warns from these shares of the rows, of the other rows' cells, and of one column's.
-_MANY_ROWS, _MANY_CELLS, _MANY_IN_COLUMN = 1 / 3, 1 / 4, 1 / 3
-_MOST_NAMED = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +32,7 @@ class RobustFit:
         model: The ordinary PCA of those rows of `cleaned` that are not outlying.
         outlying_rows: A mask of the rows that took no part in the model.
         outlying_cells: A mask of the cells that were replaced. Missing cells are not among them.
-        cleaned: The data, with the model's estimate in each outlying or missing cell. All other
+        cleaned: The features, with the model's estimate in each outlying or missing cell. All other
             cells are as they were. Outlying rows are still there, and still outlying.
     """
 
@@ -46,10 +42,10 @@ class RobustFit:
     cleaned: Any
 
     def __repr__(self) -> str:
-        rows, index = _on_host(self.outlying_rows), getattr(self.outlying_rows, "index", None)
+        rows, index = mask_on_host(self.outlying_rows), row_labels(self.outlying_cells)
         labels = np.flatnonzero(rows) if index is None else index[rows]
-        named = f" [{listed(labels, _MOST_NAMED)}]" if len(labels) else ""
-        cells = _on_host(self.outlying_cells)
+        named = f" [{listed(labels, MOST_NAMED)}]" if len(labels) else ""
+        cells = mask_on_host(self.outlying_cells)
         return (
             f"RobustFit(outlying: {len(labels):,} of {rows.size:,} rows{named}, "
             f"{np.count_nonzero(cells):,} of {cells.size:,} cells)\n{self.model!r}"
@@ -69,7 +65,7 @@ def fit_robust(
 
     A cell is outlying if it lies 3.5 deviations from what the rest of its row predicts. A row is if
     it lies far within the subspace or far from it, or has too many such cells to repair. The same
-    data always give the same result.
+    data always give the same result. There are no weights, as each row is judged on its own.
 
     Args:
         x: Dense rows that fit in memory, in any container that `anypca.fit` takes. NaN marks a
@@ -102,17 +98,15 @@ def fit_robust(
         table = Table.of(engine, given, k, standardize, rounding, opened.names)
         # All components say no more of the rows' distribution than all but the last.
         cleaning = Cleaning(table, min(k, d - 1))
-        settled = cleaning.run()
+        settled, scores = cleaning.run(), cleaning.sampled_scores()
         (estimates, ordinary), kept = cleaning.cells, cleaning.ordinary
         estimates *= table.unit
         estimates += table.centre
         cleaned = xp.where(ordinary, given, estimates)
         has_value = ~xp.isnan(given)
         cells, rows = has_value & ~ordinary, (table.n_observed > 0) & ~kept
-        counts = (
-            xp.count_nonzero(each, axis=0) for each in (rows, kept, cells & kept, has_value & kept)
-        )
-        _warn_if_in_doubt(*to_host(engine, *counts), settled, opened.names)
+        tally = Tally.of(engine, rows, kept, cells, has_value)
+        warn_near_breakdown(tally, scores, settled, opened.names)
 
         layout = Layout.of(tuple(opened.values.shape), opened.feature_axis, 0)
         cleaned, cells = (
@@ -143,34 +137,6 @@ def _opened_dense(opened: Unpacked, k: int) -> DenseRows:
     return source
 
 
-def _warn_if_in_doubt(
-    n_outlying: HostArray,
-    n_kept: HostArray,
-    n_replaced: HostArray,
-    n_observed: HostArray,
-    settled: bool,
-    names: Any,
-) -> None:
-    """The last two counts are of each column's cells in the kept rows."""
-    rows, cells = n_outlying[0] / (n_outlying[0] + n_kept[0]), n_replaced.sum() / n_observed.sum()
-    columns = np.flatnonzero(n_replaced > _MANY_IN_COLUMN * n_observed)
-    if rows > _MANY_ROWS:
-        cause = f"{rows:.0%} of the rows are outlying"
-    elif cells > _MANY_CELLS:
-        cause = f"{cells:.0%} of the cells are outlying"
-    elif columns.size:
-        labels = [names[i] for i in columns] if names else columns.tolist()
-        cause = f"Over a third of the cells in [{listed(labels, _MOST_NAMED)}] are outlying"
-    elif not settled:
-        cause = "The outliers kept changing"
-    else:
-        return
-    warn_caller(
-        f"{cause}, so fit_robust is near the point where it breaks down. If these are no errors, "
-        "the data may have several groups or skewed features: fit each group, or take logarithms."
-    )
-
-
 def _with_row_labels(opened: Unpacked, mask: Array) -> Any:
     labelled = opened.with_one_value(mask)
     if opened.row_labels is not None and isinstance(labelled, np.ndarray):
@@ -180,6 +146,6 @@ def _with_row_labels(opened: Unpacked, mask: Array) -> Any:
     return labelled
 
 
-def _on_host(mask: Any) -> HostArray:
+def mask_on_host(mask: Any) -> HostArray:
     values = mask if library_of(mask).holds(mask) else values_of(mask)
     return np.asarray(library_of(values).to_numpy(values), bool)

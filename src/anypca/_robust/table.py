@@ -14,6 +14,7 @@ _SHARE_OF_GLITCHES = 0.005  # a column that moves in no more rows, or in just on
 # Where columns share a unit, the moves of a flag or a rare count are ordinary only up to so many
 # times the largest deviation of the others. Fill values in a constant column would pass for one.
 _LARGEST_MOVE = 10
+_PILE = 0.3  # of a column's values
 _FINEST = 1e-6  # deviations. Noise-free rows would take a step for each further digit
 
 
@@ -45,6 +46,8 @@ class Table(NamedTuple):
         is_constant = n_moves <= max(int(_SHARE_OF_GLITCHES * size), 1)
         is_constant = is_constant | xp.isinf(deviation)
         is_flag = 2 * n_moves <= xp.count_nonzero(~xp.isnan(sampled), axis=0, keepdims=True)
+        is_piled, reach = _piles(engine, sampled - centre, deviation)
+        is_flag, deviation = is_flag | is_piled, xp.where(is_piled, reach, deviation)
         if standardize:
             unit = deviation
         else:
@@ -83,6 +86,19 @@ class Table(NamedTuple):
         xp, rows = self.engine.xp, self.sampled(self.values)
         reach = deviations * MAD_TO_DEVIATION * self.deviation
         return xp.where(xp.isnan(rows), 0.0, xp.clip(rows, -reach, reach))
+
+
+def _piles(engine: Engine, offsets: Rows, deviation: Row) -> tuple[Row, Row]:
+    """Which columns are piled up just below their median, and how far their upper values reach.
+
+    A pixel that is 0 in almost half of the rows has a tiny deviation, and its other half would all
+    be outlying.
+    """
+    xp, many = engine.xp, _PILE * offsets.shape[0]
+    is_above, is_near = offsets > deviation, offsets == -deviation
+    n_above, n_near = (xp.count_nonzero(m, axis=0, keepdims=True) for m in (is_above, is_near))
+    reach = medians(engine, xp.where(is_above, offsets, xp.nan))
+    return (n_above > int(many)) & (n_near > int(many)), reach
 
 
 def _check_centres(engine: Engine, centre: Row, names: Any) -> None:

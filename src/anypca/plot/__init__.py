@@ -6,6 +6,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("anypca.plot needs matplotlib: pip install matplotlib") from error
 
 from anypca.plot._charts import contributions, spe_chart, t2_chart
+from anypca.plot._outliers import outlier_map
 from anypca.plot._scores import biplot, control_ellipse, qq, scores
 from anypca.plot._variables import correlation_circle, loadings
 from anypca.plot._variances import scree
@@ -16,6 +17,7 @@ __all__ = [
     "control_ellipse",
     "correlation_circle",
     "loadings",
+    "outlier_map",
     "qq",
     "scores",
     "scree",

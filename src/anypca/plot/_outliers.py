@@ -1,0 +1,108 @@
+"""The outlier map of a robust fit (Hubert, Rousseeuw and Vanden Branden, 2005)."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from anypca._backend import HostArray
+from anypca._inputs.dispatch import values_of
+from anypca._robust.central import MAD_TO_DEVIATION
+from anypca._robust.fit import RobustFit, mask_on_host
+from anypca._robust.rows import DEVIATE, LEVEL
+from anypca.plot._labels import Labels
+from anypca.plot._naming import named_rows
+from anypca.plot._style import (
+    COLOURS,
+    INK,
+    add_note,
+    alarm_dots,
+    axes,
+    dots,
+    largest,
+    legend,
+    plain_dots,
+)
+from anypca.stats import hotelling_t2, t2_limit
+from anypca.stats._host import on_host
+
+_WIDE_RANGE = 10  # distances this many times the limit would flatten a linear scale
+
+
+def outlier_map(
+    found: RobustFit,
+    x: Any,
+    *,
+    top: int | None = 10,
+    annotate: Any = None,
+    ax: Axes | None = None,
+    **style: Any,
+) -> Axes:
+    """Each row's distance within the subspace, √T², against its distance from it, √SPE.
+
+    The lines hold 99.9% of normal rows. The marks are the fit's own verdicts, which also weigh each
+    feature by its noise, so near a line the two may differ.
+
+    Args:
+        found: What `anypca.fit_robust` returned.
+        x: The rows that it was given. Or `found.cleaned`, to see them after the repair.
+        top: So many of the farthest marked rows are named, by pandas index or by position.
+        annotate: As for `scores`.
+        ax: The axes to draw on. By default, those of a new figure.
+        **style: As for `scores`, for the ordinary rows.
+    """
+    if not isinstance(found, RobustFit):
+        raise TypeError(
+            f"outlier_map needs what anypca.fit_robust returns, not a {type(found).__name__}."
+        )
+    points, outlying = _distances(found, x), mask_on_host(found.outlying_rows).ravel()
+    if (n := len(points)) != len(outlying):
+        raise ValueError(f"outlier_map needs the {len(outlying)} rows of the fit, but got {n}.")
+    cells = found.model._layout.flatten(np, mask_on_host(found.outlying_cells))
+    repaired, is_drawn = cells.any(axis=1) & ~outlying, np.isfinite(points).all(axis=1)
+    limits = _limits(found, _distances(found, found.cleaned)[~outlying, 1])
+
+    canvas, marked = axes(ax), np.flatnonzero((outlying | repaired) & is_drawn)
+    (plain,) = canvas.plot(*points[~outlying & ~repaired].T, **plain_dots(n, style))
+    (mended,) = canvas.plot(*points[repaired].T, color=COLOURS[1], marker="s", **dots(n))
+    (marks,) = canvas.plot(*points[outlying].T, **alarm_dots(n))
+    for axis, values, limit in zip("xy", points[is_drawn].T, limits, strict=True):
+        line = canvas.axvline if axis == "x" else canvas.axhline
+        line(limit, color=INK, linestyle="--", linewidth=1, zorder=0)
+        if 0 < _WIDE_RANGE * limit < values.max(initial=0):
+            getattr(canvas, f"set_{axis}scale")("symlog", linthresh=limit)
+            getattr(canvas, f"{axis}axis").set_major_formatter("{x:g}")
+    canvas.margins(0.1)
+    canvas.set(xlim=(0, None), xlabel="Distance within the subspace")
+    canvas.set(ylim=(0, None), ylabel="Distance from the subspace")
+
+    excess = np.max(points[marked] / np.where(limits > 0, limits, np.inf), axis=1)
+    names = named_rows(annotate, found.model, x, n, marked[largest(excess, top)])
+    names = {row: name for row, name in names.items() if is_drawn[row]}
+    Labels(canvas, points[list(names)], list(names.values()), points[is_drawn], arrows=False)
+    entries = [
+        (f"Ordinary ({n - outlying.sum() - repaired.sum():,})", plain),
+        (f"With outlying cells ({repaired.sum():,})", mended),
+        (f"Outlying ({outlying.sum():,})", marks),
+    ]
+    legend(canvas, entries)
+    if not is_drawn.all():
+        add_note(canvas, f"{n - is_drawn.sum():,} not drawn")
+    return canvas
+
+
+def _distances(found: RobustFit, x: Any) -> HostArray:
+    """An incomplete row has those of its imputed self."""
+    model = found.model._treating("estimate")
+    values = values_of(x, model.feature_names)
+    with np.errstate(all="ignore"):  # the squares of fill values overflow
+        squares = hotelling_t2(model, values), model.reconstruction_error(values)
+    return np.sqrt(np.column_stack([on_host(each).ravel() for each in squares]))
+
+
+def _limits(found: RobustFit, from_subspace: HostArray) -> HostArray:
+    """The cube root of a sum of squares is nearly normal (Wilson and Hilferty, 1931)."""
+    roots = from_subspace ** (2 / 3)
+    middle = np.median(roots)
+    highest = middle + DEVIATE * MAD_TO_DEVIATION * np.median(abs(roots - middle))
+    return np.array([t2_limit(found.model, LEVEL) ** 0.5, highest**1.5])
