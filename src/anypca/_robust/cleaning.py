@@ -33,6 +33,10 @@ class Cleaning:
         ordinary: The rows that were within the limits of the last model.
     """
 
+    cells: Cells
+    kept: Column
+    ordinary: Column
+
     def __init__(self, table: Table, k: int) -> None:
         self._table, self._engine, self._k = table, table.engine, k
         self._model: PCAModel | None = None
@@ -85,7 +89,7 @@ class Cleaning:
         central = by_outlyingness(engine, rows, self._k)[: half_of(sample.shape[0], self._k)]
         kept = np.zeros((table.values.shape[0], 1), np.float32)
         kept[table.positions[candidates[central]]] = 1
-        self.kept: Column = engine.from_numpy(kept) > 0
+        self.kept = engine.from_numpy(kept) > 0
 
     def _refit(self) -> None:
         rows, weights = self.cells.cleaned, self.kept[:, 0]

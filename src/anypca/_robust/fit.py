@@ -43,7 +43,7 @@ class RobustFit:
 
     def __repr__(self) -> str:
         rows, index = mask_on_host(self.outlying_rows), row_labels(self.outlying_cells)
-        labels = np.flatnonzero(rows) if index is None else index[rows]
+        labels = (np.flatnonzero(rows) if index is None else index[rows]).tolist()
         named = f" [{listed(labels, MOST_NAMED)}]" if len(labels) else ""
         cells = mask_on_host(self.outlying_cells)
         return (

@@ -59,7 +59,8 @@ def outlier_map(
     if (n := len(points)) != len(outlying):
         raise ValueError(f"outlier_map needs the {len(outlying)} rows of the fit, but got {n}.")
     cells = found.model._layout.flatten(np, mask_on_host(found.outlying_cells))
-    repaired, is_drawn = cells.any(axis=1) & ~outlying, np.isfinite(points).all(axis=1)
+    repaired = cells.any(axis=1) & ~outlying
+    is_drawn = np.isfinite(points[:, 0]) & np.isfinite(points[:, 1])
     limits = _limits(found, _distances(found, found.cleaned)[~outlying, 1])
 
     canvas, marked = axes(ax), np.flatnonzero((outlying | repaired) & is_drawn)
