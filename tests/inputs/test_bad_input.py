@@ -122,7 +122,7 @@ def test_transform_refuses(lib):
         ([[1, 2e-10], [2e-10, 1e-20]], {"standardize": True}, "indefinite"),
         ([[1, np.nan], [np.nan, 1]], {}, r"matrix\[0, 1\] is NaN"),
         (ROWS, {}, "square"),
-        (np.eye(2), {"mean": [1, 2, 3]}, "mean must have the shape"),
+        (np.eye(2), {"mean": [1, 2, 3]}, "mean needs a value for each of the 2"),
         (np.eye(2), {"n_samples": 1}, "n_samples must exceed"),
         (np.eye(2), {"solver": "svd"}, "needs the rows"),
         (np.eye(2), {"n_components": 3}, "at most 2"),

@@ -196,6 +196,90 @@ def test_labels_are_matched():
         anypca.fit(frame, standardize=frame.std()[1:])
 
 
+def test_lazy_series_and_statistics_are_matched_by_label():
+    import dask.dataframe as dd
+    import pandas as pd
+    import polars as pl
+
+    frame = pd.DataFrame(X, columns=NAMES)
+    backwards, shares = frame[NAMES[::-1]], stats.communalities(anypca.fit(frame, 2))
+    for lazy in (dd.from_pandas(backwards, 3), pl.from_pandas(backwards).lazy()):
+        assert_contract(anypca.fit(frame, 3, center=lazy.max()), X, center=X.max(0))
+    model = anypca.fit(backwards, 3, standardize=shares)
+    assert_contract(model, X[:, ::-1], standardize=np.asarray(shares)[::-1])
+
+
+def test_a_row_of_a_table_with_text_is_a_point():
+    import pandas as pd
+
+    table = pd.DataFrame(X, columns=NAMES).assign(id="text")
+    for row in (table.iloc[5], table.iloc[[5]]):
+        assert_contract(anypca.fit(table, 3, feature_names=NAMES, center=row), X, center=X[5])
+    with pytest.raises(TypeError, match="center needs a number"):
+        anypca.fit(table[NAMES], center=table[NAMES].mean() > 0)
+
+
+def test_rows_for_groups_are_matched_by_label():
+    import pandas as pd
+    import polars as pl
+    import xarray as xr
+
+    labels = np.repeat(["z", "x", "y"], 20)
+    table = pd.DataFrame(X, columns=NAMES).assign(kind=labels)
+    field = xr.DataArray(X, {"name": NAMES, "kind": ("row", labels)}, ["row", "name"])
+    medians = table.groupby("kind", sort=False).median()[NAMES[::-1]]
+    for x in (table, field):
+        for points in (medians, field.groupby("kind").median()[::-1]):
+            model = anypca.fit(x, 3, groups="kind", center=points)
+            for i, label in enumerate("xyz"):
+                rows = X[labels == label]
+                assert_contract(model[i], rows, center=np.median(rows, 0))
+    with pytest.raises(ValueError, match=r"center lacks the groups \['z'\]"):
+        anypca.fit(table, 3, groups="kind", center=medians[1:])
+    with pytest.raises(ValueError, match="frame of 3 rows"):
+        anypca.fit(table, 3, groups="kind", center=pl.from_pandas(medians))
+
+
+def test_reductions_may_keep_their_axes(lib):
+    assert_contract(anypca.fit(lib(X), 3, center=lib(POINT[None])), lib(X), center=POINT)
+    batch = X.reshape(3, 20, 8)
+    model = anypca.fit(lib(batch), 3, batch_dims=1, center=lib(batch.max(1, keepdims=True)))
+    assert_contract(model[2], lib(batch[2]), center=batch[2].max(0))
+    cube = X[:36].reshape(6, 6, 8)
+    with pytest.raises(ValueError, match=r"has the shape \(1, 6, 8\)"):
+        anypca.fit(lib(cube), 3, batch_dims=1, center=cube.mean(0, keepdims=True))
+
+
+def test_reductions_of_a_sparse_matrix():
+    from scipy.sparse import csr_matrix
+
+    x = csr_matrix(X)
+    model = anypca.fit(x, 3, center=x.mean(0), standardize=x.max(0))
+    assert_contract(model, X, center=X.mean(0), standardize=X.max(0))
+
+
+@pytest.mark.parametrize("axes", [(1, 2, 3), (3, 1, 2), (2, 1, 3)])
+def test_a_map_has_its_axes_in_the_order_of_the_data(lib, axes):
+    point, scale = lib(POINT.reshape(2, 2, 2)), SCALE.reshape(1, 2, 2, 2)
+    x = lib(X.reshape(60, 2, 2, 2))
+    model = anypca.fit(x, 3, feature_axis=axes, center=point, standardize=scale)
+    expected = np.linalg.svdvals((X - POINT) / SCALE)[:3] ** 2 / 59
+    assert_allclose(to_numpy(model.explained_variance), expected, lib.tolerance())
+
+
+def test_the_mean_of_a_covariance_matrix_takes_the_same_forms():
+    mean = dict(zip(NAMES[::-1], POINT[::-1], strict=True))
+    assert_allclose(anypca.from_covariance(np.cov(X.T), feature_names=NAMES, mean=mean).mean, POINT)
+
+
+@main_transforms
+def test_a_negative_scale_gives_nan_in_a_trace(transform):
+    def variances(matrix, scale):
+        return (anypca.from_covariance(matrix, 3, standardize=scale).explained_variance,)
+
+    assert np.isnan(transform(variances, np.cov(X.T), -SCALE)[0]).all()
+
+
 def test_latitude_weights_on_a_map_with_land():
     import xarray as xr
 

@@ -1,60 +1,91 @@
 """Arguments that have a value for each feature, such as the array that a fit divides by."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, HostArray, library_of
+from anypca._backend import Array, HostArray, is_instance, library_of
 from anypca._inputs.checks import as_array
-from anypca._inputs.containers import frames, xarray
-from anypca._inputs.dispatch import is_frame
+from anypca._inputs.containers import dask_frames, frames, xarray
+from anypca._inputs.dispatch import is_frame, unpack
 from anypca._inputs.members import in_member
 from anypca._inputs.names import Grid, Names, positions_of
+from anypca._inputs.views import flattened
 
 
-def per_feature(values: Any, name: str, names: Names, shape: tuple[int, ...]) -> Array:
+def per_feature(
+    values: Any, name: str, names: Names, shape: tuple[int, ...], groups: Sequence[Any] = ()
+) -> Array:
     """`values` in the `shape` of the batch and then the features, which have these `names`.
 
-    Labels are matched, and further ones are ignored. No value is read, so a trace can follow.
+    Labels are matched, also to those of the `groups`, and further ones are ignored. No value is
+    read, so a trace can follow.
     """
-    if isinstance(values, Mapping):
-        keys, items = list(values), list(values.values())
-        values = [items[i] for i in positions_of(names or range(shape[-1]), keys, name)]
-    elif xarray.accepts(values) and names:
-        values = xarray.over_features(values, names, name)
-    elif is_frame(values) and (labels := frames.feature_labels(values)):
-        values = _single_row(as_array(values, name), name)
-        values = values[positions_of(names, labels, name)] if names else values
-    values = as_array(values, name)
+    values = as_array(_by_label(values, name, names, shape[-1], groups), name)
+    values = values.toarray() if hasattr(values, "toarray") else values
     xp, own = library_of(values).xp, tuple(values.shape)
     if not xp.isdtype(values.dtype, "numeric"):
         raise TypeError(
-            f"{name} must be True, False or a number for each feature, but holds {values.dtype}. "
-            "To leave a feature as it is, give it the center 0 or the scale 1."
+            f"{name} needs a number for each feature, but holds {values.dtype}. To leave a feature "
+            "as it is, give it the center 0 or the scale 1."
         )
-    if own in (shape[-1:], shape):
-        return xp.broadcast_to(values, shape)
-    if isinstance(names, Grid) and _broadcasts(own, names.shape):
-        return xp.broadcast_to(xp.reshape(xp.broadcast_to(values, names.shape), (-1,)), shape)
-    raise ValueError(
-        f"{name} needs a value for each of the {shape[-1]} features, but has the shape {own}."
-    )
-
-
-def _single_row(values: HostArray, name: str) -> HostArray:
-    """Of a series, or of a frame such as the `mean()` of polars gives."""
-    if values.ndim == 2 and len(values) != 1:
+    if isinstance(names, Grid) and len(names.axes) > 1 and own != shape:
+        values = _flattened_grid(values, names)
+    # Axes of length 1, as `keepdims` leaves them, may stand for the samples.
+    batch, leading = shape[:-1], tuple(values.shape[:-1])
+    members = leading[: len(batch)] or (1,) * len(batch)
+    has_one_row_each = _broadcasts(members, batch) and math.prod(leading) == math.prod(members)
+    if not (has_one_row_each and tuple(values.shape[-1:]) == shape[-1:]):
         raise ValueError(
-            f"{name} is a frame of {len(values)} rows. Pass a single row, or an array that has a "
-            "row for each member of a batch."
+            f"{name} needs a value for each of the {shape[-1]} features, but has the shape {own}."
         )
-    return values.ravel()
+    return xp.broadcast_to(xp.reshape(values, (*members, shape[-1])), shape)
 
 
-def _broadcasts(own: tuple[int, ...], grid: tuple[int, ...]) -> bool:
+def _by_label(values: Any, name: str, names: Names, width: int, groups: Sequence[Any]) -> Any:
+    """`values` in the order of the features and of the groups, as far as they have labels."""
+    of_statistic: Any = getattr(values, "labels", ()) if isinstance(values, np.ndarray) else ()
+    if names and len(of_statistic) == 1:
+        values = dict(zip(of_statistic[0], values.tolist(), strict=True))
+    if isinstance(values, Mapping):
+        items = list(values.values())
+        return [items[i] for i in positions_of(names or range(width), list(values), name)]
+    if xarray.accepts(values):
+        return xarray.over_features(values, names, groups, name)
+    if dask_frames.accepts(values) or is_instance(values, "dask.dataframe", "Series"):
+        values = values.compute()
+    is_mask = str(getattr(values, "dtype", "")).startswith("bool")  # which would become numbers
+    if is_mask or not (is_frame(values) and (labels := frames.feature_labels(values))):
+        return values
+    if names:
+        positions_of(names, labels, name)  # whose errors name the argument
+    opened = unpack(values, names)
+    rows, index = as_array(opened.values, name), opened.row_labels
+    if rows.ndim == 1 or len(rows) == 1:  # a series, or a frame such as polars' `mean()` gives
+        return rows.reshape(-1)
+    if not groups or index is None:
+        raise ValueError(
+            f"{name} is a frame of {len(rows)} rows. Pass a single row, a pandas frame whose index "
+            "has the labels of the groups, or an array that has a row for each member of a batch."
+        )
+    return rows[positions_of(groups, list(index), name, "groups")]
+
+
+def _flattened_grid(values: Array, grid: Grid) -> Array:
+    """With one last axis, if it ends in those of the grid, in the order that the data had them."""
+    xp, count, axes = library_of(values).xp, len(grid.axes), sorted(grid.axes)
+    sides = tuple([grid.shape[grid.axes.index(axis)] for axis in axes])
+    if not _broadcasts(tuple(values.shape[-count:]), sides):
+        return values
+    values = xp.broadcast_to(values, (*values.shape[:-count], *sides))
+    return flattened(values, tuple([axes.index(axis) - count for axis in grid.axes]))[...]
+
+
+def _broadcasts(own: tuple[int, ...], full: tuple[int, ...]) -> bool:
     """With every axis spelled out, as a vector could lie along either side of a square."""
-    return len(own) == len(grid) and all(a in (1, b) for a, b in zip(own, grid, strict=True))
+    return len(own) == len(full) and all(a in (1, b) for a, b in zip(own, full, strict=True))
 
 
 def require_valid(values: HostArray, is_valid: HostArray, rule: str, names: Names) -> None:

@@ -10,8 +10,9 @@ from anypca._backend import Array, Square, convert, eager, is_complex, library_o
 from anypca._backend.jobs import job, job_function
 from anypca._inputs.arguments import real_number
 from anypca._inputs.checks import as_array
-from anypca._inputs.dispatch import is_labelled, unpack
+from anypca._inputs.dispatch import unpack
 from anypca._inputs.names import Names, positions_of
+from anypca._inputs.per_feature import per_feature
 from anypca._linalg import HOST, Engine, engine_of
 from anypca._linalg.complex import conjugate, embedded, interleaved
 from anypca._linalg.memory import require_memory
@@ -92,6 +93,7 @@ def _fit_scaled(matrix: Any, mean: Any, feature_names: Any, settings: Options) -
         scale_on_host(scale, names, single=dtype == library.xp.float32)
     with library.making_model():
         scale = library.copy(convert(scale, library, dtype), dtype)
+        scale = library.xp.where(scale > 0, scale, math.nan)  # which a trace cannot refuse
         scale = scale if settings.differentiable else library.constant(scale, on_purpose=False)
         matrix = convert(matrix, library, dtype) / scale[..., None, :] / scale[..., None]
     model = _fit(matrix, mean, names, replace(settings, scale=None))
@@ -129,9 +131,7 @@ def _checked(matrix: Any, mean: Any, feature_names: Any) -> tuple[Square, Array,
             f"A covariance matrix is square, but got the shape {shape}. Use fit for rows."
         )
     if mean is not None:
-        mean = as_array(unpack(mean, names).values if names and is_labelled(mean) else mean, "mean")
-        if tuple(mean.shape) != shape[:-1]:
-            raise ValueError(f"mean must have the shape {shape[:-1]}, but has {tuple(mean.shape)}.")
+        mean = per_feature(mean, "mean", names, shape[:-1])
         library = library_of(mean)
         library.float_for(library.part_of(mean.dtype) if is_complex(matrix.dtype) else mean.dtype)
     return matrix, mean, names

@@ -41,7 +41,7 @@ def fit_groups(
     if start is not None and getattr(start, "groups", None) != rows.groups:
         raise ValueError("start must be the model of an earlier fit with the same groups.")
     options = replace(options, n_components=_count(rows, options))
-    options = options.arranged(opened.names, (len(rows.groups), rows.width))
+    options = options.arranged(opened.names, (len(rows.groups), rows.width), rows.groups)
     if not rows.has_whole_weights:  # even in a group whose own weights happen to be whole
         options = replace(options, weight_kind=options.weight_kind or "relative")
 

@@ -1,6 +1,7 @@
 """The arguments that every kind of fit shares. `anypca.fit` describes them."""
 
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypedDict, Unpack, get_args
 
@@ -21,6 +22,8 @@ from anypca._rows.weights import WeightKind
 from anypca._solve.choice import SOLVERS, Solver
 
 _WEIGHT_KINDS = (None, *get_args(WeightKind))
+# What is meant as `True` or `False`, and not as a value for each feature.
+_FLAGS = (int, float, np.generic, str, type(None))
 _MISSING = get_args(Missing)
 # A gradient divides the error of a component by the gaps between variances. So a float32 fit that
 # is to be differentiated iterates to a tenth of the usual residual.
@@ -71,7 +74,7 @@ class Options:
         if unknown := [name for name in fields if name not in _SHARED]:
             raise TypeError(f"This fit takes no argument {unknown[0]!r}.")
         for flag, name in (("center", "point"), ("standardize", "scale")):
-            if _has_values(fields.get(flag)):
+            if not isinstance(fields.get(flag), _FLAGS):
                 fields[name], fields[flag] = fields[flag], False
         return cls(n_components, **fields)
 
@@ -108,13 +111,13 @@ class Options:
     def share(self) -> float:
         return float(self.n_components or 1)
 
-    def arranged(self, names: Names, shape: tuple[int, ...]) -> Self:
+    def arranged(self, names: Names, shape: tuple[int, ...], groups: Sequence[Any] = ()) -> Self:
         """With `point` and `scale` as arrays in the `shape` of the batch and then the features."""
         point, scale = self.point, self.scale
         if point is None and scale is None:
             return self
-        point = None if point is None else per_feature(point, "center", names, shape)
-        scale = None if scale is None else per_feature(scale, "standardize", names, shape)
+        point = None if point is None else per_feature(point, "center", names, shape, groups)
+        scale = None if scale is None else per_feature(scale, "standardize", names, shape, groups)
         return replace(self, point=point, scale=scale)
 
     def checked(self, rows: Signature, is_empty: HostArray | bool = False) -> Self:
@@ -169,13 +172,6 @@ class Options:
                 f"{n_features} features have. Ask for at most {limit}."
             )
         return int(self.n_components)
-
-
-def _has_values(option: Any) -> bool:
-    """Whether it is no flag, but has something for each feature."""
-    if hasattr(option, "ndim"):
-        return bool(option.ndim)
-    return hasattr(option, "__len__") and not isinstance(option, str)
 
 
 def _point_on_host(point: Array, rows: Signature, is_empty: HostArray | bool) -> HostArray:

@@ -170,23 +170,30 @@ def bare(x: Any, names: Names, axis: int) -> Array:
     return _lazy_values(x)
 
 
-def over_features(x: Any, names: Names, holder: str) -> Array:
-    """Its values for features with these `names`, repeated along the dimensions that it lacks."""
-    if not isinstance(names, Grid):
-        along = Dimension(x.dims[-1], len(names), names)
-        return _in_order(x, along, holder).data
-    if not names.is_named:
+def over_features(x: Any, names: Names, groups: Sequence[Any], holder: str) -> Array:
+    """Its values for features with these `names`, repeated along the dimensions that it lacks.
+
+    With `groups`, one other dimension may have their labels.
+    """
+    if x.ndim == 0 or (isinstance(names, Grid) and not names.is_named):
         return x.data
-    sizes = {along.name: along.length for along in (*names.batch, *names.dimensions)}
+    if isinstance(names, Grid):
+        batch, features = names.batch, names.dimensions
+    else:
+        batch = tuple(Dimension(dim, x.sizes[dim]) for dim in x.dims[:-1])
+        features = (Dimension(x.dims[-1], len(names) if names else x.shape[-1], names),)
+    own = [along.name for along in features]
+    if groups and len(others := [dim for dim in x.dims if dim not in own]) == 1:
+        batch = (Dimension(others[0], len(groups), tuple(groups)),)
+    sizes = {along.name: along.length for along in (*batch, *features)}
     if strangers := [dim for dim in x.dims if dim not in sizes]:
         raise ValueError(
-            f"{holder} has the dimensions {strangers}, but the features lie along "
-            f"{[along.name for along in names.dimensions]}."
+            f"{holder} has the dimensions {strangers}, but the features lie along {own}."
         )
-    for along in (*names.batch, *names.dimensions):
+    for along in (*batch, *features):
         x = _in_order(x, along, holder) if along.name in x.dims else x
     values = x.variable.set_dims(sizes).data
-    return values.reshape(*values.shape[: len(names.batch)], -1)
+    return values.reshape(*values.shape[: len(batch)], -1)
 
 
 def _feature_dimensions(x: Any, names: Names, axis: Any, batch_dims: int) -> tuple[Any, ...]:
