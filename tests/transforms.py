@@ -1,11 +1,21 @@
 """The compilers and transforms of torch and JAX. Each takes and gives NumPy arrays."""
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from contract import to_numpy
+from contract import assert_contract, to_numpy
+
+
+def pairs(model):
+    return model.explained_variance, model.components
+
+
+def check(answer, x, **options):
+    model = SimpleNamespace(explained_variance=answer[0], components=answer[1], diagnostics=None)
+    assert_contract(model, x, **options)
 
 
 def _torch(name, function, arrays):

@@ -1,7 +1,6 @@
 """Fits under the compilers and transforms of torch and JAX."""
 
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,19 +9,10 @@ from numpy.testing import assert_allclose
 import anypca
 from anypca import stats
 from contract import assert_contract, svd_excess, with_spectrum
-from transforms import all_transforms, each_of, main_transforms
+from transforms import all_transforms, check, each_of, main_transforms, pairs
 
 RNG = np.random.default_rng(0)
 X = np.float32(with_spectrum(60, 8, "harmonic") + 5)
-
-
-def pairs(model):
-    return model.explained_variance, model.components
-
-
-def check(answer, x, **options):
-    model = SimpleNamespace(explained_variance=answer[0], components=answer[1], diagnostics=None)
-    assert_contract(model, x, **options)
 
 
 @all_transforms

@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.sharding import NamedSharding, PartitionSpec
 
 from anypca._backend import jobs
-from anypca._backend.arrays import Array, DType
+from anypca._backend.arrays import Array, DType, is_complex
 from anypca._backend.eager import NOT_TRACEABLE
 from anypca._backend.library import Library
 
@@ -20,6 +20,7 @@ HOST_PLATFORMS = {"cpu"}
 # On any other, JAX compiles dozens of operations for each new shape, which takes about a second.
 # The host fits so many values in a few hundredths of that.
 _FEW_VALUES = 2**22
+FLOAT64_ACCELERATORS = {"gpu"}  # a TPU only emulates it
 _WHICH_IS_MEANT = (
     "The gradient would flow through a fit. Pass differentiable=True to let it, or fit "
     "jax.lax.stop_gradient(x) to treat the result as a constant."
@@ -46,9 +47,15 @@ class JaxLibrary(Library):
     def to_numpy(self, x: Array) -> Array:
         return np.asarray(x)
 
-    def is_sooner_fitted_on_host(self, x: Array) -> bool:
+    def is_sooner_fitted_on_host(self, size: int) -> bool:
         is_on_one = isinstance(self.device, jax.Device)
-        return is_on_one and self.device.platform not in HOST_PLATFORMS and x.size <= _FEW_VALUES
+        return is_on_one and self.device.platform not in HOST_PLATFORMS and size <= _FEW_VALUES
+
+    def sends_moments(self, shape: tuple[int, ...], dtype: DType) -> bool:
+        """If those are the smaller. float64 rows may have to be read again, to refine the fit."""
+        is_single = not is_complex(dtype) and self.float_for(dtype) == self.xp.float32
+        is_tall = 0 not in shape and shape[-2] > 2 * shape[-1]
+        return is_single and is_tall and jax.default_backend() in FLOAT64_ACCELERATORS
 
     def tracks_gradient(self, x: Array) -> bool:
         return isinstance(x, jax.core.Tracer)

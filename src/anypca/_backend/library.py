@@ -134,8 +134,12 @@ class Library:
     def to_numpy(self, x: Array) -> Array:
         return np.from_dlpack(x, device="cpu")
 
-    def is_sooner_fitted_on_host(self, x: Array) -> bool:
-        """Whether to fit a copy of `x` in NumPy, and to move the model back."""
+    def is_sooner_fitted_on_host(self, size: int) -> bool:
+        """Whether to fit a copy of so many values in NumPy, and to move the model back."""
+        return False
+
+    def sends_moments(self, shape: tuple[int, ...], dtype: DType) -> bool:
+        """Whether a fit on the host should get the moments of such rows, in place of the rows."""
         return False
 
     # Arrays that are sharded over several devices

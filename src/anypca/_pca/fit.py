@@ -1,5 +1,6 @@
 """`anypca.fit`: check the arguments, open the rows, and take the route that they call for."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +19,8 @@ from anypca._pca.groups import fit_groups
 from anypca._pca.missing.route import fit_with_gaps
 from anypca._pca.options import Options
 from anypca._pca.start import start_vectors
-from anypca._pca.traced import fit_traced, is_traced
+from anypca._pca.traced import fit_traced, is_traced, sends_moments
+from anypca._rows.dense import DenseRows
 from anypca._rows.opening import open_rows
 from anypca._rows.passes import PassLog
 from anypca._rows.source import Source
@@ -143,7 +145,7 @@ def _fit_eagerly(x: Any, weights: Array, groups: Any, axes: _Axes, options: Opti
 
 def _fit_unpacked(opened: Unpacked, weights: Array, batch_dims: int, options: Options) -> PCAModel:
     x, passes = opened.values, PassLog(bool(options.progress))
-    if (library := library_of(x)).is_sooner_fitted_on_host(x):
+    if (library := library_of(x)).is_sooner_fitted_on_host(math.prod(x.shape)):
         on_host = replace(opened, values=library.to_numpy(x))
         constant = replace(options, differentiable=False)
         return _fit_unpacked(on_host, weights, batch_dims, constant).to(x)
@@ -153,6 +155,11 @@ def _fit_unpacked(opened: Unpacked, weights: Array, batch_dims: int, options: Op
         open_with = partial(open_rows, opened, batch_dims=batch_dims, passes=passes)
         return fit_with_gaps(open_with, weights, options.missing, options)
     source = _open(opened, weights, batch_dims, passes)
+    if isinstance(source, DenseRows) and sends_moments(x, source.shape, options):
+        from anypca._pca.jax_moments import moments_on_host
+
+        if moments := moments_on_host(source):
+            return fit_source(moments, options).to(x)
     if options.differentiable:
         require_differentiable(x)
         inputs = x, weights, options.point, options.scale

@@ -110,7 +110,7 @@ def _fit(matrix: Any, mean: Any, feature_names: Any, settings: Options) -> PCAMo
     arrays = [a if a is None else library.constant(a, differentiable) for a in (matrix, mean)]
     settings = settings.for_gradients(matrix) if differentiable else settings
     fitting = job(fit_matrix, **settings_of(settings, k))
-    model = traced_model(fitting, arrays, k, settings, n_samples=None, feature_names=names)
+    model = traced_model(fitting, arrays, matrix, k, settings, n_samples=None, feature_names=names)
     return attach_covariance_gradients(model, matrix, mean) if differentiable else model
 
 

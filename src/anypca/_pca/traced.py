@@ -55,9 +55,17 @@ def fit_traced(opened: Unpacked, weights: Any, batch_dims: int, options: Options
         arrays.append(
             None if given is None else library.constant(convert(given, library), differentiable)
         )
+    fitting = job(fit_rows, **settings_of(options, k))
+    if sends_moments(x, tuple(rows.shape), options):
+        from anypca._pca.jax_moments import fit_moments, packed_moments
+
+        arrays[0] = packed_moments(library.gathered(arrays[0]), counts)
+        facts = {"n_rows": rows.shape[-2], "rounding": library.rounding_of(x.dtype)}
+        fitting = job(fit_moments, **facts, **settings_of(options, k))
     model = traced_model(
-        job(fit_rows, **settings_of(options, k)),
+        fitting,
         arrays,
+        rows,
         k,
         options,
         n_samples=n_samples,
@@ -68,6 +76,12 @@ def fit_traced(opened: Unpacked, weights: Any, batch_dims: int, options: Options
         and counts.dtype != library.xp.bool,
     )
     return attach_to_rows(model, options, rows, *counted) if differentiable else model
+
+
+def sends_moments(x: Array, shape: tuple[int, ...], options: Options) -> bool:
+    """Whether the device forms the moments of rows of this shape, and the host does the rest."""
+    is_allowed = options.solver in ("auto", "covariance")
+    return is_allowed and library_of(x).sends_moments(shape, x.dtype)
 
 
 def _as_traceable(library: Library, given: Any) -> Any:
@@ -111,6 +125,7 @@ def arrays_of(model: PCAModel) -> list[Array]:
 def traced_model(
     fitting: Job,
     arrays: Sequence[Array],
+    matrix: Array,
     k: int,
     options: Options,
     *,
@@ -119,9 +134,9 @@ def traced_model(
     feature_axis: int = -1,
     counts_assumed: bool = False,
 ) -> PCAModel:
-    """From a job that gives `arrays_of` a model. The first of its `arrays` is a matrix."""
-    library: Library = library_of(arrays[0])
-    xp, dtype, (*batch, _, d) = library.xp, library.float_for(arrays[0].dtype), arrays[0].shape
+    """From a job that gives `arrays_of` a model. It stands for a fit of this `matrix`."""
+    library: Library = library_of(matrix)
+    xp, dtype, (*batch, _, d) = library.xp, library.float_for(matrix.dtype), matrix.shape
     shapes = [(k, d), (k,), (d,), (d,), (d,), (), (), ()]
     like = [library.zeros((*batch, *shape), dtype) for shape in shapes]
     components, variances, mean, scale, features, noise, rank, excess = library.run(
