@@ -64,7 +64,7 @@ def test_a_new_number_of_rows_costs_one_compilation(caplog):
 @pytest.mark.parametrize("run", [lambda fit: fit, jax.jit], ids=["eager", "jit"])
 def test_a_batch_with_a_constant_column_gives_the_hosts_model(dtype, run):
     rows = np.random.default_rng(0).binomial(5, np.linspace(0, 0.4, 6), (2, 150, 6))
-    x = jax.numpy.asarray(rows + [3, 0, 0, 0, 0, 0], dtype)
+    x = jax.numpy.asarray(rows + 3 * np.eye(1, 6), dtype)
 
     def fit(x):
         return anypca.fit(x, 4, batch_dims=1, standardize=True)
