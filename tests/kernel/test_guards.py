@@ -16,11 +16,11 @@ def assert_scores_have_the_eigenvalues(model, x, tolerance):
     assert_allclose(scores.T @ scores, np.eye(model.n_components), atol=tolerance)
 
 
-def test_far_clusters_still_take_a_product_in_place_of_differences(monkeypatch):
+def test_far_clusters_in_float32():
     x = (cloud(600) + 100 * (np.arange(600) % 5 == 0)[:, None]).astype(np.float32)
-    monkeypatch.delattr(type(HOST.products), "distances")
-    monkeypatch.delattr(type(HOST.products).__base__, "distances")
-    assert anypca.fit_kernel(x, 3, gamma=0.25).widened
+    model = anypca.fit_kernel(x, 3, gamma=0.25)
+    assert_allclose(model.eigenvalues, kernel_pca(x, 3, gamma=0.25)[0], rtol=1e-4)
+    assert_scores_have_the_eigenvalues(model, x, 1e-4)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
@@ -124,6 +124,17 @@ def test_landmarks_whose_kernel_values_have_no_squares_in_float32():
     x, kernel = (cloud(300, 3) * 1e10).astype(np.float32), {"kernel": "poly", "degree": 1}
     model = anypca.fit_kernel(x, 2, gamma=1, landmarks=4, **kernel)
     assert_allclose(model.eigenvalues, kernel_pca(x, 2, gamma=1, **kernel)[0], rtol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-13, 1e10])
+@pytest.mark.parametrize("how", ["function", "landmarks", "precomputed"])
+def test_a_users_kernel_whose_values_have_no_squares_in_float32(how, unit):
+    x = (cloud(100, 3) * unit).astype(np.float32)
+    if how == "precomputed":
+        model = anypca.fit_kernel(x @ x.T, 2, kernel=how)
+    else:
+        model = anypca.fit_kernel(x, 2, kernel=np.inner, landmarks={"landmarks": 20}.get(how))
+    assert_allclose(model.eigenvalues, kernel_pca(x, 2, kernel="linear")[0], rtol=1e-4)
 
 
 def test_landmarks_that_lie_close_together_do_not_understate_the_total():

@@ -36,6 +36,7 @@ class Similarity:
     values: Callable[[Rows, slice], Rows]
     dtype: DType
     rounding: float  # the error of a value, relative to the size of the values
+    reach: float | None = None  # of a distance kernel: the largest of the centres' `exponents`
 
     def __call__(self, rows: Rows, centres: slice = _ALL) -> Rows:
         return self.values(rows, centres)
@@ -44,20 +45,16 @@ class Similarity:
 def similarity(
     kernel: Kernel, engine: Engine, centres: Rows, dtype: DType, reach: float | None = None
 ) -> Similarity:
-    """`kernel` against `centres`, in `dtype` or wider.
-
-    `reach` is the largest exponent between a centre and their mean. Passing it saves a wait.
-    """
+    """`kernel` against `centres`, in `dtype` or wider. Passing a known `reach` saves a wait."""
     values: Callable[[Rows, slice], Rows]
     if callable(kernel.function):
         values = partial(_call, kernel.function, engine, centres, dtype)
-        return Similarity(values, dtype, _PRODUCT_ROUNDING * engine.eps(dtype))
+        return Similarity(values, dtype, _PRODUCT_ROUNDING * engine.eps(centres.dtype))
     if kernel.distance_power is None:
         return _of_product(kernel, engine, centres, dtype)
     gamma = kernel.gamma or 0.0
     if reach is None:
-        gaps = _shifted(engine, centres, mean_row(engine, centres))
-        reach = gamma * float(engine.xp.max(distances_of(kernel, engine, gaps)))
+        reach = float(engine.xp.max(exponents(kernel, engine, centres)))
     # The more columns share the exponent, the less of it each component has.
     sharing = min(centres.shape[1], _MOST_SHARING) ** 0.5
     decay = "expm1" if reach < _NEARLY_CONSTANT * sharing else "exp"
@@ -68,20 +65,19 @@ def similarity(
             if reach * engine.eps(precision) <= allowed:
                 rounding = (_PRODUCT_ROUNDING + reach) * engine.eps(precision)
                 values = _expanded_rbf(engine, centres, gamma, precision, decay)
-                return Similarity(values, precision, rounding)
+                return Similarity(values, precision, rounding, reach)
     values = partial(_of_distance, kernel, engine, centres, dtype, decay)
-    return Similarity(values, dtype, _DISTANCE_ROUNDING * engine.eps(dtype))
+    return Similarity(values, dtype, _DISTANCE_ROUNDING * engine.eps(dtype), reach)
 
 
-def distances_of(kernel: Kernel, engine: Engine, gaps: Rows) -> Array:
-    """Σ|aᵢ|^p for each row a. It is 0 where the kernel measures no distance."""
-    if kernel.distance_power is None:
-        return engine.zeros(gaps.shape[:1])
-    xp = engine.xp
-    return xp.vecdot(gaps, gaps) if kernel.distance_power == 2 else xp.sum(abs(gaps), axis=1)
+def exponents(kernel: Kernel, engine: Engine, rows: Rows) -> Array:
+    """γ·Σ|aᵢ − mᵢ|^p of a distance kernel, for each row a and the rows' mean m."""
+    xp, gaps = engine.xp, _shifted(engine, rows, _mean_row(engine, rows))
+    sums = xp.vecdot(gaps, gaps) if kernel.distance_power == 2 else xp.sum(abs(gaps), axis=1)
+    return (kernel.gamma or 0.0) * sums
 
 
-def mean_row(engine: Engine, rows: Rows) -> Row:
+def _mean_row(engine: Engine, rows: Rows) -> Row:
     return engine.xp.sum(rows, axis=0, keepdims=True, dtype=engine.wide) / rows.shape[0]
 
 
@@ -112,7 +108,7 @@ def _expanded_rbf(
 ) -> Callable[[Rows, slice], Rows]:
     """−γ‖a − b‖² as one product: (a, −‖a‖²/2, 1)·(b, 1, −‖b‖²/2), for rows scaled by √(2γ)."""
     xp = engine.xp
-    origin = engine.cast(mean_row(engine, centres), dtype)
+    origin = engine.cast(_mean_row(engine, centres), dtype)
 
     def parts(rows: Rows) -> tuple[Rows, Array, Array]:
         rows = engine.cast(_shifted(engine, rows, origin) * (2 * gamma) ** 0.5, dtype)
@@ -123,8 +119,8 @@ def _expanded_rbf(
     right = xp.concat([scaled, ones, halves], axis=1)
 
     def values(rows: Rows, span: slice) -> Rows:
-        exponents = engine.products.dot(xp.concat(parts(rows), axis=1), right[span, :].mT)
-        return engine.overwrite(decay, exponents)
+        products = engine.products.dot(xp.concat(parts(rows), axis=1), right[span, :].mT)
+        return engine.overwrite(decay, products)
 
     return values
 
@@ -135,9 +131,9 @@ def _of_distance(
     """From the differences themselves, which is slower than a product and cancels nothing."""
     exact = engine.xp.result_type(rows.dtype, dtype)
     pair = engine.cast(rows, exact), engine.cast(centres[span, :], exact)
-    exponents = engine.products.distances(*pair, kernel.distance_power or 0)
-    exponents *= -(kernel.gamma or 0.0)
-    return engine.overwrite(decay, engine.cast(exponents, dtype))
+    distances = engine.products.distances(*pair, kernel.distance_power or 0)
+    distances *= -(kernel.gamma or 0.0)
+    return engine.overwrite(decay, engine.cast(distances, dtype))
 
 
 def _shifted(engine: Engine, rows: Rows, origin: Row) -> Rows:

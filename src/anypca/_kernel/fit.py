@@ -1,18 +1,19 @@
-"""The front door of kernel PCA: check, solve, finish."""
+"""Fitting a kernel PCA: check, solve, finish."""
 
 import math
 import numbers
+from dataclasses import replace
 from typing import Any
 
 from anypca._backend import eager
 from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_flag, real_number, whole_number
 from anypca._inputs.dispatch import FeatureAxis, unpack
-from anypca._kernel import exact, fourier, linear, nystrom
-from anypca._kernel.finish import finish
+from anypca._kernel import approximate, exact, linear
 from anypca._kernel.kernel import Kernel, KernelFunction, KernelName
 from anypca._kernel.model import KernelModel, calling
-from anypca._kernel.standardised import StandardisedRows
+from anypca._kernel.rows import KernelRows
+from anypca._kernel.solution import finish
 from anypca._pca.options import Options
 from anypca._rows.local import LocalRows
 from anypca._rows.opening import open_unbatched
@@ -78,26 +79,30 @@ def fit_kernel(
         raise ValueError(
             "standardize needs the rows. Standardise them before the kernel is formed."
         )
-    options = Options(n_components, tol=tol, seed=seed)
+    options = Options(n_components, standardize=standardize, tol=tol, seed=seed)
     if not (memory is None or (isinstance(memory, float) and memory == math.inf)):
         real_number(memory, "memory, in bytes,")
     opened = unpack(x, feature_axis=feature_axis, feature_names=feature_names)
     source = open_unbatched(opened)
     most = _most_components(source, chosen, n_components, landmarks, fourier_features)
+    options = replace(options, n_components=most)
     engine, eps = source.engine, source.engine.eps(source.dtype)
     request = Request(most, Contract.of(eps, options.tol, eps), int(seed))
     with engine.working(), calling(chosen):
-        source = StandardisedRows.of(source) if standardize else source
         if chosen.function == "precomputed":
             solution = exact.of_matrix(source, opened.values, request, memory)
-        elif chosen.function in ("linear", "cosine"):
-            solution = linear.solve(source, chosen, request, tol)
-        elif fourier_features is not None:
-            solution = fourier.solve(source, chosen, int(fourier_features), request)
-        elif landmarks is not None:
-            solution = nystrom.solve(source, chosen, landmarks, request)
+        elif chosen.function == "linear":
+            solution = linear.of_rows(source, options)
+        elif chosen.function == "cosine":
+            solution = linear.of_directions(source, options)
         else:
-            solution = exact.of_rows(source, chosen, request, memory)
+            rows = KernelRows.of(source, chosen, standardize)
+            if fourier_features is not None:
+                solution = approximate.by_fourier_features(rows, int(fourier_features), request)
+            elif landmarks is not None:
+                solution = approximate.by_landmarks(rows, landmarks, request)
+            else:
+                solution = exact.of_rows(rows, request, memory)
         model = finish(source, solution, n_components)
     if not (excess := model.diagnostics.error_estimate) <= 1:
         warn_caller(

@@ -4,82 +4,88 @@ The features of the linear kernel are the rows, and those of the cosine kernel t
 length 1.
 """
 
-from anypca._backend import HostArray
+import math
+from dataclasses import replace
+
 from anypca._inputs.layout import Layout
-from anypca._kernel import features
-from anypca._kernel.checks import kept_rows
+from anypca._kernel.features import directions, unit_rows
 from anypca._kernel.kernel import Kernel
-from anypca._kernel.solution import Solution, count_leading
+from anypca._kernel.rows import KernelRows, dense_copy
+from anypca._kernel.solution import Solution
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
-from anypca._models.mapping import map_source
+from anypca._models.mapping import in_strips, map_source
 from anypca._models.model import PCAModel
+from anypca._models.standardisation import Standardisation
 from anypca._pca.fit_source import fit_source
 from anypca._pca.options import Options
 from anypca._rows.dense import DenseRows
 from anypca._rows.local import LocalRows
-from anypca._solve.pairs import Request
+from anypca._solve.iteration import count_leading
 
 _SCORE_COPIES = 3  # as they are computed, with their signs, and with the null components
+_SAMPLE_ROWS = 1000  # whose mean direction is near that of all
 _UNIT_ROW_ROUNDING = 4  # in ε: how far the rounding of a row may move it once it has length 1
 
 
-def solve(source: LocalRows, kernel: Kernel, request: Request, tol: float | None) -> Solution:
-    """Rows resolve more than a kernel matrix would, but are rounded by their distance from 0."""
-    engine, eps = source.engine, source.engine.eps(source.dtype)
-    n = source.n_rows
-    k = min(request.count, source.n_features, n - 1)  # centring leaves n rows no higher rank
+def of_rows(source: LocalRows, options: Options) -> Solution:
+    """The linear kernel."""
+    pca, solution = _by_pca(source, Kernel("linear"), options, least_deviation=0.0)
+    mean, scale = source.engine.borrow(pca.mean), source.engine.borrow(pca.scale)
+    if not pca.standardize:
+        return solution._replace(origin=mean)
+    z_scores = Standardisation(mean[None, :], scale[None, :])
+    return solution._replace(origin=0 * mean, standardisation=z_scores)
+
+
+def of_directions(source: LocalRows, options: Options) -> Solution:
+    """The cosine kernel."""
+    engine, dtype, kernel = source.engine, source.dtype, Kernel("cosine")
+    if options.standardize:
+        rows = KernelRows.of(source, kernel, standardize=True)
+        kept, standardisation = rows.all(), rows.standardisation
+    else:
+        kept, standardisation = dense_copy(source), Standardisation()
+    # The directions may be much alike, so about their mean comes off before they are rounded.
+    sample = kept[:: math.ceil(source.n_rows / _SAMPLE_ROWS), :]
+    origin = engine.xp.mean(unit_rows(engine, engine.cast(sample, engine.wide)), axis=0)
+    origin = engine.cast(origin, dtype)
+    shifted = in_strips(engine, directions(engine, origin, dtype), kept, source.n_features)
+    features = DenseRows(engine.export(shifted), Layout())
+    noise = _UNIT_ROW_ROUNDING * engine.eps(dtype)
+    try:
+        pca, solution = _by_pca(features, kernel, replace(options, standardize=False), noise)
+    except ValueError as error:  # a NaN may have spread to other rows and columns
+        raise ValueError(source.find_non_finite() or str(error)) from None
+    centroid = solution.centroid + engine.cast(engine.borrow(pca.mean), engine.wide)
+    return solution._replace(
+        standardisation=standardisation, rows=kept, origin=origin, centroid=centroid
+    )
+
+
+def _by_pca(
+    source: LocalRows, kernel: Kernel, options: Options, least_deviation: float
+) -> tuple[PCAModel, Solution]:
+    """The PCA, and the solution for features that are the rows less its mean."""
+    engine, n = source.engine, source.n_rows
+    k = min(int(options.n_components or n), source.n_features, n - 1)  # centring takes one from n
     needed = _SCORE_COPIES * n * k * engine.xp.finfo(source.dtype).bits / 8
     task = f"A kernel PCA, which keeps {k:,} scores for each of {n:,} rows,"
     require_memory(engine, needed, task, "Ask for fewer, or use anypca.fit.")
-    options = Options(k, tol=tol, seed=request.seed)
-    if kernel.function == "cosine":
-        return _of_unit_rows(source, kernel, options)
-    pca = fit_source(source, options)
-    variances, axes, mean, total = map(
-        engine.borrow, (pca.explained_variance, pca.components, pca.mean, pca.total_variance)
-    )
-    distances = engine.products.row_norms(engine.cast(axes * mean, engine.wide))[:, 0]
-    variances, distances, total = to_host(engine, variances, distances, total)
-    is_large = variances > request.contract.null_level(variances[0])
-    rank = count_leading(is_large | (variances**0.5 > eps * distances))
-    return _solution(source, kernel, pca, variances[:rank], float(total))._replace(origin=mean)
-
-
-def _of_unit_rows(source: LocalRows, kernel: Kernel, options: Options) -> Solution:
-    engine, xp = source.engine, source.engine.xp
-    rows = kept_rows(source)
-    # The directions may be much alike, so their mean comes off before they are rounded.
-    directions = features.unit_rows(engine, engine.cast(rows, engine.wide))
-    origin = engine.cast(xp.mean(directions, axis=0), source.dtype)
-    directions -= engine.cast(origin, engine.wide)
-    mapped = DenseRows(engine.export(engine.cast(directions, source.dtype)), Layout())
-    try:
-        pca = fit_source(mapped, options)
-    except ValueError as error:  # one NaN has by now spread to every row
-        raise ValueError(source.find_non_finite() or str(error)) from None
+    pca = fit_source(source, replace(options, n_components=k))
     variances, total = to_host(
-        engine, *map(engine.borrow, (pca.explained_variance, pca.total_variance))
+        engine, engine.borrow(pca.explained_variance), engine.borrow(pca.total_variance)
     )
-    rank = count_leading(variances**0.5 > _UNIT_ROW_ROUNDING * engine.eps(source.dtype))
-    solution = _solution(mapped, kernel, pca, variances[:rank], float(total))
-    centroid = solution.centroid + engine.cast(engine.borrow(pca.mean), engine.wide)
-    return solution._replace(rows=rows, origin=origin, centroid=centroid)
-
-
-def _solution(
-    source: LocalRows, kernel: Kernel, pca: PCAModel, variances: HostArray, total: float
-) -> Solution:
-    """For features that are the rows less `pca.mean`. `variances` are those that are not noise."""
-    engine, n, rank = source.engine, source.n_rows, min(pca.rank, len(variances))
+    rank = count_leading(variances[: pca.rank, None] > least_deviation**2)
     projection = pca._projection._replace(components=pca.components[:rank, :])
     scores, axes = map_source(projection.to_scores(), source), engine.borrow(projection.components)
     # The model's mean is the true one only as nearly as its dtype allows.
     offset = engine.xp.sum(scores, axis=0, keepdims=True, dtype=engine.wide) / n
-    return Solution(
+    return pca, Solution(
         kernel=kernel,
+        standardisation=Standardisation(),
         eigenvalues=variances[:rank] * (n - 1),
-        trace=total * (n - 1),
+        trace=float(total) * (n - 1),
         coefficients=axes,
         centroid=engine.products.dot(offset, engine.cast(axes, engine.wide)),
         scores=scores - engine.cast(offset, scores.dtype),

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from anypca._backend import Array, Row, Rows, library_of
-from anypca._kernel.checks import WIDE_BYTES
 from anypca._kernel.features import FeatureMap, similarity
 from anypca._kernel.kernel import Kernel
+from anypca._kernel.matrix import WIDE_BYTES
 from anypca._linalg import Engine
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host

@@ -11,11 +11,13 @@ from anypca._rows.local import LocalRows
 from anypca._rows.source import Sums
 
 
-def all_rows(source: LocalRows) -> Array:
-    return _gather(source, lambda rows, _: source.engine.copy(rows, rows.dtype))
+def all_rows(source: LocalRows, preparation: Preparation | None = None) -> Array:
+    return _gather(source, preparation, lambda rows, _: source.engine.copy(rows, rows.dtype))
 
 
-def sample_rows(source: LocalRows, count: int, rng: np.random.Generator) -> Array:
+def sample_rows(
+    source: LocalRows, count: int, rng: np.random.Generator, preparation: Preparation | None = None
+) -> Array:
     """At most `count` rows, drawn without replacement."""
     engine = source.engine
     chosen = np.sort(rng.choice(source.n_rows, min(count, source.n_rows), False))
@@ -24,10 +26,12 @@ def sample_rows(source: LocalRows, count: int, rng: np.random.Generator) -> Arra
         first, last = np.searchsorted(chosen, [start, start + rows.shape[0]])
         return engine.xp.take(rows, engine.indices(chosen[first:last] - start), axis=0)
 
-    return _gather(source, pick)
+    return _gather(source, preparation, pick)
 
 
-def _gather(source: LocalRows, pick: Callable[[Rows, int], Rows]) -> Array:
+def _gather(
+    source: LocalRows, preparation: Preparation | None, pick: Callable[[Rows, int], Rows]
+) -> Array:
     """The copies that `pick` makes from rows and their position. One thread reads and counts."""
     taken, start = [], 0
 
@@ -39,5 +43,5 @@ def _gather(source: LocalRows, pick: Callable[[Rows, int], Rows]) -> Array:
         return ()
 
     with serial():
-        source.reduce(step, Preparation(source.dtype))
+        source.reduce(step, preparation or Preparation(source.dtype))
     return taken[0] if len(taken) == 1 else source.engine.xp.concat(taken)

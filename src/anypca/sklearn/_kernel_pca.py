@@ -13,15 +13,15 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from anypca._backend import NUMPY, Array, Csr, convert, is_sparse, library_of
-from anypca._kernel.checks import WIDE_BYTES, asymmetry, kept_rows
 from anypca._kernel.features import similarity
 from anypca._kernel.fit import fit_kernel
 from anypca._kernel.kernel import Kernel
-from anypca._kernel.matrix import double_centre
+from anypca._kernel.matrix import WIDE_BYTES, asymmetry, double_centre
 from anypca._kernel.model import KernelModel
 from anypca._linalg import HOST, Engine, engine_for, engine_of
 from anypca._linalg.memory import require_memory
 from anypca._models.mapping import in_strips
+from anypca._rows.copies import all_rows
 from anypca._rows.opening import open_rows
 from anypca.sklearn._base import (
     Estimator,
@@ -183,7 +183,7 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
         with engine.working():
             scores = engine.borrow(self.model_.scores)
             against = similarity(self._kernel(), engine, scores, engine.wide)
-            among, rows = in_strips(engine, against, scores, n), kept_rows(source)
+            among, rows = in_strips(engine, against, scores, n), all_rows(source)
             rows = engine.cast(rows, engine.wide)
             means, mean = xp.mean(among, axis=0), xp.mean(rows, axis=0)
             among = double_centre(engine, among)
