@@ -174,7 +174,7 @@ def _chart(series: _Series, log: bool | None, name_rows: Any, ax: Any, style: St
         marker = "o" if n <= _MOST_MARKED else ""
         ours = {"color": BLUE, "linewidth": 0.7, "marker": marker, "markersize": 3}
         (drawn,) = canvas.plot(places, values, **restyled(Line2D, ours, style))
-    else:  # a line through so many values is slow to draw, and hides where they are dense
+    else:  # a line through so many values would hide where they are dense
         (drawn,) = canvas.plot(places, values, **plain_dots(n, style))
     line = canvas.axhline(limit, color=INK, linestyle="--", linewidth=1, zorder=3)
     (marks,) = canvas.plot(places[above], values[above], **alarm_dots(5 * n))
@@ -264,13 +264,10 @@ def contributions(
     check_choice(method, "method", get_args(Method))
     of_rows = METHODS[method][get_args(Statistic).index(statistic)]
     parts = model._layout.flatten(xp, monitor._parts(model, of_rows, rows))
-    sums = xp.sum(parts, axis=0, dtype=model._library.wide)
-    if not xp.all(xp.isfinite(sums)):
-        parts = parts[xp.all(xp.isfinite(parts), axis=1)]
-        sums = xp.sum(parts, axis=0, dtype=model._library.wide)
+    parts = parts[xp.all(xp.isfinite(parts), axis=1)]
     if (n := parts.shape[0]) == 0:
         raise ValueError("contributions needs at least one row that has no missing value.")
-    means = on_host(sums) / n
+    means = on_host(xp.sum(parts, axis=0, dtype=model._library.wide)) / n
     canvas, shown = axes_of_variables(
         ax, feature_labels(model), largest(means, top), 4.5, all_of_them=top is None, sort=False
     )

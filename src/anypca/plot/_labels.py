@@ -127,6 +127,6 @@ class Labels(Artist):
 def _covered(boxes: Array, points: Array) -> Array:
     """How many points lie in each box. A crowd counts as little more than a few."""
     low, high = boxes[:, 0].T[..., None], boxes[:, 1].T[..., None]
-    x, y = points[np.all((points >= low.min(axis=1).T) & (points <= high.max(axis=1).T), axis=1)].T
+    x, y = points.T
     inside = (low[0] <= x) & (x <= high[0]) & (low[1] <= y) & (y <= high[1])
     return np.sqrt(np.count_nonzero(inside, axis=1))

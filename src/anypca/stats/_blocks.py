@@ -31,8 +31,9 @@ def for_each_row(
     If `scaled` is false, `statistic` gets rows that are only centred.
     """
     projection = model._projection._replace(whitening=_inverse_deviations(model)[..., None, :])
-    function = projection.of_features(partial(_of_block, statistic, scaled), width)
-    function = function._replace(standardisation=Standardisation(projection.mean))
+    function = projection.of_features(partial(_of_block, statistic), width)
+    if not scaled:
+        function = function._replace(standardisation=Standardisation(projection.mean))
     with np.errstate(invalid="ignore", over="ignore"):  # a wild row gets NaN or infinity
         values = model._mapper.map(function, values_of(x, model.feature_names))
         return values.compute() if is_dask(values) else values
@@ -43,19 +44,13 @@ def as_host_matrix(model: PCAModel, values: Array) -> HostArray:
     return model._layout.flatten(np, on_host(values))
 
 
-def _of_block(statistic: RowStatistic, scaled: bool, projection: Projection, block: Block) -> Rows:
-    def of_rows(centred: Rows) -> Rows:
-        # Scaling a strip that is in the cache saves a copy of the whole block.
-        rows = centred / projection.scale if scaled and projection.scale is not None else centred
-        return statistic(block.engine, projection, rows)
-
+def _of_block(statistic: RowStatistic, projection: Projection, block: Block) -> Rows:
+    of_rows = partial(statistic, block.engine, projection)
     return map_dense(of_rows, block, width=projection.components.shape[-1])
 
 
 def _inverse_deviations(model: PCAModel) -> Array:
     """1/√λ, and 0 for null components."""
-    if isinstance(model.rank, int) and model.rank == model.n_components:
-        return model.explained_variance**-0.5
     xp, live = model._library.xp, model._live()
     return xp.where(live, xp.where(live, model.explained_variance, 1.0) ** -0.5, 0.0)
 

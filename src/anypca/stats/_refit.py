@@ -15,7 +15,6 @@ from anypca._inputs.views import with_known_shape
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host
-from anypca._linalg.workers import spans
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
 from anypca._rows.block import Block, Preparation
@@ -25,7 +24,6 @@ from anypca._rows.source import Sums
 from anypca.stats._blocks import unusable_rows
 from anypca.stats._weights import RowWeights
 
-_MOST_COPIED = 2**22  # values at a time, as large data are never copied
 _VALUES_IN_A_BATCH = 2**19  # at most, so that the weighted copies of the rows stay in the cache
 _SMALLEST_BATCH = 8  # fewer fits save less time than it takes to set up a batch
 FEWEST_FOLDS = 5
@@ -71,21 +69,13 @@ class Refitter:
         )
         given, kind = options.get("weights"), options.get("weight_kind")
         self.weights = RowWeights.read(given, kind, opened, self.shape)
-        n_given, has_all_rows = (
-            self.weights.n_rows,
-            given is None and self.model.n_samples == n_rows,
-        )
-        if self.model.missing != "raise" and not has_all_rows:
+        n_given = self.weights.n_rows
+        if self.model.missing != "raise":
             self.weights = self.weights.without(unusable_rows(self.model, self.x))
         self.n_incomplete = n_given - self.weights.n_rows
 
     def fit(self, weights: RowWeights, n_components: Any, **changed_options: Any) -> PCAModel:
-        values = weights.values.reshape(self.shape)
-        is_mask = np.all((values == 0) | (values == 1))  # which a fit applies faster
-        weighting: dict[str, Any] = {
-            "weights": values > 0 if is_mask else values,
-            "weight_kind": weights.kind,
-        }
+        weighting = {"weights": weights.values.reshape(self.shape), "weight_kind": weights.kind}
         return fit(self._rows, n_components, **self._options | weighting | changed_options)
 
     @property
@@ -118,19 +108,6 @@ class Refitter:
         other._options = self._options | changed_options
         other.weights, other.model = weights, other.fit(weights, n_components)
         return other
-
-    def measure_some(
-        self, model: PCAModel, measure: Callable[[PCAModel, Any], HostArray], chosen: HostArray
-    ) -> HostArray:
-        """`measure(model, x)`, which has a line for each row, for the rows in the mask `chosen`."""
-        library = model._library
-        if not (library.holds(self.x) and len(self.shape) == 1):  # only a matrix can be indexed
-            return measure(model, self.x)[chosen]
-        positions, axis, parts = np.flatnonzero(chosen), 0 if model.feature_axis else 1, []
-        for span in spans(len(positions), max(_MOST_COPIED // model.n_features, 1)):
-            index = library.xp.asarray(positions[span], device=library.device)
-            parts.append(measure(model, library.xp.take(self.x, index, axis=axis)))
-        return np.concat(parts)
 
     def source(self, weights: HostArray) -> LocalRows:
         """The rows with these weights, for sums over them."""
@@ -182,10 +159,7 @@ def held_out(
     measure: Callable[[PCAModel, Any], HostArray],
 ) -> HostArray:
     """`measure(model, x)` of each row, by a fit of `weights` without its fold. Others get zeros."""
-    parts = [
-        rows.measure_some(rows.fit(weights.without(fold), n_components), measure, fold)
-        for fold in folds
-    ]
+    parts = [measure(rows.fit(weights.without(fold), n_components), rows.x)[fold] for fold in folds]
     results = np.zeros((len(weights.values), parts[0].shape[1]))
     for fold, part in zip(folds, parts, strict=True):
         results[fold] = part

@@ -37,8 +37,7 @@ def errors_with_gaps(rows: Refitter, fold: HostArray, most: int) -> Iterator[Hos
         # A model that the values do not determine shows that in its error.
         with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
             model = rows.fit(others, k, tol=_TOLERANCE)
-        of_rows = partial(measure_rows, measure=measure, width=3, shrinks=False)
-        by_row = rows.measure_some(model, of_rows, fold)
+        by_row = measure_rows(model, rows.x, measure, 3, shrinks=False)[fold]
         of_model, of_mean, cells = rows.weights.values[fold] @ by_row
         if k == 1:
             yield np.array([of_mean, cells])
@@ -67,9 +66,8 @@ def errors_without_gaps(rows: Refitter, fold: HostArray, most: int) -> Iterator[
     others, weights = rows.weights.without(fold), np.where(fold, rows.weights.values, 0.0)
     source, first, last = rows.source(weights), 0, min(_FIRST_FIT, most)
     has_values = ~np.isnan(on_host(rows.model.mean))
-    missing = "raise" if has_values.all() else "drop"  # which saves looking for gaps again
     while first <= last:
-        model = rows.fit(others, last, missing=missing)
+        model = rows.fit(others, last)
         factors = has_values * (on_host(model.scale) / on_host(rows.model.scale)) ** 2
         cells, parts = weights.sum() * has_values.sum(), _Parts.of(model, source)
         discarded = on_host(model.noise_variance) * (model.n_features - last)
@@ -112,7 +110,7 @@ class _Parts(NamedTuple):
             axes = np.linalg.qr(on_host(model.components).T).Q.T
             shift, unit, vectors = to_device(engine, mean[None], on_host(model.scale)[None], axes)
             preparation = Preparation(engine.wide, shift, unit if model._is_scaled else None)
-            step = partial(_scatter_of_parts, vectors, bool(np.isnan(mean).any()))
+            step = partial(_scatter_of_parts, vectors)
             squares, mixed, scatter = to_host(engine, *source.reduce(step, preparation))
         return cls(axes, squares[0], mixed, scatter, engine.eps(engine.wide))
 
@@ -124,12 +122,12 @@ class _Parts(NamedTuple):
         return np.maximum(residuals, 0) / np.maximum(1 - leverages, self.eps) ** 2
 
 
-def _scatter_of_parts(axes: Rows, has_empty_columns: bool, block: Block) -> Sums:
+def _scatter_of_parts(axes: Rows, block: Block) -> Sums:
     """For the scores T and the residuals E: the diagonal of EᵀE, and TᵀE and TᵀT."""
     engine, products = block.engine, block.engine.products
 
     def sums(part: Block) -> Sums:
-        rows = split_gaps(engine, part.values)[0] if has_empty_columns else part.values
+        rows = split_gaps(engine, part.values)[0]  # a column may have no values at all
         scores = products.dot(rows, axes.mT)
         residuals = rows - products.dot(scores, axes)
         return (

@@ -4,6 +4,7 @@ Each fold of the rows is left out of a fit. Each of its cells is then predicted 
 of its row, so neither the model nor the scores have seen it (Bro et al., 2008).
 """
 
+import math
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +13,11 @@ import numpy as np
 
 from anypca._backend import Array, HostArray, is_sparse
 from anypca._inputs.arguments import whole_number
+from anypca._models.model import PCAModel
 from anypca._solve.contract import AccuracyWarning
 from anypca.stats._checks import has_estimates
 from anypca.stats._choosing.cell_errors import errors_with_gaps, errors_without_gaps
-from anypca.stats._choosing.factors import correlations_of, factors_suffice
-from anypca.stats._host import nonzero_variances, on_device
+from anypca.stats._host import nonzero_variances, on_device, on_host, spectrum
 from anypca.stats._labelled import LabelledArray
 from anypca.stats._refit import Refitter, deal, fewest_rows_left, unpack_for_fit
 from anypca.stats._tables import Report, table
@@ -27,6 +28,9 @@ from anypca.stats._weights import effective_number
 _PATIENCE = 5
 _MOST_FROM_NOISE = 1.25  # components that lower the error by a larger factor are kept in any case
 _MANY_VARIABLES = 200  # among more, the noise of one hardly sways the prediction of another
+_TRACY_WIDOM = 2.02  # the 99% quantile of that law, which the largest eigenvalue of noise follows
+_LEAST_NOISE = 1e-8  # as a share of a variable's variance
+_MOST_STEPS, _SETTLED = 100, 1e-3  # of the factor analysis
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,7 +104,11 @@ def cross_validate(
 
 
 def _without_noise(rows: Refitter, errors: HostArray, count: int) -> int:
-    """`count`, less the components that gain only because the variables differ in their noise."""
+    """`count`, less the components that gain only because the variables differ in their noise.
+
+    A PCA takes the noise to be equal in all variables. Where it is not, as after standardising,
+    each further component predicts a little better, but describes nothing that variables share.
+    """
     fewest = max(int(np.argmax(errors <= _MOST_FROM_NOISE * errors[count])), 1)
     n, d = effective_number(rows.weights.values), len(nonzero_variances(rows.model))
     if fewest >= count or d > min(n, _MANY_VARIABLES):
@@ -109,5 +117,33 @@ def _without_noise(rows: Refitter, errors: HostArray, count: int) -> int:
         whole = rows.fit(rows.weights, len(errors) - 1 if has_estimates(rows.model) else None)
     if has_estimates(whole):  # a correlation rests on the rows that have both of its variables
         n *= (rows.values_per_feature().sum() / (rows.weights.n_rows * d)) ** 2
-    correlations = correlations_of(whole)
-    return next((k for k in range(fewest, count) if factors_suffice(correlations, n, k)), count)
+    correlations = _correlations(whole)
+    return next((k for k in range(fewest, count) if _factors_suffice(correlations, n, k)), count)
+
+
+def _correlations(model: PCAModel) -> HostArray:
+    """Those of the variables that vary, under the model as a normal distribution."""
+    variances = on_host(model.feature_variance)
+    axes = on_host(model.components)[:, variances > 0] / variances[variances > 0] ** 0.5
+    matrix = axes.T * (spectrum(model) - on_host(model.noise_variance)) @ axes
+    np.fill_diagonal(matrix, 1)
+    return matrix
+
+
+def _factors_suffice(correlations: HostArray, n: float, k: int) -> bool:
+    """Whether a factor analysis with k factors leaves only what n rows of noise would show."""
+    d = len(correlations)
+    if (d - k) ** 2 <= d + k:  # so many factors have a parameter for each correlation
+        return False
+    edge = 1 + math.sqrt(d / n)
+    most = edge**2 + _TRACY_WIDOM * edge * (n**-0.5 + d**-0.5) ** (1 / 3) / math.sqrt(n)
+    noise = np.ones(d)
+    for _ in range(_MOST_STEPS):
+        # Maximum likelihood is a PCA in the units in which all variables have noise of variance 1.
+        values, vectors = np.linalg.eigh(correlations / np.sqrt(np.outer(noise, noise)))
+        rest = vectors[:, : d - k] ** 2
+        found = rest @ values[: d - k] / np.maximum(rest.sum(axis=1), _LEAST_NOISE)
+        before, noise = noise, np.clip(noise * found, _LEAST_NOISE, 1)
+        if np.allclose(noise, before, rtol=_SETTLED, atol=0):
+            break
+    return bool(values[d - k - 1] <= most)
