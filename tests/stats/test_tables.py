@@ -3,11 +3,13 @@ import pickle
 import subprocess
 import sys
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
 import anypca
@@ -167,12 +169,47 @@ def test_supplementary_columns_by_name(iris, convert):
     assert_allclose(stats.supplementary_variables(model, table, "d")["d"], found["d"])
     categories = stats.supplementary_categories(model, table, "kind")
     assert_allclose(categories.coordinates["z"], scores[:50].mean(axis=0))
-    with pytest.raises(TypeError, match="kind"):
+    with pytest.raises(TypeError, match=r"'kind' .* supplementary_categories"):
         stats.supplementary_variables(model, table, ["c", "kind"])
     for statistic in (stats.supplementary_variables, stats.supplementary_categories):
         for x in (table, iris[:, :2]):
-            with pytest.raises(ValueError, match="'e'"):
+            with pytest.raises(ValueError, match="x has no column 'e'"):
                 statistic(model, x, "e")
+
+
+def with_coordinates(frame):
+    coordinates = {name: ("row", frame[name].to_numpy()) for name in frame.columns[2:]}
+    return xr.DataArray(frame[["a", "b"]], dims=("row", "feature")).assign_coords(coordinates)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        pd.DataFrame,
+        lambda frame: frame.assign(day=frame.day.dt.tz_localize("UTC")),
+        lambda frame: pl.from_pandas(frame).cast({"day": pl.Date}),
+        pa.table,
+        lambda frame: dask.dataframe.from_pandas(frame, 2),
+        with_coordinates,
+    ],
+)
+def test_dates_and_durations_with_gaps_are_supplementary_variables(iris, convert):
+    days = np.round(100 * iris[:, 2])
+    age = pd.Series(pd.to_timedelta(days, "D")).mask(lambda age: age.index == 0)
+    frame = pd.DataFrame({"a": iris[:, 0], "b": iris[:, 1], "age": age})
+    frame["day"] = pd.Timestamp("2020-01-01") + age
+    model = anypca.fit(frame[["a", "b"]])
+    wanted = np.corrcoef(days[1:], model.transform(iris[1:, :2]).T)[0, 1:]
+    found = stats.supplementary_variables(model, convert(frame), frame.columns[2:])
+    assert_allclose(found[["day", "age"]], [wanted, wanted])
+    assert_allclose(stats.supplementary_variables(model, frame, frame.day[::-1])["day"], wanted)
+
+
+def test_days_are_printed_without_their_midnight(iris):
+    days = pd.Series(pd.date_range("2024-01-01", periods=3).repeat(50))
+    found = stats.supplementary_categories(anypca.fit(iris, 1), iris, days)
+    assert repr(found).splitlines()[2].split()[:2] == ["2024-01-01", "50"]
+    assert found.to_pandas().rows[days[0]] == 50
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e-3, 1, 1e4, 1e20])
@@ -180,9 +217,16 @@ def test_sizes_are_printed_with_their_significant_digits(unit):
     variances = unit * np.array([7.3e3, 2.1, 1.3e-2, 1.4e-4, 1.1e-4])
     model = anypca.from_covariance(pd.DataFrame(np.diag(variances)).add_prefix("v"), n_samples=900)
     for result in (stats.eigenvalue_intervals(model), stats.summary(model)):
-        cells = [line.split()[1:] for line in repr(result).splitlines() if line.startswith("PC")]
+        lines = repr(result).replace(" -", " inf").splitlines()
+        cells = [line.split()[1:] for line in lines if line.startswith("PC")]
+        assert "inf" not in repr(result)
         assert_allclose(np.array(cells, float), result.to_pandas(), 5e-3)
         assert max(len(cell) for line in cells for cell in line) <= 10
+
+
+def test_small_sizes_are_printed_in_one_notation():
+    model = anypca.from_covariance(pd.DataFrame({"a": [2e-3, 0], "b": [0, 5e-4]}), n_samples=900)
+    assert repr(stats.eigenvalue_intervals(model)).count("e-0") == 4
 
 
 def test_long_and_empty_tables(rng):

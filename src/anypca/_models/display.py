@@ -14,6 +14,7 @@ Cells: TypeAlias = list[list[str]]  # a header and the rows, each led by its lab
 _MOST_ROWS, _MOST_COLUMNS = 40, 10  # longer tables show their two ends
 _MOST_LISTED = 20  # labels in a sentence
 _LEAST_FIXED, _MOST_FIXED = 1e-3, 1e5  # values outside get exponents
+_SMALL = 0.1  # if all values are below this and one needs an exponent, all get one
 _MOST_WHOLE = 1e12  # whole numbers below this are counts, and shown in full
 _DIGITS = 4  # decimals for values below 10. Larger ones get fewer
 _NO_MATH = "tex2jax_ignore mathjax_ignore"  # or a notebook reads text between two $ as a formula
@@ -120,19 +121,21 @@ def _format(column: HostArray) -> list[str]:
     """Numbers with their decimal points in line, except those that need an exponent.
 
     In a column of sizes, such as variances, even the smallest shows three digits. In one with both
-    signs, such as loadings, what is small beside the largest counts as 0.
+    signs, such as loadings, what is small beside the largest counts as 0. NaN is a dash.
     """
     sizes, finite = abs(column), np.isfinite(column)
     largest = np.max(sizes[finite], initial=0)
     if largest < _MOST_WHOLE and np.all(column[finite] == np.round(column[finite])):
-        return [f"{value:z.0f}" for value in column]
+        return [f"{value:z.0f}".replace("nan", "-") for value in column]
     counted = finite & (sizes > 0) & (sizes >= (largest if (column < 0).any() else 0))
-    is_tiny = (largest < _LEAST_FIXED) | (counted & (sizes < _LEAST_FIXED))
+    is_tiny = counted & (sizes < _LEAST_FIXED)
+    if is_tiny.any() and largest < _SMALL:
+        is_tiny = finite  # values that are all small are easier to compare in one notation
     is_extreme = is_tiny | (sizes >= _MOST_FIXED)
     most = np.max(sizes[finite & ~is_extreme], initial=1)
     least = np.min(sizes[counted & ~is_extreme], initial=most)
     decimals = max(_DIGITS - math.floor(math.log10(most)), 2 - math.floor(math.log10(least)))
     return [
-        f"{value:.3e}" if extreme else f"{value:z.{decimals}f}"
+        (f"{value:.3e}" if extreme else f"{value:z.{decimals}f}").replace("nan", "-")
         for value, extreme in zip(column, is_extreme, strict=True)
     ]

@@ -3,7 +3,6 @@
 import datetime
 import math
 import numbers
-import re
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -34,13 +33,13 @@ from anypca.stats._blocks import scores_on
 from anypca.stats._checks import AnyModel
 from anypca.stats._host import on_host
 from anypca.stats._readable.result import ReadableComponents, fitted
+from anypca.stats._tables import label_texts
 
 _MARKERS = "os^Dv"
 _MOST_GROUPS = len(COLOURS) * len(_MARKERS)
 _MOST_NUMBERED_GROUPS = 20  # more distinct numbers than this are a quantity
 _LAYERS = 12  # large groups are drawn in turns, so that the last does not bury the others
 _SHADES = 32  # of a colour scale, each of which is drawn as one line of markers
-_MIDNIGHT = re.compile(r" 00:00:00([+-]\d\d:\d\d)?$")
 _SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 # By the days between two ticks. matplotlib's own, such as "03-05 14", are hard to make out.
 _CLOCK_FORMATS = {1 / 24: "%b %d %H:%M", 1 / 1440: "%b %d %H:%M"}
@@ -81,16 +80,8 @@ def draw_points(
     looks = [(COLOURS[i % len(COLOURS)], _MARKERS[i % len(_MARKERS)]) for i in range(len(levels))]
     _draw(ax, points, codes, looks, style)
     keys = [Line2D([], [], **_markers(each, 1, style)) for each in looks]
-    legend(ax, list(zip(_texts(levels), keys, strict=True)), title, beside=True)
+    legend(ax, list(zip(label_texts(levels), keys, strict=True)), title, beside=True)
     return [(points[codes == i], key.get_color()) for i, key in enumerate(keys)]
-
-
-def _texts(levels: Sequence[Any]) -> list[str]:
-    """Dates lose their time of day, if none has one."""
-    times = [str(level) for level in levels if isinstance(level, datetime.datetime)]
-    if times and all(map(_MIDNIGHT.search, times)):
-        return [_MIDNIGHT.sub("", str(level)) for level in levels]
-    return list(map(str, levels))
 
 
 def _markers(look: tuple[Any, str], n: int, style: Style) -> Style:

@@ -1,5 +1,7 @@
 """Results that print as tables, in a terminal and in a notebook."""
 
+import datetime
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +12,8 @@ from anypca._models.display import html_paragraph
 from anypca._models.model import PCAModel
 from anypca.stats._host import on_host
 from anypca.stats._labelled import LabelledArray, with_labels
+
+_MIDNIGHT = re.compile(r" 00:00:00([+-]\d\d:\d\d)?$")
 
 
 class Report:
@@ -53,6 +57,14 @@ class Report:
 
 def feature_labels(model: PCAModel) -> tuple[Any, ...]:
     return model.feature_names or tuple(f"x{i}" for i in range(model.n_features))
+
+
+def label_texts(labels: Sequence[Any]) -> list[str]:
+    """Dates lose their time of day, if none has one."""
+    times = [str(label) for label in labels if isinstance(label, datetime.datetime)]
+    if times and all(map(_MIDNIGHT.search, times)):
+        return [_MIDNIGHT.sub("", str(label)) for label in labels]
+    return list(map(str, labels))
 
 
 def labelled(model: PCAModel, array: Array, *labels: Sequence[Any]) -> Array:

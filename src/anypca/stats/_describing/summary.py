@@ -10,7 +10,7 @@ from anypca._models.model import PCAModel
 from anypca._solve.contract import tie_tolerance
 from anypca.stats._checks import AnyModel, check_any_model
 from anypca.stats._host import on_host
-from anypca.stats._labelled import LabelledArray
+from anypca.stats._labelled import LabelledArray, with_labels
 from anypca.stats._readable.result import ReadableComponents, fitted, shares_of
 from anypca.stats._tables import Report, table
 
@@ -57,6 +57,11 @@ class Summary(Report):
             },
         )
 
+    def _printed(self) -> LabelledArray:
+        """Where no variance is left, there is no noise to compare with."""
+        whole = self._table()
+        return with_labels(np.where(np.isinf(whole), np.nan, whole), *whole.labels)
+
 
 def summary(model: AnyModel | ReadableComponents) -> Summary:
     """The standard deviation, share, cumulative share and signal-to-noise ratio of a model.
@@ -70,7 +75,7 @@ def summary(model: AnyModel | ReadableComponents) -> Summary:
         The components keep 100.0% of the variance
              standard deviation   share  cumulative share  signal to noise
         PC1                   3  0.9000            0.9000                9
-        PC2                   1  0.1000            1.0000              inf
+        PC2                   1  0.1000            1.0000                -
     """
     check_any_model(fitted(model), "summary")
     is_rotated = isinstance(model, ReadableComponents) and model.rotation is not None

@@ -1,17 +1,18 @@
 """Variables that took no part in the fit, placed among its components."""
 
 import math
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals as nw
 import numpy as np
+from narwhals.dependencies import is_into_series
 
-from anypca._backend import Array, library_of
+from anypca._backend import Array, is_instance, library_of
 from anypca._inputs.checks import as_array, first_true
-from anypca._inputs.containers import anndata
 from anypca._inputs.dispatch import aligned, is_labelled, unpack, values_of
 from anypca._inputs.groups import factorize, split_labels
-from anypca._inputs.names import Names
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.long_numbers import is_long
 from anypca._linalg.masked import split_gaps
@@ -21,9 +22,9 @@ from anypca._rows.weights import WeightKind
 from anypca.stats._blocks import one_per_row, scores_on, unusable_rows
 from anypca.stats._checks import check_single, check_weight_kind
 from anypca.stats._host import on_host
-from anypca.stats._labelled import LabelledArray
+from anypca.stats._labelled import LabelledArray, with_labels
 from anypca.stats._readable.result import ReadableComponents, fitted
-from anypca.stats._tables import Report, labelled, table
+from anypca.stats._tables import Report, label_texts, labelled, table
 from anypca.stats._weights import RowWeights
 
 _BYTES_PER_SCORE = 4 * 8  # the scores in float64, and three temporaries of their size
@@ -45,7 +46,7 @@ def supplementary_variables(
         variables: The name of a column of `x`, or a list of names. Or else a frame, a matrix or one
             vector, with a value for each row. If both have a pandas index, rows are matched by it.
             Each is correlated over the rows that have a value of it. A constant variable gets
-            zeros, and one without any value NaN.
+            zeros, and one without any value NaN. A named column or a series may hold dates.
         weights: For the rows of `x`, as for `anypca.fit`. A model does not keep those of its fit.
         weight_kind: As for `anypca.fit`. Correlations are the same for both kinds.
     """
@@ -63,24 +64,10 @@ def correlations_with(
     """`supplementary_variables`, with the names that only NumPy's results can carry."""
     check_single(pca := fitted(model), "supplementary_variables")
     engine, xp = engine_for(pca._library, native=True), pca._library.xp
-    variables, names = _read_variables(pca, x, variables)
     scores, weights = _scores(pca, model.components, x, weights, weight_kind)
-    library_of(variables).float_for(variables.dtype)
-    values = engine.convert(variables, engine.wide)
-    values = values[:, None] if values.ndim == 1 else values
-    if values.ndim != 2 or values.shape[0] != scores.shape[1]:
-        raise ValueError(
-            f"variables needs a line for each of the {scores.shape[1]} rows of x, but has the "
-            f"shape {tuple(variables.shape)}."
-        )
-    names = names or tuple(range(values.shape[1]))
-    if is_long((own := engine_for(library_of(variables), native=True)).xp, variables.dtype):
-        # Correlations ignore a shift, and any value that counts is near enough to keep the digits.
-        heaviest = xp.argmax(xp.where(xp.isfinite(values), weights.mT, -1.0), axis=0, keepdims=True)
-        origin = own.convert(engine.take_along(values, heaviest, axis=0), own.wide)
-        stored = own.xp.reshape(variables[...], tuple(values.shape))
-        values = engine.convert(own.shifted(stored, origin, own.wide), engine.wide)
-    values = xp.where(weights > 0, engine.copy(values.mT, engine.wide), 0.0)
+    parts = _read_variables(pca, x, variables)
+    values = xp.concat([_widened(engine, part, weights) for part, _ in parts])
+    names = tuple(name for _, labels in parts for name in labels) or tuple(range(values.shape[0]))
     if xp.any(bad := xp.isinf(values)):
         row, position = first_true(engine, bad.mT)
         raise ValueError(
@@ -92,20 +79,63 @@ def correlations_with(
     return engine.cast(correlations, model.components.dtype), names
 
 
-def _read_variables(model: PCAModel, x: Any, variables: Any) -> tuple[Array, Names]:
-    """Their values in the order of the rows of `x`, and their names if they have any."""
-    names = [variables] if isinstance(variables, str) else variables
-    if isinstance(names, list | tuple) and names and isinstance(names[0], str):
-        if not is_labelled(x):
-            raise ValueError(f"x has no column {names[0]!r}. Pass a value for each row.")
-        variables = unpack(x.obs if anndata.accepts(x) else x, tuple(names))
-    else:
-        variables = aligned(variables, x, "variables", model.feature_names)
-        variables = variables.to_frame() if hasattr(variables, "to_frame") else variables
+def _read_variables(model: PCAModel, x: Any, variables: Any) -> list[tuple[Array, tuple[Any, ...]]]:
+    """Vectors or matrices in the order of the rows of `x`, each with any names that it has."""
+    if names := _column_names(variables):
+        columns = (one_per_row(model, x, split_labels(x, name)[0], "variables") for name in names)
+        return [(_numbers(each, name), (name,)) for each, name in zip(columns, names, strict=True)]
+    variables = aligned(variables, x, "variables", model.feature_names)
+    if is_into_series(variables):
+        name = getattr(variables, "name", None) or 0
+        return [(_numbers(variables, name), (name,))]
     if is_labelled(variables) and getattr(variables, "ndim", 2) == 2:
-        columns = unpack(variables)
-        return as_array(columns.values, "variables"), columns.names
-    return as_array(variables, "variables"), None
+        frame = unpack(variables)
+        return [(as_array(frame.values, "variables"), tuple(frame.names or ()))]
+    return [(as_array(variables, "variables"), ())]
+
+
+def _column_names(variables: Any) -> list[Any]:
+    """The names that `variables` lists. There are none if it holds values."""
+    if isinstance(variables, str | numbers.Integral):
+        return [variables]
+    is_list = isinstance(variables, list | tuple) or is_instance(variables, "pandas", "Index")
+    return list(variables) if is_list and all(isinstance(name, str) for name in variables) else []
+
+
+def _numbers(column: Any, name: Any) -> Array:
+    """The values of a column. Dates and durations become numbers, in whatever unit."""
+    if not is_into_series(column):  # that of a Dask frame or a DataArray, which both need pandas
+        import pandas
+
+        column = pandas.Series(np.ravel(column))
+    series = nw.from_native(column, series_only=True)
+    if series.dtype in (nw.Date, nw.Datetime):
+        series = series.dt.timestamp("us")
+    elif series.dtype == nw.Duration:
+        series = series.dt.total_microseconds()
+    elif series.dtype in (nw.String, nw.Categorical, nw.Enum):
+        raise TypeError(f"{name!r} holds labels. Pass it to supplementary_categories.")
+    return unpack(series.rename(str(name)).to_frame().to_native()).values
+
+
+def _widened(engine: Engine, variables: Array, weights: Array) -> Array:
+    """A line for each variable, in the widest float, with 0 for rows that have no weight."""
+    xp, own = engine.xp, engine_for(library_of(variables), native=True)
+    own.library.float_for(variables.dtype)  # which refuses anything but real numbers
+    values = engine.convert(variables, engine.wide)
+    values = values[:, None] if values.ndim == 1 else values
+    if values.ndim != 2 or values.shape[0] != weights.shape[1]:
+        raise ValueError(
+            f"variables needs a line for each of the {weights.shape[1]} rows of x, but has the "
+            f"shape {tuple(variables.shape)}."
+        )
+    if is_long(own.xp, variables.dtype):
+        # Correlations ignore a shift, and any value that counts is near enough to keep the digits.
+        heaviest = xp.argmax(xp.where(xp.isfinite(values), weights.mT, -1.0), axis=0, keepdims=True)
+        origin = own.convert(engine.take_along(values, heaviest, axis=0), own.wide)
+        stored = own.xp.reshape(variables[...], tuple(values.shape))
+        values = engine.convert(own.shifted(stored, origin, own.wide), engine.wide)
+    return xp.where(weights > 0, engine.copy(values.mT, engine.wide), 0.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -135,6 +165,10 @@ class Categories(Report):
         for i, name in enumerate(self.component_names):
             columns |= {name: self.coordinates[:, i], f"v{i + 1}": self.v_test[:, i]}
         return table(self.levels, columns)
+
+    def _printed(self) -> LabelledArray:
+        whole = self._table()
+        return with_labels(whole, label_texts(self.levels), whole.labels[1])
 
 
 def supplementary_categories(
@@ -233,11 +267,8 @@ def _centred(engine: Engine, values: Array, weights: Array) -> Array:
     xp, weights = engine.xp, engine.xp.broadcast_to(weights, values.shape)
     heaviest = engine.take_along(values, xp.argmax(weights, axis=1, keepdims=True), axis=1)
     values = xp.where(weights > 0, values - heaviest, 0.0)  # makes a constant line exactly 0
-    sizes, totals = (
-        xp.max(abs(values), axis=1, keepdims=True),
-        xp.sum(weights, axis=1, keepdims=True),
-    )
+    sizes = xp.max(abs(values), axis=1, keepdims=True)
     values /= xp.where(sizes > 0, sizes, 1.0)
-    return values - xp.sum(weights * values, axis=1, keepdims=True) / xp.where(
-        totals > 0, totals, 1.0
-    )
+    totals = xp.sum(weights, axis=1, keepdims=True)
+    means = xp.sum(weights * values, axis=1, keepdims=True) / xp.where(totals > 0, totals, 1.0)
+    return values - means
