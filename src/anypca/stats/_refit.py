@@ -75,8 +75,9 @@ class Refitter:
         self.n_incomplete = n_given - self.weights.n_rows
 
     def fit(self, weights: RowWeights, n_components: Any, **changed_options: Any) -> PCAModel:
-        weighting = {"weights": weights.values.reshape(self.shape), "weight_kind": weights.kind}
-        return fit(self._rows, n_components, **self._options | weighting | changed_options)
+        values, options = weights.values.reshape(self.shape), self._options | changed_options
+        options |= {"weights": values, "weight_kind": weights.kind}
+        return fit(self._rows, n_components, **options)
 
     @property
     def fits_at_once(self) -> int:
