@@ -51,6 +51,7 @@ nav:
       - Analysis:
           - data-frames.md
           - examples/iris.md
+          - examples/messy-table.md
           - missing.md
           - robust.md
           - examples/process.md

@@ -16,6 +16,7 @@ PAGES = (
     "kernel-pca.md",
     "when-pca-fails.md",
     "examples/iris.md",
+    "examples/messy-table.md",
     "examples/process.md",
     "examples/dinov2.md",
 )
