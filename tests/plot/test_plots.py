@@ -98,6 +98,11 @@ def test_rows_without_groups_get_one_ellipse_that_states_its_level(draw, groups)
     assert not plot.scores(MODEL, X, groups, level=None).patches
 
 
+def test_a_small_share_keeps_its_digits():
+    model = anypca.from_covariance(np.diag([1 - 1.23e-4, 1.23e-4]))
+    assert plot.correlation_circle(model).get_ylabel() == "PC2 (0.012%)"
+
+
 def test_the_outermost_rows_are_named():
     ax = plot.scores(MODEL, X, top=3)
     assert [int(text.get_text()) for text in ax.texts] == [

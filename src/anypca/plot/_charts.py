@@ -16,22 +16,20 @@ from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.dispatch import row_labels
 from anypca._models.display import listed
 from anypca._models.model import PCAModel
-from anypca.plot._keywords import Style, restyled
+from anypca.plot._axes import axes, axes_of_variables, legend
 from anypca.plot._labels import Labels
 from anypca.plot._legible import letters_across, shortened
-from anypca.plot._naming import named_rows, row_names
+from anypca.plot._selection import largest, named_rows, row_names
 from anypca.plot._style import (
     ALARM,
     AS_TYPED,
     BLUE,
     INK,
     MANY,
+    Style,
     alarm_dots,
-    axes,
-    axes_of_variables,
-    largest,
-    legend,
     plain_dots,
+    restyled,
 )
 from anypca.stats import Monitor, Scores, hotelling_t2, t2_limit
 from anypca.stats._checks import Components, check_single, chosen_live
@@ -198,9 +196,9 @@ def _chart(series: _Series, log: bool | None, name_rows: Any, ax: Any, style: St
         canvas.set_ylim(bottom=0)
     canvas.margins(x=0.01)
     canvas.set_ylabel(series.name)
-    if names := {row: name for row, name in names.items() if not missing[row]}:
+    if names:
         points = np.asarray(drawn.get_xydata())
-        Labels(canvas, points[list(names)], list(names.values()), points, arrows=False)
+        Labels(canvas, points).name_rows(points, names)
     legend(canvas, entries)
     return canvas
 
@@ -227,9 +225,8 @@ def _time_axis(ax: Axes, index: Any, n: int) -> Array:
     if index is None:
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5]))
     else:
-        longest = max(
-            map(len, row_names(index, np.arange(0, n, n // _NAMES_MEASURED + 1))), default=1
-        )
+        some = row_names(index, np.arange(0, n, n // _NAMES_MEASURED + 1))
+        longest = max(map(len, some), default=1)
         ticks = np.arange(0, n, n // int(np.clip(room / (longest + 2), 1, _MOST_TICKS)) + 1)
         ax.set_xticks(ticks, shortened(row_names(index, ticks), room // 2), **AS_TYPED)
     return np.arange(n)
@@ -286,9 +283,8 @@ def _cause_of_alarms(monitor: Monitor, rows: Any) -> Statistic:
             return np.sum(values[np.isfinite(values) & (values > limit)] / limit)
 
     found = monitor.score(rows)
-    return (
-        "t2" if excess(found.t2, monitor.t2_limit) > excess(found.spe, monitor.spe_limit) else "spe"
-    )
+    is_t2 = excess(found.t2, monitor.t2_limit) > excess(found.spe, monitor.spe_limit)
+    return "t2" if is_t2 else "spe"
 
 
 def _check_monitor(monitor: Any, remedy: str = "") -> None:

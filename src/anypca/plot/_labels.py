@@ -1,6 +1,6 @@
 """Names beside points, placed where they cover the least."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.text import Annotation, Text
 
 from anypca._backend import Array
+from anypca.plot._axes import name_length
 from anypca.plot._legible import font_for, overlap, shortened
-from anypca.plot._style import AS_TYPED, HALO, INK, name_length
+from anypca.plot._style import AS_TYPED, HALO, INK
 
 _TURNS = np.radians(np.arange(-180, 180, 15))
 _GAPS = np.array([3.0, 7, 12, 18, 26, 36, 48, 62])  # in points
@@ -30,40 +31,34 @@ _COST_OF_TIP = 12
 class Labels(Artist):
     """Places its names each time the figure is drawn, as only then are their sizes known.
 
-    A name that has no free place within the axes is hidden.
+    Earlier names choose first. One that has no free place within the axes is hidden.
 
     Args:
         ax: The axes to add them to.
-        points: Where the names belong, n × 2. Earlier ones choose first.
-        names: The names.
-        obstacles: Further points that they should leave uncovered.
-        arrows: Whether the points are the tips of arrows from the origin.
+        obstacles: The points that they should leave uncovered, n × 2.
     """
 
     zorder = -1  # before the names themselves
 
-    def __init__(
-        self, ax: Axes, points: Array, names: Sequence[Any], obstacles: Array, arrows: bool
-    ) -> None:
+    def __init__(self, ax: Axes, obstacles: Array) -> None:
         super().__init__()
-        self._ax, self._points, self._n_arrows = ax, np.empty((0, 2)), len(points) if arrows else 0
+        self._ax, self._points, self._n_arrows = ax, np.empty((0, 2)), 0
         self._obstacles = obstacles[:: len(obstacles) // _MOST_OBSTACLES + 1]
         self._texts: list[Annotation] = []
-        self._annotate(points, names, {})
-        if not arrows:
-            self._ring(points)
         self.set_in_layout(False)
         ax.add_artist(self)
 
-    def add_rows(self, points: Array, names: Sequence[Any]) -> None:
-        """The names of rows, in italics to tell them from those of the arrows."""
-        self._annotate(points, names, {"fontstyle": "italic"})
-        self._ring(points)
+    def name_arrows(self, tips: Array, names: Sequence[Any]) -> None:
+        """Name arrows from the origin, before any rows."""
+        self._annotate(tips, names, {})
+        self._n_arrows = len(tips)
 
-    def _ring(self, points: Array) -> None:
-        """Shows which of many points a name belongs to."""
-        if len(points):
-            x, y = points.T
+    def name_rows(self, points: Array, names: Mapping[int, str]) -> None:
+        """Name and ring the points at these positions. A row that lacks a value has no point."""
+        if rows := [row for row in names if np.isfinite(points[row]).all()]:
+            font = {"fontstyle": "italic"} if self._n_arrows else {}  # unlike the variables' names
+            self._annotate(points[rows], [names[row] for row in rows], font)
+            x, y = points[rows].T
             self._ax.scatter(x, y, s=28, facecolors="none", edgecolors=INK, lw=0.6, zorder=4)
 
     def _annotate(self, points: Array, names: Sequence[Any], font: dict[str, Any]) -> None:

@@ -10,19 +10,10 @@ from anypca._inputs.dispatch import values_of
 from anypca._robust.central import MAD_TO_DEVIATION
 from anypca._robust.fit import RobustFit, mask_on_host
 from anypca._robust.rows import DEVIATE, LEVEL
+from anypca.plot._axes import add_note, axes, legend
 from anypca.plot._labels import Labels
-from anypca.plot._naming import named_rows
-from anypca.plot._style import (
-    COLOURS,
-    INK,
-    add_note,
-    alarm_dots,
-    axes,
-    dots,
-    largest,
-    legend,
-    plain_dots,
-)
+from anypca.plot._selection import largest, named_rows
+from anypca.plot._style import COLOURS, INK, alarm_dots, dots, plain_dots
 from anypca.stats import hotelling_t2, t2_limit
 from anypca.stats._host import on_host
 
@@ -79,8 +70,7 @@ def outlier_map(
 
     excess = np.max(points[marked] / np.where(limits > 0, limits, np.inf), axis=1)
     names = named_rows(annotate, found.model, x, n, marked[largest(excess, top)])
-    names = {row: name for row, name in names.items() if is_drawn[row]}
-    Labels(canvas, points[list(names)], list(names.values()), points[is_drawn], arrows=False)
+    Labels(canvas, points[is_drawn]).name_rows(points, names)
     entries = [
         (f"Ordinary ({n - outlying.sum() - repaired.sum():,})", plain),
         (f"With outlying cells ({repaired.sum():,})", mended),

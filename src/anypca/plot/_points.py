@@ -17,16 +17,16 @@ from anypca._backend import Array, is_dask
 from anypca._inputs.dispatch import values_of
 from anypca._inputs.groups import factorize
 from anypca._models.model import PCAModel
-from anypca.plot._keywords import Style, restyled_markers
+from anypca.plot._axes import colour_bar, legend
 from anypca.plot._style import (
     BLUE,
     COLOURS,
     FAINT,
     INK,
     MANY,
-    colour_bar,
+    Style,
     dots,
-    legend,
+    restyled_markers,
     unit_circle,
 )
 from anypca.stats._blocks import scores_on

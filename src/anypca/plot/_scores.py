@@ -11,26 +11,11 @@ from anypca._backend import Array
 from anypca._inputs.arguments import check_choice
 from anypca._inputs.groups import split_labels
 from anypca._models.model import PCAModel
-from anypca.plot._keywords import Style
+from anypca.plot._axes import add_note, axes, cross, legend, name_axes, omissions
 from anypca.plot._labels import Labels
-from anypca.plot._naming import named_rows
 from anypca.plot._points import draw_ellipses, draw_points, points_of
-from anypca.plot._style import (
-    BLUE,
-    FAINT,
-    INK,
-    add_note,
-    alarm_dots,
-    axes,
-    cross,
-    largest,
-    legend,
-    name_axes,
-    omissions,
-    plain_dots,
-    plane,
-    strongest,
-)
+from anypca.plot._selection import largest, named_rows, plane, strongest
+from anypca.plot._style import BLUE, FAINT, INK, Style, alarm_dots, plain_dots
 from anypca.plot._variables import draw_arrows, with_room
 from anypca.stats._blocks import one_per_row
 from anypca.stats._checks import (
@@ -96,18 +81,12 @@ def scores(
     points = points_of(model, x, positions)
     complete = np.flatnonzero(np.isfinite(points).all(axis=1))
     outermost = complete[largest(np.hypot(*points[complete].T[:2]), top)] if top else []
-    names = _names(model, x, points, annotate, outermost)
+    names = named_rows(annotate, fitted(model), x, len(points), outermost)
     canvas, note = _draw_rows(model, x, points, groups, positions, level, ax, style)
     add_note(canvas, note)
     if names and len(positions) == 2:
-        Labels(canvas, points[list(names)], list(names.values()), points, arrows=False)
+        Labels(canvas, points).name_rows(points, names)
     return canvas
-
-
-def _names(model: Any, x: Any, points: Array, annotate: Any, also: Any = ()) -> dict[int, str]:
-    """A row that lacks a value has no point to name."""
-    names = named_rows(annotate, fitted(model), x, len(points), also)
-    return {row: name for row, name in names.items() if np.isfinite(points[row]).all()}
 
 
 def _draw_rows(
@@ -123,11 +102,8 @@ def _draw_rows(
     """The axes, and the note on their ellipses."""
     if level is not None:
         check_level(level)
-    if (
-        groups is None
-        and np.ndim(style.get("c", "")) == 1
-        and len(style["c"]) == len(points) > _RGBA
-    ):
+    colours = style.get("c", "")
+    if groups is None and np.ndim(colours) == 1 and len(colours) == len(points) > _RGBA:
         style = dict(style)
         groups = style.pop("c")  # as `Axes.scatter` takes it
     three_d = len(positions) == 3
@@ -187,7 +163,7 @@ def biplot(
     """
     positions = plane(model, components, "biplot")
     points, tips = _points_and_tips(model, x, positions, scaling)
-    ranked, names = strongest(tips, top), _names(model, x, points, annotate)
+    ranked, names = strongest(tips, top), named_rows(annotate, fitted(model), x, len(points))
     canvas, note = _draw_rows(model, x, points, groups, positions, level, ax, style)
     if scaling != "distance":
         for axis in (canvas.xaxis, canvas.yaxis):
@@ -199,8 +175,9 @@ def biplot(
     shown, features = with_room(canvas, tips, ranked, top), feature_labels(fitted(model))
     draw_arrows(canvas, tips[shown], {"color": INK})
     add_note(canvas, note, omissions(len(shown), len(tips)))
-    labels = Labels(canvas, tips[shown], [features[i] for i in shown], points, arrows=True)
-    labels.add_rows(points[list(names)], list(names.values()))
+    labels = Labels(canvas, points)
+    labels.name_arrows(tips[shown], [features[i] for i in shown])
+    labels.name_rows(points, names)
     canvas.update_datalim(1.25 * tips[shown])  # room for the names
     canvas.autoscale_view()
     return canvas
@@ -250,13 +227,12 @@ def control_ellipse(
     points, outline = points_of(model, x, list(ellipse.components)), ellipse.outline()
     radii = np.hypot(*(points / ellipse.semi_axes).T)
     outside = np.flatnonzero(radii > 1)
-    names = _names(model, x, points, annotate, outside[largest(radii[outside], top)])
+    names = named_rows(annotate, model, x, len(points), outside[largest(radii[outside], top)])
     canvas = axes(ax)
     canvas.plot(*points[radii <= 1].T, **plain_dots(len(points), style))
     (marks,) = canvas.plot(*points[outside].T, **alarm_dots(len(points)))
     (limit,) = canvas.plot(*outline.T, color=INK, linestyle="--", linewidth=1)
-    obstacles = np.concat([points, outline])
-    Labels(canvas, points[list(names)], list(names.values()), obstacles, arrows=False)
+    Labels(canvas, np.concat([points, outline])).name_rows(points, names)
     cross(canvas)
     name_axes(canvas, model, ellipse.components)
     canvas.margins(0.1)

@@ -12,13 +12,7 @@ from matplotlib.patches import FancyArrowPatch, Polygon
 from anypca import stats
 from anypca._backend import Array
 from anypca._models.model import PCAModel
-from anypca.plot._keywords import Style, restyled
-from anypca.plot._labels import Labels
-from anypca.plot._legible import Uncrowded, font_for, is_small
-from anypca.plot._style import (
-    BLUE,
-    COLOURS,
-    INK,
+from anypca.plot._axes import (
     add_note,
     axes,
     axes_of_variables,
@@ -27,10 +21,11 @@ from anypca.plot._style import (
     legend,
     name_axes,
     omissions,
-    plane,
-    strongest,
-    unit_circle,
 )
+from anypca.plot._labels import Labels
+from anypca.plot._legible import Uncrowded, font_for, is_small
+from anypca.plot._selection import plane, strongest
+from anypca.plot._style import BLUE, COLOURS, INK, Style, restyled, unit_circle
 from anypca.stats._checks import Components, check_single, chosen
 from anypca.stats._describing.supplementary import correlations_with
 from anypca.stats._host import on_host
@@ -87,7 +82,7 @@ def correlation_circle(
     draw_arrows(canvas, tips[shown], {"color": BLUE} | style)
     draw_arrows(canvas, extra, _SUPPLEMENTARY)
     names = [*extra_names, *(features[i] for i in shown)]
-    Labels(canvas, np.concat([extra, tips[shown]]), names, outline[::2], arrows=True)
+    Labels(canvas, outline[::2]).name_arrows(np.concat([extra, tips[shown]]), names)
     if extra_names:
         legend(canvas, [("Supplementary", Line2D([], [], linewidth=1, **_SUPPLEMENTARY))])
     add_note(canvas, omissions(len(shown), len(tips)))
@@ -159,9 +154,8 @@ def loadings(
     canvas, shown = axes_of_variables(
         ax, feature_labels(fitted(model)), ranked, width, all_of_them=top is None, sort=True
     )
-    ours = {"cmap": "RdBu_r", "aspect": "auto"} | (
-        {} if "norm" in style else {"vmin": -1, "vmax": 1}
-    )
+    limits = {} if "norm" in style else {"vmin": -1, "vmax": 1}
+    ours = {"cmap": "RdBu_r", "aspect": "auto", **limits}
     image = canvas.imshow(values[shown], **restyled(AxesImage, ours, style))
     are_correlations = getattr(model, "method", "varimax") == "varimax"
     title = "Correlation" if are_correlations else "Loading"

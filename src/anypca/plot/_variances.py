@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator
 from anypca import stats
 from anypca._backend import HostArray
 from anypca._inputs.arguments import check_flag
-from anypca.plot._keywords import Style, restyled
+from anypca.plot._axes import axes, legend
 from anypca.plot._legible import Uncrowded, font_for, letters_across
-from anypca.plot._style import ALARM, BLUE, COLOURS, HALO, INK, axes, legend
+from anypca.plot._style import ALARM, BLUE, COLOURS, HALO, INK, Style, restyled
 from anypca.stats._checks import AnyModel, check_level, check_single, check_unbatched
 from anypca.stats._choosing.parallel import chance_variances
 from anypca.stats._host import on_host

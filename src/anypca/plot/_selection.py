@@ -1,4 +1,4 @@
-"""Which rows a plot names, and what it calls them."""
+"""Which components and variables a plot shows, and which rows it names."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,11 +6,37 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import HostArray, is_array, library_of
+from anypca._inputs.arguments import whole_number
 from anypca._inputs.containers.base import in_order_of
 from anypca._inputs.dispatch import row_labels
 from anypca._inputs.groups import check_shape
 from anypca.stats._blocks import one_per_row
+from anypca.stats._checks import check_single, chosen
 from anypca.stats._monitoring.monitor import Scores
+from anypca.stats._readable.result import fitted
+
+
+def plane(model: Any, components: tuple[int, int], what: str) -> list[int]:
+    check_single(fitted(model), what)
+    positions = chosen(model, components)
+    if len(positions) != 2:
+        raise ValueError(f"{what} draws two components, but got {components!r}.")
+    return positions
+
+
+def largest(sizes: Any, top: int | None) -> Any:
+    """The positions of the `top` largest sizes, from the largest down."""
+    if top is not None:
+        whole_number(top, "top", least=1)
+    return np.argsort(-sizes, kind="stable")[:top]
+
+
+def strongest(values: Any, top: int | None) -> Any:
+    """The positions of `top` rows, for which each column takes its largest entries in turn."""
+    ranks = np.argsort(np.argsort(-abs(values), axis=0, kind="stable"), axis=0)
+    turns = np.where(values == 0, len(values), ranks).min(axis=1)
+    longest = largest(np.linalg.norm(values, axis=1), None)  # which go first within a turn
+    return longest[largest(-turns[longest], top)]
 
 
 def row_names(index: Any, rows: Any) -> list[str]:
@@ -37,7 +63,7 @@ def named_rows(annotate: Any, model: Any, x: Any, n_rows: int, also: Any = ()) -
     elif np.ndim(annotate) and _on_host(annotate).dtype == bool:
         also = [*_in_mask(annotate, model, x, n_rows), *also]
     elif annotate is not None:
-        also = [*_chosen(annotate, index, n_rows), *also]
+        also = [*_listed(annotate, index, n_rows), *also]
     rows = np.asarray(also, dtype=int)
     names = dict(zip(rows.tolist(), row_names(index, rows), strict=True))
     return texts | names | texts  # the user's come first, and have the last word
@@ -57,7 +83,7 @@ def _in_mask(mask: Any, model: Any, x: Any, n_rows: int) -> HostArray:
     return np.flatnonzero(mask)
 
 
-def _chosen(annotate: Any, index: Any, n_rows: int) -> HostArray:
+def _listed(annotate: Any, index: Any, n_rows: int) -> HostArray:
     if isinstance(annotate, bool):
         return np.arange(n_rows if annotate else 0)
     if isinstance(annotate, str) or np.ndim(annotate) == 0:
