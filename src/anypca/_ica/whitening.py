@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from anypca._backend import Array, Rows
-from anypca._ica.sums import sum_over_rows
 from anypca._linalg import HOST
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_device, to_host
@@ -13,9 +12,10 @@ from anypca._models.mapping import in_strips, map_source
 from anypca._models.projection import Projection
 from anypca._pca.fit_source import fit_source
 from anypca._pca.options import Options
-from anypca._rows.block import Block
+from anypca._rows.block import Preparation
 from anypca._rows.local import LocalRows
-from anypca._rows.source import Sums
+from anypca._rows.measure import measure
+from anypca._rows.opening import open_rows
 from anypca._solve.contract import Contract
 
 _UNEVEN = 1e4  # the ratio of two columns' variances from which the smaller would lose digits
@@ -52,29 +52,14 @@ def whiten(source: LocalRows, k: int | None, seed: int) -> Whitened:
     # With all directions kept, the sources do not depend on the units of the columns.
     if k in (None, source.n_features) and xp.min(variance) < xp.max(variance) / _UNEVEN:
         pca = fit_source(source, Options(k, standardize=True, correction=0, seed=seed))
+    _check_rank(pca.rank, k)
+    live = pca.truncate(pca.rank)
     mean, scale, axes, variances = (
         engine.cast(engine.borrow(array), engine.wide)
-        for array in (pca.mean, pca.scale, pca.components, pca.explained_variance)
+        for array in (live.mean, live.scale, live.components, live.explained_variance)
     )
     deviations = variances[:, None] ** 0.5
     whitening, colouring = axes / scale / deviations, axes * scale * deviations
-
-    # Values far from 0 are stored coarsely, and that noise is no source either.
-    eps = engine.eps(source.dtype)
-    if (stored := getattr(source, "stored_dtype", None)) is not None:  # integers are exact
-        eps = min(eps, engine.library.rounding_of(stored))
-    noise = eps * engine.products.row_norms(axes * (mean / scale))
-    deviations, noise, peaks = to_host(engine, deviations, noise, xp.max(abs(whitening), axis=1))
-    live = (deviations > noise)[: pca.rank, 0].nonzero()[0]
-    _check_rank(len(live), k)
-    if not peaks[live].max() < float((limits := xp.finfo(source.dtype)).max):
-        raise ValueError(
-            f"A column varies too little for float{limits.bits} to hold its weight in the sources. "
-            "Rescale it."
-        )
-    if len(live) < len(peaks):
-        kept = engine.indices(live)
-        whitening, colouring = xp.take(whitening, kept, axis=0), xp.take(colouring, kept, axis=0)
     directions = engine.export(engine.cast(whitening, source.dtype))
     rows = map_source(Projection(pca.mean[None, :], None, directions).to_scores(), source)
     return _corrected(source, Whitened(rows, mean, variance, whitening, colouring))
@@ -92,15 +77,15 @@ def _check_rank(rank: int, k: int | None) -> None:
 def _corrected(source: LocalRows, rough: Whitened) -> Whitened:
     """Remove the correlation that rounding left among small components."""
     engine, dot, dtype = source.engine, source.engine.products.dot, source.dtype
-    n, k = rough.rows.shape
-
-    def of_block(rows: Rows) -> Sums:
-        return Block(engine, rows).moment_sums(cross=True, squares=False)
-
-    sums, gram = to_host(engine, *sum_over_rows(engine, rough.rows, of_block, k))
-    offset = sums / n
-    covariance = gram / n - offset.T * offset
+    k = rough.rows.shape[1]
+    moments, _ = measure(open_rows(engine.export(rough.rows)), Preparation(dtype), cross=True)
+    offset, (covariance,) = moments.mean, to_host(engine, moments.covariance)
     error = (abs(covariance - np.eye(k)) + abs(offset)).max()
+    if not np.isfinite(error):  # the rows were finite, so a weight has overflowed
+        raise ValueError(
+            f"A column varies too little for float{engine.xp.finfo(dtype).bits} to hold its weight "
+            "in the sources. Rescale it."
+        )
     if error < Contract.of(engine.eps(dtype)).deviation:
         return rough
     squares, vectors = HOST.decompose.eigh(covariance)
