@@ -62,6 +62,12 @@ def test_budgets_of_other_shapes(n, d, k, dtype):
     assert trace.peak <= x.nbytes + 4 * 8 * min(n, d) ** 2
 
 
+def test_a_few_huge_columns_as_in_a_language_model_take_one_pass():
+    model, x, _ = fit_on_card(awkward("huge columns", 2048, 512), 8, sums="H100")
+    assert_contract(model, x)
+    assert model.diagnostics.passes == 1
+
+
 def test_large_rows_near_the_origin_are_not_copied_to_be_shifted(monkeypatch):
     monkeypatch.setattr("anypca._linalg.Engine.block_size", 2**21)
     model, x, trace = fit_on_card(awkward("harmonic", 16_384, 64), 8, lowered=True)

@@ -131,8 +131,18 @@ def of_matrix(
         ceiling = last + level * (outside + real(dot(subtracted, adjoint(subtracted))))
     # Sums that truncate shrink the whole matrix, with the mean that was still in it.
     shrunk = abs(pairs.values) + squared(dot(pairs.vectors, adjoint(subtracted)))
-    spreads = dot(shares, (engine.at_least(twins, 1.0) * squares).mT)
+    spreads = _spread_with_twins(engine, shares * squares, twins)
     return Estimate(pairs, level * xp.maximum(shrunk, spreads), ceiling)
+
+
+def _spread_with_twins(engine: Engine, parts: Rows, twins: Row) -> Column:
+    """From each column's part of the spread. Among twins it is the roots of those that add up.
+
+    The lesser of two bounds on that: one is near for twins of a size, the other for a single group.
+    """
+    xp, dot, is_twin = engine.xp, engine.products.dot, engine.cast(twins > 1, engine.wide).mT
+    together = xp.minimum(dot(parts, twins.mT * is_twin), dot(xp.sqrt(parts), is_twin) ** 2)
+    return dot(parts, 1 - is_twin) + together
 
 
 def _spread_outside(engine: Engine, shares: Rows, squares: Row, least: Scalar) -> Scalar:
