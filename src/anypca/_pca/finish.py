@@ -48,6 +48,11 @@ class Statistics(NamedTuple):
 def signs(engine: Engine, vectors: Rows) -> Column:
     """±1 for each row, to make positive its first entry that is, or ties with, the largest."""
     xp = engine.xp
+    if engine.on_host:  # without a tie it needs no copy, and components can be as large as the data
+        high = xp.max(vectors, -1, keepdims=True)
+        lead = high + xp.min(vectors, -1, keepdims=True)
+        if xp.all(abs(lead) > (2 * (1 - _TIE)) * high):
+            return xp.sign(lead)
     first = engine.take_along(vectors, _first_largest(engine, abs(vectors)), axis=-1)
     return xp.copysign(xp.ones_like(first), first)
 
