@@ -102,10 +102,10 @@ def test_a_pipe_is_written_to(path):
 def test_the_format_lists_every_attribute(kind):
     attributes = {field.name for field in dataclasses.fields(store._KINDS[kind]) if field.init}
     attributes -= {"_coupling"}  # only its gradient matters, and files hold no gradients
-    assert attributes == {field.attribute or field.name for field in FIELDS[kind]}
+    assert attributes == {field.name for field in FIELDS[kind]}
 
 
-def test_a_class_can_change_while_its_files_stay(path, monkeypatch):
+def test_a_class_can_grow_while_its_files_stay(path, monkeypatch):
     monkeypatch.setattr(store, "_KINDS", {})
 
     @dataclasses.dataclass
@@ -118,9 +118,9 @@ def test_a_class_can_change_while_its_files_stay(path, monkeypatch):
     @dataclasses.dataclass
     class After(store.Record, kind="example"):
         added: tuple
-        length: int
+        size: int
 
-    changed = Field("size", attribute="length"), Field("added", since=2, default=())
+    changed = Field("size"), Field("added", since=2, default=())
     monkeypatch.setitem(FIELDS, "example", changed)
     assert anypca.load(path) == After((), 3)
     for record, version in [(After((), 3), "1"), (After((7,), 3), "2")]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,9 +56,7 @@ def weight_shape(
     readings they are refused, as a mask of sentences would else pass for one of heads or of tokens.
     """
     full = (*batch, *samples)
-
-    def fits(own: tuple[int, ...]) -> bool:
-        return len(own) == len(full) and all(a in (1, b) for a, b in zip(own, full, strict=True))
+    fits = partial(broadcasts, full=full)
 
     def along(axes: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(shape[axes.index(i)] if i in axes else 1 for i in range(len(full)))
@@ -80,6 +79,11 @@ def weight_shape(
             f"{shape}.{choice}"
         )
     return readings.pop()
+
+
+def broadcasts(own: tuple[int, ...], full: tuple[int, ...]) -> bool:
+    """With every axis spelled out, as a vector could lie along either side of a square."""
+    return len(own) == len(full) and all(a in (1, b) for a, b in zip(own, full, strict=True))
 
 
 def first_true(engine: Engine, mask: Array) -> tuple[int, ...]:

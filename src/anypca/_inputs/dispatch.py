@@ -98,11 +98,8 @@ def _numeric_besides(x: Any, names: Names) -> list[Any]:
         return []
     if adapter is xarray and isinstance(names, Grid):
         return xarray.coordinates_besides(x, names)
-    labels = adapter.feature_labels(x)
-    if len(labels) == len(names):
-        return []
     known = set(map(str, names))
-    others = [label for label in labels if str(label) not in known]
+    others = [label for label in adapter.feature_labels(x) if str(label) not in known]
     if adapter is frames:
         others = list(frames.without_index(x, tuple(others)))
     return [label for label in others if _is_numeric(x, label)]

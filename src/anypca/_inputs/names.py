@@ -1,4 +1,4 @@
-"""Labels of features, and how those of new data are matched to those of a fit."""
+"""Labels of features: how they are matched to those of a fit, and how messages name them."""
 
 import itertools
 import math
@@ -9,6 +9,8 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from anypca._backend import HostArray
 
 # A label for each feature: a tuple or a `Grid`.
 Names: TypeAlias = Any
@@ -157,3 +159,12 @@ def needs_picking(wanted: Sequence[Any], present: tuple[Any, ...]) -> bool:
 def some(labels: list[Any]) -> str:
     more = len(labels) - _MOST_SHOWN
     return f"{labels[:_MOST_SHOWN]} and {more} more" if more > 0 else str(labels)
+
+
+def in_member(at_fault: HostArray, groups: Sequence[Any] | None = None) -> str:
+    """Words for a message, from a flag for each member of a batch. A single PCA needs none."""
+    if np.ndim(at_fault) == 0:
+        return ""
+    first, *others = np.argwhere(at_fault).tolist()
+    member = f"group {groups[first[-1]]!r}" if groups else f"member {first} of the batch"
+    return f" in {member}" + (f" (and {len(others)} more)" if others else "")

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from anypca._backend import Array, HostArray, is_instance, library_of
-from anypca._inputs.checks import as_array
+from anypca._backend import Array, HostArray, is_complex, is_instance, library_of
+from anypca._inputs.checks import as_array, broadcasts
 from anypca._inputs.containers import dask_frames, frames, xarray
 from anypca._inputs.dispatch import is_frame, unpack
-from anypca._inputs.members import in_member
-from anypca._inputs.names import Grid, Names, positions_of
+from anypca._inputs.names import Grid, Names, in_member, positions_of
 from anypca._inputs.views import flattened
+from anypca._linalg import HOST
 
 
 def per_feature(
@@ -36,7 +36,7 @@ def per_feature(
     # Axes of length 1, as `keepdims` leaves them, may stand for the samples.
     batch, leading = shape[:-1], tuple(values.shape[:-1])
     members = leading[: len(batch)] or (1,) * len(batch)
-    has_one_row_each = _broadcasts(members, batch) and math.prod(leading) == math.prod(members)
+    has_one_row_each = broadcasts(members, batch) and math.prod(leading) == math.prod(members)
     if not (has_one_row_each and tuple(values.shape[-1:]) == shape[-1:]):
         raise ValueError(
             f"{name} needs a value for each of the {shape[-1]} features, but has the shape {own}."
@@ -77,21 +77,36 @@ def _flattened_grid(values: Array, grid: Grid) -> Array:
     """With one last axis, if it ends in those of the grid, in the order that the data had them."""
     xp, count, axes = library_of(values).xp, len(grid.axes), sorted(grid.axes)
     sides = tuple([grid.shape[grid.axes.index(axis)] for axis in axes])
-    if not _broadcasts(tuple(values.shape[-count:]), sides):
+    if not broadcasts(tuple(values.shape[-count:]), sides):
         return values
     values = xp.broadcast_to(values, (*values.shape[:-count], *sides))
     return flattened(values, tuple([axes.index(axis) - count for axis in grid.axes]))[...]
 
 
-def _broadcasts(own: tuple[int, ...], full: tuple[int, ...]) -> bool:
-    """With every axis spelled out, as a vector could lie along either side of a square."""
-    return len(own) == len(full) and all(a in (1, b) for a, b in zip(own, full, strict=True))
+def valid_on_host(
+    values: Array,
+    name: Literal["center", "standardize"],
+    names: Names,
+    single: bool,
+    is_empty: HostArray | bool = False,
+    or_complex: bool = False,
+) -> HostArray:
+    """Raises unless a model, which is float32 if `single`, can subtract or divide by each value.
 
-
-def require_valid(values: HostArray, is_valid: HostArray, rule: str, names: Names) -> None:
-    if not is_valid.all():
-        *member, column = np.argwhere(~is_valid)[0].tolist()
+    A column that `is_empty` needs no valid one.
+    """
+    if is_complex(values.dtype) and not or_complex:
+        raise TypeError(f"{name} needs real numbers here, but has the dtype {values.dtype}.")
+    limits, divides = np.finfo(np.float32 if single else np.float64), name == "standardize"
+    values = np.where(is_empty, int(divides), HOST.convert(values, HOST.wide))
+    is_bad = ~(abs(values) <= limits.max)
+    if divides:
+        is_bad |= values < limits.smallest_normal
+    if is_bad.any():
+        *member, column = np.argwhere(is_bad)[0].tolist()
         raise ValueError(
-            f"{rule}, but has {values[*member, column]:g} for column "
-            f"{names[column] if names else column!r}{in_member(np.asarray(~is_valid.all(-1)))}."
+            f"{name} must be {'positive and ' * divides}finite in {limits.dtype}, but has "
+            f"{values[*member, column]:g} for column {names[column] if names else column!r}"
+            f"{in_member(np.asarray(is_bad.any(-1)))}."
         )
+    return values

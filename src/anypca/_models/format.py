@@ -1,8 +1,7 @@
-"""What a file holds for each kind of record. This table is the format, and the classes are not.
+"""What a file holds for each kind of record. A field has the name of its attribute.
 
-To rename an attribute, keep its field's name and give the new one as `attribute`. To add a field,
-list it with the version that brings it, and the value that a file without it stands for. Never
-rename or remove a field: files that users saved have to open for ever.
+To add a field, list it with the version that brings it, and the value that a file without it stands
+for. Never rename or remove a field: files that users saved have to open for ever.
 """
 
 from typing import Any, NamedTuple
@@ -13,10 +12,9 @@ COMPLEX_VERSION = 3  # the first with complex arrays, which are stored as their 
 
 
 class Field(NamedTuple):
-    name: str  # in the file
+    name: str
     since: int = 1  # the version of the format that added it
     default: Any = None  # what a file without an added field means by that
-    attribute: str | None = None  # in the class, if that is not `name`
     later_choices: tuple[tuple[str, int], ...] = ()  # each with the version that added it
 
     def version_for(self, value: Any) -> int:

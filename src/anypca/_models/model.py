@@ -33,8 +33,8 @@ from anypca._models.components import (
 from anypca._models.display import model_html, pca_text
 from anypca._models.gaps import GapMapper, Gaps, Missing, MissingInRows
 from anypca._models.mapping import RowFunction, RowMapper
+from anypca._models.moving import refuse_to_vanish, still_resolved
 from anypca._models.normal import to_distances, to_log_densities
-from anypca._models.precision import refuse_to_vanish, still_resolved
 from anypca._models.projection import Projection
 from anypca._models.pytrees import register_with_jax
 from anypca._models.store import Record, derive

@@ -18,6 +18,7 @@ from anypca._backend import (
 from anypca._inputs.dispatch import values_of
 from anypca._inputs.views import chunk_like
 from anypca._linalg.complex import interleaved, paired
+from anypca._solve.contract import Contract, null_level
 
 # The dtypes that give a float32 record, and those that give a float64 one.
 _SINGLE, _DOUBLE = (
@@ -89,3 +90,26 @@ def as_read(like: Any) -> Array:
         raise TypeError(f"`like` must be an array, a float dtype or a device, but is {like!r}.")
     values = values_of(like)
     return chunk_like(values) if is_dask(values) else values
+
+
+def still_resolved(variances: Array, live: Array, eps: float) -> Array:
+    """Which of the `live` components are not null in a float that has this ε."""
+    return (variances > null_level(variances[..., :1], eps)) & live
+
+
+def smallest_accurate(limits: Any) -> float:
+    """For the `finfo` of a float. Below this, a subnormal number has too few digits."""
+    eps = float(limits.eps)
+    return float(limits.smallest_normal) * (eps / Contract.of(eps).deviation)
+
+
+def refuse_to_vanish(library: Library, scale: Array, variances: Array, live: Array) -> None:
+    """Scores are divided by these scales and variances, which have to keep enough digits."""
+    limits = library.xp.finfo(library.xp.float32)
+    eps, least = float(limits.eps), smallest_accurate(limits)
+    for name, lost in {
+        "scale": scale < least,
+        "explained_variance": still_resolved(variances, live, eps) & (variances < least),
+    }.items():
+        if library.xp.any(lost):
+            raise ValueError(f"{name} is too small for float32. Rescale the data, and fit again.")

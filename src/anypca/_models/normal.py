@@ -10,7 +10,7 @@ from typing import Any
 
 from anypca._backend import Row, Rows
 from anypca._inputs.arguments import real_number
-from anypca._inputs.members import in_member
+from anypca._inputs.names import in_member
 from anypca._linalg import Engine
 from anypca._linalg.complex import twice
 from anypca._models.mapping import RowFunction, map_dense

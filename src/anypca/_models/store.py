@@ -154,7 +154,7 @@ class _Encoder:
     def _encode_record(self, record: Record, prefix: str) -> dict[str, Any]:
         kind, saved = record._saved_kind, {}
         for field in FIELDS[kind]:
-            value = getattr(record, field.attribute or field.name)
+            value = getattr(record, field.name)
             if not field.is_implied(value):
                 saved[field.name] = self.encode(value, prefix + field.name)
                 self.version = max(self.version, field.version_for(value))
@@ -172,11 +172,10 @@ def _decode(value: Any, arrays: dict[str, HostArray]) -> Any:
         return paired(_decode(value["complex"], arrays))
     if "array" in value:
         return arrays[value["array"]]
-    known = {field.name: field for field in FIELDS[value["kind"]]}
-    saved = {name: field.default for name, field in known.items() if field.since > 1}
-    saved |= {name: _decode(item, arrays) for name, item in value["fields"].items()}
-    state = {known[name].attribute or name: item for name, item in saved.items()}
-    return _KINDS[value["kind"]](**state)
+    kind = value["kind"]
+    implied = {field.name: field.default for field in FIELDS[kind] if field.since > 1}
+    saved = {name: _decode(item, arrays) for name, item in value["fields"].items()}
+    return _KINDS[kind](**implied | saved)
 
 
 @loadable

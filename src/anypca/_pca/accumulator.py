@@ -19,8 +19,8 @@ from anypca._models.format import SIGNATURE_ITEMS
 from anypca._models.model import PCAModel
 from anypca._models.pickling import for_pickle, loadable
 from anypca._models.store import Record
-from anypca._pca.gathered import Gathered, History, stream_options
-from anypca._pca.options import FitOptions, Options
+from anypca._pca.gathered import Gathered, History
+from anypca._pca.options import FitOptions, Options, stream_options
 from anypca._pca.sketch import Sketch
 from anypca._pca.stream import Stream
 from anypca._rows.moments import Moments

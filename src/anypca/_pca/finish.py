@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anypca._backend import Column, HostArray, Rows, Scalar, is_complex
-from anypca._inputs.members import in_member
+from anypca._inputs.names import in_member
 from anypca._linalg import HOST, Engine
-from anypca._linalg.complex import paired
+from anypca._linalg.complex import paired, squared
 from anypca._linalg.transfer import to_device, to_host
 from anypca._models.model import Diagnostics, PCAModel
-from anypca._models.precision import StoredRows, smallest_accurate
+from anypca._models.moving import smallest_accurate
 from anypca._models.store import plain_number
 from anypca._models.whitening import check_whiten
 from anypca._pca.options import Options
@@ -22,6 +22,11 @@ from anypca._solve.ladder import Solution
 _TIE = 1 - 1e-5  # an entry that is at least this share of the largest ties with it
 # The discarded variance is a difference, unless that is below so many times its own rounding.
 _CANCELLED_IN_FLOAT32, _CANCELLED_IN_FLOAT64 = 20, 1e5
+# A rounding has a deviation of at most ε/√12 of the value, and of 0.21·ε on average.
+_ROUNDING_DEVIATION = 0.35
+# A column that itself varies by no more than its rounding may well be exact, as years are. So only
+# this share of a column's deviation can count as noise, and a null direction must cancel the rest.
+_MOST_OF_A_COLUMN = 0.5
 
 
 class OutOfRange(ValueError):
@@ -153,14 +158,8 @@ def build_model(
         n_samples = (
             counts.item(0) if is_same else engine.export(engine.from_numpy(+counts, source.dtype))
         )
-    stored = StoredRows(
-        source.signature.rounding,
-        abs(statistics.mean) / statistics.scale,
-        statistics.feature_variance,
-        statistics.n_samples,
-    )
     most = statistics.n_rows + 0.5  # only weights that count rows amount to more samples than rows
-    rank: Any = stored.rank(engine, components, statistics.variances, statistics.rank)
+    rank: Any = _rank_above_storage_noise(source, components, statistics)
     if source.batch_shape:
         rank = engine.export(
             engine.indices(np.broadcast_to(rank, statistics.discarded.shape)[..., 0, 0])
@@ -187,6 +186,31 @@ def build_model(
         correction=float(options.correction),
         feature_axis=source.feature_axis,
     )
+
+
+def _rank_above_storage_noise(
+    source: Source, components: Rows, statistics: Statistics
+) -> HostArray | int:
+    """The rank, less the last components that hold only the rounding of the stored rows.
+
+    Columns that depend on each other, as those of a LayerNorm do, have a direction without
+    variance. Rounding each value puts noise there, which is large in half precision or far from the
+    origin.
+    """
+    engine, variances = source.engine, statistics.variances
+    mean, deviation = abs(statistics.mean) / statistics.scale, np.sqrt(statistics.feature_variance)
+    # Noise has its largest deviation at this multiple of the usual (Marchenko and Pastur).
+    edge = 1 + np.sqrt(mean.shape[-1] / statistics.n_samples)
+    rounding = _ROUNDING_DEVIATION * source.signature.rounding * edge * np.hypot(mean, deviation)
+    noise = np.minimum(rounding, _MOST_OF_A_COLUMN * deviation) ** 2
+    counts = np.arange(1, variances.shape[-1] + 1)
+    is_live, most = counts <= statistics.rank, noise.max(-1, keepdims=True)
+    if not (is_live & (variances <= most)).any():  # so no device has to be waited for
+        return statistics.rank
+    squares = squared(components)
+    shares = engine.from_numpy(noise / np.where(most > 0, most, 1), squares.dtype)
+    (along,) = to_host(engine, engine.products.matmul(shares, squares.mT))
+    return np.where(is_live & (variances > along * most), counts, 0).max(-1, keepdims=True)
 
 
 def _with_weighted_rows(

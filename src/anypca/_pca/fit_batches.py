@@ -13,8 +13,7 @@ from anypca._inputs.dispatch import FeatureAxis, is_labelled, unpack_batch
 from anypca._linalg.memory import has_room, require_memory
 from anypca._models.model import PCAModel
 from anypca._pca.fit_source import fit_source
-from anypca._pca.gathered import stream_options
-from anypca._pca.options import FitOptions
+from anypca._pca.options import FitOptions, stream_options
 from anypca._pca.stream import Stream, bytes_for_stream
 from anypca._rows.batches import Batches
 from anypca._rows.local import Labels, LocalRows

@@ -12,7 +12,7 @@ from anypca._inputs.arguments import real_number
 from anypca._inputs.checks import as_array
 from anypca._inputs.dispatch import unpack
 from anypca._inputs.names import Names, positions_of
-from anypca._inputs.per_feature import per_feature
+from anypca._inputs.per_feature import per_feature, valid_on_host
 from anypca._linalg import HOST, Engine, engine_of
 from anypca._linalg.complex import conjugate, embedded, interleaved
 from anypca._linalg.memory import require_memory
@@ -22,7 +22,7 @@ from anypca._models.store import plain_number
 from anypca._pca.fit_source import fit_source
 from anypca._pca.gradient.attach import attach_covariance_gradients, require_differentiable
 from anypca._pca.indefinite import nearest_covariance
-from anypca._pca.options import FitOptions, Options, scale_on_host
+from anypca._pca.options import FitOptions, Options
 from anypca._pca.traced import arrays_of, is_traced, settings_of, traced_model
 from anypca._rows.known import KnownMoments
 from anypca._rows.moments import Moments
@@ -90,7 +90,7 @@ def _fit_scaled(matrix: Any, mean: Any, feature_names: Any, settings: Options) -
     library, scale = library_of(matrix), settings.arranged(names, tuple(matrix.shape[:-1])).scale
     dtype = library.float_for(library.part_of(matrix.dtype))
     if not is_traced(matrix, scale):
-        scale_on_host(scale, names, single=dtype == library.xp.float32)
+        valid_on_host(scale, "standardize", names, single=dtype == library.xp.float32)
     with library.making_model():
         scale = library.copy(convert(scale, library, dtype), dtype)
         scale = library.xp.where(scale > 0, scale, math.nan)  # which a trace cannot refuse

@@ -11,7 +11,7 @@ from anypca._linalg.complex import dtype_like
 from anypca._linalg.transfer import to_device
 from anypca._models.model import PCAModel
 from anypca._pca.fit_source import fit_source
-from anypca._pca.options import FitOptions, Options
+from anypca._pca.options import Options
 from anypca._pca.sketch import Sketch, fit_sketch, merge_sketches
 from anypca._rows.complex import operator_for
 from anypca._rows.known import KnownMoments
@@ -20,24 +20,6 @@ from anypca._rows.signature import Signature
 from anypca._solve.contract import MATRIX_RESOLUTION
 
 _FLOAT32_EPS = float(np.finfo(np.float32).eps)
-
-# The arguments that only `anypca.fit` has, and what the user of a stream can do instead.
-_IN_PLACE_OF = {
-    "missing": (
-        "To leave out incomplete rows, give them no weight: weights=lambda x: (x == x).all(-1) for "
-        "fit_batches, or update(x, (x == x).all(-1)). To estimate missing cells, pass all rows to "
-        "anypca.fit, which also reads a memmap or a file in blocks."
-    ),
-    "start": "Leave it out, or pass all rows to anypca.fit.",
-    "differentiable": "Gradients need all rows at once: pass them to anypca.fit.",
-}
-
-
-def stream_options(n_components: int | float | None, options: FitOptions) -> Options:
-    for name, remedy in _IN_PLACE_OF.items():
-        if name in options:
-            raise TypeError(f"A fit of batches takes no argument {name!r}. {remedy}")
-    return Options.of(n_components, **options)
 
 
 class History(NamedTuple):

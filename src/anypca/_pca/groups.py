@@ -16,7 +16,7 @@ from anypca._inputs.checks import read_weights
 from anypca._inputs.containers.base import Unpacked
 from anypca._inputs.groups import check_shape, factorize
 from anypca._inputs.layout import Layout
-from anypca._inputs.members import in_member
+from anypca._inputs.names import in_member
 from anypca._inputs.views import is_file, with_known_shape
 from anypca._linalg import HOST, engine_for, engine_of
 from anypca._models.batch import joined
@@ -29,9 +29,8 @@ from anypca._rows.weights import Weights
 FitPart = Callable[[Unpacked, Array, int, Options], PCAModel]
 
 _MOST_PADDING = 2  # the largest group of a batch over its smallest
-# On the host, a batch saves only the fixed cost of a fit. Larger groups lose more to padding.
-_LARGEST_IN_A_HOST_BATCH = 2**16  # values
-_LARGEST_MATRIX_IN_A_HOST_BATCH = 128  # beyond which all would iterate as long as the slowest
+# On the host, larger matrices iterate, and a batch of them would take as many steps as its slowest.
+_LARGEST_MATRIX_IN_A_HOST_BATCH = 192
 
 
 def fit_groups(
@@ -126,10 +125,7 @@ class _GroupedRows:
         pending = np.argsort(-sizes, stable=True)
         while len(pending):
             size, count = int(sizes[pending[0]]), 1
-            is_slower = engine.on_host and (
-                size * width > _LARGEST_IN_A_HOST_BATCH
-                or min(size, width) > _LARGEST_MATRIX_IN_A_HOST_BATCH
-            )
+            is_slower = engine.on_host and min(size, width) > _LARGEST_MATRIX_IN_A_HOST_BATCH
             if is_dense and can_batch and not is_slower:
                 alike = sizes[pending[: batch_rows // size]] * _MOST_PADDING >= size
                 count = max(int(np.count_nonzero(alike)), 1)

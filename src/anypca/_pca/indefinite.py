@@ -8,7 +8,7 @@ import numpy as np
 
 from anypca._backend import Column, Row, Scalar, Square
 from anypca._inputs.checks import first_true
-from anypca._inputs.members import in_member
+from anypca._inputs.names import in_member
 from anypca._linalg import Engine
 from anypca._linalg.memory import require_memory
 from anypca._linalg.transfer import to_host

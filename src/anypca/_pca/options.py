@@ -7,11 +7,10 @@ from typing import Any, Self, TypedDict, Unpack, get_args
 
 import numpy as np
 
-from anypca._backend import Array, HostArray, Rows, is_complex, library_of
+from anypca._backend import Array, HostArray, Rows, library_of
 from anypca._inputs.arguments import check_choice, check_flag, real_number, whole_number
 from anypca._inputs.names import Names
-from anypca._inputs.per_feature import per_feature, require_valid
-from anypca._linalg import HOST
+from anypca._inputs.per_feature import per_feature, valid_on_host
 from anypca._linalg.complex import interleaved, twice
 from anypca._models.gaps import Missing
 from anypca._models.model import PCAModel
@@ -28,6 +27,16 @@ _MISSING = get_args(Missing)
 # A gradient divides the error of a component by the gaps between variances. So a float32 fit that
 # is to be differentiated iterates to a tenth of the usual residual.
 _TOL_FOR_GRADIENTS = 1e-4
+# The arguments that only `anypca.fit` has, and what the user of a stream can do instead.
+_IN_PLACE_OF = {
+    "missing": (
+        "To leave out incomplete rows, give them no weight: weights=lambda x: (x == x).all(-1) for "
+        "fit_batches, or update(x, (x == x).all(-1)). To estimate missing cells, pass all rows to "
+        "anypca.fit, which also reads a memmap or a file in blocks."
+    ),
+    "start": "Leave it out, or pass all rows to anypca.fit.",
+    "differentiable": "Gradients need all rows at once: pass them to anypca.fit.",
+}
 
 
 class FitOptions(TypedDict, total=False):
@@ -125,12 +134,11 @@ class Options:
         if self.point is None and self.scale is None:
             return self
         given = self.arranged(rows.names, (*rows.shape[:-1], rows.dimension))
-        point = None if given.point is None else _point_on_host(given.point, rows, is_empty)
-        scale = (
-            None
-            if given.scale is None
-            else scale_on_host(given.scale, rows.names, rows.single, is_empty)
-        )
+        point, scale, names, single = given.point, given.scale, rows.names, rows.single
+        if point is not None:
+            point = valid_on_host(point, "center", names, single, is_empty, rows.parts > 1)
+        if scale is not None:
+            scale = valid_on_host(scale, "standardize", names, single, is_empty)
         return replace(self, point=point, scale=scale)
 
     def convention(self, rows: Signature) -> Convention:
@@ -174,28 +182,8 @@ class Options:
         return int(self.n_components)
 
 
-def _point_on_host(point: Array, rows: Signature, is_empty: HostArray | bool) -> HostArray:
-    point = np.where(is_empty, 0, _on_host(point, "center", is_real=rows.parts == 1))
-    limits = np.finfo(np.float32 if rows.single else np.float64)
-    rule = f"center must be finite in {limits.dtype}"
-    require_valid(point, abs(point) <= limits.max, rule, rows.names)
-    return point
-
-
-def scale_on_host(
-    scale: Array, names: Names, single: bool, is_empty: HostArray | bool = False
-) -> HostArray:
-    """Raises unless a model that is float32 if `single` can divide by each value."""
-    scale = np.where(is_empty, 1, _on_host(scale, "standardize", is_real=True))
-    limits = np.finfo(np.float32 if single else np.float64)
-    is_valid = (limits.smallest_normal <= scale) & (scale <= limits.max)
-    require_valid(
-        scale, is_valid, f"standardize must be positive and finite in {limits.dtype}", names
-    )
-    return scale
-
-
-def _on_host(values: Array, name: str, is_real: bool) -> HostArray:
-    if is_real and is_complex(values.dtype):
-        raise TypeError(f"{name} needs real numbers here, but has the dtype {values.dtype}.")
-    return HOST.convert(values, HOST.wide)
+def stream_options(n_components: int | float | None, options: FitOptions) -> Options:
+    for name, remedy in _IN_PLACE_OF.items():
+        if name in options:
+            raise TypeError(f"A fit of batches takes no argument {name!r}. {remedy}")
+    return Options.of(n_components, **options)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anypca._backend import HostArray
-from anypca._inputs.members import in_member
+from anypca._inputs.names import in_member
 from anypca._linalg.complex import twice
 from anypca._rows.moments import Moments
 from anypca._rows.weights import WeightKind, leaves_a_divisor

@@ -7,7 +7,7 @@ import numpy as np
 from anypca._backend import Array, DType, Library, convert, is_array, library_of
 from anypca._inputs.checks import as_array
 from anypca._models.model import Diagnostics, PCAModel
-from anypca._models.precision import still_resolved
+from anypca._models.moving import still_resolved
 
 
 def like_components(value: Any, components: Array) -> Array:

@@ -12,7 +12,7 @@ from anypca._linalg import engine_for
 from anypca._linalg.memory import require_memory
 from anypca._linalg.orthonormal import project_out
 from anypca._models.model import PCAModel
-from anypca._models.precision import still_resolved
+from anypca._models.moving import still_resolved
 from anypca._pca.finish import signs
 
 _COPIES = 2  # of the components: the new ones, and the temporaries that make the null ones

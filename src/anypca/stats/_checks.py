@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from anypca._backend import HostArray
 from anypca._ica.model import ICAModel
-from anypca._inputs.members import in_member
+from anypca._inputs.names import in_member
 from anypca._kernel.model import KernelModel
 from anypca._models.components import Components as Components
 from anypca._models.components import component_positions

@@ -6,7 +6,7 @@ import numpy as np
 
 from anypca._backend import Array, HostArray
 from anypca._inputs.arguments import check_choice
-from anypca._inputs.members import in_member
+from anypca._inputs.names import in_member
 from anypca._models.components import feature_order
 from anypca._models.model import PCAModel
 from anypca.stats._checks import check_complete, check_model
