@@ -1,3 +1,5 @@
+import copy
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -29,6 +31,14 @@ def test_the_state_dict_holds_all_behaviour(fitted, tmp_path):
     fresh.load_state_dict(safetensors.torch.load_file(tmp_path / "state"))
     assert_close(fresh(x), model.transform(x))
     assert_close(fresh.inverse_transform(fresh(x)), model.inverse_transform(model.transform(x)))
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_module_learns_of_zca_from_its_checkpoint(clone):
+    x = torch.from_numpy(IMAGES)
+    model, fresh = anypca.fit(x, 3, feature_axis=1, whiten="zca"), clone(PCAModule(6, 3))
+    fresh.load_state_dict(PCAModule.from_model(model).state_dict())
+    assert_close(fresh(x), model.transform(x))
 
 
 def test_buffers_may_become_parameters():

@@ -2,8 +2,7 @@
 
 from anypca._models.pickling import allow_in_torch_load
 from anypca.torch._distributed import fit_distributed
-from anypca.torch._linear import to_linear
-from anypca.torch._module import PCAModule
+from anypca.torch._module import PCAModule, to_linear
 from anypca.torch._record import record
 
 __all__ = ["PCAModule", "fit_distributed", "record", "to_linear"]

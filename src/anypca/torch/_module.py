@@ -1,11 +1,12 @@
-"""A fitted PCA as a layer."""
+"""A fitted PCA as a layer: an exact one of our own, or a plain linear one."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
 
-from anypca._backend.torch import TORCH_ON_CPU, TorchLibrary
+from anypca._backend import convert, library_of
+from anypca._backend.torch import TORCH_ON_CPU
 from anypca._inputs.arguments import check_flag
 from anypca._inputs.layout import Layout
 from anypca._linalg.torch import torch_engine
@@ -69,6 +70,7 @@ class PCAModule(torch.nn.Module):
         }.items():
             self.register_buffer(name, torch.full((*batch_shape, *shape), torch.nan, dtype=dtype))
         self._set_zca(check_flag(zca, "zca"))
+        self.register_load_state_dict_pre_hook(_match_checkpoint)
 
     @classmethod
     def from_model(cls, model: PCAModel) -> Self:
@@ -101,13 +103,10 @@ class PCAModule(torch.nn.Module):
         return self._map(scores, inverse=True)
 
     def _map(self, x: torch.Tensor, inverse: bool) -> torch.Tensor:
-        factors = "colouring" if inverse else "whitening"
-        names = "zca", "outside", "components", "mean", "scale", factors
-        # Reading `_buffers` is ten times as fast as reading an attribute, which serves only where a
-        # tool has turned a buffer into a parameter or a plain attribute.
-        own: dict[str, Any] = self._buffers
-        zca, outside, *rest = [own[name] if name in own else getattr(self, name) for name in names]
-        return _map_rows(x, rest, zca is not None, outside, self.feature_axis, self._half, inverse)
+        factors = self.colouring if inverse else self.whitening
+        buffers = [self.components, self.mean, self.scale, factors]
+        zca = self.zca is not None
+        return _map_rows(x, buffers, zca, self.outside, self.feature_axis, self._half, inverse)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         """Every cast comes through here. A mean in half precision would shift all scores."""
@@ -138,16 +137,6 @@ class PCAModule(torch.nn.Module):
         zeros = like.new_zeros((*like.shape[:-2], 1, 1))
         self.register_buffer("outside", zeros if has_outside else None)
 
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
-    ) -> None:
-        if f"{prefix}components" in state_dict:
-            self._set_zca(f"{prefix}zca" in state_dict)
-            if self.outside is not None:  # checkpoints of older releases lack it
-                like = state_dict[f"{prefix}components"]
-                state_dict.setdefault(f"{prefix}outside", like.new_zeros(self.outside.shape))
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
     def get_extra_state(self) -> torch.Tensor:
         return torch.tensor(self.feature_axis, device="cpu")
 
@@ -156,6 +145,44 @@ class PCAModule(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"n_features={self.n_features}, n_components={self.n_components}"
+
+
+def to_linear(model: PCAModel) -> torch.nn.Linear:
+    """An `nn.Linear` that computes `model.transform`, in the model's precision and on its device.
+
+    It is an ordinary layer: it can be trained, and runs where anypca is not installed. See
+    `PCAModel.affine` for what it loses where the mean is large.
+
+    Example:
+        >>> import anypca, anypca.torch, torch
+        >>> anypca.torch.to_linear(anypca.fit(torch.randn(100, 8), 3))
+        Linear(in_features=8, out_features=3, bias=True)
+    """
+    model._require_real("to_linear")
+    if model.batch_shape or model.feature_axis != -1:
+        raise ValueError(
+            "nn.Linear applies one matrix to the last axis, but the model has the batch shape "
+            f"{model.batch_shape} and feature_axis={model.feature_axis}. Use PCAModule, or take "
+            "the arrays from model.affine()."
+        )
+    with torch.inference_mode(False), torch.no_grad():
+        weight, bias = (
+            array if torch.is_tensor(array) else convert(array, TORCH_ON_CPU)
+            for array in model.affine()
+        )
+        # On the meta device, the random start draws nothing from the user's generator.
+        layer = torch.nn.Linear(weight.shape[1], weight.shape[0], device="meta")
+        layer.weight, layer.bias = torch.nn.Parameter(weight), torch.nn.Parameter(bias)
+    return layer
+
+
+def _match_checkpoint(module: PCAModule, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Give the module the buffers of ZCA if the checkpoint has them, and else none."""
+    if f"{prefix}components" in state:
+        module._set_zca(f"{prefix}zca" in state)
+        if module.outside is not None:  # checkpoints of older releases lack it
+            zeros = state[f"{prefix}components"].new_zeros(module.outside.shape)
+            state.setdefault(f"{prefix}outside", zeros)
 
 
 def _map_rows(
@@ -176,7 +203,7 @@ def _map_rows(
     mean, scale, factors = rows  # those of whitening, or of colouring for the inverse
     projection = Projection(mean, scale, components, None, factors, factors, zca, outside=outside)
     function = projection.to_rows() if inverse else projection.to_scores()
-    library = TORCH_ON_CPU if components.is_cpu else TorchLibrary(components.device)
+    library = library_of(components)
     layout = Layout(components.ndim - 2, feature_axis)
     shape, batch = x.shape, layout.batch_dims
     if shape[layout.axis(x.ndim)] != function.n_inputs or (
