@@ -130,6 +130,12 @@ def test_the_defaults_of_a_subclass_are_checked_too():
     assert Exact(svd_solver="full").fit(X).n_components_ == 2
 
 
+@pytest.mark.parametrize("rows", [X, scipy.sparse.csr_array(X)], ids=["dense", "sparse"])
+def test_an_unknown_kernel_is_refused(rows):
+    with pytest.raises(ValueError, match=r"one of .*laplacian"):
+        KernelPCA(kernel="chi2").fit(rows)
+
+
 def test_importing_anypca_does_not_load_scikit_learn():
     code = "import sys, anypca; assert not {'sklearn', 'scipy.spatial'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

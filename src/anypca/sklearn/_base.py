@@ -1,16 +1,13 @@
 """What the estimators share: scikit-learn's checks of input, for arrays of any library."""
 
-import inspect
 import numbers
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_array, check_random_state
-from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import validate_data
 
 from anypca._backend import NUMPY, Array, is_complex, is_dask, library_of
@@ -35,16 +32,6 @@ _FOREIGN_DTYPE = 2  # the `isbuiltin` of a dtype that another library defines, s
 class Estimator(TransformerMixin, BaseEstimator):
     _labels: Any = None  # of the fitted columns
 
-    def _validate_params(self) -> None:
-        """Only those that are not at their defaults, as a small fit would notice checking all."""
-        kind: type = type(self)
-        changed = {
-            name: value
-            for name, default in _checked_defaults(kind).items()
-            if (value := getattr(self, name)) is not default
-        }
-        validate_parameter_constraints(self._parameter_constraints, changed, kind.__name__)
-
     def _rows(self, X: Any, *, reset: bool = False, least: int = 1, adding: bool = False) -> Array:
         """`X` as a matrix, with its columns recorded or else compared with those of the fit.
 
@@ -58,9 +45,8 @@ class Estimator(TransformerMixin, BaseEstimator):
         rows = as_matrix(opened.values, self, least)
         described = opened.frame if isinstance(opened, Table) and opened.names else rows
         has_names = described is not rows or hasattr(self, "feature_names_in_")
-        if reset and not has_names:
-            self.n_features_in_ = rows.shape[1]  # all that the slow `validate_data` would do
-        elif has_names or rows.shape[1] != getattr(self, "n_features_in_", None):
+        # `validate_data` is slow, which a stream of small batches would notice.
+        if reset or has_names or rows.shape[1] != getattr(self, "n_features_in_", None):
             validate_data(self, described, reset=reset, skip_check_array=True)
         return rows
 
@@ -87,19 +73,6 @@ class Estimator(TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = tags.array_api_support = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-@cache
-def _checked_defaults(kind: type[Estimator]) -> dict[str, Any]:
-    """The default of each parameter, or `empty` where a subclass has one that is not valid."""
-    parameters = inspect.signature(kind).parameters.values()
-    defaults = {each.name: each.default for each in parameters if each.kind != each.VAR_KEYWORD}
-    for name, default in defaults.items():
-        try:
-            validate_parameter_constraints(kind._parameter_constraints, {name: default}, "")
-        except ValueError:
-            defaults[name] = inspect.Parameter.empty
-    return defaults
 
 
 def as_matrix(X: Any, estimator: Estimator, least: int = 1) -> Array:

@@ -9,7 +9,6 @@ from sklearn import decomposition
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.preprocessing import KernelCenterer
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from anypca._backend import NUMPY, Array, Csr, convert, is_sparse, library_of
@@ -34,7 +33,6 @@ from anypca.sklearn._base import (
 )
 from anypca.sklearn._onnx import convert_kernel
 
-_THEIRS = decomposition.KernelPCA._parameter_constraints
 _ROUNDING_ASYMMETRY = 100  # in ε: what the rounding of a symmetric matrix and its products explains
 # Copies of a kernel matrix that exist at once while scikit-learn computes it, and in a ridge solve.
 _PAIRWISE_COPIES, _RIDGE_COPIES = 2, 4
@@ -54,13 +52,15 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
             precomputed kernel.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = _THEIRS | {
-        "kernel": [*_THEIRS["kernel"], StrOptions({"laplacian"})]
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **decomposition.KernelPCA._parameter_constraints,
+        "kernel": [str, callable],  # with one name more, which `fit` checks
     }
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the rows of `X`, or their kernel matrix if `kernel="precomputed"`."""
         self._validate_params()
+        Kernel(self.kernel)  # refuses an unknown name
         if self.fit_inverse_transform and self.kernel == "precomputed":
             raise ValueError(
                 "Cannot fit_inverse_transform with a precomputed kernel, which has no rows to go "
@@ -132,7 +132,7 @@ class KernelPCA(Estimator, decomposition.KernelPCA):
 
     @cached_property
     def _centerer(self) -> KernelCenterer:
-        """As scikit-learn's class has it. Only edited eigenpairs and skl2onnx need it."""
+        """Only edited eigenpairs and skl2onnx need it."""
         return KernelCenterer().set_output(transform="default").fit(self._pairwise(self.X_fit_))
 
     def onnx_converter(self) -> Callable[..., None]:
