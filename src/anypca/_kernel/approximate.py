@@ -63,11 +63,12 @@ def by_landmarks(rows: KernelRows, wanted: Any, request: Request) -> Solution:
     rows.check_function(landmarks)
     values, m = similarity(kernel, engine, landmarks, engine.wide), landmarks.shape[0]
     among = in_strips(engine, values, landmarks, m)
-    unit = float(engine.xp.max(abs(among)))
-    require_range(engine, unit, engine.wide)
-    among = among / (unit or 1.0)
-    norm = engine.xp.linalg.vector_norm(among)
-    pairs, (norm,) = by_eigh(engine, double_centre(engine, among), m, also=[norm])
+    # The range is checked only with the pairs, which saves a device a wait.
+    size = engine.xp.max(abs(among))
+    among = engine.xp.where(is_in_range(engine, size, engine.wide), among / size, 0.0)
+    also = engine.xp.linalg.vector_norm(among), size
+    pairs, (norm, size) = by_eigh(engine, double_centre(engine, among), m, also)
+    require_range(engine, unit := float(size), engine.wide)
 
     floor = max(
         engine.eps(engine.wide) ** _FLOOR_POWER, (request.contract.eps / _COEFFICIENT_ERROR) ** 2

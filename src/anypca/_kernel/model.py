@@ -67,8 +67,8 @@ class KernelModel(Record, kind="kernel_pca"):
     origin: Array
     waves: Array
     widened: bool
-    mean: Array = None
-    scale: Array = None
+    mean: Array
+    scale: Array
     n_samples: int
     n_features: int
     feature_names: tuple[Any, ...] | None
