@@ -79,6 +79,12 @@ def test_null_components_do_not_depend_on_how_rows_are_repeated(lib):
     assert_allclose(to_numpy(weighted.transform(lib(x))), repeated.transform(x), atol=tolerance)
 
 
+def test_null_components_of_batches_do_not_depend_on_the_order_of_the_rows():
+    x = np.random.default_rng(0).normal(size=(6, 20))
+    forwards, backwards = (IncrementalPCA().partial_fit(rows) for rows in (x, x[::-1]))
+    assert_allclose(forwards.components_, backwards.components_, atol=1e-10)
+
+
 def test_large_counts_do_not_fill_the_memory_with_null_components():
     x = np.random.default_rng(0).normal(size=(30, 40_000))
     assert PCA().fit(x, sample_weight=1000).n_components_ == 30

@@ -19,6 +19,7 @@ from anypca._rows.opening import open_rows
 from anypca.sklearn._assigned import Past
 from anypca.sklearn._base import is_same, require_finite
 from anypca.sklearn._linear import LinearEstimator
+from anypca.sklearn._nulls import with_settled_nulls
 
 # The rows so far: copies of them until they outnumber the features, and then their moments.
 # A sketch takes over where either would be too large.
@@ -146,7 +147,7 @@ class IncrementalPCA(LinearEstimator, decomposition.IncrementalPCA):
             self._seen = (library.xp.concat([convert(rows, library) for rows in self._seen]),)
         options: Any = {"whiten": check_flag(self.whiten, "whiten"), "correction": int(n > 1)}
         model = _fit(at_hand or self._seen, self._past, self.n_components_, options)
-        self._adopt(model)
+        self._adopt(with_settled_nulls(model, self.n_components_))
         self.var_, self.n_samples_seen_ = model.feature_variance * ((n - 1) / n), n
         copy = library_of(self.var_).copy
         self._solved = {name: copy(getattr(self, name), self.var_.dtype) for name in _STATE}

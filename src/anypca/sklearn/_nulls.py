@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from anypca._backend import library_of
 from anypca._linalg import engine_for
 from anypca._linalg.memory import require_memory
 from anypca._linalg.orthonormal import project_out
@@ -23,13 +24,14 @@ def with_settled_nulls(model: PCAModel, n_components: int) -> PCAModel:
     """`model` with so many components, of which those without any variance are made anew."""
     if n_components == model.rank:
         return model
-    engine, dtype = engine_for(model._library), model.components.dtype
+    library, dtype = library_of(model.components), model.components.dtype
+    engine = engine_for(library)
     # The noise of coarsely stored rows is null too, but has directions of its own.
-    resolved = still_resolved(model.explained_variance, True, model._library.eps(dtype))
-    rank = max(model.rank, int(model._library.xp.count_nonzero(resolved)))
+    resolved = still_resolved(model.explained_variance, True, library.eps(dtype))
+    rank = max(model.rank, int(library.xp.count_nonzero(resolved)))
     if (n_nulls := n_components - rank) == 0:
         return model
-    size = n_components * model.n_features * model._library.xp.finfo(dtype).bits / 8
+    size = n_components * model.n_features * library.xp.finfo(dtype).bits / 8
     task = f"A model of {n_components} components, of which {n_nulls} are null,"
     require_memory(engine, _COPIES * size, task, f"Pass n_components={rank}.")
     with engine.working():
@@ -40,6 +42,6 @@ def with_settled_nulls(model: PCAModel, n_components: int) -> PCAModel:
         for _ in range(2):  # the second round removes what rounding left in the first
             nulls = engine.decompose.qr(project_out(engine, nulls, live).mT)[0].mT
         components = engine.xp.concat([live, nulls * signs(engine, nulls)])
-        added = model._library.zeros((n_components - model.n_components,), dtype)
-        variances = model._library.xp.concat([model.explained_variance, added])
+        added = library.zeros((n_components - model.n_components,), dtype)
+        variances = library.xp.concat([model.explained_variance, added])
         return replace(model, components=engine.export(components), explained_variance=variances)
