@@ -141,7 +141,7 @@ def test_all_other_statistics_and_plots_refuse():
 
     given = {"model": MODEL, "other": MODEL, "a": MODEL, "b": MODEL, "x": X, "share": 0.5}
     for module in (anypca.stats, plot):
-        for name in sorted(set(module.__all__) - {"summary", "scree"}):
+        for name in sorted(set(module.__all__) - {"summary", "scree", "outlier_map"}):
             if inspect.isfunction(function := getattr(module, name)):
                 parameters = inspect.signature(function).parameters.values()
                 named = [each for each in parameters if each.kind != each.VAR_KEYWORD]

@@ -14,7 +14,7 @@ from anypca._inputs.names import in_member
 from anypca._linalg import Engine
 from anypca._linalg.complex import twice
 from anypca._models.mapping import RowFunction, map_dense
-from anypca._models.projection import Projection
+from anypca._models.projection import Projection, misfit, squared_norms
 from anypca._models.whitening import tie_mixing
 from anypca._rows.block import Block
 from anypca._solve.contract import null_level
@@ -82,7 +82,7 @@ def _whitening(model: Any, variances: Row, eps: float) -> Projection:
 def _distances(projection: Projection, block: Block) -> Rows:
     engine = block.engine
     if projection.outside is None:
-        return _squared_norms(engine, block.times(projection.axes(engine)) * projection.whitening)
+        return squared_norms(engine, block.times(projection.axes(engine)) * projection.whitening)
     return map_dense(partial(_with_residuals, projection, engine), block)
 
 
@@ -90,16 +90,11 @@ def _with_residuals(projection: Projection, engine: Engine, rows: Rows) -> Rows:
     """They are formed, as a row's squared length less that of its scores would cancel."""
     dot, components = engine.products.dot, projection.components
     scores = dot(rows, components.mT)
-    residuals = dot(scores, components)
-    residuals -= rows
-    residuals *= projection.outside  # before they are squared, which might leave the range
+    rest = misfit(engine, components, rows, scores)
+    rest *= projection.outside  # before it is squared, which might leave the range
     if projection.mixing is not None:
         scores = scores + dot(scores, projection.mixing.mT)
-    return _squared_norms(engine, scores * projection.whitening) + _squared_norms(engine, residuals)
-
-
-def _squared_norms(engine: Engine, rows: Rows) -> Rows:
-    return engine.xp.vecdot(rows, rows)[..., None]
+    return squared_norms(engine, scores * projection.whitening) + squared_norms(engine, rest)
 
 
 def _log_densities(projection: Projection, block: Block) -> Rows:

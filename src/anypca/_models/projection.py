@@ -109,24 +109,25 @@ def _ridge_zca(projection: Projection, engine: Engine, given: Rows) -> Rows:
     if projection.whitening is not None:
         scores = scores * projection.whitening
     # The factor is large, so what rounding has left of the span in the rest has to come off again.
-    rest = projection.outside * _residuals(engine, components, rows)
+    rest = -projection.outside * misfit(engine, components, rows)
     return engine.cast(dot(scores - dot(rest, components.mT), components) + rest, given.dtype)
 
 
-def _residuals(engine: Engine, components: Rows, rows: Rows) -> Rows:
+def misfit(engine: Engine, components: Rows, rows: Rows, scores: Rows = None) -> Rows:
+    """The rows' reconstruction less the rows, in a new array. Pass `scores` if they are known."""
     dot = engine.products.dot
-    return rows - dot(dot(rows, components.mT), components)
+    result = dot(dot(rows, components.mT) if scores is None else scores, components)
+    result -= rows
+    return result
 
 
 def _squared_residuals(projection: Projection, block: Block) -> Rows:
-    xp, dot, components = block.engine.xp, block.engine.products.dot, projection.components
+    engine, components = block.engine, projection.components
+    return map_dense(lambda rows: squared_norms(engine, misfit(engine, components, rows)), block)
 
-    def of_rows(rows: Rows) -> Rows:
-        residuals = dot(dot(rows, components.mT), components)
-        residuals -= rows
-        return xp.vecdot(residuals, residuals)[..., None]
 
-    return map_dense(of_rows, block)
+def squared_norms(engine: Engine, rows: Rows) -> Rows:
+    return engine.xp.vecdot(rows, rows)[..., None]
 
 
 def _edited_rows(keep: bool, projection: Projection, block: Block) -> Rows:
@@ -165,7 +166,7 @@ def _rows(projection: Projection, block: Block) -> Rows:
         rows = engine.products.dot(scores, projection.axes(engine, undoing=True))
         if (factor := projection.outside) is not None:
             divisor = engine.xp.where(factor > 0, factor, engine.xp.inf)
-            rows += _residuals(engine, components, given) / divisor
+            rows -= misfit(engine, components, given) / divisor
         if projection.scale is not None:
             rows *= projection.scale
         rows += projection.mean

@@ -287,7 +287,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
     @classmethod
     def of(cls, accumulator: Accumulator, gathered: Gathered) -> "_SavedAccumulator":
         signature, moments, history = gathered
-        largest = accumulator._stream.largest if moments else None
+        largest: Any = accumulator._stream.largest if moments else None
         return cls(
             feature_axis=accumulator.feature_axis,
             feature_names=accumulator._feature_names,
@@ -302,12 +302,10 @@ class _SavedAccumulator(Record, kind="accumulator"):
             sketch=accumulator.sketch,
             rounding=signature.rounding if signature else 0.0,
             parts=signature.parts if signature else 1,
-            largest=tuple(largest.ravel().tolist())
-            if largest is not None and largest.ndim
-            else None,
+            largest=tuple(np.ravel(largest).tolist()) if np.ndim(largest) else None,
         )
 
-    def resumed(self, like: Array) -> Accumulator:
+    def _loaded(self, like: Array) -> Accumulator:
         signature, eps = None, self.matrix_eps
         if self.signature is not None:
             items = dict(zip(SIGNATURE_ITEMS, self.signature, strict=True))
@@ -337,10 +335,7 @@ class _SavedAccumulator(Record, kind="accumulator"):
         total._advance(lambda stream: stream.merged(gathered)._replace(largest=largest))
         return total
 
-    def _loaded(self, like: Array) -> Accumulator:
-        return self.resumed(like)
-
 
 @loadable
 def _resume(saved: _SavedAccumulator, like: Array) -> Accumulator:
-    return saved.resumed(like)
+    return saved._loaded(like)
