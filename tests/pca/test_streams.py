@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -348,3 +349,16 @@ def test_fit_batches_refuses():
     with pytest.raises(ValueError, match="at most 12"):
         anypca.fit_batches(batches, 13)
     assert_array_equal(next(batches), ROWS)
+
+
+@pytest.mark.parametrize("dtype", [bool, int])
+def test_what_may_be_the_mask_of_a_batch_is_not_ignored(lib, dtype):
+    tokens = np.random.default_rng(0).standard_normal((4, 6, 8))
+    lengths = np.array([[6], [4], [3], [2]])
+    pairs = [(lib(tokens), lib(np.arange(6) < lengths, dtype))]
+    fit = partial(anypca.fit_batches, n_components=2, feature_axis=-1)
+    with pytest.raises(TypeError, match="may be a padding mask"):
+        fit(pairs)
+    assert fit(pairs, weights=lambda pair: pair[1]).n_samples == 15
+    assert fit(pairs, select=lambda pair: pair[0]).n_samples == 24
+    assert fit([(lib(tokens), lib(np.arange(6) + lengths))]).n_samples == 24

@@ -173,3 +173,8 @@ def test_a_mask_that_is_padded_on_the_left_does_not_cut_nested_sequences():
     mask = torch.arange(10) >= torch.tensor([[0], [5]])
     with pytest.raises(ValueError, match="on the left"), record(layer, mask=lambda: mask):
         layer(torch.nested.nested_tensor([x[0], x[1, 5:]], layout=torch.jagged))
+
+
+def test_a_mask_that_is_no_function_is_refused_at_once():
+    with pytest.raises(TypeError, match="mask=lambda"):
+        record(torch.nn.Identity(), mask=torch.ones(2, 5)).__enter__()

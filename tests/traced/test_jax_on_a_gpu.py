@@ -38,6 +38,12 @@ def test_rows_without_weight_may_hold_anything(transform, weights):
     assert_contract(anypca.fit(jax.device_put(x), 9, weights=weights), x, weights=weights)
 
 
+def test_fewer_rows_with_weight_than_components_give_null_ones():
+    model = jax.jit(lambda x, w: anypca.fit(x, 3, weights=w))(X, np.arange(301) < 2)
+    variance = np.var(np.float64(X[:2]), 0, ddof=1).sum()
+    assert_allclose(model.explained_variance / variance, [1, 0, 0], atol=1e-6)
+
+
 def test_the_rows_of_a_traced_fit_stay_on_the_gpu(monkeypatch):
     sent, callback = [], jax.pure_callback
 

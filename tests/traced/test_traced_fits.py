@@ -52,6 +52,22 @@ def test_weights(transform, kind):
     assert_allclose(count, w.sum() ** 2 / (w @ w) if kind == "relative" else w.sum(), rtol=1e-6)
 
 
+@main_transforms
+@pytest.mark.parametrize("shape", [(10, 8), (10, 48)], ids=["tall", "wide"])
+def test_fewer_rows_with_weight_than_components_give_null_ones(transform, shape):
+    x, mask = X.flatten()[: 10 * shape[1]].reshape(shape), np.arange(10) < 2
+    values, components = transform(lambda x, w: pairs(anypca.fit(x, 3, weights=w)), x, mask)
+    assert_allclose(values, [np.var(x[:2], 0, ddof=1).sum(), 0, 0], atol=1e-5)
+    assert_allclose(components @ components.T, np.eye(3), atol=1e-5)
+
+    def loss(x):
+        model = anypca.fit(x, 3, weights=[1, 1] + [0] * 8, differentiable=True)
+        return model.explained_variance[0]
+
+    gap = np.outer([1, -1] + [0] * 8, x[0] - x[1])
+    assert_allclose(transform.gradients(loss, x)[0], gap, atol=1e-5)
+
+
 def test_each_mapped_members_weights_keep_their_own_meaning():
     torch = pytest.importorskip("torch")
     weights = np.stack([np.full(60, 3.0), np.full(60, 0.5)])

@@ -11,9 +11,10 @@ R = TypeVar("R")
 NOT_TRACEABLE = (
     "This cannot run under a compiler or a transform, such as torch.compile(fullgraph=True), vmap "
     "or jax.jit, as it has to read values. What can is anypca.fit, svd or from_covariance of a "
-    "dense array, with a whole number of components. For a share, fit outside once to find that "
-    "number. For missing cells, give incomplete rows a weight of 0. For groups, an Accumulator, a "
-    "kernel PCA or an ICA, return the rows from the traced function and fit them outside."
+    "dense array, with a whole number of components, which has to be given if there are weights. "
+    "For a share, fit outside once to find that number. For missing cells, give incomplete rows a "
+    "weight of 0. For groups, an Accumulator, a kernel PCA or an ICA, return the rows from the "
+    "traced function and fit them outside."
 )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Unpack
 
 from array_api_compat import is_torch_array
 
-from anypca._backend import Array, eager, is_array
+from anypca._backend import Array, eager, is_array, library_of
 from anypca._inputs.arguments import check_flag
 from anypca._inputs.containers.arrays import first_leaf
 from anypca._inputs.dispatch import FeatureAxis, is_labelled, unpack_batch
@@ -75,6 +75,19 @@ def _is_pair(item: Sequence[Any]) -> bool:
     return all(map(is_torch_array, item)) and len(item[0]) == len(item[1])
 
 
+def _refuse_unclaimed_mask(item: Any) -> None:
+    """Zeros and ones for each token may mark the padding, or be labels."""
+    if not (isinstance(item, tuple | list) and len(item) == 2 and all(map(is_array, item))):
+        return
+    rows, other = item
+    is_per_token = other.ndim > 1 and other.shape == rows.shape[:-1]
+    if is_per_token and library_of(other).xp.all((other == 0) | (other == 1)):
+        raise TypeError(
+            "The second array of a batch may be a padding mask, or labels. For a mask, pass "
+            "weights=lambda batch: batch[1]. To ignore it, pass select=lambda batch: batch[0]."
+        )
+
+
 @eager
 def fit_batches(
     batches: Iterable[Any],
@@ -119,6 +132,8 @@ def fit_batches(
 
     def read() -> Iterator[_Batch]:
         for i, item in enumerate(passes.watch(batches)):
+            if i == 0 and select is rows_of and weights is None:
+                _refuse_unclaimed_mask(item)
             yield _Batch(select(item), weights(item) if weights else None, f"batch {i}")
 
     def opened(batch: _Batch, names: tuple[Any, ...] | None = None) -> LocalRows:

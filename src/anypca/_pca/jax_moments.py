@@ -54,6 +54,9 @@ def fit_moments(
     totals = WeightTotals.of_equal_rows(batch, n_rows)
     if counts is not None:
         totals = Weights.read(counts, HOST, batch, (n_rows,)).totals
+        totals = totals._replace(
+            n_rows=max(totals.n_rows, settings["n_components"])
+        )  # as in `fit_rows`
     signature = Signature(HOST, True, (*batch, d), -1, None, totals.n_rows, rounding)
     if not (source := _unpacked(packed, totals, signature)):
         raise ValueError("The rows are not finite.")

@@ -110,6 +110,14 @@ def fit_rows(
     rows: Rows, counts: Array, point: Array = None, scale: Array = None, **settings: Any
 ) -> list[Array]:
     source = open_local(rows, Layout(rows.ndim - 2), counts)
+    if 0 < source.n_rows < settings["n_components"]:
+        # Beside a full member, a short one gets null components. So it does alone, or else a
+        # training step would fail whenever it happened to draw only short sequences.
+        xp = library_of(rows).xp
+        pairs = [
+            a if a is None else xp.stack([a, xp.ones_like(a)]) for a in (rows, counts, point, scale)
+        ]
+        return [each[0, ...] for each in fit_rows(*pairs, **settings)]
     options = Options(weight_kind="counts", point=point, scale=scale, **settings)
     return arrays_of(fit_source(source, options))
 

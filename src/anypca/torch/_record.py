@@ -67,6 +67,8 @@ def record(
         8
     """
     exact, inputs = check_flag(exact, "exact"), check_flag(inputs, "inputs")
+    if not (mask is None or callable(mask)):
+        raise TypeError("mask has to be a function that returns it, such as mask=lambda: mask.")
     layers = _named_layers(module)
     totals = _accumulators(layers, accumulator, exact)
     tracker = ModuleTracker()
