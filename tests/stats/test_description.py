@@ -100,7 +100,7 @@ def test_a_batch_is_its_members(lib, iris):
         pairs.append((f(batch, lib(x)), f(last, x[2])))
     for mine, wanted in pairs:
         assert_allclose(to_numpy(mine)[2], wanted, lib.tolerance(), lib.tolerance())
-    assert "[2] PC1" in repr(stats.summary(batch))
+    assert "\n2 PC1" in repr(stats.summary(batch))
     with pytest.raises(ValueError, match="one at a time"):
         stats.eigenvalue_intervals(batch)
 

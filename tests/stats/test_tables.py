@@ -1,4 +1,5 @@
 import doctest
+import html
 import pickle
 import subprocess
 import sys
@@ -251,3 +252,46 @@ def test_importing_is_light():
     heavy = "{'scipy.stats', 'scipy.special', 'pandas', 'matplotlib', 'torch', 'sklearn'}"
     code = f"import sys, anypca; anypca.stats.monitor; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+OF_VARIABLES = ["components", "loadings", "variable_cos2", "variable_contributions"]
+
+
+@pytest.mark.parametrize("n_groups", [1, 2, 3, 4])  # as many as components, and as features
+@pytest.mark.parametrize("name", [*OF_VARIABLES, "communalities", "summary"])
+def test_a_table_of_groups_holds_that_of_each_group(iris_frame, name, n_groups):
+    statistic, labels = getattr(stats, name), np.resize(HOSTILE[:n_groups], 150)
+    mine = statistic(anypca.fit(iris_frame, 2, groups=labels, standardize=True))
+    frame = mine.to_pandas()
+    for i, group in enumerate(sorted(set(labels))):
+        alone = statistic(anypca.fit(iris_frame[labels == group], 2, standardize=True)).to_pandas()
+        for part in (frame.loc[group], mine[group].to_pandas(), mine[i].to_pandas()):
+            assert [list(axis) for axis in part.axes] == [list(axis) for axis in alone.axes]
+            assert_allclose(part, alone, atol=1e-9)
+    lines = repr(mine).splitlines()[-len(frame) :]
+    for line, (label, row) in zip(lines, frame.iterrows(), strict=True):
+        text = label if isinstance(label, str) else " ".join(label)
+        assert line.startswith(text)
+        assert_allclose(np.array(line[len(text) :].split(), float), row, 5e-3, 1e-4)
+        assert f"<th>{html.escape(text)}</th>" in mine._repr_html_()
+
+
+def test_the_labels_of_a_batch_follow_an_index(iris_frame):
+    mine = stats.loadings(anypca.fit(iris_frame, 2, groups=np.resize(["a", "b"], 150)))
+    frame = mine.to_pandas()
+    assert mine["b", "petal width (cm)", "PC2"] == frame.loc[("b", "petal width (cm)"), "PC2"]
+    assert_allclose(mine["PC2"].to_pandas().loc["b"], frame.loc["b", "PC2"])
+    assert_allclose(mine.T.to_pandas().loc["PC2", "b"], frame.loc["b", "PC2"])
+    assert type(mine[0, :, [1, 0]]) is np.ndarray  # whose axes NumPy has swapped
+
+
+def test_batches_are_labelled_by_coordinates_or_positions(rng):
+    x, names = rng.normal(size=(2, 3, 20, 3)), ["u", "v", "w"]
+    wanted = stats.loadings(anypca.fit(x[1, 2], 2))
+    batch = anypca.fit(x, 2, batch_dims=2, feature_names=names)
+    assert_allclose(stats.loadings(batch).to_pandas().loc[1, 2], wanted)
+    assert_allclose(stats.communalities(batch).to_pandas().loc[1, 2], np.sum(wanted**2, axis=1))
+    cube = xr.DataArray(x[:, 2], {"site": ["p", "q"], "v": names}, ("site", "time", "v"))
+    batch = anypca.fit(cube, 2, batch_dims=1, feature_axis="v")
+    assert_allclose(stats.loadings(batch).to_pandas().loc["q"], wanted)
+    assert "q PC2" in repr(stats.summary(batch))

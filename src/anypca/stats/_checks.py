@@ -64,8 +64,9 @@ def check_level(level: float, name: str = "level") -> None:
 def check_complete(model: PCAModel, what: str, members: HostArray | bool = True) -> None:
     """`members` says which of a batch have to be complete."""
     if (lacking := members & (on_host(model.noise_variance) > 0)).any():
+        where = in_member(lacking, model.groups)
         raise ValueError(
-            f"{what} needs the components that this model discarded{in_member(lacking)}: it has "
+            f"{what} needs the components that this model discarded{where}: it has "
             f"{model.n_components} of {model.n_features}. Fit with n_components=None, and truncate "
             "afterwards."
         )

@@ -1,5 +1,6 @@
 """NumPy arrays that carry the names of their rows and columns."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,12 @@ from anypca._models.display import Cells, cells_of, html_paragraph, html_table, 
 
 
 class LabelledArray(np.ndarray[Any, Any]):
-    """A NumPy vector or matrix that prints with its labels, and takes text labels as indices.
+    """A NumPy array that prints with its labels, and takes text labels as indices.
 
     Statistics return these for a model that has feature names. The labels survive indexing, `T`,
     `copy`, `round` and operations on each value, such as `abs` and `** 2`. Other operations drop
-    them. A single name is looked for among the rows, and then among the columns.
+    them. A single name is looked for along each axis in turn. The members of a batch come first,
+    and their matrices print one below the other.
 
     Attributes:
         labels: The labels along each axis.
@@ -36,14 +38,17 @@ class LabelledArray(np.ndarray[Any, Any]):
 
     def __getitem__(self, key: Any) -> Any:
         values, parts = np.asarray(self), key if isinstance(key, tuple) else (key,)
-        if not self.labels or len(parts) > self.ndim or any(p is None or p is ... for p in parts):
+        if not self.labels or len(parts) > self.ndim or any(map(_moves_axes, parts)):
             return values[key]
-        if len(parts) == 1 < self.ndim and _is_among(key, self.labels[1], self.labels[0]):
-            parts = (slice(None), key)
+        if len(parts) == 1:
+            parts = (slice(None),) * _axis_with(key, self.labels) + parts
         parts = tuple(map(_positions, parts, self.labels))
         result = values[parts]
         ranks = [np.ndim(part) for part in parts]
         if result.ndim == 0 or sum(ranks) > 1:  # single values were picked
+            return result
+        indexed = [i for i, part in enumerate(parts) if not isinstance(part, slice)]
+        if any(ranks) and max(np.diff(indexed), default=1) > 1:  # NumPy moves that axis first
             return result
         picked = map(_picked, self.labels, (*parts, *[slice(None)] * self.ndim))
         return with_labels(result, *(labels for labels in picked if labels is not None))
@@ -78,14 +83,19 @@ class LabelledArray(np.ndarray[Any, Any]):
         self.labels = ()
 
     def to_pandas(self) -> Any:
-        """A pandas frame, or a series for a vector."""
+        """A pandas frame, or a series for a vector. The axes of a batch are levels of its index."""
         import pandas
 
+        if self.ndim > 2:
+            levels = [pandas.Index(list(each), tupleize_cols=False) for each in self.labels[:-1]]
+            index, columns = pandas.MultiIndex.from_product(levels), list(self.labels[-1])
+            return pandas.DataFrame(np.array(self).reshape(len(index), -1), index, columns)
         kind = pandas.Series if self.ndim == 1 else pandas.DataFrame
         return kind(np.array(self), *map(list, self.labels))
 
     def _cells(self) -> Cells:
-        rows, columns = (*self.labels, ("",))[:2]
+        *leading, columns = self.labels if self.ndim > 1 else (*self.labels, ("",))
+        rows = [" ".join(map(str, parts)) for parts in itertools.product(*leading)]
         return cells_of(np.asarray(self).reshape(len(rows), len(columns)), rows, columns)
 
     def __repr__(self) -> str:
@@ -113,9 +123,13 @@ def _names_in(key: Any) -> list[str]:
     return names if all(isinstance(name, str) for name in names) else []
 
 
-def _is_among(key: Any, columns: Sequence[Any], rows: Sequence[Any]) -> bool:
-    """Whether `key` names columns, and not rows."""
-    return any(name in columns and name not in rows for name in _names_in(key))
+def _moves_axes(key: Any) -> bool:
+    return key is None or key is ... or isinstance(key, bool | np.bool_)
+
+
+def _axis_with(key: Any, labels: Sequence[Sequence[Any]]) -> int:
+    """The first of the axes that have most of the names in `key`."""
+    return int(np.argmax([sum(name in along for name in _names_in(key)) for along in labels]))
 
 
 def _positions(key: Any, labels: Sequence[Any]) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from anypca._backend import Array, HostArray
+from anypca._inputs.names import Grid
 from anypca._models.display import html_paragraph
 from anypca._models.model import PCAModel
 from anypca.stats._host import on_host
@@ -59,6 +60,16 @@ def feature_labels(model: PCAModel) -> tuple[Any, ...]:
     return model.feature_names or tuple(f"x{i}" for i in range(model.n_features))
 
 
+def member_labels(model: Any) -> tuple[Sequence[Any], ...]:
+    """For each axis of a batch: its groups, the coordinates of a DataArray, or else positions."""
+    shape, names = model.explained_variance.shape[:-1], getattr(model, "feature_names", None)
+    if len(shape) == 1 and model.groups:
+        return (model.groups,)
+    if isinstance(names, Grid) and len(names.batch) == len(shape):
+        return tuple(along.ticks for along in names.batch)
+    return tuple(map(range, shape))
+
+
 def label_texts(labels: Sequence[Any]) -> list[str]:
     """Dates lose their time of day, if none has one."""
     times = [str(label) for label in labels if isinstance(label, datetime.datetime)]
@@ -74,8 +85,13 @@ def labelled(model: PCAModel, array: Array, *labels: Sequence[Any]) -> Array:
 
 
 def by_feature(model: PCAModel, array: Array) -> Array:
-    """`labelled`, for a vector over the features or a matrix of features × components."""
-    labels = (model.feature_names or (), model.component_names[: array.shape[-1]])
+    """`labelled`, for a vector over the features or a matrix of features × components.
+
+    A batch has one for each member.
+    """
+    if model.feature_names is None:
+        return array
+    labels = (*member_labels(model), model.feature_names, model.component_names[: array.shape[-1]])
     return labelled(model, array, *labels[: array.ndim])
 
 

@@ -53,8 +53,8 @@ def _live_components(model: PCAModel) -> HostArray:
     if ranks.min() < ranks.max():
         raise ValueError(
             f"There are only {ranks.min()} components with variance"
-            f"{in_member(ranks == ranks.min())}, and {ranks.max()} in another. Truncate the batch, "
-            "or compare its members one by one."
+            f"{in_member(ranks == ranks.min(), model.groups)}, and {ranks.max()} in another. "
+            "Truncate the batch, or compare its members one by one."
         )
     return on_host(model.components)[..., : ranks.min(), :]
 

@@ -1,6 +1,8 @@
 """How much of the variance the components explain."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from anypca.stats._checks import AnyModel, check_any_model
 from anypca.stats._host import on_host
 from anypca.stats._labelled import LabelledArray, with_labels
 from anypca.stats._readable.result import ReadableComponents, fitted, shares_of
-from anypca.stats._tables import Report, table
+from anypca.stats._tables import Report, member_labels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +35,7 @@ class Summary(Report):
     cumulative_signal_to_noise: Array
     component_names: tuple[str, ...]
     _is_standardised: bool = False  # as the variance of a rotation is, even if the fit was not
+    _members: tuple[Sequence[Any], ...] = ()  # the labels along each axis of a batch
 
     @property
     def signal_to_noise(self) -> Array:
@@ -46,16 +49,14 @@ class Summary(Report):
         return f"The components keep {extent} of the {whole}"
 
     def _table(self) -> LabelledArray:
-        cells = np.ndindex(tuple(self.share.shape))
-        return table(
-            [f"{batch or ''} {self.component_names[i]}".strip() for *batch, i in cells],
-            {
-                "standard deviation": self.standard_deviation,
-                "share": self.share,
-                "cumulative share": self.cumulative_share,
-                "signal to noise": self.cumulative_signal_to_noise,
-            },
-        )
+        columns = {
+            "standard deviation": self.standard_deviation,
+            "share": self.share,
+            "cumulative share": self.cumulative_share,
+            "signal to noise": self.cumulative_signal_to_noise,
+        }
+        values = np.stack([on_host(column) for column in columns.values()], axis=-1)
+        return with_labels(values, *self._members, self.component_names, list(columns))
 
     def _printed(self) -> LabelledArray:
         """Where no variance is left, there is no noise to compare with."""
@@ -88,7 +89,8 @@ def summary(model: AnyModel | ReadableComponents) -> Summary:
     ratio = xp.where(noise > 0, kept / xp.where(noise > 0, noise, 1.0), xp.inf)
     share = shares_of(model)
     cumulative = xp.cumulative_sum(share, axis=-1)
-    return Summary(xp.sqrt(variances), share, cumulative, ratio, model.component_names, is_rotated)
+    names, members = model.component_names, member_labels(model)
+    return Summary(xp.sqrt(variances), share, cumulative, ratio, names, is_rotated, members)
 
 
 def _discarded(model: AnyModel | ReadableComponents) -> Array:
