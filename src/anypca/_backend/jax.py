@@ -148,17 +148,15 @@ def _with_derivatives(backward: jobs.Job, values: list[Array], inputs: list[Arra
 
 def _save(backward: jobs.Job, values: list[Any], inputs: list[Any]) -> Any:
     arrays = [each.value for each in values]
-    wanted = {i: each.value for i, each in enumerate(inputs) if each.perturbed}
+    # As keys, the positions stay Python's integers, where JAX would trace the items of a list.
+    wanted = {i: None for i, each in enumerate(inputs) if each.perturbed}
     return arrays, (arrays, [each.value for each in inputs], wanted)
 
 
 def _pull_back(backward: jobs.Job, saved: Any, gradients: list[Array]) -> Any:
     values, inputs, wanted = saved
     given = [None if isinstance(each, SymbolicZero) else each for each in gradients]
-    job = jobs.with_settings(backward, wanted=list(wanted))
-    results = _run(job, [*values, *given, *inputs], list(wanted.values()))
-    found = dict(zip(wanted, results, strict=True))
-    return [None] * len(values), [found.get(i) for i in range(len(inputs))]
+    return [None] * len(values), jobs.pull_back(_run, backward, values, given, inputs, list(wanted))
 
 
 _with_derivatives.defvjp(_save, _pull_back, symbolic_zeros=True)

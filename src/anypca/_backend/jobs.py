@@ -14,6 +14,8 @@ from anypca._backend.arrays import Array
 Job: TypeAlias = str
 # It takes arrays or None, and then its settings by name. All arrays start with the same batch axes.
 JobFunction: TypeAlias = Callable[..., Sequence[Array]]
+# Of a job, its arrays, and arrays that have the shapes and dtypes of its results.
+Runner: TypeAlias = Callable[[Job, list[Array], list[Array]], Sequence[Array]]
 F = TypeVar("F", bound=JobFunction)
 
 ONCE_ONLY = "A differentiable fit has first derivatives only."
@@ -36,8 +38,19 @@ def job(function: JobFunction, **settings: Any) -> Job:
     return f"{function.__name__}\n" + _as_text(settings)
 
 
-def with_settings(earlier: Job, **settings: Any) -> Job:
-    return earlier + _as_text(settings)
+def pull_back(
+    run: Runner,
+    backward: Job,
+    values: Sequence[Array],
+    gradients: Sequence[Array],
+    inputs: Sequence[Array],
+    wanted: list[int],
+) -> list[Array]:
+    """The gradients of the `wanted` inputs from those of `values`, and None for the others."""
+    arrays, like = [*values, *gradients, *inputs], [inputs[i] for i in wanted]
+    results = run(backward + _as_text({"wanted": wanted}), arrays, like)
+    found = dict(zip(wanted, results, strict=True))
+    return [found.get(i) for i in range(len(inputs))]
 
 
 def _as_text(settings: dict[str, Any]) -> str:

@@ -1,6 +1,6 @@
 """PyTorch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from types import SimpleNamespace
@@ -166,14 +166,11 @@ class WithDerivatives(torch.autograd.Function):
 
 
 def pull_back(
-    ctx: Any, gradients: Sequence[Array], run: Callable[..., Any], needs: Any = None
+    ctx: Any, gradients: Sequence[Array], run: jobs.Runner, needs: Any = None
 ) -> tuple[Array, ...]:
     """For each argument of `WithDerivatives`. `needs` says which of its inputs need a gradient."""
     count, saved = len(gradients), ctx.saved_tensors
     values, inputs = saved[:count], saved[count:]
     needs = needs or ctx.needs_input_grad[2 + count :]
     wanted = [i for i, is_needed in enumerate(needs) if is_needed]
-    job = jobs.with_settings(ctx.job, wanted=wanted)
-    results = run(job, [*values, *gradients, *inputs], [inputs[i] for i in wanted])
-    found = dict(zip(wanted, results, strict=True))
-    return *[None] * (2 + count), *map(found.get, range(len(inputs)))
+    return *[None] * (2 + count), *jobs.pull_back(run, ctx.job, values, gradients, inputs, wanted)

@@ -4,7 +4,6 @@ It turns the gradients of the model's arrays into one of the covariance matrix. 
 row is then an affine function of that row, which takes one pass.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,8 +18,6 @@ from anypca._rows.dense import DenseRows
 
 # The gradients of a model's arrays by their names. One that the loss does not use is left out.
 Gradients: TypeAlias = Mapping[str, Array]
-
-_FEW_VALUES = 2**17  # which are prepared once for all steps, and not shared among workers
 
 
 class Fitted(NamedTuple):
@@ -177,14 +174,9 @@ class _Rows:
         mean = model.mean[..., None, :] if model.center else None
         self.scale: Row = model.scale[..., None, :] if model.standardize else None
         self._preparation = Preparation(dtype, mean, self.scale)
-        self._whole = None
-        if math.prod(x.shape) <= _FEW_VALUES:
-            self._whole = self.source.read_columns(slice(None), self._preparation)
 
     def map(self, step: Callable[[Block], Rows]) -> Array:
-        if self._whole is None:
-            return self.source.map(step, self._preparation, self.source.n_features)
-        return self.source.engine.export(step(self._whole))
+        return self.source.map(step, self._preparation, self.source.n_features)
 
     def solve_outside(self, kept: Kept, targets: Rows) -> Rows:
         """The components come off the rows and not off their Gram matrix, which would cancel."""
