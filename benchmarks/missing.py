@@ -1,17 +1,20 @@
 """Missing cells: speed beside statsmodels, and the error of the imputed values.
 
-    python benchmarks/missing.py [speed] [accuracy] [scarce]
+    python benchmarks/missing.py [speed] [accuracy] [scarce] [few]
 
 Tennessee Eastman is included if ANYPCA_REFERENCE names a folder that holds tep/d00.dat.
 """
 
 import os
 import sys
+import warnings
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-from sklearn.datasets import load_digits, load_wine
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits, load_wine
+from statsmodels.datasets import elnino, macrodata, statecrime
 from statsmodels.multivariate.pca import PCA
 
 import anypca
@@ -44,6 +47,9 @@ def speed() -> None:
             "anypca": partial(anypca.fit, gappy, 10, standardize=True, missing="estimate"),
             "anypca, all components": partial(
                 anypca.fit, gappy, standardize=True, missing="estimate"
+            ),
+            "anypca, 90% of the variance": partial(
+                anypca.fit, gappy, 0.9, standardize=True, missing="estimate"
             ),
             "anypca, with impute": partial(ours, gappy, 10),
             "statsmodels fill-em": partial(theirs, gappy, 10),
@@ -97,7 +103,46 @@ def of_scarce(seed: int, n: int, d: int, k: int, share: float) -> list[float]:
     return [*errors, *model.explained_variance / anypca.fit(x, k).explained_variance]
 
 
+def with_gaps(rng: np.random.Generator, x: np.ndarray, kind: float | str) -> np.ndarray:
+    """A share of the cells, two corners, or all but the end of every third column."""
+    (n, d), gappy = x.shape, x.copy()
+    if kind == "blocks":
+        gappy[: n // 3, : d // 3] = gappy[-n // 3 :, -d // 3 :] = np.nan
+    elif kind == "short series":
+        for j in range(0, d, 3):
+            gappy[: n - rng.integers(2, 5), j] = np.nan
+    else:
+        gappy[rng.random(x.shape) < kind] = np.nan
+    return gappy
+
+
+def few() -> None:
+    tables = [load().data for load in (load_wine, load_breast_cancer, load_diabetes, load_digits)]
+    tables += [each.load_pandas().data.to_numpy(float) for each in (elnino, macrodata, statecrime)]
+    print(f"{'Error over that of column means':34}{'fits':>6}{'mean':>7}{'over 1':>8}", end="")
+    print(f"{'over 1.05':>11}{'worst':>7}")
+    for kind in (0.2, 0.5, 0.9, "blocks", "short series"):
+        rng, ratios = np.random.default_rng(0), []
+        cases = product(tables, (5, 10, 20, 50), (2, None), (False, True), range(3))
+        for table, n, k, standardize, _ in cases:
+            x = rng.permutation(table)[:n]
+            gappy = with_gaps(rng, x, kind)
+            kept = ~np.isnan(gappy).all(axis=0) & (np.ptp(x, axis=0) > 0)
+            x, gappy = x[:, kept], gappy[:, kept]
+            try:
+                model = anypca.fit(gappy, k, standardize=standardize, missing="estimate")
+            except ValueError:  # such as for columns that no row ties together
+                continue
+            of_model, of_means = model.impute(gappy), np.nanmean(gappy, axis=0)
+            ratios.append(error(x, gappy, of_model) / error(x, gappy, of_means))
+        lost, by_far = (np.mean(np.array(ratios) > limit) for limit in (1.001, 1.05))
+        print(f"  {kind!s:32}{len(ratios):6}{np.mean(ratios):7.2f}{lost:8.1%}", end="")
+        print(f"{by_far:11.1%}{max(ratios):7.2f}", flush=True)
+
+
 if __name__ == "__main__":
     print_kernels()
-    for part in sys.argv[1:] or ["speed", "accuracy", "scarce"]:
-        {"speed": speed, "accuracy": accuracy, "scarce": scarce}[part]()
+    warnings.simplefilter("ignore", anypca.AccuracyWarning)  # of scarce values
+    parts = {part.__name__: part for part in (speed, accuracy, scarce, few)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -296,13 +296,19 @@ def test_a_saved_model_still_estimates_by_default(tmp_path):
     assert_array_equal(lost, np.isnan(X).any(axis=1))
 
 
+def test_copies_of_a_model_fill_gaps_as_it_does(lib):
+    model = estimate(X)
+    for copy in (model.truncate(1), model.whitened(), model.to(lib(X)).to(X)):
+        assert_allclose(copy.impute(X), model.impute(X), atol=lib.tolerance(single=1e-4))
+
+
 def test_a_model_that_an_earlier_release_estimated_still_works():
     """The file is that of `estimate(X, standardize=True)` at commit 80c71f8."""
     model = anypca.load(Path(__file__).parents[1] / "fixtures" / "estimated-v2.safetensors")
     filled = conditional_means(X, model.mean, covariance(model))
     assert_allclose(model.impute(X), filled, atol=1e-9)
     assert_allclose(model.transform(X), (filled - model.mean) / model.scale @ model.components.T)
-    assert_allclose(filled, estimate(X, standardize=True).impute(X), atol=0.3)
+    assert np.std(estimate(X, standardize=True).impute(X) - table()) < np.std(filled - table())
     with pytest.raises(ValueError, match="holds for complete rows"):
         anypca.stats.parallel_analysis(model)
 

@@ -134,6 +134,24 @@ def test_steep_spectra_are_imputed_to_the_noise(rng, n, d, k, share, is_given):
     assert_allclose(model.explained_variance[:k], anypca.fit(x, k).explained_variance, rtol=0.05)
 
 
+@pytest.mark.filterwarnings("ignore::anypca.AccuracyWarning")
+def test_single_fits_of_few_real_rows_seldom_lose_to_column_means():
+    ratios, gaps = [], [scattered(0.2), scattered(0.5), blocks, short_series]
+    names = ["wine", "breast_cancer", "diabetes", "macrodata", "statecrime", "elnino"]
+    for seed, (name, n, hide, k) in enumerate(product(names, [10, 20], gaps, [2, None])):
+        rng = np.random.default_rng(seed)
+        x = rng.permutation(real_table(name))[:n]
+        model = anypca.fit(gappy := hide(rng, x), k, standardize=True, missing="estimate")
+        ratios.append(error_beside_column_means(model, gappy, x))
+    assert np.mean(np.array(ratios) > 1.01) < 0.07
+
+
+def test_too_few_values_for_the_rows_get_a_warning(rng):
+    gappy = scattered(0.85)(rng, factors(rng, 40, 20, 2))
+    with pytest.warns(anypca.AccuracyWarning, match="may be far too small"):
+        anypca.fit(gappy, 2, missing="estimate")
+
+
 def test_fertility_with_years_as_rows():
     x = real_table("fertility").T
     model = anypca.fit(x, 3, standardize=True, missing="estimate")
@@ -182,7 +200,7 @@ def test_staggered_series_do_not_settle_as_mirror_images(n, d, k, reach):
 def test_two_values_in_a_column_beat_its_mean_but_get_a_warning(rng, n, share, k, standardize):
     x = factors(rng, n, 300, 2)
     gappy = scattered(share)(rng, x)
-    with pytest.warns(anypca.AccuracyWarning, match="only one or two values"):
+    with pytest.warns(anypca.AccuracyWarning, match="values in no more than [23] rows"):
         model = anypca.fit(gappy, k, standardize=standardize, missing="estimate")
     assert_coherent(model)
     assert error_beside_column_means(model, gappy, x) < 1

@@ -1,5 +1,7 @@
 """Monitoring, choosing k and the other statistics, where cells are missing."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas
 import pytest
@@ -132,6 +134,7 @@ def test_the_errors_are_those_of_hiding_each_cell_in_turn(share):
     x, squares = hide(plant(20, d=5), share), []
     for held_out in (np.arange(20) % 2 == i for i in (0, 1)):
         model = anypca.fit(x[~held_out], 2, missing="estimate", tol=1e-2)
+        model = replace(model, gap_loadings=None)  # it is the components that are being judged
         for is_hidden in np.eye(5, dtype=bool):
             guesses = model.impute(np.where(is_hidden, np.nan, x[held_out]))
             squares.append((guesses - x[held_out])[:, is_hidden] ** 2)

@@ -52,6 +52,8 @@ FIELDS: dict[str, tuple[Field, ...]] = {
         Field("standardize"),
         Field("center_given", since=4, default=False),
         Field("scale_given", since=4, default=False),
+        Field("gap_loadings", since=4),
+        Field("gap_deviations", since=4),
         Field("whiten", later_choices=(("zca", 2),)),
         Field("whiten_power", since=2, default=0.5),
         Field("whiten_eps", since=2, default=0.0),

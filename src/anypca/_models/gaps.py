@@ -2,7 +2,8 @@
 
 The model stands for a normal distribution, with its variances along the components and equal noise
 in all other directions (Tipping and Bishop, 1999). The noise is the mean of as many discarded
-variances as the fitted rows could have.
+variances as the fitted rows could have. A fit that estimated cells may also leave the factor model
+that it found for them, which has a noise for each column. Gaps are then filled by that.
 """
 
 from collections.abc import Callable
@@ -39,6 +40,12 @@ class Gaps(NamedTuple):
     feature_variance: Row
     discarded: Scalar  # the variance outside the components
     freedom: Scalar  # the most components that the fitted rows can have, or infinity if unknown
+    loadings: Rows = None  # of the factor model, if there is one
+    deviations: Row = None  # of its noise
+
+    def widened(self, engine: Engine) -> "Gaps":
+        arrays = on_engine(engine, self)
+        return Gaps(*(a if a is None else engine.cast(a, engine.wide) for a in arrays))
 
     def to_imputed_rows(self) -> RowFunction:
         d = self.components.shape[-1]
@@ -61,7 +68,7 @@ class Normal(NamedTuple):
     @classmethod
     def of(cls, engine: Engine, gaps: Gaps, shrinks: bool = True) -> "Normal":
         """Unless it `shrinks` the components of few rows, it shows what chance ones cost."""
-        xp, gaps = engine.xp, Gaps(*(engine.cast(a, engine.wide) for a in on_engine(engine, gaps)))
+        xp, gaps = engine.xp, gaps.widened(engine)
         top = gaps.variances[..., :1, :]
         unit = xp.where(top > 0, top, 1.0)
         variances, is_live = gaps.variances / unit, gaps.variances > 0
@@ -77,6 +84,16 @@ class Normal(NamedTuple):
         noise = xp.where(others > 0, xp.minimum(xp.where(noise > 0, noise, least), last), last)
         loadings = gaps.components * xp.sqrt(engine.at_least(variances - noise, 0.0))
         return cls(engine, gaps, loadings, noise, unit)
+
+    @classmethod
+    def for_imputing(cls, engine: Engine, gaps: Gaps) -> "Normal":
+        """The factor model, in the units that make its noise equal, or else the components'."""
+        if gaps.loadings is None:
+            return cls.of(engine, gaps)
+        xp, gaps = engine.xp, gaps.widened(engine)
+        loadings, scale = gaps.loadings / gaps.deviations, gaps.scale * gaps.deviations
+        unit = 1 + xp.sum(loadings * loadings, axis=(-2, -1), keepdims=True)
+        return cls(engine, gaps._replace(scale=scale), loadings / xp.sqrt(unit), 1 / unit, unit)
 
     def systems(self, observed: Rows) -> Factored:
         """W·diag(observed)·Wᵀ + σ²I for each row."""
@@ -145,7 +162,7 @@ class Normal(NamedTuple):
 
 
 def _prepare_imputing(gaps: Gaps, engine: Engine) -> BlockFunction:
-    return partial(map_dense, Normal.of(engine, gaps).imputed)
+    return partial(map_dense, Normal.for_imputing(engine, gaps).imputed)
 
 
 def _prepare_measuring(
@@ -180,7 +197,7 @@ def _prepare_around_gaps(
     xp, of_block, own = engine.xp, function.prepare(engine), on_engine(engine, gaps)
     is_empty, takes_rows = xp.isnan(own.mean), function.inputs == "features"
     gives_rows = function.keeps_dtype or not takes_rows
-    normal = Normal.of(engine, gaps) if estimates else None
+    normal = Normal.for_imputing(engine, gaps) if estimates else None
 
     def of_rows(rows: Rows) -> Rows:
         if takes_rows and xp.isdtype(rows.dtype, "real floating"):  # integers have no gaps

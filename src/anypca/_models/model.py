@@ -99,6 +99,9 @@ class PCAModel(Record, kind="pca"):
             small to be told from rounding error.
         feature_names: The column names of a data frame, or None.
         groups: The label of each member of a batch that was fitted with `groups`, or None.
+        gap_loadings: Those of the factor model that fills gaps, in centred and scaled units. None
+            unless the fit estimated cells, and wherever the components fill them better.
+        gap_deviations: The deviation of each feature's noise in that model.
         diagnostics: What the fit did, and why.
         center: Whether `mean` is that of the rows.
         standardize: Whether `scale` holds the standard deviations of the rows.
@@ -131,6 +134,8 @@ class PCAModel(Record, kind="pca"):
     missing: Missing = "raise"
     counts_assumed: bool = False
     groups: tuple[Any, ...] | None = None
+    gap_loadings: Array = None
+    gap_deviations: Array = None
     # After a differentiable fit, k × k zeros with the derivative of the covariance between each two
     # components. Where their variances tie, whitening needs that, and no other array has it.
     _coupling: Array = None
@@ -221,9 +226,13 @@ class PCAModel(Record, kind="pca"):
             count = math.inf if count is None else count
             freedom = self._library.xp.zeros_like(discarded) + count - int(self.center)
             discarded, freedom = discarded[..., None, None], freedom[..., None, None]
-            return Gaps(
+            gaps = Gaps(
                 mean, scale, self.components, variances[..., None], features, discarded, freedom
             )
+            if self.gap_loadings is None:
+                return gaps
+            deviations = self.gap_deviations[..., None, :]
+            return gaps._replace(loadings=self.gap_loadings, deviations=deviations)
 
     def _gap_mapper(self, estimates: bool) -> GapMapper:
         return GapMapper(self._gaps(), self.feature_axis, estimates)

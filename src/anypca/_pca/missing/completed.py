@@ -24,29 +24,27 @@ class Completed:
     """Moments of the varying columns, with the number of samples as their divisor.
 
     Attributes:
-        mean: In the units of the iteration, as is `scale`.
-        scale: What takes each column to the units of the fit, in which all else is.
-        variances: Of the columns.
+        scale: What takes each column from the units of the iteration to those of the fit.
+        variances: Of the columns, in the units of the fit.
     """
 
     def __init__(self, data: Incomplete, found: Estimate) -> None:
         problem, posterior, sums = data.problem, found.posterior, found.sums
         n = problem.n_samples
-        of_gaps = np.einsum("abj,bj->aj", sums.absent(), posterior.coefficients)
-        products = (sums.products + of_gaps) / n
-        self.mean = products[0] * problem.center
+        products = sums.completed_products(posterior.coefficients) / n
+        self._mean = products[0] * problem.center
+        of_gaps = n * products - sums.products
         squares = problem.squares + np.sum(of_gaps * posterior.coefficients, axis=0)
-        shared = squares / n - self.mean**2
+        shared = squares / n - self._mean**2
         of_loadings, of_noise = _own_variances(problem, found)
         variances = shared + of_loadings + of_noise
         self.scale = variances**0.5 if data.options.standardize else 1 / data.shrinkage
-        # What the loadings are uncertain by is signal too, so the components get it. All columns
-        # grow alike, so that imputed cells hardly change, but none beyond its own uncertainty.
-        # That holds about half of them back, so the others grow twice as much.
-        grown = shared + np.minimum(2 * shared * of_loadings.sum() / shared.sum(), of_loadings)
+        # What the loadings are uncertain by is signal too, so the components get it. But a
+        # column with far fewer values than the others would then take over the weaker ones.
+        grown = shared + np.minimum(of_loadings, 2 * of_loadings.mean())
         self._growth, self._own = (grown / shared) ** 0.5, variances - grown
         self.variances = variances / self.scale**2
-        self._factor_axes = products[1:] - sums.moments[1:, :1] / n * self.mean
+        self._factor_axes = products[1:] - sums.moments[1:, :1] / n * self._mean
         self._data, self._posterior, self.n_factors = data, posterior, posterior.n_factors
 
     def eigenpairs(self, vectors: HostArray, is_whole: bool = False) -> tuple[HostArray, HostArray]:
@@ -62,7 +60,7 @@ class Completed:
             others = np.linalg.qr((self._factor_axes / self.scale**2).T).Q.T
             sines, others = HOST.decompose.svd(others - others @ axes.T @ axes)
             axes = np.concat([axes, others[sines[:, 0] > _SAME_AXIS]])
-        arrays = to_device(engine, self.mean[None], axes * self._growth)
+        arrays = to_device(engine, self._mean[None], axes * self._growth)
         step = partial(_product, Regression.of(engine, self._posterior), *arrays)
         (product,) = data.sum(step, int((len(axes) * (count + 1)) ** 0.5))
         product = product / data.problem.n_samples * self._growth + axes * self._own

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,15 +13,18 @@ from anypca._linalg.memory import require_memory
 from anypca._models.model import ESTIMATING_SOLVER, Diagnostics, PCAModel
 from anypca._pca.finish import Statistics, build_model, check_range, signs
 from anypca._pca.missing.completed import Completed
-from anypca._pca.missing.factors import fit_factors
+from anypca._pca.missing.factors import fill_better_than_components, fit_factors
 from anypca._pca.missing.incomplete import Incomplete
 from anypca._pca.missing.iteration import Estimate
 from anypca._pca.missing.survey import column_label
 from anypca._pca.missing.ties import check_ties
+from anypca._pca.missing.variational import Posterior, for_imputing
 from anypca._rows.weights import leaves_a_divisor
 from anypca._solve.contract import AccuracyWarning, Contract, count_for_share
 
 _RESOLVED = 10  # times its rounding, from which on a variance has three right digits
+# Means and two factors take about three values for each row and column. Many rows need fewer.
+_VALUES_NEEDED, _ENOUGH_IN_A_COLUMN = 3, 10
 _COPIES_OF_AXES = 10  # the basis, the loadings, and the workspace of their decompositions
 
 
@@ -43,7 +47,25 @@ def estimate(data: Incomplete) -> PCAModel:
         variances, axes = (each[:k] for each in _leading_pairs(data, table, k))
     _check_resolution(data, table, variances)
     k = len(variances) if options.is_share else k
-    return _model(data, table, variances, axes, k, _diagnostics(data, found))
+    factors = for_imputing(data.problem, found.posterior, found.sums)
+    diagnostics = _diagnostics(data, found)
+    model = _model(data, table, factors.coefficients[0], variances, axes, k, diagnostics)
+    is_better = fill_better_than_components(data, found, k)
+    return _with_factors(model, data, factors) if is_better else model
+
+
+def _with_factors(model: PCAModel, data: Incomplete, factors: Posterior) -> PCAModel:
+    """The model that fills gaps by these factors, and not by its components."""
+    library, varying, d = model._library, data.varying, model.n_features
+    units = (data.unit / HOST.convert(model.scale, HOST.wide))[varying]
+    loadings, deviations = np.zeros((factors.n_factors, d)), np.ones(d)
+    loadings[:, varying] = factors.coefficients[1:] * units
+    deviations[varying] = factors.noise**0.5 * units
+    with library.making_model():
+        loadings, deviations = (
+            library.from_numpy(each, model.scale.dtype) for each in (loadings, deviations)
+        )
+        return replace(model, gap_loadings=loadings, gap_deviations=deviations)
 
 
 def _pairs_for_share(data: Incomplete, table: Completed, most: int) -> tuple[HostArray, HostArray]:
@@ -91,11 +113,12 @@ def _doubts(data: Incomplete, found: Estimate) -> Iterator[str]:
             f"The estimate has not converged: it still changes by {found.change:.2g} a step. Ask "
             "for fewer components, as stats.cross_validate chooses them"
         )
-    usual = np.median(data.spread.presence[data.spread.presence > 0])
-    if usual < 1 / 2 and round(usual * data.spread.n_rows) <= 2:
+    n, presence = data.spread.n_rows, data.spread.presence[data.spread.presence > 0]
+    count, needed = round(n * np.median(presence)), _VALUES_NEEDED * (1 + n / len(presence))
+    if count <= min(needed, _ENOUGH_IN_A_COLUMN) and presence.mean() < 2 / 3:
         yield (
-            "Most columns have only one or two values, which say little of how they vary, so the "
-            "variances are likely to be far too small. Leave out such columns"
+            f"Most columns have values in no more than {count} rows. That says little of how they "
+            "vary, so the variances may be far too small. Leave out such columns, or add rows"
         )
 
 
@@ -115,6 +138,7 @@ def _diagnostics(data: Incomplete, found: Estimate) -> Diagnostics:
 def _model(
     data: Incomplete,
     table: Completed,
+    offsets: HostArray,
     leading: HostArray,
     axes: HostArray,
     k: int,
@@ -137,7 +161,7 @@ def _model(
         data.shift.copy(),
         np.ones(d) if data.options.scale is None else data.options.scale.copy(),
     )
-    mean[varying] += table.mean * data.unit[varying]
+    mean[varying] += offsets * data.unit[varying]
     # The table's unit for each column, in the data's. Only scaling makes them differ.
     units = data.unit[varying] * table.scale * (n / (n - data.options.correction)) ** 0.5
     if data.options.standardize:

@@ -17,6 +17,7 @@ _LEAST_GAIN = 0.02  # in the squared error of a cell, without which further fact
 _USED_UP = 3 / 4  # the share of useful factors beyond which a search tries more
 # Times the median unit. The components describe larger columns first, but the factors do not.
 _DOMINANT = 3
+_VALUES_PER_COMPONENT = 5  # in a column, from which on the last components are more than chance
 _COPIES_OF_SUMS = 12  # the totals, the workers' parts, and the systems that are solved from them
 
 
@@ -27,6 +28,18 @@ def fit_factors(data: Incomplete, k: int) -> Estimate:
     if k >= min(data.spread.n_rows, len(data.varying)):
         return _search(data, k)
     return _with_count(data, min(k, _most_factors(data)))
+
+
+def fill_better_than_components(data: Incomplete, found: Estimate, k: int) -> bool:
+    """Components beyond the factors hold chance, unless the rows are many or hardly have gaps."""
+    if found.posterior.n_factors > data.spread.n_rows / 2 and data.spread.row_weight > 1:
+        return False  # rows that count several times make their noise look like factors
+    has_many_values = data.problem.counts.mean() > _VALUES_PER_COMPONENT * k
+    return k <= found.posterior.n_factors or not (has_many_values or _has_few_gaps(data))
+
+
+def _has_few_gaps(data: Incomplete) -> bool:
+    return bool(data.spread.presence[data.varying].mean() > 1 - _NEGLIGIBLE)
 
 
 def _most_factors(data: Incomplete) -> int:
@@ -66,14 +79,13 @@ def _search(data: Incomplete, most: int) -> Estimate:
     """Double the factors until the last are of no use, or more could change next to nothing."""
     problem, most = data.problem, min(most, _most_factors(data))
     count = min(_FEW_FACTORS, most)
-    is_negligible = data.spread.presence[data.varying].mean() > 1 - _NEGLIGIBLE
     while True:
         rough = _rough(data, count)
         supported = max(_count_supported(problem, rough), 1)
         errors = np.array([_prediction_error(rough, i + 1) for i in range(supported)])
         useful = 1 + int(np.argmax(errors <= (1 + _LEAST_GAIN) * errors[-1]))
         wants_more = supported == count < most and useful > _USED_UP * count
-        if not wants_more or is_negligible or _has_share(data, rough):
+        if not wants_more or _has_few_gaps(data) or _has_share(data, rough):
             start = rough.first(max(useful, min(supported, _FEW_FACTORS)))
             return solve(problem, start, data.options.tol or _TOLERANCE)
         count = min(2 * count, most)

@@ -147,7 +147,7 @@ def _own_units(sizes: HostArray, counts: HostArray) -> HostArray:
     logs -= np.median(logs)
     chance = 2 * inverse * (1 + inverse) + _UNEVEN
     far = _FAR * 1.5 * np.median(abs(logs))  # so that one column cannot sway the others' units
-    kept = logs * chance / np.maximum(np.mean(logs.clip(-far, far) ** 2), chance)
+    kept = logs / np.maximum(np.mean(logs.clip(-far, far) ** 2) / chance, 1)
     return np.exp((logs - kept.clip(-_FAR * chance**0.5, _FAR * chance**0.5)) / 2)
 
 

@@ -23,6 +23,9 @@ from anypca._linalg.transfer import to_device
 # Twice the shape of the prior on σ². A column needs more values than this to be taken for exact.
 _POOLED_VALUES = 12
 _LEAST_SHARE = 1e-4  # of the mean σ². A copied column has none, and would drown out the others
+# Gaps are filled under a ridge that is this many times the fitted one. Real rows are less alike
+# than normal ones, so a few of them make a relation look surer than it is.
+_CAUTION = 4
 
 
 class Posterior(NamedTuple):
@@ -77,6 +80,10 @@ class Sums(NamedTuple):
         """E[uᵀu] over the rows that lack each column."""
         return self.moments[..., None] - self.column_moments
 
+    def completed_products(self, coefficients: HostArray) -> HostArray:
+        """`products`, with what these coefficients predict in the gaps."""
+        return self.products + np.einsum("abj,bj->aj", self.absent(), coefficients)
+
 
 class Problem(NamedTuple):
     """What the iteration needs to know of the data. Weights add up to the number of samples.
@@ -96,6 +103,11 @@ class Problem(NamedTuple):
     squares: HostArray
     center: bool
     resolution: float
+
+    @property
+    def free(self) -> slice:
+        """The rows of the coefficients that are fitted."""
+        return slice(0 if self.center else 1, None)
 
     @property
     def least_noise(self) -> float:
@@ -170,17 +182,35 @@ def residual_squares(problem: Problem, posterior: Posterior, sums: Sums) -> Host
     return problem.squares - 2 * np.sum(posterior.coefficients * sums.products, axis=0) + fitted
 
 
+def _regressions(
+    problem: Problem, old: Posterior, sums: Sums, caution: float = 1
+) -> tuple[HostArray, Factored]:
+    """The coefficients of each column on u, and the systems that they solve."""
+    variances, axes = problem.prior(old)
+    ridge = np.pad(caution * axes / variances @ axes.T, (1, 0))[..., None] * old.noise
+    systems = Factored.of(HOST, (sums.column_moments + ridge)[problem.free, problem.free])
+    coefficients = np.zeros_like(sums.products)
+    coefficients[problem.free] = systems.solve(sums.products[problem.free])
+    return coefficients, systems
+
+
+def for_imputing(problem: Problem, posterior: Posterior, sums: Sums) -> Posterior:
+    """A plain factor model, which stays near a column's mean unless the values show better."""
+    coefficients, _ = _regressions(problem, posterior, sums, _CAUTION)
+    mean = problem.center * sums.completed_products(coefficients)[0] / problem.n_samples
+    # The errors of the loadings add to the precision of a row's z, as smaller loadings would.
+    errors = posterior.covariances[1:, 1:] @ problem.counts / problem.n_samples
+    root = np.linalg.cholesky(np.eye(posterior.n_factors) + errors)
+    return Posterior.certain(
+        np.vstack([mean, np.linalg.solve(root, coefficients[1:])]), posterior.noise
+    )
+
+
 def update(problem: Problem, old: Posterior, sums: Sums, start: Posterior) -> Posterior:
     """The M-step."""
-    free, size = slice(0 if problem.center else 1, None), old.n_factors + 1
-    variances, axes = problem.prior(old)
-    ridge = np.zeros((size, size))
-    ridge[1:, 1:] = axes / variances @ axes.T
-    systems = Factored.of(
-        HOST, sums.column_moments[free, free] + ridge[free, free, None] * old.noise
-    )
-    coefficients, covariances = np.zeros_like(sums.products), np.zeros_like(sums.column_moments)
-    coefficients[free] = systems.solve(sums.products[free])
+    free, size = problem.free, old.n_factors + 1
+    coefficients, systems = _regressions(problem, old, sums)
+    covariances = np.zeros_like(sums.column_moments)
     covariances[free, free] = systems.inverses()
     squares = residual_squares(problem, Posterior(coefficients, covariances, old.noise), sums)
     noise = _noise(problem, squares, old.noise)
@@ -193,7 +223,7 @@ def update(problem: Problem, old: Posterior, sums: Sums, start: Posterior) -> Po
     coefficients = change @ coefficients
     covariances = change @ np.tensordot(change, covariances, 1)
     growth = 2 * len(problem.counts) * np.linalg.slogdet(change).logabsdet
-    growth += (size - free.start) * np.log(old.noise / noise).sum()
+    growth += (old.n_factors + problem.center) * np.log(old.noise / noise).sum()
     return Posterior(coefficients, covariances, noise, growth - systems.log_determinants().sum())
 
 
