@@ -173,6 +173,13 @@ def test_wrong_shapes_are_refused_while_tracing(transform):
         transform(lambda x: pairs(anypca.fit(x, 9)), X)
 
 
+@main_transforms
+@pytest.mark.parametrize("center", [X[0] > 5, X[0] * 1j], ids=["mask", "complex"])
+def test_a_centre_that_an_eager_fit_refuses_is_not_cast(transform, center):
+    with pytest.raises((TypeError, RuntimeError), match=r"center|real numbers"):
+        transform(lambda x: pairs(anypca.fit(x, 2, center=center)), X)
+
+
 def test_a_lack_of_memory_is_an_error_and_not_nan(monkeypatch):
     torch = pytest.importorskip("torch")
     monkeypatch.setattr("anypca._linalg.numpy.host_memory", lambda: 0)

@@ -80,8 +80,8 @@ def _refuse_unclaimed_mask(item: Any) -> None:
     if not (isinstance(item, tuple | list) and len(item) == 2 and all(map(is_array, item))):
         return
     rows, other = item
-    is_per_token = other.ndim > 1 and other.shape == rows.shape[:-1]
-    if is_per_token and library_of(other).xp.all((other == 0) | (other == 1)):
+    xp, is_per_token = library_of(other).xp, other.ndim > 1 and other.shape == rows.shape[:-1]
+    if is_per_token and (other.dtype == xp.bool or xp.all((other == 0) | (other == 1))):
         raise TypeError(
             "The second array of a batch may be a padding mask, or labels. For a mask, pass "
             "weights=lambda batch: batch[1]. To ignore it, pass select=lambda batch: batch[0]."

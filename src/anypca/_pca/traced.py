@@ -43,6 +43,7 @@ def fit_traced(opened: Unpacked, weights: Any, batch_dims: int, options: Options
     counted: tuple[Array, ...] = ()
     if weights is not None:
         batch, samples, _ = layout.split(tuple(x.shape))
+        weights = _as_traceable(library, weights)
         counts, total = counted = as_counts(library, weights, batch, samples, options.weight_kind)
         counts = library.constant(counts[..., 0, :], differentiable)
         total = library.constant(total[..., 0, 0], differentiable)
@@ -52,9 +53,10 @@ def fit_traced(opened: Unpacked, weights: Any, batch_dims: int, options: Options
     options = replace(options, point=point, scale=scale)
     options = options.arranged(opened.names, (*rows.shape[:-2], rows.shape[-1]))
     for given in (options.point, options.scale):
-        arrays.append(
-            None if given is None else library.constant(convert(given, library), differentiable)
-        )
+        if given is not None:
+            library_of(given).float_for(given.dtype)  # which refuses complex numbers
+            given = library.constant(convert(given, library), differentiable)
+        arrays.append(given)
     fitting = job(fit_rows, **settings_of(options, k))
     if sends_moments(x, tuple(rows.shape), options):
         from anypca._pca.jax_moments import fit_moments, packed_moments
@@ -86,9 +88,9 @@ def sends_moments(x: Array, shape: tuple[int, ...], options: Options) -> bool:
 
 def _as_traceable(library: Library, given: Any) -> Any:
     """torch's compiler could not follow the reading of a list or of NumPy's array."""
-    if not isinstance(given, (list, tuple, np.ndarray)):
+    if library.name != "torch" or not isinstance(given, (list, tuple, np.ndarray)):
         return given
-    return library.xp.asarray(given, dtype=library.wide, device=library.device, copy=True)
+    return library.xp.asarray(np.array(given), device=library.device)
 
 
 def settings_of(options: Options, k: int) -> dict[str, Any]:
