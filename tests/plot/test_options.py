@@ -192,10 +192,15 @@ def test_keywords_reach_matplotlib():
     assert drawn(plot.scores, MODEL, X, c=X[:, 0], cmap="gray").lines[0].get_color()[2] < 0.1
 
 
+def heat_map(ax):
+    """Its values, in the order of the variables' names."""
+    return ax.images[0].get_array()[np.argsort([tick.get_text() for tick in ax.get_yticklabels()])]
+
+
 def test_rotated_loadings(ax):
     rotated = stats.varimax(MODEL.truncate(2))
     wanted = np.corrcoef(X.T, rotated.transform(X).T)[:4, 4:]
-    assert_allclose(plot.loadings(rotated, ax=ax).images[0].get_array(), wanted)
+    assert_allclose(heat_map(plot.loadings(rotated, ax=ax)), wanted)
     assert [label.get_text() for label in ax.get_xticklabels()] == ["RC1", "RC2"]
     circle = plot.correlation_circle(rotated, ax=Figure().subplots())
     assert_allclose([text.xy for text in sorted(circle.texts, key=Text.get_text)], wanted)
@@ -217,7 +222,7 @@ def test_readable_components_in_every_plot(made):
     ax = drawn(plot.scores, X)
     assert_allclose(points(ax), scores)
     assert ax.get_ylabel() == f"{made.component_names[0]} ({made.share[0]:.1%})"
-    assert_allclose(drawn(plot.loadings).images[0].get_array(), loadings)
+    assert_allclose(heat_map(drawn(plot.loadings)), loadings)
     tips = arrows(ax := drawn(plot.biplot, X))
     assert_allclose(points(ax), scores)
     assert sorted(tips) == np.flatnonzero(loadings.any(axis=1)).tolist()

@@ -268,7 +268,7 @@ def test_charts_mark_alarms_and_gaps(draw, name):
         (pd.date_range("2024-03-05", periods=150, freq="5min", tz="Asia/Tokyo"), "06:00"),
         (pd.RangeIndex(1000, 1150), "1100"),
         (pd.Index([rf"$\lot{i}$" for i in range(150)]), r"$\lot0$"),
-        (pd.period_range("2024-01", periods=150, freq="M"), "2024-01"),
+        (pd.period_range("2024-01", periods=150, freq="M")[::-1], "2036-06"),
         (pd.MultiIndex.from_product([["a", "b", "c"], range(50)]), "a, 0"),
     ],
 )
@@ -352,3 +352,58 @@ def test_a_row_without_a_value_is_not_drawn(draw):
         return drawn[np.isfinite(drawn).all(axis=1)]
 
     assert_allclose(points(np.insert(x, 3, np.nan, axis=0)), points(x))
+
+
+def texts(ax):
+    return "\n".join(text.get_text() for text in render(ax).findobj(Text))
+
+
+GAPPY = np.where(np.arange(X.size).reshape(X.shape) % 24 == 0, np.nan, X)  # in 25 rows
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        *(PLOTS[name] for name in ("scores", "biplot", "qq", "ellipse", "contributions")),
+        lambda monitor, x: plot.scores(MODEL, x, components=(0, 1, 2)),
+        lambda monitor, x: plot.scores(stats.varimax(monitor.model), x),
+        lambda monitor, x: plot.correlation_circle(monitor.model, x, SPECIES),
+        lambda monitor, x: plot.correlation_circle(
+            monitor.model, None, stats.supplementary_variables(monitor.model, x, SPECIES)
+        ),
+    ],
+)
+def test_plots_count_the_rows_that_they_lose(draw):
+    assert "25 incomplete rows" in texts(draw(MONITOR, GAPPY))
+    assert "incomplete" not in texts(draw(MONITOR, X))
+
+
+@pytest.mark.parametrize("width", [3, 3.5, 4, 4.5, 5, 6])
+def test_a_note_stays_clear_of_the_legend(width):
+    ax = plt.figure(figsize=(width, 4), layout="constrained").subplots()
+    render(plot.control_ellipse(MODEL, GAPPY, ax=ax))
+    (note,) = (text for text in ax.findobj(Text) if "incomplete" in text.get_text())
+    others = (text.get_window_extent() for text in ax.get_legend().get_texts())
+    assert not any(map(note.get_window_extent().overlaps, others))
+
+
+def test_the_ellipse_of_three_rows_does_not_squeeze_the_points():
+    ax = render(plot.scores(MODEL, X, np.isin(np.arange(150), (0, 60, 131))))
+    assert np.ptp(ax.patches[-1].get_xy(), axis=0).max() > 3 * np.ptp(SCORES[:, 0])
+    assert np.ptp(ax.get_xlim()) < 2 * np.ptp(SCORES[:, 0])
+
+
+@pytest.mark.parametrize("top", [None, 3])
+def test_a_heat_map_of_readable_components_is_sorted_as_their_table(top):
+    for found in (stats.promax(MODEL.truncate(2)), stats.sparse_loadings(MODEL, 2, 2)):
+        ax, table = plot.loadings(found, top=top), found.sorted_table()
+        names = [label.get_text() for label in ax.get_yticklabels()]
+        assert names == [name for name in table.labels[0] if name in names] != sorted(names)
+        assert_allclose(ax.images[0].get_array(), table[names][:, :2])
+
+
+def test_periods_are_charted_as_dates():
+    periods = pd.period_range("1959Q1", periods=150, freq="Q")
+    ax = render(plot.t2_chart(MONITOR, pd.DataFrame(X, periods)))
+    assert np.array_equal(ax.lines[0].get_xdata(), periods.to_timestamp())
+    assert "1980" in [label.get_text() for label in ax.get_xticklabels()]

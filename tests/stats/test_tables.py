@@ -295,3 +295,87 @@ def test_batches_are_labelled_by_coordinates_or_positions(rng):
     batch = anypca.fit(cube, 2, batch_dims=1, feature_axis="v")
     assert_allclose(stats.loadings(batch).to_pandas().loc["q"], wanted)
     assert "q PC2" in repr(stats.summary(batch))
+
+
+def test_statistics_count_the_rows_that_they_lose(iris_frame):
+    gappy, numbers = iris_frame.copy(), np.arange(150)
+    gappy.iloc[:25, 0] = np.nan
+    model = anypca.fit(gappy, 2, missing="drop")
+    for statistic in (
+        lambda x, **options: stats.supplementary_categories(model, x, numbers % 3, **options),
+        lambda x, **options: stats.supplementary_variables(model, x, numbers, **options),
+        lambda x, **options: stats.path_analysis(model, x, **options),
+    ):
+        assert repr(statistic(gappy)).endswith("\n25 incomplete rows left out")
+        assert "25 incomplete rows left out" in statistic(gappy)._repr_html_()
+        assert "\n1 incomplete row left" in repr(statistic(gappy, weights=numbers >= 24))
+        assert "incomplete" not in repr(statistic(iris_frame))
+
+
+DAYS = pd.date_range("2020", periods=150, name="day")
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        DAYS,
+        DAYS.tz_localize("UTC"),
+        DAYS - DAYS[0],
+        DAYS.to_period("D"),
+        DAYS.to_numpy(),
+        DAYS.date,
+        list(DAYS.date),
+        pd.Series(DAYS.date),
+        pd.Series(DAYS.to_period("D")),
+        pd.Series(DAYS.to_period("D"), dtype=object),
+        pd.DataFrame({"n": range(150), "day": DAYS, "period": DAYS.to_period("D")})[::-1],
+        pl.DataFrame({"n": range(150), "day": list(DAYS.date)}),
+    ],
+)
+def test_dates_of_any_kind_are_supplementary_variables(iris_frame, dates):
+    model = anypca.fit(iris_frame, 2)
+    wanted = np.corrcoef(np.arange(150), model.transform(iris_frame).T)[0, 1:]
+    mine = stats.supplementary_variables(model, iris_frame, dates)
+    assert_allclose(mine, np.broadcast_to(wanted, mine.shape))
+
+
+@pytest.mark.parametrize("dates", [DAYS.date, DAYS.to_period("D")])
+def test_absent_dates_take_no_part(iris_frame, dates):
+    model, x = anypca.fit(iris_frame, 2), iris_frame.assign(day=pd.Series(dates)[10:])
+    wanted = np.corrcoef(np.arange(140), model.transform(iris_frame)[10:].T)[0, 1:]
+    assert_allclose(stats.supplementary_variables(model, x, "day")["day"], wanted)
+
+
+def test_a_sorted_table_has_no_exponents():
+    covariance = pd.DataFrame([[2, 1, 0.02], [1, 2, 0], [0.02, 0, 1]])
+    found = stats.sparse_loadings(anypca.from_covariance(covariance), 1, 2)
+    assert repr(found).split()[-2:] == ["0.0000", f"{0.02**2 / 6:.4f}"]
+
+
+def test_mistakes_get_advice_that_works(iris_frame):
+    model, labels = anypca.fit(iris_frame, 2), np.resize(["a", "b"], 150)
+    with pytest.raises(ValueError, match="one name at a time"):
+        stats.supplementary_categories(model, iris_frame.assign(u=labels, v=labels), ["u", "v"])
+    with pytest.raises(TypeError, match="before any rotation"):
+        stats.variable_cos2(stats.varimax(model))
+    groups = anypca.fit(iris_frame, 2, groups=labels)
+    for label in ("a", ["a", "b"], True, 0.5, DAYS[0]):
+        with pytest.raises(IndexError, match=r"model\[model.groups.index\(label\)\]"):
+            groups[label]
+    assert groups[[False, True]].groups == groups[1:].groups == ("b",)
+    with pytest.raises(ValueError, match=r"frame to one member at a time, as model\[i\]"):
+        groups.transform(iris_frame)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame({"kind": list("abcd"), "lead": [1.5, 2, "n.d.", None]}),
+        pd.DataFrame({"kind": list("abcd"), "lead": ["1.5", "2", "n.d.", None]}),
+        pl.DataFrame({"kind": list("abcd"), "lead": ["1.5", "2", "n.d.", None]}),
+        pa.table({"kind": list("abcd"), "lead": ["1.5", "2", "n.d.", None]}),
+    ],
+)
+def test_text_among_numbers_is_shown(frame):
+    with pytest.raises(TypeError, match=r"'lead' has 'n\.d\.' among numbers"):
+        anypca.fit(frame)

@@ -56,7 +56,11 @@ def factorize(labels: Any, n_rows: int, name: str) -> tuple[tuple[Any, ...], Hos
         labels = distinct.to_series()
     values, order = _read(labels)
     if (count := values.size if positions is None else len(positions)) != n_rows:
-        raise ValueError(f"{name} needs a label for each of the {n_rows} rows, but has {count}.")
+        are_names = isinstance(labels, list | tuple) and set(map(type, labels)) == {str}
+        remedy = " If those name columns, pass one name at a time, not a list." if are_names else ""
+        raise ValueError(
+            f"{name} needs a label for each of the {n_rows} rows, but has {count}.{remedy}"
+        )
     if values.dtype.kind in "biuf" and not order:
         distinct = np.unique(values)  # NaN comes last, once
         codes = np.searchsorted(distinct, values.ravel())

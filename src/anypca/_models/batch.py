@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,11 @@ def fields_of_members(
     library: Library, fields: dict[str, Any], batch: tuple[int, ...], index: Any
 ) -> dict[str, Any]:
     """Those `fields` of a batch of PCAs that change when it is indexed."""
+    if (labels := fields["groups"]) and _is_label(index):
+        raise IndexError(
+            f"A model is indexed by position, but got {index!r}. For the group with a label, use "
+            "model[model.groups.index(label)]."
+        )
     positions = _member_positions(index, batch)
     changes = {
         name: _take_members(library, value, len(batch), positions)
@@ -32,10 +38,17 @@ def fields_of_members(
                 changes[name] = plain_number(float(changes[name]))
     if fields["feature_axis"] >= 0:
         changes["feature_axis"] = fields["feature_axis"] + positions.ndim - len(batch)
-    if labels := fields["groups"]:  # which belong to a batch of one axis
+    if labels:  # which belong to a batch of one axis
         is_flat = positions.ndim == len(batch) == 1
         changes["groups"] = tuple(labels[i] for i in positions) if is_flat else None
     return changes | {"feature_names": _names_of_members(fields["feature_names"], index)}
+
+
+def _is_label(index: Any) -> bool:
+    """Whether it holds what is no position. NumPy would take a lone bool for a new axis."""
+    parts = [part for part in _parts(index) if not isinstance(part, slice | EllipsisType | None)]
+    kinds = ((np.asarray(part).dtype.kind, np.ndim(part)) for part in parts if np.size(part))
+    return any(kind not in ("iub" if ndim else "iu") for kind, ndim in kinds)
 
 
 def _member_positions(index: Any, batch: tuple[int, ...]) -> HostArray:

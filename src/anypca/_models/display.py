@@ -20,10 +20,12 @@ _DIGITS = 4  # decimals for values below 10. Larger ones get fewer
 _NO_MATH = "tex2jax_ignore mathjax_ignore"  # or a notebook reads text between two $ as a formula
 
 
-def cells_of(values: HostArray, rows: Sequence[Any], columns: Sequence[Any]) -> Cells:
+def cells_of(
+    values: HostArray, rows: Sequence[Any], columns: Sequence[Any], fixed: bool = False
+) -> Cells:
     shown, across = _ends(len(rows), _MOST_ROWS), _ends(len(columns), _MOST_COLUMNS)
     table = [["", *(str(rows[i]) for i in shown)]]
-    table += [[str(columns[j]), *_format(values[shown, j].astype(float))] for j in across]
+    table += [[str(columns[j]), *_format(values[shown, j].astype(float), fixed)] for j in across]
     if len(across) < len(columns):
         table.insert(1 + _MOST_COLUMNS // 2, ["…"] * len(table[0]))
     cells = [list(row) for row in zip(*table, strict=True)]
@@ -117,12 +119,15 @@ def _ends(length: int, most: int) -> list[int]:
     return [*range(length)] if length <= most else [*range(half), *range(length - half, length)]
 
 
-def _format(column: HostArray) -> list[str]:
+def _format(column: HostArray, fixed: bool) -> list[str]:
     """Numbers with their decimal points in line, except those that need an exponent.
 
     In a column of sizes, such as variances, even the smallest shows three digits. In one with both
     signs, such as loadings, what is small beside the largest counts as 0. NaN is a dash.
+    If `fixed`, all have the same decimals, however small they are.
     """
+    if fixed:
+        return [f"{value:z.{_DIGITS}f}" for value in column]
     sizes, finite = abs(column), np.isfinite(column)
     largest = np.max(sizes[finite], initial=0)
     if largest < _MOST_WHOLE and np.all(column[finite] == np.round(column[finite])):

@@ -10,6 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.offsetbox import AnchoredText
 
+from anypca._backend import Array
 from anypca.plot._legible import (
     Uncrowded,
     font_for,
@@ -23,6 +24,7 @@ from anypca.plot._legible import (
 from anypca.plot._style import AS_TYPED, FAINT, INK
 from anypca.stats._host import on_host
 from anypca.stats._readable.result import shares_of
+from anypca.stats._tables import left_out
 
 _LEGEND_LINE = 12  # in points: the height of an entry
 _MOST_ABOVE = 4  # so many groups are listed above small axes, which have no width to spare
@@ -61,7 +63,13 @@ def shrink_axis_text(ax: Any) -> None:
 
 
 def axes_of_variables(
-    ax: Any, names: Sequence[Any], ranked: Any, width: float, *, all_of_them: bool, sort: bool
+    ax: Any,
+    names: Sequence[Any],
+    ranked: Any,
+    width: float,
+    *,
+    all_of_them: bool,
+    order: Any = None,
 ) -> tuple[Axes, Any]:
     """Axes with a named row for each variable that has room, and the positions of those.
 
@@ -71,7 +79,7 @@ def axes_of_variables(
         ranked: The positions of those to show, from the most prominent down.
         width: Of a new figure without the names, in inches.
         all_of_them: Whether to show also those whose names have no room.
-        sort: Whether the rows are in the order of the variables.
+        order: The positions of all variables, from the top down. By default, as they are ranked.
     """
     if is_new := ax is None:
         letters = min(max(len(str(names[i])) for i in ranked), _LONGEST_NAME)
@@ -80,7 +88,7 @@ def axes_of_variables(
     else:
         letters = name_length(axes(ax))
     shown = ranked if is_new or all_of_them else ranked[: lines_down(ax)]
-    shown = np.sort(shown) if sort else shown
+    shown = shown if order is None else order[np.isin(order, shown)]
     ax.set_yticks(range(len(shown)), shortened([names[i] for i in shown], letters), **AS_TYPED)
     ax.tick_params(axis="y", length=0, labelsize=font_for(ax))
     add_note(ax, omissions(len(shown), len(names)))
@@ -161,10 +169,12 @@ def colour_bar(ax: Any, scale: Any, title: Any, **options: Any) -> None:
 
 def add_note(ax: Axes, *parts: str) -> None:
     """Say above the axes how to read them. Empty parts are left out."""
-    if not (text := ("\n" if is_small(ax) else "; ").join(filter(None, parts))):
+    if not (text := "; ".join(filter(None, parts))):
         return
-    box = ax.get_legend()
-    if box is not None and is_small(ax):  # the legend may have taken the place above the axes
+    box, share = ax.get_legend(), len(text) / max(letters_across(ax), 1)
+    if is_small(ax) or share > 1:
+        text = "\n".join(filter(None, parts))
+    if box is not None and (is_small(ax) or _covers_corner(ax, box, share)):
         box.set_title(f"{text}\n{box.get_title().get_text()}".strip())
     else:
         note = AnchoredText(
@@ -179,6 +189,17 @@ def add_note(ax: Axes, *parts: str) -> None:
         )
         ax.add_artist(note)
         keep_title_above(ax, note)
+
+
+def _covers_corner(ax: Axes, box: Artist, share: float) -> bool:
+    """Whether a legend above the axes reaches into this share of their width, on the right."""
+    left, right = box.get_window_extent().intervalx
+    return left < ax.bbox.x1 and right > ax.bbox.x1 - share * ax.bbox.width
+
+
+def undrawn(points: Array) -> str:
+    """Rows have no place if their gaps leave them without scores, or if they hold infinity."""
+    return left_out(np.sum(~np.isfinite(points).all(axis=1)), "not drawn")
 
 
 def omissions(shown: int, total: int) -> str:

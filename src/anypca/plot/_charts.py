@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from anypca._backend import Array
+from anypca._backend import Array, is_instance
 from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.dispatch import row_labels
 from anypca._models.display import listed
@@ -36,7 +36,7 @@ from anypca.stats._checks import Components, check_single, chosen_live
 from anypca.stats._host import eps_of, on_host
 from anypca.stats._monitoring.contributions import METHODS, Method
 from anypca.stats._monitoring.limits import T2Method
-from anypca.stats._tables import feature_labels
+from anypca.stats._tables import feature_labels, left_out
 
 Statistic = Literal["t2", "spe"]
 
@@ -205,6 +205,8 @@ def _chart(series: _Series, log: bool | None, name_rows: Any, ax: Any, style: St
 
 def _time_axis(ax: Axes, index: Any, n: int) -> Array:
     """Label the horizontal axis, and say where on it each row goes."""
+    if is_instance(index, "pandas", "PeriodIndex") and index.is_monotonic_increasing:
+        index = index.to_timestamp()
     dated = index is not None and index.dtype.kind == "M"
     name = getattr(index, "name", None)
     label = ("Time" if dated else "Row") if name is None else str(name)
@@ -261,17 +263,18 @@ def contributions(
     check_choice(method, "method", get_args(Method))
     of_rows = METHODS[method][get_args(Statistic).index(statistic)]
     parts = model._layout.flatten(xp, monitor._parts(model, of_rows, rows))
-    parts = parts[xp.all(xp.isfinite(parts), axis=1)]
+    n_rows, parts = parts.shape[0], parts[xp.all(xp.isfinite(parts), axis=1)]
     if (n := parts.shape[0]) == 0:
         raise ValueError("contributions needs at least one row that has no missing value.")
     means = on_host(xp.sum(parts, axis=0, dtype=model._library.wide)) / n
     canvas, shown = axes_of_variables(
-        ax, feature_labels(model), largest(means, top), 4.5, all_of_them=top is None, sort=False
+        ax, feature_labels(model), largest(means, top), 4.5, all_of_them=top is None
     )
     bars = restyled(Patch, {"height": 0.7, "color": BLUE}, style)
     canvas.barh(range(len(shown)), means[shown], **bars)
     canvas.set_ylim(len(shown) - 0.4, -0.6)
     averaged = f"\n(mean of {n:,} rows)" if n > 1 else ""
+    averaged += f"\n{left_out(n_rows - n)}" if n < n_rows else ""
     canvas.set_xlabel(f"Contribution to {_NAMES[statistic]}{averaged}")
     return canvas
 

@@ -12,6 +12,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.dates import AutoDateFormatter, AutoDateLocator, date2num
 from matplotlib.lines import Line2D
+from matplotlib.patches import Polygon
 
 from anypca._backend import Array, is_dask
 from anypca._inputs.dispatch import values_of
@@ -39,6 +40,7 @@ _MARKERS = "os^Dv"
 _MOST_GROUPS = len(COLOURS) * len(_MARKERS)
 _MOST_NUMBERED_GROUPS = 20  # more distinct numbers than this are a quantity
 _LAYERS = 12  # large groups are drawn in turns, so that the last does not bury the others
+_ROOM_FOR_ELLIPSES = 0.6  # the axes grow by at most this share of the points' extent on each side
 _SHADES = 32  # of a colour scale, each of which is drawn as one line of markers
 _SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 # By the days between two ticks. matplotlib's own, such as "03-05 14", are hard to make out.
@@ -149,16 +151,22 @@ def _draw_quantity(
 def draw_ellipses(ax: Any, groups: list[tuple[Array, Any]], level: float) -> str:
     """The normal ellipse of each group of three points or more, and the note that explains them.
 
-    Its radius is √(2·F(2, n − 1)), as in ggplot2.
+    Its radius is √(2·F(2, n − 1)), as in ggplot2. A huge one, as of three rows, leaves the axes.
     """
     complete = ((points[np.isfinite(points).all(axis=1)], colour) for points, colour in groups)
     drawn = [(points, colour) for points, colour in complete if len(points) > 2]
+    if not drawn:
+        return ""
+    (low, high), room = ax.dataLim.get_points(), _ROOM_FOR_ELLIPSES * ax.dataLim.size.max()
     for points, colour in drawn:
         freedom = len(points) - 1
         radius = math.sqrt(freedom * ((1 - level) ** (-2 / freedom) - 1))
         variances, directions = np.linalg.eigh(np.cov(points.T))
         semi_axes = radius * np.sqrt(abs(variances))
         outline = points.mean(axis=0) + unit_circle() * semi_axes @ directions.T
-        ax.fill(*outline.T, facecolor=(colour, 0.08), edgecolor="none", zorder=1)
-        ax.fill(*outline.T, fill=False, edgecolor=colour, linewidth=1, zorder=3)
-    return f"{100 * level:g}% ellipse{'s' * (len(drawn) > 1)}" if drawn else ""
+        ax.add_artist(Polygon(outline, facecolor=(colour, 0.08), edgecolor="none", zorder=1))
+        ax.add_artist(Polygon(outline, fill=False, edgecolor=colour, linewidth=1, zorder=3))
+        if np.all((low - room < outline) & (outline < high + room)):
+            ax.update_datalim(outline)
+    ax.autoscale_view()
+    return f"{100 * level:g}% ellipse{'s' * (len(drawn) > 1)}"

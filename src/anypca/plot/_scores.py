@@ -11,7 +11,7 @@ from anypca._backend import Array
 from anypca._inputs.arguments import check_choice
 from anypca._inputs.groups import split_labels
 from anypca._models.model import PCAModel
-from anypca.plot._axes import add_note, axes, cross, legend, name_axes, omissions
+from anypca.plot._axes import add_note, axes, cross, legend, name_axes, omissions, undrawn
 from anypca.plot._labels import Labels
 from anypca.plot._points import draw_ellipses, draw_points, points_of
 from anypca.plot._selection import largest, named_rows, plane, strongest
@@ -83,7 +83,7 @@ def scores(
     outermost = complete[largest(np.hypot(*points[complete].T[:2]), top)] if top else []
     names = named_rows(annotate, fitted(model), x, len(points), outermost)
     canvas, note = _draw_rows(model, x, points, groups, positions, level, ax, style)
-    add_note(canvas, note)
+    add_note(canvas, note, undrawn(points))
     if names and len(positions) == 2:
         Labels(canvas, points).name_rows(points, names)
     return canvas
@@ -174,7 +174,7 @@ def biplot(
     tips = tips * (reach / np.hypot(*tips.T).max())
     shown, features = with_room(canvas, tips, ranked, top), feature_labels(fitted(model))
     draw_arrows(canvas, tips[shown], {"color": INK})
-    add_note(canvas, note, omissions(len(shown), len(tips)))
+    add_note(canvas, note, omissions(len(shown), len(tips)), undrawn(points))
     labels = Labels(canvas, points)
     labels.name_arrows(tips[shown], [features[i] for i in shown])
     labels.name_rows(points, names)
@@ -237,6 +237,7 @@ def control_ellipse(
     name_axes(canvas, model, ellipse.components)
     canvas.margins(0.1)
     legend(canvas, [(f"{100 * level:g}% limit", limit), (f"Outside ({len(outside):,})", marks)])
+    add_note(canvas, undrawn(points))
     return canvas
 
 
@@ -268,8 +269,8 @@ def qq(
     check_single(model, "qq")
     check_level(level)
     (position,) = chosen_live(model, [component])
-    values = points_of(model, x, [position])[:, 0]
-    values = np.sort(values[np.isfinite(values)])
+    points = points_of(model, x, [position])
+    values = np.sort(points[np.isfinite(points)])
     if (n := len(values)) < 3:
         raise ValueError(f"qq needs at least 3 rows without missing values, but got {n}.")
     ranks = np.arange(1, n + 1)
@@ -287,4 +288,5 @@ def qq(
     canvas.plot(normal, values[ranks - 1], **plain_dots(len(ranks), style))
     canvas.set(xlabel="Normal quantile", ylabel=f"Score on PC{position + 1}")
     legend(canvas, [("Normal", line), (f"{100 * level:g}% band", band)])
+    add_note(canvas, undrawn(points))
     return canvas

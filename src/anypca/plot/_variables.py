@@ -73,7 +73,7 @@ def correlation_circle(
     else:
         values, between = stats.loadings(model), 0.0
     tips, features = on_host(values)[:, positions], feature_labels(fitted(model))
-    extra, extra_names = _supplementary(model, x, supplementary, positions)
+    extra, extra_names, note = _supplementary(model, x, supplementary, positions)
     ranked, canvas = strongest(tips, top), axes(ax, size=(6, 4.4))
     outline = unit_circle() @ [[1, between], [0, (1 - between**2) ** 0.5]]
     canvas.add_patch(Polygon(outline, fill=False, color="#999999", linewidth=0.8))
@@ -85,7 +85,7 @@ def correlation_circle(
     Labels(canvas, outline[::2]).name_arrows(np.concat([extra, tips[shown]]), names)
     if extra_names:
         legend(canvas, [("Supplementary", Line2D([], [], linewidth=1, **_SUPPLEMENTARY))])
-    add_note(canvas, omissions(len(shown), len(tips)))
+    add_note(canvas, omissions(len(shown), len(tips)), note)
     ticks = np.linspace(-1, 1, 5)
     canvas.set(xticks=ticks, yticks=ticks, xmargin=0, ymargin=0)
     canvas.update_datalim([(-1.6, -1.15), (1.6, 1.15)])  # room for the names
@@ -99,21 +99,22 @@ def correlation_circle(
 
 def _supplementary(
     model: Any, x: Any, variables: Any, positions: list[int]
-) -> tuple[Array, list[Any]]:
-    """The tips and the names of their arrows. A variable without any value has none."""
+) -> tuple[Array, list[Any], str]:
+    """The tips and the names of their arrows, and any note. A variable without a value has none."""
     if variables is None:
-        return np.empty((0, 2)), []
+        return np.empty((0, 2)), [], ""
     if x is not None:
-        values, names = correlations_with(model, x, variables)
+        values, names, note = correlations_with(model, x, variables)
     elif getattr(variables, "shape", ())[1:] == (model.n_components,):
-        values, names = variables, getattr(variables, "labels", [None])[0]
+        values, note = variables, getattr(variables, "note", "")
+        names = next(iter(getattr(variables, "labels", ())), ())
     else:
         raise ValueError("supplementary needs the rows: pass x.")
     tips = on_host(values)[:, positions]
     if (abs(tips) > 1).any():
         raise ValueError("supplementary holds values, and not their correlations: pass x.")
     (kept,) = np.nonzero(np.isfinite(tips).all(axis=1))
-    return tips[kept], [names[i] if names else i for i in kept]
+    return tips[kept], [names[i] if names else i for i in kept], note
 
 
 def with_room(ax: Axes, tips: Array, ranked: Array, top: int | None) -> Array:
@@ -140,7 +141,8 @@ def loadings(
     """A heat map of the correlations of the variables with the components.
 
     Args:
-        model: A fitted model. Or its rotated or sparse components, whose `loadings` are shown.
+        model: A fitted model. Or its rotated or sparse components, whose `loadings` are shown
+            in the order of their `sorted_table()`.
         components: Those to show, counted from 0. By default, the first ten.
         top: Only so many variables are shown: the strongest of each component. Small axes show
             fewer. None shows all.
@@ -151,8 +153,9 @@ def loadings(
     positions = chosen(model, slice(_MOST_COLUMNS) if components is None else components)
     values, names = on_host(stats.loadings(model))[:, positions], model.component_names
     ranked, width = strongest(values, top), 2.2 + 0.5 * min(len(positions), 20)
+    order = model._order() if isinstance(model, ReadableComponents) else np.arange(len(values))
     canvas, shown = axes_of_variables(
-        ax, feature_labels(fitted(model)), ranked, width, all_of_them=top is None, sort=True
+        ax, feature_labels(fitted(model)), ranked, width, all_of_them=top is None, order=order
     )
     limits = {} if "norm" in style else {"vmin": -1, "vmax": 1}
     ours = {"cmap": "RdBu_r", "aspect": "auto", **limits}

@@ -12,6 +12,7 @@ from anypca._models.components import component_positions
 from anypca._models.model import ESTIMATING_SOLVER, PCAModel
 from anypca._models.store import plain_number
 from anypca.stats._host import on_host
+from anypca.stats._readable.result import ReadableComponents
 
 AnyModel: TypeAlias = PCAModel | KernelModel | ICAModel
 
@@ -23,9 +24,11 @@ def check_any_model(model: Any, what: str) -> None:
         held = [
             name for name in ("model_", "model") if isinstance(getattr(model, name, 0), AnyModel)
         ]
+        is_readable = isinstance(model, ReadableComponents)
+        caveat = ", which gives the numbers before any rotation or sparsity" if is_readable else ""
         raise TypeError(
             f"{what} needs the model that anypca.fit returns, but got a {type(model).__name__}."
-            + "".join(f" Pass its {name}." for name in held)
+            + "".join(f" Pass its {name}{caveat}." for name in held)
         )
     if model.n_components == 0:
         raise ValueError(f"{what} needs a component, but the model has none.")

@@ -25,6 +25,7 @@ class LabelledArray(np.ndarray[Any, Any]):
 
     labels: tuple[Sequence[Any], ...] = ()
     note = ""
+    _is_unitless = False  # so that what is small beside 1 may print as 0
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         if return_scalar:
@@ -96,7 +97,8 @@ class LabelledArray(np.ndarray[Any, Any]):
     def _cells(self) -> Cells:
         *leading, columns = self.labels if self.ndim > 1 else (*self.labels, ("",))
         rows = [" ".join(map(str, parts)) for parts in itertools.product(*leading)]
-        return cells_of(np.asarray(self).reshape(len(rows), len(columns)), rows, columns)
+        values = np.asarray(self).reshape(len(rows), len(columns))
+        return cells_of(values, rows, columns, self._is_unitless)
 
     def __repr__(self) -> str:
         text = repr(np.asarray(self))

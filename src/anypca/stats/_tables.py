@@ -56,6 +56,11 @@ class Report:
         return f"{html_paragraph(self._caption())}{self._printed()._repr_html_()}"
 
 
+def left_out(count: int, fate: str = "left out") -> str:
+    """What every result and plot says of the rows that it could not use, if there are any."""
+    return f"{count:,} incomplete row{'s' * int(count > 1)} {fate}" if count else ""
+
+
 def feature_labels(model: PCAModel) -> tuple[Any, ...]:
     return model.feature_names or tuple(f"x{i}" for i in range(model.n_features))
 
@@ -82,6 +87,14 @@ def labelled(model: PCAModel, array: Array, *labels: Sequence[Any]) -> Array:
     """`array`, with labels if it belongs to a NumPy model of a data frame."""
     named = model.feature_names is not None and isinstance(array, np.ndarray)
     return with_labels(array, *map(tuple, labels)) if named else array
+
+
+def with_note(array: Array, note: str) -> Array:
+    """Only an array of NumPy can carry one."""
+    if note and isinstance(array, np.ndarray):
+        array = with_labels(array, *getattr(array, "labels", ()))
+        array.note = note
+    return array
 
 
 def by_feature(model: PCAModel, array: Array) -> Array:

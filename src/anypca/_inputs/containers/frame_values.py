@@ -7,7 +7,12 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_like_dataframe, is_polars_dataframe, is_pyarrow_table
+from narwhals.dependencies import (
+    is_into_series,
+    is_pandas_like_dataframe,
+    is_polars_dataframe,
+    is_pyarrow_table,
+)
 
 from anypca._backend import Array, HostArray
 from anypca._inputs.containers.arrays import to_array
@@ -19,6 +24,7 @@ _PLAIN_POLARS = {"Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "UInt1
 # NumPy reads these as they are, with NaN for nulls.
 _PLAIN_ARROW = {"double", "float", "int64", "int32", "int16", "int8", "uint32", "uint16", "uint8"}
 _DENSEST_SPARSE = 0.5  # the share of entries beyond which they and their positions save no memory
+_VALUES_LOOKED_AT = 100  # to tell a column of labels from one of numbers that came as text
 
 
 def numbers_in(frame: Any) -> Array:
@@ -126,7 +132,7 @@ def _with_objects_converted(frame: Any, dtypes: set[Any]) -> Any:
             faults[name] = kind
         else:
             frame.isetitem(i, column.to_numpy(object, na_value=np.nan).astype(np.float64))
-    _refuse(faults)
+    _refuse(faults, frame)
     return frame
 
 
@@ -157,7 +163,8 @@ def _numbers(native: Any) -> Array:
             for name, dtype in schema.items()
             if not (dtype.is_numeric() or dtype == nw.Boolean)
             and frame[name].null_count() < len(frame)  # nulls alone may have any type
-        }
+        },
+        native,
     )
     if not schema:
         return np.empty((len(frame), 0))
@@ -165,7 +172,7 @@ def _numbers(native: Any) -> Array:
     return frame.select(nw.all().cast(nw.Float32 if single else nw.Float64)).to_numpy()
 
 
-def _refuse(faults: dict[Any, Any]) -> None:
+def _refuse(faults: dict[Any, Any], frame: Any) -> None:
     """`faults` has the kind of values of each column that does not hold numbers."""
     if not faults:
         return
@@ -176,4 +183,28 @@ def _refuse(faults: dict[Any, Any]) -> None:
         subject, remedy = f"Columns {some(list(faults))} hold", "Drop the columns, or encode them."
     if any(word in kinds.lower() for word in ("list", "array", "tuple")):
         remedy += " To fit a column of vectors, pass it alone."
+    for name in faults:
+        if (stray := _text_among_numbers(frame[name])) is not None:
+            remedy += f" {name!r} has {stray!r} among numbers: make it NaN, and convert the rest."
+            break
     raise TypeError(f"{subject} {kinds} values, but PCA needs real numbers. {remedy}")
+
+
+def _text_among_numbers(column: Any) -> str | None:
+    """The first text that is no number, such as "n.d.", in a column of mostly numbers."""
+    if not is_into_series(column):  # several have this name
+        return None
+    values = nw.from_native(column, series_only=True).drop_nulls()
+    first = values.head(_VALUES_LOOKED_AT).to_list()
+    if 2 * sum(map(_reads_as_number, first)) <= len(first):
+        return None
+    texts = (value for value in values.to_list() if isinstance(value, str))
+    return next((text for text in texts if not _reads_as_number(text)), None)
+
+
+def _reads_as_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -1,6 +1,6 @@
 """Path analysis: through which variables each variable acts on a component."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from anypca._rows.weights import WeightKind
 from anypca.stats._checks import check_centred, check_complete, check_single, chosen_live
 from anypca.stats._host import on_device, on_host
 from anypca.stats._labelled import LabelledArray
-from anypca.stats._tables import Report, feature_labels, labelled, table
+from anypca.stats._tables import Report, feature_labels, labelled, left_out, table, with_note
 
 _SQUARE_MATRICES = 5  # of float64, d × d: two results, their copies for the device, and a temporary
 
@@ -34,6 +34,7 @@ class PathAnalysis(Report):
         direct_determination: b²: the fraction of the component's variance due to one variable.
         joint_determination: 2·bᵢ·rᵢₖ·bₖ for i < k, and zeros elsewhere: the fraction due to a pair.
             The direct and the joint determination coefficients add up to 1.
+        dropped_rows: How many rows were left out for their missing cells.
     """
 
     component: int
@@ -44,6 +45,7 @@ class PathAnalysis(Report):
     decision: Array
     direct_determination: Array
     joint_determination: Array
+    dropped_rows: int = 0
 
     def _caption(self) -> str:
         direct = on_host(self.direct_determination).sum()
@@ -56,6 +58,9 @@ class PathAnalysis(Report):
         indirect = on_host(self.indirect).sum(axis=1)
         columns = {"direct": self.direct, "indirect": indirect, "total": self.total}
         return table(self.feature_names, columns | {"decision": self.decision})
+
+    def _printed(self) -> LabelledArray:
+        return with_note(self._table(), left_out(self.dropped_rows))
 
 
 def path_analysis(
@@ -102,7 +107,8 @@ def path_analysis(
     names = feature_labels(model)
     arrays = (direct, indirect, total, 2 * direct * total - direct**2, direct**2, joint)
     results = [labelled(model, on_device(model, a), *[names] * a.ndim) for a in arrays]
-    return PathAnalysis(position, names, *results)
+    found = PathAnalysis(position, names, *results)
+    return replace(found, dropped_rows=source.diagnostics.dropped_rows)
 
 
 def _whole_fit(model: PCAModel, x: Any, weights: Any, weight_kind: WeightKind | None) -> PCAModel:

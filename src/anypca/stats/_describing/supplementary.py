@@ -7,11 +7,12 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_into_series
+from narwhals.dependencies import is_into_series, is_pandas_series
 
 from anypca._backend import Array, is_instance, library_of
 from anypca._inputs.checks import as_array, first_true
-from anypca._inputs.dispatch import aligned, is_labelled, unpack, values_of
+from anypca._inputs.containers import frames
+from anypca._inputs.dispatch import aligned, is_frame, is_labelled, unpack, values_of
 from anypca._inputs.groups import factorize, split_labels
 from anypca._linalg import Engine, engine_for
 from anypca._linalg.long_numbers import is_long
@@ -24,7 +25,7 @@ from anypca.stats._checks import check_single, check_weight_kind
 from anypca.stats._host import on_host
 from anypca.stats._labelled import LabelledArray, with_labels
 from anypca.stats._readable.result import ReadableComponents, fitted
-from anypca.stats._tables import Report, label_texts, labelled, table
+from anypca.stats._tables import Report, label_texts, labelled, left_out, table, with_note
 from anypca.stats._weights import RowWeights
 
 _BYTES_PER_SCORE = 4 * 8  # the scores in float64, and three temporaries of their size
@@ -46,12 +47,12 @@ def supplementary_variables(
         variables: The name of a column of `x`, or a list of names. Or else a frame, a matrix or one
             vector, with a value for each row. If both have a pandas index, rows are matched by it.
             Each is correlated over the rows that have a value of it. A constant variable gets
-            zeros, and one without any value NaN. A named column or a series may hold dates.
+            zeros, and one without any value NaN. Dates and durations count as numbers.
         weights: For the rows of `x`, as for `anypca.fit`. A model does not keep those of its fit.
         weight_kind: As for `anypca.fit`. Correlations are the same for both kinds.
     """
-    values, names = correlations_with(model, x, variables, weights, weight_kind)
-    return labelled(fitted(model), values, names, model.component_names)
+    values, names, note = correlations_with(model, x, variables, weights, weight_kind)
+    return with_note(labelled(fitted(model), values, names, model.component_names), note)
 
 
 def correlations_with(
@@ -60,11 +61,11 @@ def correlations_with(
     variables: Any,
     weights: Any = None,
     weight_kind: WeightKind | None = None,
-) -> tuple[Array, tuple[Any, ...]]:
-    """`supplementary_variables`, with the names that only NumPy's results can carry."""
+) -> tuple[Array, tuple[Any, ...], str]:
+    """`supplementary_variables`, with the names and the note that only NumPy's results carry."""
     check_single(pca := fitted(model), "supplementary_variables")
     engine, xp = engine_for(pca._library, native=True), pca._library.xp
-    scores, weights = _scores(pca, model.components, x, weights, weight_kind)
+    scores, weights, dropped = _scores(pca, model.components, x, weights, weight_kind)
     parts = _read_variables(pca, x, variables)
     values = xp.concat([_widened(engine, part, weights) for part, _ in parts])
     names = tuple(name for _, labels in parts for name in labels) or tuple(range(values.shape[0]))
@@ -76,7 +77,7 @@ def correlations_with(
         )
     with engine.library.full_precision():
         correlations = _correlations(engine, values, scores, weights)
-    return engine.cast(correlations, model.components.dtype), names
+    return engine.cast(correlations, model.components.dtype), names, left_out(dropped)
 
 
 def _read_variables(model: PCAModel, x: Any, variables: Any) -> list[tuple[Array, tuple[Any, ...]]]:
@@ -85,13 +86,26 @@ def _read_variables(model: PCAModel, x: Any, variables: Any) -> list[tuple[Array
         columns = (one_per_row(model, x, split_labels(x, name)[0], "variables") for name in names)
         return [(_numbers(each, name), (name,)) for each, name in zip(columns, names, strict=True)]
     variables = aligned(variables, x, "variables", model.feature_names)
-    if is_into_series(variables):
+    if is_into_series(variables) or _may_be_dates(variables):
         name = getattr(variables, "name", None) or 0
         return [(_numbers(variables, name), (name,))]
     if is_labelled(variables) and getattr(variables, "ndim", 2) == 2:
-        frame = unpack(variables)
+        try:
+            frame = unpack(variables)
+        except TypeError:  # it may hold dates. One column at a time is too slow for all frames
+            if not is_frame(variables):
+                raise
+            names = list(frames.feature_labels(variables))
+            columns = nw.from_native(variables).lazy().collect().iter_columns()
+            return [(_numbers(c.to_native(), n), (n,)) for c, n in zip(columns, names, strict=True)]
         return [(as_array(frame.values, "variables"), tuple(frame.names or ()))]
     return [(as_array(variables, "variables"), ())]
+
+
+def _may_be_dates(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        values = np.array(values[:1])
+    return getattr(getattr(values, "dtype", None), "kind", "f") in "mMO" and values.ndim == 1
 
 
 def _column_names(variables: Any) -> list[Any]:
@@ -104,10 +118,8 @@ def _column_names(variables: Any) -> list[Any]:
 
 def _numbers(column: Any, name: Any) -> Array:
     """The values of a column. Dates and durations become numbers, in whatever unit."""
-    if not is_into_series(column):  # that of a Dask frame or a DataArray, which both need pandas
-        import pandas
-
-        column = pandas.Series(np.ravel(column))
+    if is_pandas_series(column) or not is_into_series(column):
+        column = _as_pandas_series(column)
     series = nw.from_native(column, series_only=True)
     if series.dtype in (nw.Date, nw.Datetime):
         series = series.dt.timestamp("us")
@@ -116,6 +128,18 @@ def _numbers(column: Any, name: Any) -> Array:
     elif series.dtype in (nw.String, nw.Categorical, nw.Enum):
         raise TypeError(f"{name!r} holds labels. Pass it to supplementary_categories.")
     return unpack(series.rename(str(name)).to_frame().to_native()).values
+
+
+def _as_pandas_series(column: Any) -> Any:
+    """With timestamps in place of periods and of Python's dates."""
+    import pandas
+
+    series = column if is_pandas_series(column) else pandas.Series(np.ravel(column))
+    kind = pandas.api.types.infer_dtype(series)
+    if kind == "period":
+        return pandas.PeriodIndex(series).to_timestamp().to_series()
+    is_plain_date = series.dtype == object and kind in ("date", "datetime")
+    return pandas.to_datetime(series, utc=True) if is_plain_date else series.infer_objects()
 
 
 def _widened(engine: Engine, variables: Array, weights: Array) -> Array:
@@ -149,6 +173,7 @@ class Categories(Report):
         v_test: How many standard errors each mean lies from that of all rows, if the category's
             rows had been drawn at random from them. Beyond ±2 is unusual.
         component_names: The labels of the components, such as `PC1`.
+        dropped_rows: How many rows were left out, as their gaps leave them no scores.
     """
 
     levels: tuple[Any, ...]
@@ -156,6 +181,7 @@ class Categories(Report):
     coordinates: Array
     v_test: Array
     component_names: tuple[str, ...]
+    dropped_rows: int = 0
 
     def _caption(self) -> str:
         return "Mean scores and v-tests of the categories"
@@ -168,7 +194,8 @@ class Categories(Report):
 
     def _printed(self) -> LabelledArray:
         whole = self._table()
-        return with_labels(whole, label_texts(self.levels), whole.labels[1])
+        printed = with_labels(whole, label_texts(self.levels), whole.labels[1])
+        return with_note(printed, left_out(self.dropped_rows))
 
 
 def supplementary_categories(
@@ -194,7 +221,7 @@ def supplementary_categories(
     check_single(pca := fitted(model), "supplementary_categories")
     engine, xp = engine_for(pca._library, native=True), pca._library.xp
     categories = one_per_row(pca, x, split_labels(x, categories)[0], "categories")
-    scores, weights = _scores(pca, model.components, x, weights, weight_kind)
+    scores, weights, dropped = _scores(pca, model.components, x, weights, weight_kind)
     levels, codes = factorize(categories, scores.shape[1], "categories")
     counts = np.bincount(codes, on_host(weights)[0])
     (present,), n = np.nonzero(counts), float(counts.sum())
@@ -214,15 +241,17 @@ def supplementary_categories(
         labelled(pca, engine.cast(array, model.components.dtype), levels, model.component_names)
         for array in (means, v_test)
     )
-    return Categories(levels, tuple(counts.tolist()), coordinates, v_test, model.component_names)
+    names = model.component_names
+    return Categories(levels, tuple(counts.tolist()), coordinates, v_test, names, dropped)
 
 
 def _scores(
     model: PCAModel, axes: Array, x: Any, weights: Any, weight_kind: WeightKind | None
-) -> tuple[Array, Array]:
-    """The scores and the weights, in the widest float. What does not count scores 0.
+) -> tuple[Array, Array, int]:
+    """The scores and the weights, in the widest float, and how many rows have no scores.
 
-    Both have the rows of `x` along their last axis, where sums over them are fastest.
+    Both have the rows of `x` along their last axis, where sums over them are fastest. What does not
+    count scores 0.
     """
     engine, xp = engine_for(model._library, native=True), model._library.xp
     scores = model._library.gathered(model._layout.flatten(xp, scores_on(model, axes, x)))
@@ -233,11 +262,12 @@ def _scores(
     if weights is not None:
         weights = as_array(one_per_row(model, x, weights, "weights"), "weights")
         weights = library_of(weights).xp.reshape(weights, (-1,))
-    weights = RowWeights.read(weights, weight_kind, x, (scores.shape[0],))
+    weights, dropped = RowWeights.read(weights, weight_kind, x, (scores.shape[0],)), 0
     if not xp.all(xp.isfinite(scores)):  # rows that have no scores for their gaps take no part
         has_scores = ~unusable_rows(model, values_of(x, model.feature_names))
         if not (weights.values * has_scores).any():
             raise ValueError("Every row of x has missing cells. Pass model.impute(x).")
+        dropped = int(np.count_nonzero(weights.values[~has_scores]))
         weights = RowWeights.read(weights.values * has_scores, weights.kind, None, has_scores.shape)
     weights = engine.from_numpy(weights.values)[None, :]
     is_live = model._live()[: axes.shape[0], None]  # as all rotated and sparse components are
@@ -246,7 +276,7 @@ def _scores(
         raise ValueError(
             f"Row {first_true(engine, bad.mT)[0]} of x holds infinity. Give it a weight of 0."
         )
-    return scores, weights
+    return scores, weights, dropped
 
 
 def _correlations(engine: Engine, values: Array, scores: Array, weights: Array) -> Array:

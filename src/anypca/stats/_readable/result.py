@@ -97,13 +97,18 @@ class ReadableComponents(Report):
 
     def sorted_table(self) -> LabelledArray:
         """The loadings and the communalities, with each variable under its strongest component."""
-        loadings, features = on_host(self.loadings), feature_labels(self.model)
-        sizes = abs(loadings).max(axis=1).round(_DECIMALS)
-        strongest = np.where(sizes > 0, abs(loadings).argmax(axis=1), self.n_components)
-        order = np.lexsort((-sizes, strongest))
-        values = np.column_stack([loadings, on_host(self.communalities)])[order]
+        order, features = self._order(), feature_labels(self.model)
+        values = np.column_stack([on_host(self.loadings), on_host(self.communalities)])[order]
         rows = tuple(features[i] for i in order)
-        return with_labels(values, rows, (*self.component_names, "communality"))
+        table = with_labels(values, rows, (*self.component_names, "communality"))
+        table._is_unitless = True
+        return table
+
+    def _order(self) -> HostArray:
+        loadings = abs(on_host(self.loadings))
+        sizes = loadings.max(axis=1).round(_DECIMALS)
+        strongest = np.where(sizes > 0, loadings.argmax(axis=1), self.n_components)
+        return np.lexsort((-sizes, strongest))
 
     def _caption(self) -> str:
         shares = ", ".join(f"{share:.1%}" for share in on_host(self.share))

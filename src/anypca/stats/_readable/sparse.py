@@ -47,10 +47,10 @@ def sparse_loadings(
         >>> model = anypca.from_covariance([[5, 4, 1], [4, 5, 1], [1, 1, 2]])
         >>> anypca.stats.sparse_loadings(model, 2, nonzero=[2, 1])
         Sparse loadings, with adjusted shares of 75.0%, 14.8%
-              SPC1  SPC2  communality
-        x0  0.7071     0       0.9000
-        x1  0.7071     0       0.9000
-        x2  0.0000     1       1.0000
+              SPC1    SPC2  communality
+        x0  0.7071  0.0000       0.9000
+        x1  0.7071  0.0000       0.9000
+        x2  0.0000  1.0000       1.0000
     """
     check_single(model, "sparse_loadings")
     check_complete(model, "sparse_loadings")
