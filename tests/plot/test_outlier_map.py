@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
@@ -40,6 +41,12 @@ def test_outlying_rows_are_named_by_their_labels():
     frame = pd.DataFrame(table(), [f"$r{i}" for i in range(100)]).add_prefix("v")
     ax = drawn(anypca.fit_robust(frame, 2), frame)
     assert {text.get_text() for text in ax.texts} >= set(frame.index[:5])
+
+
+def test_the_features_may_be_a_grid():
+    x = xarray.DataArray(table().reshape(100, 2, 5), dims=("time", "y", "x"))
+    ax = drawn(anypca.fit_robust(x, 2, feature_axis=("y", "x")), x)
+    assert [len(line.get_xydata()) for line in ax.lines[:3]] == [94, 1, 5]
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 1e300])

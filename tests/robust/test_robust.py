@@ -85,6 +85,24 @@ def test_a_tenth_of_bad_cells_are_found_and_repaired(rng, error, n, d, k):
     assert_array_equal(found.cleaned[~found.outlying_cells], x[~found.outlying_cells])
 
 
+def test_a_quarter_of_cells_that_are_all_too_high_do_not_hide_one_another(rng):
+    clean, axes = factors(rng, 1000, 100)
+    found = anypca.fit_robust(clean + 5 * (rng.random(clean.shape) < 0.24), 3)
+    assert angle(found.model.components, axes) < 1.4 * angle(pca(clean, 3), axes)
+
+
+def test_twin_columns_keep_their_extreme_cells(rng):
+    x, twins = factors(rng, 1000)[0], 2 * rng.normal(size=(1000, 1)) * [1, 1]
+    assert anypca.fit_robust(np.c_[x, twins], 4).outlying_cells[:, 30:].mean() < 0.002
+
+
+def test_empty_rows_change_nothing(rng):
+    x = damaged(rng)[0]
+    found = anypca.fit_robust(np.r_[x, np.full((500, 30), np.nan)], 3)
+    assert_allclose(found.model.components, anypca.fit_robust(x, 3).model.components, atol=1e-6)
+    assert not found.outlying_rows[300:].any()
+
+
 def test_clean_rows_are_flagged_at_the_stated_rates(rng):
     found = anypca.fit_robust(factors(rng, 20_000)[0], 3)
     assert found.outlying_rows.mean() == pytest.approx(0.002, abs=0.001)
@@ -163,6 +181,8 @@ def test_a_frame_gives_labelled_results(rng):
     assert found.cleaned.index.equals(frame.index)
     assert found.model.feature_names == tuple(names)
     assert "[r0, r1, " in repr(found)
+    mixed = frame.assign(id=range(300), town="York").set_axis([7] * 300)
+    assert "[7, 7, " in repr(anypca.fit_robust(mixed, 3, feature_names=names))
     assert_allclose(anypca.fit_robust(pl.DataFrame(x, names), 3).cleaned, wanted.cleaned)
 
 
@@ -201,6 +221,12 @@ def test_it_warns_near_its_breakdown(rng, where, error, message):
         anypca.fit_robust(x, 3)
 
 
+def test_it_warns_where_bad_cells_have_passed_for_noise(rng):
+    x = factors(rng, 1000, 9, 3)[0]
+    with pytest.warns(UserWarning, match="too many to single out"):
+        anypca.fit_robust(x + rng.choice([-2.5, 0, 2.5], x.shape, p=[0.15, 0.7, 0.15]), 3)
+
+
 def test_it_warns_of_a_cluster_that_is_as_large_as_the_rest(rng):
     x, axes = factors(rng, 500)
     x[:250] += 30 * axes[0]
@@ -218,6 +244,7 @@ def test_it_warns_of_a_cluster_that_is_as_large_as_the_rest(rng):
         (lambda x: np.c_[x, np.full(300, np.nan)], 3, ValueError, r"features \[30\]"),
         (scipy.sparse.csr_array, 3, TypeError, "dense rows in memory"),
         (dask.array.from_array, 3, TypeError, "dense rows in memory"),
+        (lambda x: (9 * x).astype(np.int64) + 2**60, 3, ValueError, "Subtract"),
         (lambda x: x + 1j, 3, TypeError, "omplex"),
     ],
 )

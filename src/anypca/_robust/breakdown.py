@@ -15,7 +15,16 @@ _MANY_ROWS, _MANY_CELLS, _MANY_IN_COLUMN = 0.31, 1 / 4, 1 / 3
 # Within so many deviations of the mean lie 31% of normal scores and 18% of a sine's, but between
 # two groups less than this share. Some rows are added, as a few may leave a gap by chance.
 _MIDDLE, _SHARE_IN_GAP, _ADDED_ROWS = 0.4, 0.1, 2
+_MOST_GROWTH = 2.1  # normal rows give up to 1.7, and real tables seldom over 2
 MOST_NAMED = 10  # rows or features, in a message
+
+
+class Course(NamedTuple):
+    """How the cleaning went."""
+
+    settled: bool
+    growth: float  # of the typical column's residuals, from the strict start to the end
+    scores: HostArray  # of some kept rows, in standard deviations
 
 
 class Tally(NamedTuple):
@@ -32,8 +41,7 @@ class Tally(NamedTuple):
         return cls(*to_host(engine, *(engine.xp.count_nonzero(mask, axis=0) for mask in masks)))
 
 
-def warn_near_breakdown(tally: Tally, scores: HostArray, settled: bool, names: Any) -> None:
-    """`scores` are those of kept rows, in standard deviations."""
+def warn_near_breakdown(tally: Tally, course: Course, names: Any) -> None:
     rows = tally.n_outlying[0] / (tally.n_outlying[0] + tally.n_kept[0])
     cells = tally.n_replaced.sum() / tally.n_observed.sum()
     columns = np.flatnonzero(tally.n_replaced > _MANY_IN_COLUMN * tally.n_observed)
@@ -44,9 +52,11 @@ def warn_near_breakdown(tally: Tally, scores: HostArray, settled: bool, names: A
     elif columns.size:
         labels = [names[i] for i in columns] if names else columns.tolist()
         cause = f"Over a third of the cells in [{listed(labels, MOST_NAMED)}] are outlying"
-    elif (split := _split_components(scores)).size:
+    elif (split := _split_components(course.scores)).size:
         cause = f"The rows form two large groups along PC{split[0] + 1}, and both were kept"
-    elif not settled:
+    elif course.growth > _MOST_GROWTH:
+        cause = "Many cells fit far worse than the others, but were too many to single out"
+    elif not course.settled:
         cause = "The outliers kept changing"
     else:
         return

@@ -16,6 +16,9 @@ _FAR = 3.5  # deviations, beyond which lie 0.05% of normal cells
 # times as far as the row's others on average. With less, a row that is off in all of its cells
 # would be repaired until it passed.
 _FAR_IN_ROW = 3.3
+# The share of these limits that the cells of kept rows get at first. Many bad cells widen the
+# scales by which they are judged, so with the whole limits they could stay for good.
+_STRICT = 0.6
 # A column's scale is the root mean square of its residuals, capped at so many deviations. For
 # normal ones that is this share of their deviation, and as precise as that of this share of them.
 _CAP, _CAPPED_SHARE, _EFFICIENCY = 2.5, 0.985, 0.8
@@ -114,22 +117,36 @@ def _scales(table: Table, predictor: Predictor, cells: Cells, kept: Column) -> R
 
 
 def replace_far_cells(
-    table: Table, predictor: Predictor, cells: Cells, kept: Column
+    table: Table, predictor: Predictor, cells: Cells, kept: Column, strict: bool
 ) -> tuple[Cells, Distances]:
     """Judge every cell's own value anew, and estimate the gaps anew. This overwrites `cells`."""
     engine, (n, d), (cleaned, ordinary) = table.engine, table.values.shape, cells
     most, parts = _CACHED_VALUES if engine.on_host else engine.block_size, []
     for span in spans(n, max(most // d, 1)):
-        block = Cells(cleaned[span, :], ordinary[span, :])
-        block, distances = _judged(engine, predictor, table.values[span, :], block, kept[span, :])
+        values, block = table.values[span, :], Cells(cleaned[span, :], ordinary[span, :])
+        if not strict:
+            block = _restored(engine, predictor, values, block)
+        block, distances = _judged(engine, predictor, values, block, kept[span, :], strict)
         cleaned = xpx.at(cleaned)[span, :].set(block.cleaned, xp=engine.xp)
         ordinary = xpx.at(ordinary)[span, :].set(block.ordinary, xp=engine.xp)
         parts.append(distances)
     return Cells(cleaned, ordinary), Distances(*map(engine.xp.concat, zip(*parts, strict=True)))
 
 
+def _restored(engine: Engine, predictor: Predictor, values: Rows, cells: Cells) -> Cells:
+    """With each row as it was given, if it has no far cell so.
+
+    Once the cells of two twin columns are both replaced, neither could come back alone.
+    """
+    xp, has_value = engine.xp, ~engine.xp.isnan(values)
+    given = xp.where(has_value, values, cells.cleaned)
+    residuals = given - predictor.fitted(engine, given)[0]
+    fits = xp.all(abs(residuals) <= _FAR * predictor.scales, axis=1, keepdims=True)
+    return Cells(xp.where(fits, given, cells.cleaned), xp.where(fits, has_value, cells.ordinary))
+
+
 def _judged(
-    engine: Engine, predictor: Predictor, values: Rows, cells: Cells, kept: Column
+    engine: Engine, predictor: Predictor, values: Rows, cells: Cells, kept: Column, strict: bool
 ) -> tuple[Cells, Distances]:
     xp, inverse = engine.xp, 1 / predictor.scales
     fitted, t2 = predictor.fitted(engine, cells.cleaned)
@@ -143,7 +160,8 @@ def _judged(
     misfits = abs(residuals) * inverse
     others = xp.sum(misfits, axis=1, keepdims=True) - xp.max(misfits, axis=1, keepdims=True)
     others /= engine.at_least(count(cells.ordinary) - 1, 1.0)
-    ordinary = sizes <= xp.maximum(_FAR * widening**0.5, _FAR_IN_ROW * others)
+    limits = xp.maximum(_FAR * widening**0.5, _FAR_IN_ROW * others)
+    ordinary = sizes <= (xp.where(kept, _STRICT * limits, limits) if strict else limits)
 
     sizes, n_ordinary = xp.where(ordinary, sizes, 0.0), count(ordinary)
     squares = xp.vecdot(sizes, sizes)[:, None] / (widening * engine.at_least(n_ordinary, 1.0))

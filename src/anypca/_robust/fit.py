@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from anypca._backend import Array, HostArray, eager, is_dask, is_sparse, library_of
+from anypca._backend import Array, HostArray, eager, is_array, is_dask, is_sparse, library_of
 from anypca._inputs.arguments import check_flag, whole_number
 from anypca._inputs.containers.base import Unpacked
-from anypca._inputs.dispatch import FeatureAxis, row_labels, unpack, values_of
+from anypca._inputs.dispatch import FeatureAxis, row_labels, unpack
 from anypca._inputs.layout import Layout
+from anypca._linalg.long_numbers import LONGEST_EXACT, is_long
 from anypca._linalg.memory import require_memory
 from anypca._models.display import listed
 from anypca._models.model import PCAModel
@@ -21,7 +22,6 @@ from anypca._rows.dense import DenseRows
 from anypca._rows.opening import open_unbatched
 
 _COPIES = 5  # of the rows, at the peak
-_SPARE_ROWS = 4  # so that half of the rows leave residuals
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +42,7 @@ class RobustFit:
     cleaned: Any
 
     def __repr__(self) -> str:
-        rows, index = mask_on_host(self.outlying_rows), row_labels(self.outlying_cells)
+        rows, index = mask_on_host(self.outlying_rows), row_labels(self.cleaned)
         labels = (np.flatnonzero(rows) if index is None else index[rows]).tolist()
         named = f" [{listed(labels, MOST_NAMED)}]" if len(labels) else ""
         cells = mask_on_host(self.outlying_cells)
@@ -96,9 +96,14 @@ def fit_robust(
         given = engine.cast(source.values(), source.dtype)
         rounding = max(engine.library.rounding_of(source.stored_dtype), engine.eps(source.dtype))
         table = Table.of(engine, given, k, standardize, rounding, opened.names)
+        if is_long(xp, source.stored_dtype) and xp.any(abs(table.centre) >= LONGEST_EXACT):
+            raise ValueError(
+                "fit_robust works in floats, which would round numbers this large. Subtract each "
+                "feature's median first."
+            )
         # All components say no more of the rows' distribution than all but the last.
         cleaning = Cleaning(table, min(k, d - 1))
-        settled, scores = cleaning.run(), cleaning.sampled_scores()
+        course = cleaning.run()
         (estimates, ordinary), kept = cleaning.cells, cleaning.ordinary
         estimates *= table.unit
         estimates += table.centre
@@ -106,7 +111,7 @@ def fit_robust(
         has_value = ~xp.isnan(given)
         cells, rows = has_value & ~ordinary, (table.n_observed > 0) & ~kept
         tally = Tally.of(engine, rows, kept, cells, has_value)
-        warn_near_breakdown(tally, scores, settled, opened.names)
+        warn_near_breakdown(tally, course, opened.names)
 
         layout = Layout.of(tuple(opened.values.shape), opened.feature_axis, 0)
         cleaned, cells = (
@@ -126,10 +131,9 @@ def _opened_dense(opened: Unpacked, k: int) -> DenseRows:
             "Load them first, as with toarray() or compute(), or see stats.drop_outliers."
         )
     n, d = source.n_rows, source.n_features
-    if d < max(k, 2) or n < 2 * k + _SPARE_ROWS:
+    if d < max(k, 2):
         raise ValueError(
-            f"A robust fit with n_components={k} needs at least {2 * k + _SPARE_ROWS} rows and "
-            f"{max(k, 2)} features, but got {n} rows of {d}."
+            f"A robust fit with n_components={k} needs at least {max(k, 2)} features, but got {d}."
         )
     size = n * d * source.engine.xp.finfo(source.dtype).bits // 8
     task = f"A robust fit of {n} rows of {d} features"
@@ -147,5 +151,4 @@ def _with_row_labels(opened: Unpacked, mask: Array) -> Any:
 
 
 def mask_on_host(mask: Any) -> HostArray:
-    values = mask if library_of(mask).holds(mask) else values_of(mask)
-    return np.asarray(library_of(values).to_numpy(values), bool)
+    return np.asarray(library_of(mask).to_numpy(mask) if is_array(mask) else mask, bool)

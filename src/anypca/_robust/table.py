@@ -10,6 +10,7 @@ from anypca._models.display import listed
 from anypca._robust.central import FARTHEST, MAD_TO_DEVIATION, Bulk, medians, spread_places
 
 _MOST_SAMPLED, _SAMPLED_PER_COMPONENT = 2000, 20
+_SPARE_ROWS = 4  # so that half of the rows leave residuals
 _SHARE_OF_GLITCHES = 0.005  # a column that moves in no more rows, or in just one, is a constant
 # Where columns share a unit, the moves of a flag or a rare count are ordinary only up to so many
 # times the largest deviation of the others. Fill values in a constant column would pass for one.
@@ -34,10 +35,10 @@ class Table(NamedTuple):
         cls, engine: Engine, rows: Rows, k: int, standardize: bool, rounding: float, names: Any
     ) -> "Table":
         """`rounding` is the ε of the dtype in which the rows were stored."""
-        xp, n = engine.xp, rows.shape[0]
-        size = min(n, max(_MOST_SAMPLED, _SAMPLED_PER_COMPONENT * k))
-        positions = spread_places(n, size).astype(int) if size < n else np.arange(n)
-        sample = engine.indices(positions)
+        xp = engine.xp
+        n_observed = xp.count_nonzero(~xp.isnan(rows), axis=1, keepdims=True)
+        positions = _sampled_positions(engine.to_numpy(n_observed), k)
+        size, sample = len(positions), engine.indices(positions)
         sampled = xp.take(rows, sample, axis=0)
         centre, deviation, moves = Bulk.of(engine, sampled, rounding)
         _check_centres(engine, centre, names)
@@ -64,7 +65,6 @@ class Table(NamedTuple):
         values = rows - centre
         values /= unit
         values = xp.clip(values, -FARTHEST * deviation, FARTHEST * deviation)
-        n_observed = xp.count_nonzero(~xp.isnan(values), axis=1, keepdims=True)
         return cls(
             engine,
             values,
@@ -86,6 +86,17 @@ class Table(NamedTuple):
         xp, rows = self.engine.xp, self.sampled(self.values)
         reach = deviations * MAD_TO_DEVIATION * self.deviation
         return xp.where(xp.isnan(rows), 0.0, xp.clip(rows, -reach, reach))
+
+
+def _sampled_positions(n_observed: HostArray, k: int) -> HostArray:
+    """Of rows that have values. Empty ones would be filled with medians, and pass for the bulk."""
+    usable, most = np.flatnonzero(n_observed), max(_MOST_SAMPLED, _SAMPLED_PER_COMPONENT * k)
+    if len(usable) < (fewest := 2 * k + _SPARE_ROWS):
+        raise ValueError(
+            f"A robust fit with n_components={k} needs at least {fewest} rows that have values, "
+            f"but got {len(usable)}."
+        )
+    return usable[spread_places(len(usable), most).astype(int)] if most < len(usable) else usable
 
 
 def _piles(engine: Engine, offsets: Rows, deviation: Row) -> tuple[Row, Row]:

@@ -49,7 +49,9 @@ def outlier_map(
     points, outlying = _distances(found, x), mask_on_host(found.outlying_rows).ravel()
     if (n := len(points)) != len(outlying):
         raise ValueError(f"outlier_map needs the {len(outlying)} rows of the fit, but got {n}.")
-    cells = found.model._layout.flatten(np, mask_on_host(found.outlying_cells))
+    cells = found.model._layout.flatten(
+        np, mask_on_host(values_of(found.outlying_cells, found.model.feature_names))
+    )
     repaired = cells.any(axis=1) & ~outlying
     is_drawn = np.isfinite(points[:, 0]) & np.isfinite(points[:, 1])
     limits = _limits(found, _distances(found, found.cleaned)[~outlying, 1])
