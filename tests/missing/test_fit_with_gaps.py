@@ -378,6 +378,13 @@ def test_columns_are_tied_through_a_chain_of_rows_or_else_refused(seed):
         estimate(chain[groups[:, 0] != 2])
 
 
+def test_a_small_group_of_columns_that_shares_no_row_is_refused():
+    x = table(200, 30)
+    x[:120, :2] = x[120:, 2:] = np.nan
+    with pytest.raises(ValueError, match=r"among \[0, 1\], so nothing ties"):
+        estimate(x)
+
+
 def test_drop_says_how_many_rows_were_incomplete(tmp_path):
     anypca.fit(X, 2, missing="drop").save(tmp_path / "model")
     model, count = anypca.load(tmp_path / "model"), np.isnan(X).any(axis=1).sum()

@@ -96,6 +96,15 @@ def test_the_span_of_kept_eigenvalues_that_tie(torch_lib):
     assert gradcheck(projector, x)
 
 
+def test_a_tie_with_a_discarded_value_leaves_a_moderate_gradient(torch_lib):
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.normal(size=(400, 400))).Q
+    matrix = torch_lib(axes * np.r_[3, 2, 1, 1, np.full(396, 0.1)] @ axes.T).requires_grad_()
+    direction = torch_lib(rng.normal(size=(3, 400)))
+    (anypca.from_covariance(matrix, 3, differentiable=True).components * direction).sum().backward()
+    assert matrix.grad.norm() < direction.norm() / 0.9  # over the least gap that is no tie
+
+
 def test_half_precision_under_autocast(torch_lib):
     x = variable(torch_lib, 50, 4).detach().bfloat16().requires_grad_()
     exact = x.detach().double().requires_grad_()

@@ -12,8 +12,8 @@ from anypca._pca.missing.incomplete import Incomplete
 from anypca._pca.missing.survey import column_label
 from anypca._rows.source import Sums
 
-# Of the columns. Scattered gaps cut off a few by chance, and those count as unrelated to the rest.
-_MOST_CUT_OFF = 0.1
+# Scattered gaps cut off a few scarce columns by chance, and those count as unrelated to the rest.
+_MOST_CUT_OFF, _SCARCE = 0.1, 10  # as a share of the columns; in values
 
 
 def check_ties(data: Incomplete) -> None:
@@ -22,7 +22,8 @@ def check_ties(data: Incomplete) -> None:
     # Columns that have more than all rows between them have one in common.
     is_tied = presence + presence.max() > 1 + data.problem.resolution**0.5
     is_tied[presence.argmax()] = True
-    while np.mean(~is_tied) > _MOST_CUT_OFF:
+    is_scarce = presence * data.spread.n_rows < _SCARCE
+    while np.mean(~is_tied) > _MOST_CUT_OFF or not (is_tied | is_scarce).all():
         (shared,) = data.sum(partial(_shared_rows, engine, *to_device(engine, is_tied[None])), 1)
         if not shared[0, ~is_tied].any():
             tied, others = (
