@@ -34,6 +34,11 @@ PRIVATE = [
         "sklearn_api/test_conventions.py::test_an_unknown_kernel_is_refused",
     ),
     (
+        "_centerer",
+        "skl2onnx reads it from a KernelPCA, and only scikit-learn's own fit would set it.",
+        "sklearn_api/test_neighbours.py::test_onnx",
+    ),
+    (
         "_auto_request_sample_weight",
         "scikit-learn's PCA has no weights. A subclass that has would request them unasked.",
         "sklearn_api/test_neighbours.py::test_routed_weights_reach_only_those_who_ask",

@@ -189,3 +189,25 @@ def test_waits_do_not_grow_with_the_number_of_groups():
                 anypca.fit(x, 3, groups=labels)
         waits.append(trace.waits)
     assert waits[1] <= waits[0] <= 3
+
+
+@pytest.mark.parametrize("shares", [(0.1, 0), (0, 0.1), (0.002, 0.1), (0.3, 0.05)], ids=str)
+def test_each_group_fills_its_gaps_as_it_would_alone(lib, shares):
+    rng, labels = np.random.default_rng(0), np.repeat([0, 1], 200)
+    x = rng.normal(size=(400, 3)) @ rng.normal(size=(3, 8))
+    x += rng.normal(size=(400, 8)) * np.linspace(0.05, 1, 8)
+    new = lib(np.where(rng.random((30, 8)) < 0.2, np.nan, x[:30]))
+    x[rng.random(x.shape) < np.repeat(shares, 200)[:, None]] = np.nan
+    model = anypca.fit(lib(x), 3, groups=labels, missing="estimate")
+    together = to_numpy(model.impute(new[None, ...]))
+    for label in (0, 1):
+        alone = to_numpy(anypca.fit(lib(x[labels == label]), 3, missing="estimate").impute(new))
+        for found in (to_numpy(model[label].impute(new)), together[label]):
+            assert_allclose(found, alone, atol=lib.tolerance(1e-8, 1e-3))
+
+
+@pytest.mark.parametrize("name", ["bootstrap", "monitor", "drop_outliers", "cross_validate"])
+def test_statistics_that_fit_again_refuse_groups(name):
+    x = np.random.default_rng(0).normal(size=(60, 4))
+    with pytest.raises(ValueError, match="needs a single PCA"):
+        getattr(anypca.stats, name)(x, 2, groups=np.arange(60) % 2)

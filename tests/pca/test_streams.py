@@ -362,3 +362,9 @@ def test_what_may_be_the_mask_of_a_batch_is_not_ignored(lib, dtype):
     assert fit(pairs, weights=lambda pair: pair[1]).n_samples == 15
     assert fit(pairs, select=lambda pair: pair[0]).n_samples == 24
     assert fit([(lib(tokens), lib(np.arange(6) + lengths))]).n_samples == 24
+
+
+def test_a_merge_of_unnamed_rows_keeps_the_names():
+    names = tuple("abcdefghijkl")
+    total = anypca.Accumulator(feature_names=names).merge(gather([ROWS]))
+    assert total.fit(2).feature_names == names

@@ -13,8 +13,7 @@ import cupyx
 
 from anypca._backend.arrays import Array, DType
 from anypca._backend.library import Library, matmul_despite_tf32, tf32_bits
-
-_BFLOAT16_EPS = 2.0**-7  # CuPy has this dtype, but its `finfo` and `isdtype` do not know it
+from anypca._backend.numpy import BFLOAT16_EPS
 
 # A subnormal float32 is a sign bit and a whole number of steps, fewer than 2²³.
 _SUBNORMAL_STEP, _SUBNORMAL_STEPS, _SIGN_BIT = 2.0**-149, 2**23, -(2**31)
@@ -51,7 +50,8 @@ class CupyLibrary(Library):
         return cupy.float32 if dtype.name == "bfloat16" else super().float_for(dtype)
 
     def rounding_of(self, dtype: DType) -> float:
-        return _BFLOAT16_EPS if dtype.name == "bfloat16" else super().rounding_of(dtype)
+        # CuPy has this dtype, but its `finfo` and `isdtype` do not know it.
+        return BFLOAT16_EPS if dtype.name == "bfloat16" else super().rounding_of(dtype)
 
     def copy(self, x: Array, dtype: DType) -> Array:
         return _converted(x, dtype).copy()

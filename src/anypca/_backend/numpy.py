@@ -8,7 +8,7 @@ from anypca._backend.arrays import Array, DType, HostArray
 from anypca._backend.library import Library
 
 _EPS = {np.float32: 2.0**-23, np.float64: 2.0**-52}
-_BFLOAT16_EPS = 2.0**-7
+BFLOAT16_EPS = 2.0**-7
 
 
 class NumpyLibrary(Library):
@@ -26,7 +26,7 @@ class NumpyLibrary(Library):
     def rounding_of(self, dtype: DType) -> float:
         if dtype.kind == "f":  # which is far quicker to ask for than the name
             return self.eps(dtype.type)
-        return _BFLOAT16_EPS if dtype.name == "bfloat16" else super().rounding_of(dtype)
+        return BFLOAT16_EPS if dtype.name == "bfloat16" else super().rounding_of(dtype)
 
     def float_for(self, dtype: DType) -> DType:
         if dtype.kind == "f":

@@ -11,6 +11,8 @@ import numpy as np
 
 from anypca._backend import Array, HostArray, Library, is_array, library_of
 from anypca._inputs.names import Dimension, Grid, Names
+from anypca._linalg import engine_for
+from anypca._models.gaps import Normal
 from anypca._models.store import plain_number
 
 if TYPE_CHECKING:
@@ -97,6 +99,8 @@ def _take_members(library: Library, array: Array, batch_dims: int, positions: Ho
 
 def joined(parts: Sequence["PCAModel"], order: HostArray, **changes: Any) -> "PCAModel":
     """The members of the `parts` in this `order`. Each part has one batch axis, or none."""
+    if most := max(0 if p.gap_loadings is None else p.gap_loadings.shape[-2] for p in parts):
+        parts = [_with_factors(part, most) for part in parts]
     first, library, xp = parts[0], parts[0]._library, parts[0]._library.xp
 
     def join(name: str) -> Array:
@@ -128,6 +132,20 @@ def joined(parts: Sequence["PCAModel"], order: HostArray, **changes: Any) -> "PC
         arrays = {name: join(name) for name in names}
         assumed = any(part.counts_assumed for part in parts)
         return replace(first, **arrays, **changes, diagnostics=diagnostics, counts_assumed=assumed)
+
+
+def _with_factors(model: "PCAModel", count: int) -> "PCAModel":
+    """One that fills gaps as it did, by a factor model with room for `count` or k factors."""
+    library, dtype, count = model._library, model.scale.dtype, max(count, model.n_components)
+    xp, loadings, deviations = library.xp, model.gap_loadings, model.gap_deviations
+    with library.making_model():
+        if loadings is None:
+            normal = Normal.of(engine_for(library, native=True), model._gaps())
+            loadings = library.cast(normal.loadings * xp.sqrt(normal.unit), dtype)
+            noise = library.cast(xp.sqrt(normal.noise * normal.unit), dtype)
+            deviations = noise[0, :] * xp.ones_like(model.scale)
+        unused = library.zeros((count - loadings.shape[0], model.n_features), dtype)
+        return replace(model, gap_loadings=xp.concat([loadings, unused]), gap_deviations=deviations)
 
 
 def _most(values: Iterable[Any]) -> Any:

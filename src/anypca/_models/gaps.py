@@ -67,7 +67,7 @@ class Normal(NamedTuple):
 
     @classmethod
     def of(cls, engine: Engine, gaps: Gaps, shrinks: bool = True) -> "Normal":
-        """Unless it `shrinks` the components of few rows, it shows what chance ones cost."""
+        """It `shrinks` components that few rows gave by chance, except where those are judged."""
         xp, gaps = engine.xp, gaps.widened(engine)
         top = gaps.variances[..., :1, :]
         unit = xp.where(top > 0, top, 1.0)

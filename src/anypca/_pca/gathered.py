@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anypca._backend import Array
+from anypca._inputs.names import checked_names
 from anypca._linalg import Engine
 from anypca._linalg.complex import dtype_like
 from anypca._linalg.transfer import to_device
@@ -47,7 +48,7 @@ class Gathered(NamedTuple):
         history = self.history.joined(other.history)
         if theirs is None:
             return self._replace(history=history)
-        names = theirs.names and (names or theirs.names)
+        names = checked_names(names, theirs.dimension) if names else theirs.names
         ours = self.signature or theirs._replace(n_rows=0, names=names)
         engine, order = ours.engine, None
         if ours.names and theirs.names and set(ours.names) == set(theirs.names):

@@ -54,9 +54,8 @@ def fit_moments(
     totals = WeightTotals.of_equal_rows(batch, n_rows)
     if counts is not None:
         totals = Weights.read(counts, HOST, batch, (n_rows,)).totals
-        totals = totals._replace(
-            n_rows=max(totals.n_rows, settings["n_components"])
-        )  # as in `fit_rows`
+        # As in `fit_rows`, too few rows with weight give null components.
+        totals = totals._replace(n_rows=max(totals.n_rows, settings["n_components"]))
     signature = Signature(HOST, True, (*batch, d), -1, None, totals.n_rows, rounding)
     if not (source := _unpacked(packed, totals, signature)):
         raise ValueError("The rows are not finite.")

@@ -67,9 +67,8 @@ class DenseRows(LocalRows):
         """All rows as they are stored, with the shape (…, n, d)."""
         xp = self.engine.xp
         rows = self._layout.flatten(xp, self.engine.borrow(self._x[...]))
-        return (
-            xp.astype(rows, xp.int8) if rows.dtype == xp.bool else rows
-        )  # which has no arithmetic
+        # Booleans have no arithmetic.
+        return xp.astype(rows, xp.int8) if rows.dtype == xp.bool else rows
 
     def reweighted(self, weights: Any) -> "DenseRows":
         return type(self)(self._x, self._layout, weights, self.labels)
@@ -167,7 +166,7 @@ class DenseRows(LocalRows):
     def guess_shift(self, dtype: DType, slack: float) -> Row | None:
         """The mean of a sample. It is measured from one row, and so exact for a constant column."""
         engine = self.engine
-        if slack == math.inf or engine.products.reads_half(dtype):  # which no shift would leave so
+        if slack == math.inf or engine.products.reads_half(dtype):  # a shift would widen halves
             return None
         if is_file(self._x):  # scattered rows would decode every chunk
             box = consecutive_boxes(self.samples, _SAMPLE_ROWS)[0]

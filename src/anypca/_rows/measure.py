@@ -7,7 +7,7 @@ is repeated if not.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from operator import methodcaller
 from typing import TypeAlias
 
 import numpy as np
@@ -42,9 +42,9 @@ def measure(
     engine, n = source.engine, source.n_rows
     has_spare_digits = preparation.dtype == engine.wide != source.dtype
     if cross and has_spare_digits:
-        sums, *products = source.reduce(_widened_sums, preparation, square=True)
+        sums, *products = source.reduce(methodcaller("widened_sums"), preparation, square=True)
     else:
-        step = partial(_sums, cross=cross, squares=each_column or not cross)
+        step = methodcaller("moment_sums", cross=cross, squares=each_column or not cross)
         sums, *products = source.reduce(step, preparation, square=cross)
     covariance = products.pop() if cross else None
     squares = products[0] if products else engine.xp.linalg.diagonal(covariance)[..., None, :]
@@ -133,14 +133,6 @@ def _better_unit(
 
 
 # The steps of a pass are plain functions, so that they can be sent to other processes.
-
-
-def _sums(block: Block, cross: bool, squares: bool) -> Sums:
-    return block.moment_sums(cross, squares)
-
-
-def _widened_sums(block: Block) -> Sums:
-    return block.widened_sums()
 
 
 def _peaks(block: Block) -> Sums:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
+from operator import methodcaller
 from typing import TypeVar
 
 from anypca._backend import DType
@@ -24,25 +25,14 @@ class Partitioned(Source):
         """
 
     def moments(self, dtype: DType, *, cross: bool, each_column: bool, slack: float = 1) -> Moments:
-        return self.map_parts(
-            partial(_moments, dtype=dtype, cross=cross, each_column=each_column), merge
-        )
+        task = methodcaller("moments", dtype, cross=cross, each_column=each_column)
+        return self.map_parts(task, merge)
 
     def reduce(
         self, step: Step, preparation: Preparation, combine: Combine = add, *, square: bool = False
     ) -> Sums:
-        task = partial(_reduce, step=step, preparation=preparation, combine=combine, square=square)
+        task = methodcaller("reduce", step, preparation, combine, square=square)
         return self.map_parts(task, partial(_combine_copy, combine=combine))
-
-
-def _moments(part: LocalRows, dtype: DType, cross: bool, each_column: bool) -> Moments:
-    return part.moments(dtype, cross=cross, each_column=each_column)
-
-
-def _reduce(
-    part: LocalRows, step: Step, preparation: Preparation, combine: Combine, square: bool
-) -> Sums:
-    return part.reduce(step, preparation, combine, square=square)
 
 
 def _combine_copy(engine: Engine, a: Sums, b: Sums, combine: Combine) -> Sums:

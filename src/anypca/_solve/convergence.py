@@ -1,6 +1,6 @@
 """When block Lanczos may stop. docs/error-model.md has the model of rounding.
 
-They work on the host, with the few numbers that describe the Ritz pairs.
+The criteria work on the host, with the few numbers that describe the Ritz pairs.
 """
 
 import math

@@ -120,11 +120,11 @@ def _best_estimate(operator: Operator, request: Request, choice: Choice) -> tupl
     )
     trace = math.nan if request.share is None else operator.scaling.trace.item()
     request = replace(request, count=count, trace=trace)
-    for found in _estimates(operator, request, choice):
+    for found in _estimates(operator, request, choice):  # there is at least one
         excess = _excess(found, request)
-        if (worst := float(excess.max())) <= 1:
-            break
-    return found.leading(excess.shape[-2]), worst
+        if excess.max() <= 1:
+            break  # so the later rungs never run
+    return found.leading(excess.shape[-2]), float(excess.max())
 
 
 def _estimates(operator: Operator, request: Request, choice: Choice) -> Iterator[Estimate]:

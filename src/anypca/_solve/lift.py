@@ -46,9 +46,8 @@ def lift(operator: Operator, left: Eigenpairs, request: Request) -> tuple[Rows, 
     is_orthonormal = is_live & (skew <= contract.orthogonality * values)
     is_orthonormal &= stretch <= _TELLTALE_STRETCH * contract.orthogonality
 
-    if (
-        live := count_leading(is_live)
-    ) < k:  # null ones were lifted to zeros. Any direction will do
+    if (live := count_leading(is_live)) < k:
+        # Null ones were lifted to zeros. Any direction will do.
         rng, nulls = np.random.default_rng(request.seed), vectors[..., live:, :]
         drawn = engine.cast(random_rows(engine, nulls.shape, rng), vectors.dtype)
         drawn *= engine.from_numpy(~is_live[..., live:, :], operator.dtype)

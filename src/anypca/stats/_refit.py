@@ -50,8 +50,8 @@ class Refitter:
     def __init__(self, x: Any, n_components: Any, what: str, options: dict[str, Any]) -> None:
         if isinstance(x, PCAModel):
             raise TypeError(f"{what} fits models of its own. Pass the rows, and not a model.")
-        if options.get("batch_dims"):
-            raise ValueError(f"{what} needs a single PCA. Pass the matrices one at a time.")
+        if options.get("batch_dims") or options.get("groups") is not None:
+            raise ValueError(f"{what} needs a single PCA. Pass the members one at a time.")
         opened = unpack_for_fit(x, options)
         self._rows = opened = replace(opened, values=with_known_shape(opened.values))
         self.model = fit(opened, n_components, **options)

@@ -94,7 +94,7 @@ def chance_variances(
 ) -> HostArray:
     """The thresholds of `parallel_analysis`."""
     check_single(model, "parallel_analysis")
-    if (estimated := model.diagnostics.estimated_share) is None:  # as in a file of an older release
+    if (estimated := model.diagnostics.estimated_share) is None:  # older files do not record it
         check_no_estimates(model, "parallel_analysis", "cross_validate")
     check_centred(model, "parallel_analysis")
     check_level(level)

@@ -7,6 +7,8 @@ import numpy as np
 from anypca._backend import Array, HostArray
 from anypca._inputs.arguments import check_choice
 from anypca._inputs.names import in_member
+from anypca._linalg import HOST
+from anypca._linalg.orthonormal import cholesky_qr
 from anypca._models.components import feature_order
 from anypca._models.model import PCAModel
 from anypca.stats._checks import check_complete, check_model
@@ -35,16 +37,13 @@ def principal_angles(a: PCAModel, b: PCAModel) -> Array:
             "features must be the same, and the batches must broadcast."
         )
     theirs = theirs[..., feature_order(a, b)]
-    small, large = sorted(map(_orthonormal_columns, (ours, theirs)), key=lambda q: q.shape[-1])
+    # Components of float32 are orthonormal only to its precision.
+    bases = (cholesky_qr(HOST, components).mT for components in (ours, theirs))
+    small, large = sorted(bases, key=lambda q: q.shape[-1])
     overlap = large.mT @ small
     cosines = np.linalg.svdvals(overlap)
     sines = np.linalg.svdvals(small - large @ overlap)[..., ::-1]
     return on_device(a, np.arctan2(sines, cosines))
-
-
-def _orthonormal_columns(components: HostArray) -> HostArray:
-    """Those of float32 are orthonormal only to its precision, which one Cholesky step mends."""
-    return (np.linalg.inv(np.linalg.cholesky(components @ components.mT)) @ components).mT
 
 
 def _live_components(model: PCAModel) -> HostArray:
