@@ -98,9 +98,7 @@ class Factored(NamedTuple):
         matrices = xp.moveaxis(matrices, -1, -3)
         if engine.library.tracks_gradient(matrices):  # they cannot go to the host to be decomposed
             return cls(engine, xp.moveaxis(xp.linalg.inv(xp.linalg.cholesky(matrices)), -3, -1))
-        factors = engine.decompose.cholesky(matrices)
-        identity = xp.broadcast_to(engine.eye(size), factors.shape)
-        return cls(engine, xp.moveaxis(engine.decompose.solve_lower(factors, identity), -3, -1))
+        return cls(engine, xp.moveaxis(engine.decompose.inverse_cholesky(matrices), -3, -1))
 
     def solve(self, vectors: Array) -> Array:
         """M⁻¹·v. A product with `inverses` would spread rounding over the well-determined part."""
