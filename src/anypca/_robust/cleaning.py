@@ -109,6 +109,7 @@ class Cleaning:
         self.ordinary = ordinary_rows(table, predictor, distances, self.kept)
         moves = (table.sampled(self.cells.cleaned) - before) / predictor.scales
         moved = xp.sum(xp.where(was_kept, xp.vecdot(moves, moves)[:, None], 0.0))
-        sums = to_host(engine, moved, xp.count_nonzero(was_kept), xp.count_nonzero(self.ordinary))
+        counts = (xp.sum(engine.cast(mask, engine.wide)) for mask in (was_kept, self.ordinary))
+        sums = to_host(engine, moved, *counts)
         moved, n_sampled, count = map(float, sums)
         return moved / (n_sampled * before.shape[1]), count
