@@ -64,3 +64,12 @@ def test_other_results_and_other_rows_are_refused():
         drawn(anypca.fit(x, 2), x)
     with pytest.raises(ValueError, match="the 100 rows of the fit"):
         drawn(anypca.fit_robust(x, 2), x[:50])
+
+
+def test_rows_in_another_order_keep_their_verdicts():
+    x = pd.DataFrame(table(), index=[f"row {i}" for i in range(100)])
+    x.iloc[50] = np.nan
+    found = anypca.fit_robust(x, 2)
+    for ours, theirs in zip(drawn(found, x).lines, drawn(found, x[::-1]).lines, strict=True):
+        assert_allclose(np.sort(ours.get_xdata()), np.sort(theirs.get_xdata()))
+    assert np.isfinite(drawn(found, x).lines[-1].get_ydata()).all()

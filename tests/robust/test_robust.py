@@ -157,6 +157,7 @@ def test_missing_cells_are_filled_and_are_not_outlying(rng):
     assert found.outlying_rows[30:].sum() <= 3
     assert not found.outlying_cells[gaps].any()
     assert np.std((found.cleaned - clean)[30:-1][gaps[30:-1]]) < 0.35
+    assert np.isnan(found.cleaned[-1]).all()
     assert found.model.n_samples == 299 - found.outlying_rows.sum()
 
 

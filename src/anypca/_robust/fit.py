@@ -33,7 +33,8 @@ class RobustFit:
         outlying_rows: A mask of the rows that took no part in the model.
         outlying_cells: A mask of the cells that were replaced. Missing cells are not among them.
         cleaned: The features, with the model's estimate in each outlying or missing cell. All other
-            cells are as they were. Outlying rows are still there, and still outlying.
+            cells are as they were. Outlying rows are still there, and still outlying. A row without
+            any value stays empty.
     """
 
     model: PCAModel
@@ -107,7 +108,7 @@ def fit_robust(
         (estimates, ordinary), kept = cleaning.cells, cleaning.ordinary
         estimates *= table.unit
         estimates += table.centre
-        cleaned = xp.where(ordinary, given, estimates)
+        cleaned = xp.where(ordinary | (table.n_observed == 0), given, estimates)
         has_value = ~xp.isnan(given)
         cells, rows = has_value & ~ordinary, (table.n_observed > 0) & ~kept
         tally = Tally.of(engine, rows, kept, cells, has_value)

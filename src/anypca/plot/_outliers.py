@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from anypca._backend import HostArray
-from anypca._inputs.dispatch import values_of
+from anypca._inputs.dispatch import aligned, row_labels, values_of
 from anypca._robust.central import MAD_TO_DEVIATION
 from anypca._robust.fit import RobustFit, mask_on_host
 from anypca._robust.rows import DEVIATE, LEVEL
-from anypca.plot._axes import add_note, axes, legend
+from anypca.plot._axes import add_note, axes, legend, undrawn
 from anypca.plot._labels import Labels
 from anypca.plot._selection import largest, named_rows
 from anypca.plot._style import COLOURS, INK, alarm_dots, dots, plain_dots
@@ -53,8 +53,13 @@ def outlier_map(
         np, mask_on_host(values_of(found.outlying_cells, found.model.feature_names))
     )
     repaired = cells.any(axis=1) & ~outlying
+    if (labels := row_labels(found.cleaned)) is not None:  # `x` may have been sorted since
+        import pandas
+
+        order = np.asarray(aligned(pandas.Series(np.arange(n), labels), x, "The fit"))
+        outlying, repaired = outlying[order], repaired[order]
     is_drawn = np.isfinite(points[:, 0]) & np.isfinite(points[:, 1])
-    limits = _limits(found, _distances(found, found.cleaned)[~outlying, 1])
+    limits = _limits(found)
 
     canvas, marked = axes(ax), np.flatnonzero((outlying | repaired) & is_drawn)
     (plain,) = canvas.plot(*points[~outlying & ~repaired].T, **plain_dots(n, style))
@@ -79,8 +84,7 @@ def outlier_map(
         (f"Outlying ({outlying.sum():,})", marks),
     ]
     legend(canvas, entries)
-    if not is_drawn.all():
-        add_note(canvas, f"{n - is_drawn.sum():,} not drawn")
+    add_note(canvas, undrawn(points))
     return canvas
 
 
@@ -93,9 +97,10 @@ def _distances(found: RobustFit, x: Any) -> HostArray:
     return np.sqrt(np.column_stack([on_host(each).ravel() for each in squares]))
 
 
-def _limits(found: RobustFit, from_subspace: HostArray) -> HostArray:
+def _limits(found: RobustFit) -> HostArray:
     """The cube root of a sum of squares is nearly normal (Wilson and Hilferty, 1931)."""
-    roots = from_subspace ** (2 / 3)
-    middle = np.median(roots)
-    highest = middle + DEVIATE * MAD_TO_DEVIATION * np.median(abs(roots - middle))
+    is_ordinary = ~mask_on_host(found.outlying_rows).ravel()
+    roots = _distances(found, found.cleaned)[is_ordinary, 1] ** (2 / 3)
+    middle = np.nanmedian(roots)
+    highest = middle + DEVIATE * MAD_TO_DEVIATION * np.nanmedian(abs(roots - middle))
     return np.array([t2_limit(found.model, LEVEL) ** 0.5, highest**1.5])
