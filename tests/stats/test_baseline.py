@@ -144,6 +144,14 @@ def test_many_outliers_that_are_not_far_out_cost_no_detection(rng, n, count, siz
     assert min(others) > wanted - 0.05 > 0.85
 
 
+@pytest.mark.parametrize(("n", "count", "size"), [(50, 1, 10), (100, 2, 7)])
+def test_a_few_near_outliers_are_found_in_a_small_sample(rng, n, count, size):
+    samples = rng.normal(size=(20, n, 10)) / np.sqrt(np.arange(1, 11))
+    samples[:, :count, 0] = size
+    found = [stats.monitor(x, 3, limits=(1, 1)).set_aside for x in samples]
+    assert np.mean([rows == tuple(range(count)) for rows in found]) >= 0.9
+
+
 def assert_kept_and_named(lib, rng, x, k, count, outliers):
     """The mode of `count` rows begins at row 100."""
     named = rf"{count} rows lie together.*\[100, 101"
@@ -220,10 +228,11 @@ def test_outliers_in_a_cycle_are_found_among_more_rows_than_are_sampled(rng, arr
 
 @pytest.mark.parametrize("share", [0.1, 0.2])
 @pytest.mark.parametrize(("n", "d"), [(500, 40), (100, 300)])
-def test_drop_outliers_finds_a_tight_cluster(rng, share, n, d):
+@pytest.mark.parametrize("leverage", [0, 48])
+def test_drop_outliers_finds_a_tight_cluster(rng, share, n, d, leverage):
     axes, count = np.linalg.qr(rng.normal(size=(d, 4)))[0].T, int(share * n)
     scores = np.c_[rng.normal(size=(n, 3)) * [12, 9, 6], np.zeros(n)]
-    scores[:count] = scores[:count] / 2 + [0, 0, 0, 24]
+    scores[:count] = scores[:count] / 2 + [leverage, 0, 0, 24]
     screening = stats.drop_outliers(scores @ axes + 0.5 * rng.normal(size=(n, d)), 3)
     assert [row.row for row in screening.dropped] == list(range(count))
 

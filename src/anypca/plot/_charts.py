@@ -34,7 +34,7 @@ from anypca.plot._style import (
 from anypca.stats import Monitor, Scores, hotelling_t2, t2_limit
 from anypca.stats._checks import Components, check_single, chosen_live
 from anypca.stats._host import eps_of, on_host
-from anypca.stats._monitoring.contributions import METHODS, Method
+from anypca.stats._monitoring.distances import METHODS, Method
 from anypca.stats._monitoring.limits import T2Method
 from anypca.stats._tables import feature_labels, left_out
 

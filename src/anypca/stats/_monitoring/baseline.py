@@ -17,7 +17,6 @@ from anypca._robust.central import Bulk, by_outlyingness, half_of
 from anypca.stats._monitoring.constants import ROUNDINGS
 from anypca.stats._monitoring.lopsided import Lopsided
 from anypca.stats._monitoring.modes import Modes, may_hold_a_mode, modes_among
-from anypca.stats._monitoring.ranking import largest_rows
 from anypca.stats._monitoring.sample import Sample, sample_of
 from anypca.stats._monitoring.symptoms import (
     LEAST_RATIOS,
@@ -25,7 +24,7 @@ from anypca.stats._monitoring.symptoms import (
     is_normal,
     measure_symptoms,
 )
-from anypca.stats._monitoring.tails import SHARES, Evidence, outlying
+from anypca.stats._monitoring.tails import SHARES, Evidence, largest_first, outlying
 from anypca.stats._refit import FEWEST_FOLDS, Refitter, deal, fewest_rows_left, held_out
 from anypca.stats._tables import feature_labels
 from anypca.stats._weights import RowWeights
@@ -190,6 +189,6 @@ def _most_extreme(symptoms: HostArray, weights: RowWeights) -> HostArray:
     """A mask of the rows that could be outliers by any symptom."""
     extreme, most = np.zeros(len(symptoms), bool), SHARES[0] * weights.values.sum()
     for values in symptoms.T:
-        order = largest_rows(values, weights.values, SHARES[0])
+        order = largest_first(values, weights.values)
         extreme[order[: np.searchsorted(np.cumsum(weights.values[order]), most) + 1]] = True
     return extreme

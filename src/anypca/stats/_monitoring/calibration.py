@@ -11,7 +11,7 @@ from anypca.stats._blocks import as_host_matrix
 from anypca.stats._monitoring.constants import Constants
 from anypca.stats._monitoring.distances import distances, spe_floor, without_nulls
 from anypca.stats._monitoring.incomplete import Coverage
-from anypca.stats._monitoring.ranking import largest_rows
+from anypca.stats._monitoring.tails import largest_first
 from anypca.stats._refit import FEWEST_FOLDS, Refitter, deal, fewest_rows_left, held_out
 from anypca.stats._weights import RowWeights
 
@@ -111,7 +111,7 @@ class _Tail(NamedTuple):
     @classmethod
     def of(cls, values: HostArray, counts: HostArray, depth: float) -> "_Tail":
         """Down to the rank `depth`. A row counts as `counts` rows."""
-        order = largest_rows(values, counts, (depth + 1) / counts.sum(), least=_TAIL + 1)
+        order = largest_first(values, counts)
         # A row's rank is the mean of those that its copies would have.
         ranks = np.cumsum(counts[order]) - (counts[order] - 1) / 2
         rows = order[: max(int(np.count_nonzero(ranks <= depth)), _TAIL) + 1]

@@ -1,16 +1,18 @@
-"""The two distances that a monitor watches: T² within the components' span, and SPE from it."""
+"""T² within the components' span, the SPE from it, and each variable's part in both."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from anypca._backend import Array, HostArray, Row, Rows
 from anypca._linalg import Engine
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
-from anypca._solve.contract import null_level
-from anypca.stats._blocks import for_each_row
+from anypca._solve.contract import MATRIX_RESOLUTION, null_level
+from anypca.stats._blocks import RowStatistic, for_each_row, whitened
 from anypca.stats._host import on_host
 from anypca.stats._monitoring.constants import Constants, watching
+
+Method = Literal["additive", "reconstruction"]
 
 _SQUARABLE = 1e9  # residuals in units up to this, and down to its inverse, square safely in float32
 
@@ -52,7 +54,7 @@ def scores_and_residuals(
     return scores, residuals
 
 
-def squared_terms(
+def _squared_terms(
     engine: Engine, projection: Projection, rows: Rows, scale: Row | None = None
 ) -> tuple[Rows, Rows]:
     scores, residuals = scores_and_residuals(engine, projection, rows, scale)
@@ -65,9 +67,9 @@ def row_sums(engine: Engine, terms: Rows) -> Rows:
     return engine.products.dot(terms, engine.ones((terms.shape[-1], 1), terms.dtype))
 
 
-def t2_and_spe(engine: Engine, projection: Projection, rows: Rows, scaled: bool = True) -> Rows:
+def _t2_and_spe(engine: Engine, projection: Projection, rows: Rows, scaled: bool = True) -> Rows:
     scale = None if scaled else projection.scale
-    scores, residuals = squared_terms(engine, projection, rows, scale)
+    scores, residuals = _squared_terms(engine, projection, rows, scale)
     spe = (
         row_sums(engine, residuals)
         if scale is None
@@ -80,9 +82,39 @@ def distances(model: PCAModel, x: Any, constants: Constants | None) -> Array:
     """T² and SPE under a model without null components, along the axis of the features of `x`."""
     # Scaling the model's small matrices in place of the rows saves a pass over those.
     scaled = model._is_scaled and not (constants is None and _is_squarable(on_host(model.scale)))
-    statistic = watching(constants, partial(t2_and_spe, scaled=scaled))
+    statistic = watching(constants, partial(_t2_and_spe, scaled=scaled))
     return for_each_row(model, x, statistic, 2, scaled=scaled)
 
 
 def _is_squarable(scale: HostArray) -> bool:
     return bool(scale.min() > 1 / _SQUARABLE and scale.max() < _SQUARABLE)
+
+
+def _t2_parts(engine: Engine, projection: Projection, rows: Rows) -> Rows:
+    return engine.products.dot(whitened(engine, projection, rows), projection.components) ** 2
+
+
+def _spe_parts(engine: Engine, projection: Projection, rows: Rows) -> Rows:
+    return _squared_terms(engine, projection, rows)[1]
+
+
+def _t2_gains(engine: Engine, projection: Projection, rows: Rows) -> Rows:
+    """The squared projection of the whitened scores on the way that each variable moves them."""
+    ways = projection.components * projection.whitening.mT
+    lengths = engine.products.row_norms(ways.mT).mT
+    ways = ways / engine.xp.where(lengths > 0, lengths, 1.0)
+    return engine.products.dot(whitened(engine, projection, rows), ways) ** 2
+
+
+def _spe_gains(engine: Engine, projection: Projection, rows: Rows) -> Rows:
+    """A variable that lies within the components' span cannot change the residual."""
+    xp = engine.xp
+    outside = 1 - xp.sum(projection.components**2, axis=0)
+    resolved = outside > MATRIX_RESOLUTION * engine.eps(rows.dtype)
+    return _spe_parts(engine, projection, rows) / xp.where(resolved, outside, 1.0)
+
+
+METHODS: dict[Method, tuple[RowStatistic, RowStatistic]] = {
+    "additive": (_t2_parts, _spe_parts),
+    "reconstruction": (_t2_gains, _spe_gains),
+}

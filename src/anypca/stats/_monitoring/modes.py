@@ -17,6 +17,7 @@ from anypca._linalg import Engine
 from anypca._models.display import listed
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
+from anypca._robust.breakdown import MOST_NAMED
 from anypca.stats._blocks import RowStatistic, as_host_matrix, for_each_row
 from anypca.stats._host import on_device, on_host, spectrum
 from anypca.stats._monitoring.distances import without_nulls
@@ -27,17 +28,17 @@ from anypca.stats._weights import RowWeights
 
 _LEAST_SHARE, _FEWEST_ROWS = 0.03, 4.5  # a mode has more of both
 _LEAST_FAR = _LEAST_SHARE / 2  # the rest of a mode may be too near to have been found
-_LEAST_OF_FAR = 0.25  # in all modes together, as some of many errors are alike by chance
+_ALIKE_SHARE, _ALIKE_ROWS = 0.25, 3  # together, so many of the far rows may be alike by chance
 _COSINE = 0.5  # of a row that goes in the mode's direction
 _WIDEST, _WIDTHS = 0.15, 5  # 1 − cosine: that of its median row, and its outermost as a multiple
 _SHORT = 1 / 3  # three in four of a cluster's rows lie within this share of their median distance
+_TIGHT = 1 / 9  # and of a tight one's, within this
 _NEAREST, _FARTHEST, _FARTHEST_OF_OFFSHOOT = 0.5, 2.5, 5  # of its rows, likewise
 _MOST_OPPOSED = 0.25  # far rows that go the opposite way, for each row of an offshoot
-_WAY_OUT = 3  # standard deviations along the components, within which nothing is an offshoot
+_WAY_OUT = 2  # standard deviations along the components, within which nothing is an offshoot
 _GROSS = 10  # standard deviations of the typical variable, beyond which nothing is an offshoot
 _CORRELATED = 1.25  # the variance of z-scores along a direction. It is 1 along any single variable
 _LEAST_EXCESS = 0.1  # the share of a row's squared length that is not put down to noise
-MOST_NAMED = 10  # rows or variables, in a message
 
 
 class Modes(NamedTuple):
@@ -75,30 +76,42 @@ def modes_among(
         along = partial(_along, statistic, on_device(model, np.array([way for _, way in groups])))
         *places, squares = as_host_matrix(model, for_each_row(model, x, along, len(groups) + 1)).T
         lengths = _excess_lengths(squares, model)
-        for place, (group, _) in zip(places, groups, strict=True):
+        for place, (group, way) in zip(places, groups, strict=True):
             follows = _follow_the_model(model, compared[group])
-            modes = modes.joined(_mode_along(place, lengths, weights, far, follows))
-    return modes if weights.share_of(modes.rows) > _LEAST_OF_FAR * share else Modes.none(far)
+            is_in_span = np.sum(way[: model.n_components] ** 2) > 1 / 2
+            modes = modes.joined(_mode_along(place, lengths, weights, far, follows, is_in_span))
+    by_chance = _ALIKE_SHARE * share + _ALIKE_ROWS / weights.n_distinct
+    return modes if weights.share_of(modes.rows) > by_chance else Modes.none(far)
 
 
 def _mode_along(
-    place: HostArray, lengths: HostArray, weights: RowWeights, far: HostArray, follows_model: bool
+    place: HostArray,
+    lengths: HostArray,
+    weights: RowWeights,
+    far: HostArray,
+    follows_model: bool,
+    is_in_span: bool,
 ) -> Modes:
     """The mode in one direction, if there is one, from each row's place along it."""
     cosines = place / np.maximum(lengths, np.finfo(float).tiny)
     if not (seen := far & (cosines > _COSINE)).any():
         return Modes.none(far)
     middle, width = np.median(place[seen]), 1 - np.median(cosines[seen])
-    is_short = np.quantile(abs(place[seen] - middle), 0.75) <= _SHORT * middle
+    reach = np.quantile(abs(place[seen] - middle), 0.75)
     opposed = weights.share_of(far & (cosines < -_COSINE)) / weights.share_of(seen)
-    is_offshoot = follows_model and opposed <= _MOST_OPPOSED
+    # A tight cluster that also breaks the variables' relations is foreign, wherever else it lies.
+    is_offshoot = (
+        follows_model and opposed <= _MOST_OPPOSED and (is_in_span or reach > _TIGHT * middle)
+    )
 
     members = (weights.values > 0) & (cosines > 1 - np.clip(_WIDTHS * width, _WIDEST, 1 - _COSINE))
     members &= (place > _NEAREST * middle) | (far & is_offshoot)
     members &= place < (_FARTHEST_OF_OFFSHOOT if is_offshoot else _FARTHEST) * middle
     is_large = weights.share_of(members) > max(_LEAST_SHARE, _FEWEST_ROWS / weights.n_distinct)
     is_apart = weights.share_of(members & far) > weights.share_of(members & ~far)
-    members &= is_large and is_apart and width <= _WIDEST and (is_short or is_offshoot)
+    members &= (
+        is_large and is_apart and width <= _WIDEST and (reach <= _SHORT * middle or is_offshoot)
+    )
     return Modes(members, members & is_offshoot)
 
 

@@ -17,6 +17,7 @@ from anypca._models.display import html_paragraph, listed, model_html
 from anypca._models.gaps import MissingInRows
 from anypca._models.model import PCAModel
 from anypca._models.store import Record
+from anypca._robust.breakdown import MOST_NAMED
 from anypca._rows.weights import WeightKind
 from anypca.stats._blocks import RowStatistic, column, for_each_row, unusable_rows
 from anypca.stats._checks import check_level, is_complete
@@ -29,11 +30,10 @@ from anypca.stats._monitoring.calibration import (
     limits_for,
 )
 from anypca.stats._monitoring.constants import Constants, watching
-from anypca.stats._monitoring.contributions import METHODS, Method
-from anypca.stats._monitoring.distances import distances, spe_floor, without_nulls
+from anypca.stats._monitoring.distances import METHODS, Method, distances, spe_floor, without_nulls
 from anypca.stats._monitoring.incomplete import Coverage, in_shape_of
 from anypca.stats._monitoring.limits import T2Method, textbook_limits
-from anypca.stats._monitoring.modes import MOST_NAMED, warn_of_modes
+from anypca.stats._monitoring.modes import warn_of_modes
 from anypca.stats._refit import Refitter
 from anypca.stats._tables import Report, feature_labels, labels_of, table
 from anypca.stats._weights import RowWeights

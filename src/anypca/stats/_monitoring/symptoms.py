@@ -43,7 +43,6 @@ _MOST_COMPARED = 500  # rows
 # Squared lengths may vary so much more than in normal rows, as a few near outliers are always left.
 # Among few rows chance adds more: the second number over √n is about three standard errors.
 _EXCESS, _EXCESS_BY_CHANCE = 0.5, 5
-_SHORT_ROW = 32  # values, up to which NumPy finds maxima faster along a transposed copy
 
 
 def measure_symptoms(lopsided: Lopsided, model: PCAModel, x: Any) -> HostArray:
@@ -151,16 +150,10 @@ def _joined(units: _Units, engine: Engine, projection: Projection, rows: Rows) -
 
 
 def _symptoms(units: _Units, engine: Engine, projection: Projection, rows: Rows) -> Rows:
-    xp = engine.xp
+    xp, row_maxima = engine.xp, partial(engine.xp.max, axis=-1, keepdims=True)
     scores, residuals, squares = (part * part for part in _parts(units, engine, projection, rows))
-    largest = xp.maximum(_row_maxima(engine, scores), _row_maxima(engine, residuals))
+    largest = xp.maximum(row_maxima(scores), row_maxima(residuals))
     total = row_sums(engine, scores) + row_sums(engine, residuals)
     rest = total - (1 - _PART_OF_LARGEST) * largest
     others = xp.abs(total - largest) + _PADDING * rows.shape[-1]  # rounding may give a sign
-    return xp.concat([largest, rest, _row_maxima(engine, squares), largest / others], axis=-1)
-
-
-def _row_maxima(engine: Engine, values: Rows) -> Rows:
-    if engine.on_host and values.shape[-1] <= _SHORT_ROW:
-        return engine.xp.max(engine.copy(values.mT, values.dtype), axis=0)[:, None]
-    return engine.xp.max(values, axis=-1, keepdims=True)
+    return xp.concat([largest, rest, row_maxima(squares), largest / others], axis=-1)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from anypca._backend import HostArray
-from anypca.stats._monitoring.ranking import largest_rows
 from anypca.stats._weights import effective_number
 
 # Outliers are looked for among each of these shares of a sample in turn. A smaller share judges by
@@ -20,6 +19,10 @@ SHARES = (0.03, 0.1, 0.26)
 _TAIL_SHARE = 0.22  # of a sample, next below them, from which the exponent is estimated
 _TINY = 1e-7  # in place of the scale of tied values, which have none
 _FEWEST_IN_TAIL = 20  # values, for which a small sample gives up to half of its own
+# Among fewer values, a power law is too uncertain to rule out even 10 deviations. A short tail is
+# then assumed for single outliers too, but they have to be larger by this factor, as so few rows
+# may look normal and not be.
+_WEAK_SAMPLE, _MARGIN = 150, 1.5
 _SMALL_SAMPLE = 100  # values, below which it takes more evidence, as a mistake loses more than 1%
 
 
@@ -28,6 +31,12 @@ class Evidence(NamedTuple):
 
     chance: float  # the tail alone puts j values so far out with a probability below chance/j
     excess: float  # and j is at least this many times the number that it puts there on average
+
+
+def largest_first(values: HostArray, weights: HostArray) -> HostArray:
+    """The positions of the rows that have weight."""
+    used = np.flatnonzero(weights)
+    return used[np.argsort(-values[used])]
 
 
 def outlying(
@@ -41,11 +50,12 @@ def outlying(
     """A mask of the positive `values` that are outliers. Those without weight take no part.
 
     An outlier is also more than `least_ratio` times the largest value that is taken to be ordinary.
-    If the tail `is_short`, many outliers need only lie beyond an exponential tail of the roots.
+    If the tail `is_short`, many outliers, or any in a small sample, need only lie beyond an
+    exponential tail of the roots.
     """
     n, mask = effective_number(weights), np.zeros(len(values), bool)
     depths = np.maximum((np.array(shares) + _TAIL_SHARE) * n, min(_FEWEST_IN_TAIL, n / 2))
-    order = largest_rows(values, weights, depths[-1] / n)
+    order = largest_first(values, weights)
     ranks, values = np.cumsum(weights[order] * (n / weights.sum())), values[order]
     evidence, fewest = evidence._replace(chance=evidence.chance * min(n / _SMALL_SAMPLE, 1)), 0
     for share, depth in zip(shares, depths, strict=True):
@@ -53,8 +63,10 @@ def outlying(
         anchor, end = np.searchsorted(ranks, [np.ceil(share * n) + 0.5, depth]).tolist()
         if 0 < anchor < end < len(order):
             ratios = values[: end + 1] / values[anchor]
-            places = 2 * np.sqrt(ratios) if is_short and fewest else np.log(ratios)
-            (lasts,) = np.nonzero(ratios[:anchor] > least_ratio)
+            is_light = is_short and (fewest > 0 or n < _WEAK_SAMPLE)
+            places = 2 * np.sqrt(ratios) if is_light else np.log(ratios)
+            margin = _MARGIN if is_light and not fewest else 1
+            (lasts,) = np.nonzero(ratios[:anchor] > margin * least_ratio)
             count = _count(places, ranks[: end + 1], anchor, lasts[lasts >= fewest], evidence)
             mask[order[:count]] = True
         fewest = fewest or max(anchor, 1)  # fewer have been judged by a tail that is nearer to them
