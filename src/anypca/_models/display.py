@@ -13,6 +13,7 @@ Cells: TypeAlias = list[list[str]]  # a header and the rows, each led by its lab
 
 _MOST_ROWS, _MOST_COLUMNS = 40, 10  # longer tables show their two ends
 _MOST_LISTED = 20  # labels in a sentence
+MOST_NAMED = 10  # outlying rows or features, in a message
 _LEAST_FIXED, _MOST_FIXED = 1e-3, 1e5  # values outside get exponents
 _SMALL = 0.1  # if all values are below this and one needs an exponent, all get one
 _MOST_WHOLE = 1e12  # whole numbers below this are counts, and shown in full

@@ -8,7 +8,7 @@ from anypca._backend import Column, HostArray, Rows
 from anypca._backend.caller import warn_caller
 from anypca._linalg import Engine
 from anypca._linalg.transfer import to_host
-from anypca._models.display import listed
+from anypca._models.display import MOST_NAMED, listed
 
 # `python benchmarks/robust.py breakdown` shows how far beyond these shares the fit holds.
 _MANY_ROWS, _MANY_CELLS, _MANY_IN_COLUMN = 0.31, 1 / 4, 1 / 3
@@ -16,7 +16,6 @@ _MANY_ROWS, _MANY_CELLS, _MANY_IN_COLUMN = 0.31, 1 / 4, 1 / 3
 # two groups less than this share. Some rows are added, as a few may leave a gap by chance.
 _MIDDLE, _SHARE_IN_GAP, _ADDED_ROWS = 0.4, 0.1, 2
 _MOST_GROWTH = 2.1  # normal rows give up to 1.7, and real tables seldom over 2
-MOST_NAMED = 10  # rows or features, in a message
 
 
 class Course(NamedTuple):

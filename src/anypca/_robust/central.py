@@ -14,6 +14,7 @@ from anypca._linalg import Engine
 
 MAD_TO_DEVIATION = 1.4826  # of normal values
 FARTHEST = 1e6  # typical deviations, beyond which a value says no more, and might overflow
+SHARE_OF_GLITCHES = 0.005  # a column that moves in no more of the rows is a constant
 _SPARE_AXES, _ROWS_PER_AXIS = 4, 10  # outliers add axes of their own, and few rows support few
 _POWER_STEPS = 4
 _MOST_SEARCHED = 500  # rows, by which directions are judged

@@ -12,10 +12,10 @@ from anypca._inputs.dispatch import FeatureAxis, row_labels, unpack
 from anypca._inputs.layout import Layout
 from anypca._linalg.long_numbers import LONGEST_EXACT, is_long
 from anypca._linalg.memory import require_memory
-from anypca._models.display import listed
+from anypca._models.display import MOST_NAMED, listed
 from anypca._models.model import PCAModel
 from anypca._pca.fit import fit
-from anypca._robust.breakdown import MOST_NAMED, Tally, warn_near_breakdown
+from anypca._robust.breakdown import Tally, warn_near_breakdown
 from anypca._robust.cleaning import Cleaning
 from anypca._robust.table import Table
 from anypca._rows.dense import DenseRows

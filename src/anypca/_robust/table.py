@@ -7,11 +7,17 @@ import numpy as np
 from anypca._backend import Array, Column, HostArray, Row, Rows
 from anypca._linalg import Engine
 from anypca._models.display import listed
-from anypca._robust.central import FARTHEST, MAD_TO_DEVIATION, Bulk, medians, spread_places
+from anypca._robust.central import (
+    FARTHEST,
+    MAD_TO_DEVIATION,
+    SHARE_OF_GLITCHES,
+    Bulk,
+    medians,
+    spread_places,
+)
 
 _MOST_SAMPLED, _SAMPLED_PER_COMPONENT = 2000, 20
 _SPARE_ROWS = 4  # so that half of the rows leave residuals
-_SHARE_OF_GLITCHES = 0.005  # a column that moves in no more rows, or in just one, is a constant
 # Where columns share a unit, the moves of a flag or a rare count are ordinary only up to so many
 # times the largest deviation of the others. Fill values in a constant column would pass for one.
 _LARGEST_MOVE = 10
@@ -44,7 +50,7 @@ class Table(NamedTuple):
         _check_centres(engine, centre, names)
 
         n_moves = xp.count_nonzero(moves, axis=0, keepdims=True)
-        is_constant = n_moves <= max(int(_SHARE_OF_GLITCHES * size), 1)
+        is_constant = n_moves <= max(int(SHARE_OF_GLITCHES * size), 1)
         is_constant = is_constant | xp.isinf(deviation)
         is_flag = 2 * n_moves <= xp.count_nonzero(~xp.isnan(sampled), axis=0, keepdims=True)
         is_piled, reach = _piles(engine, sampled - centre, deviation)

@@ -1,8 +1,7 @@
 """Variables whose bulk says little of how far they go: flags, rare counts, and very skewed sizes.
 
 Beside the other variables, the rows in which they are large would pass for outliers. So the search
-for outliers judges each of them on its own, on a logarithmic scale. So too a variable that most
-rows lack.
+for outliers judges each of them on its own, on a logarithmic scale.
 """
 
 from typing import NamedTuple
@@ -12,15 +11,13 @@ import numpy as np
 from anypca._backend import HostArray, Row, Rows
 from anypca._linalg import Engine
 from anypca._linalg.transfer import to_host
-from anypca._robust.central import Bulk
+from anypca._robust.central import SHARE_OF_GLITCHES, Bulk
 
-# Moves in so few rows, or in so small a share of them, are glitches of variables that are constant.
-_GLITCHES, _SHARE_OF_GLITCHES = 3, 0.005
+_GLITCHES = 3  # rows, in which a variable may move and still be a constant
 # One quartile of a skewed variable is so many times as far from the median as the other. Errors on
 # one side in a fifth of the rows give 1.5. Chance adds the second number over √n to the logarithm.
 # The next octile is again so many times as far, which it is not if the skew is a second mode's.
 _SKEW, _SKEW_BY_CHANCE = 2, 1.5
-_SCARCE = 1 / 3  # of the rows. Those that have a variable which fewer have would stand out for that
 _LINEAR = 3  # typical deviations, up to about which the scale is linear
 
 
@@ -37,10 +34,10 @@ class Lopsided(NamedTuple):
         rows = to_host(engine, bulk.centre, bulk.deviation, *_reaches(engine, sample - bulk.centre))
         centre, deviation, counts, short, long, longer = (row[0] for row in rows)
         moves = engine.to_numpy(bulk.moves)
-        n_moves, few = moves.sum(axis=0), max(_GLITCHES, _SHARE_OF_GLITCHES * len(moves))
+        n_moves, few = moves.sum(axis=0), max(_GLITCHES, SHARE_OF_GLITCHES * len(moves))
         is_flag, is_rare = n_moves < counts / 2, n_moves <= few
         is_skewed = long > short * _SKEW * np.exp(_SKEW_BY_CHANCE / np.sqrt(counts))
-        mask = is_flag | (is_skewed & (longer > _SKEW * long)) | (counts < _SCARCE * counts.max())
+        mask = is_flag | (is_skewed & (longer > _SKEW * long))
         if moves[:, is_rare].any(axis=1).sum() <= few:
             mask &= ~is_rare
         unit, is_flag = np.where(mask, _LINEAR * deviation, np.nan), is_flag & mask

@@ -14,10 +14,9 @@ import numpy as np
 from anypca._backend import HostArray, Rows
 from anypca._backend.caller import warn_caller
 from anypca._linalg import Engine
-from anypca._models.display import listed
+from anypca._models.display import MOST_NAMED, listed
 from anypca._models.model import PCAModel
 from anypca._models.projection import Projection
-from anypca._robust.breakdown import MOST_NAMED
 from anypca.stats._blocks import RowStatistic, as_host_matrix, for_each_row
 from anypca.stats._host import on_device, on_host, spectrum
 from anypca.stats._monitoring.distances import without_nulls

@@ -13,11 +13,10 @@ from anypca._backend.caller import warn_caller
 from anypca._inputs.arguments import check_choice, check_flag
 from anypca._inputs.dispatch import aligned, like_rows, row_labels, values_of
 from anypca._inputs.views import with_known_shape
-from anypca._models.display import html_paragraph, listed, model_html
+from anypca._models.display import MOST_NAMED, html_paragraph, listed, model_html
 from anypca._models.gaps import MissingInRows
 from anypca._models.model import PCAModel
 from anypca._models.store import Record
-from anypca._robust.breakdown import MOST_NAMED
 from anypca._rows.weights import WeightKind
 from anypca.stats._blocks import RowStatistic, column, for_each_row, unusable_rows
 from anypca.stats._checks import check_level, is_complete

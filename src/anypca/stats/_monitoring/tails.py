@@ -50,7 +50,7 @@ def outlying(
     """A mask of the positive `values` that are outliers. Those without weight take no part.
 
     An outlier is also more than `least_ratio` times the largest value that is taken to be ordinary.
-    If the tail `is_short`, many outliers, or any in a small sample, need only lie beyond an
+    If the tail `is_short`, many outliers, or any in a weak sample, need only lie beyond an
     exponential tail of the roots.
     """
     n, mask = effective_number(weights), np.zeros(len(values), bool)
