@@ -54,7 +54,12 @@ def pull_back(
 
 
 def _as_text(settings: dict[str, Any]) -> str:
-    return "".join([f"{name!r}: {value!r}, " for name, value in settings.items()])
+    return "".join([f"{name!r}: {_literal(value)}, " for name, value in settings.items()])
+
+
+def _literal(value: Any) -> str:
+    """The compiler of torch 2.16 refuses `repr` of a number that varies between calls."""
+    return f"{value}" if isinstance(value, (int, float)) else repr(value)
 
 
 def run(job: Job, arrays: Sequence[Array]) -> Sequence[Array]:
