@@ -8,7 +8,6 @@ import numpy as np
 from anypca._backend import NUMPY, Array, Column, DType, Row, Rows, Square
 from anypca._linalg import thin
 from anypca._linalg.products import Products
-from anypca._linalg.threads import lent_to_blas
 from anypca._linalg.workers import ThreadWorkers
 
 _ALL = slice(None)
@@ -18,9 +17,6 @@ _SHARED_PRODUCT = 1e7
 _SHARED_GRAM = 1e8
 _PACKING = 12  # BLAS copies each value first, in the time of at least so many multiplications
 _NARROWEST_SHARED_GRAM = 256
-# A brief Gram matrix is over before new workers have paid their way, whereas BLAS's threads exist
-# already. They pay from so many multiplications and columns, and up to so many values.
-_BRIEF_GRAM, _BRIEF_COLUMNS, _BRIEF_VALUES = 2.5e7, range(64, 513), 2**21
 # p panels make about p²/2 tiles. Three for each worker let the workers finish together.
 _TILES_PER_WORKER = 3
 _WIDE_PANEL = 768  # columns beyond which a wider tile runs no faster
@@ -76,17 +72,9 @@ class NumpyProducts(Products):
             return self.dot(a.mT, b)
         return self.long_inner(a, b)
 
-    def shares_gram_itself(self, rows: int, size: int, dtype: DType) -> bool:
-        is_brief = rows * size <= _BRIEF_VALUES and size in _BRIEF_COLUMNS
-        # The rounding can depend on the number of BLAS's threads, which would show in float32.
-        return is_brief and rows * size * size >= _BRIEF_GRAM and dtype == np.float64
-
     def gram(self, x: Rows) -> Square:
         size = x.shape[-1]
         is_large = size >= _NARROWEST_SHARED_GRAM and x.size * size > _SHARED_GRAM
-        if x.ndim == 2 and self.shares_gram_itself(len(x), size, x.dtype):
-            with lent_to_blas():
-                return x.T @ x
         if is_large and self._workers.count() > 1:
             return self._gram_in_tiles(x)
         if size * size > _LOCKED_SIZE:

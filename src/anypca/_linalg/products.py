@@ -115,10 +115,6 @@ class Products:
     def _integer_gram(self, integers: Rows) -> Square:
         return sliced.integer_gram(self._library, integers)
 
-    def shares_gram_itself(self, rows: int, size: int, dtype: DType) -> bool:
-        """Whether one `gram` of all these rows is faster than a block for each worker."""
-        return False
-
     def gram_effort(self, size: int, dtype: DType) -> float:
         """The cost of `gram` relative to a syrk, which does half the work of a full product."""
         return 2

@@ -98,10 +98,6 @@ class DenseRows(LocalRows):
         def of_box(box: Box) -> Sums:
             return step(self._read_kept(box, preparation, square))
 
-        shape, products = (self.column_length, self.n_features), self.engine.products
-        is_one_matrix = not (self.batch_shape or is_file(self._x))
-        if square and is_one_matrix and products.shares_gram_itself(*shape, self.stored_dtype):
-            return self.fold_blocks(of_box, [self._everything], combine)
         most = self._longest_block(self.column_length, preparation, square)
         return self.fold_blocks(of_box, self._boxes(square, most=most), combine)
 

@@ -90,7 +90,7 @@ class Operator:
         return self if self.dtype == self.engine.wide else replace(self, dtype=self.engine.wide)
 
     def for_many_passes(self) -> "Operator":
-        """One that keeps its sparse blocks once they are prepared, and shifts dense ones less."""
+        """One that keeps its sparse blocks once they are prepared."""
         return replace(self, is_iterated=True)
 
     @property
@@ -187,19 +187,13 @@ class Operator:
         """The row that products subtract only afterwards, in the units of X."""
         return self._reading.offset / self.scaling.unit
 
-    @property
-    def _kept_slack(self) -> float:
-        """On the host, a shifted copy of dense rows would take as long as a thin product."""
-        is_copied = self.engine.on_host and not self.source.keeps_prepared_blocks
-        return _AMPLE_SLACK if self.is_iterated and is_copied else 1
-
     @cached_property
     def _reading(self) -> _Reading:
         """A small mean is subtracted after a product. A large one, which cancels, goes first."""
         engine, moments, convention = self.engine, self.moments, self.convention
         preparation = Preparation(self.dtype, mean_weight=moments.weights.mean(engine))
         offset, spread = convention.origin(moments), convention.spread(moments)
-        if not is_small(offset, spread, self._kept_slack):
+        if not is_small(offset, spread):
             rounded = offset.astype(f"float{engine.xp.finfo(self.dtype).bits}")
             shift = self.source.sparing_zeros(rounded)
             preparation = preparation._replace(shift=engine.from_numpy(shift, self.dtype))

@@ -45,7 +45,6 @@ class Source(ABC):
     read_cost = 1.0  # of a pass, relative to one over a float32 array of this shape in memory
     product_cost = 1.0  # of a product with a thin matrix, on the same scale
     gram_cost = 1.0  # of the covariance matrix, on the same scale
-    keeps_prepared_blocks = False  # in the form that `for_many_passes` gives
     has_long_sums = False  # whether a thin product in float32 may add many terms one by one
 
     def __init__(self, signature: Signature, passes: PassLog | None = None) -> None:

@@ -44,8 +44,6 @@ _COLUMN_BLOCKS = 4  # each scans all entries to find its own, so there are just 
 
 
 class SparseRows(LocalRows):
-    keeps_prepared_blocks = True
-
     def __init__(
         self,
         x: Any,
