@@ -148,6 +148,17 @@ FITS = [
         lambda c: [anypca.fit(c.x[c.once(classes) == i], c.k) for i in np.unique(c.once(classes))],
         ARRAYS,
     ),
+    by_hand(
+        "fit, a given scale",
+        lambda c: anypca.fit(c.x, c.k, standardize=np.linspace(1, 2, c.d)),
+        lambda c: peers.by_hand(np, c.array / np.linspace(1, 2, c.d, dtype=c.array.dtype), c.k),
+    ),
+    Entry(
+        "svd, a refresh",
+        lambda c: anypca.svd(c.x, c.k, steps=1),
+        {"torch": lambda c: torch.svd_lowrank(torch.from_numpy(c.array), c.k)},
+        ARRAYS,
+    ),
     Entry(
         "from_covariance",
         lambda c: anypca.from_covariance(c.once(covariance), c.k),

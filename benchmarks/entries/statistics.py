@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 import scipy.stats
-from sklearn.decomposition import PCA
+from sklearn.covariance import MinCovDet
+from sklearn.decomposition import PCA, SparsePCA
 from statsmodels.multivariate.factor_rotation import rotate_factors
 
-from anypca import PCAModel, stats
+from anypca import PCAModel, fit_robust, stats
 from cases import ALL, DENSE, IN_MEMORY, MODELS, Case, Entry, Limits, as_numpy, by_hand
 
 STANDARDISED = Limits(options=("standardize",))
@@ -127,6 +128,18 @@ OF_A_MODEL = [
         lambda c: stats.varimax(c.model),
         {"statsmodels": lambda c: varimax(plain(c), c)},
         limits=_ROTATED,
+    ),
+    Entry(
+        "stats.promax",
+        lambda c: stats.promax(c.model),
+        {"statsmodels' varimax": lambda c: varimax(plain(c), c)},
+        limits=_ROTATED,
+    ),
+    Entry(
+        "stats.sparse_loadings",
+        lambda c: stats.sparse_loadings(c.whole, c.k, nonzero=max(c.d // 5, 2)),
+        {"scikit-learn": lambda c: SparsePCA(c.k, max_iter=100).fit(c.array)},
+        limits=Limits(components=8, values=3e5, tall=True, broad=True),
     ),
     Entry(
         "stats.principal_angles",
@@ -276,6 +289,12 @@ RESAMPLING = [
         lambda c: stats.cross_validate(c.x, c.k),
         cross_validate,
         limits=REFITTED._replace(components=6),
+    ),
+    Entry(
+        "fit_robust",
+        lambda c: fit_robust(c.x, c.k),
+        {"scikit-learn's MinCovDet": lambda c: MinCovDet(random_state=0).fit(c.array)},
+        limits=REFITTED._replace(features=60, components=10, values=3e5),
     ),
     Entry(
         "stats.bootstrap",
