@@ -171,8 +171,8 @@ class Iteration(NamedTuple):
         if multiplied > _HOPELESS * max(price.size, _SHORTEST_RESTART):
             raise ArithmeticError("The iteration does not converge. Pass a larger tol.")
         expected = multiplied + _VECTORS_PER_MISSING_PAIR * verdict.missing
-        if is_flat(ritz, k):
-            expected = max(expected, prices.FLAT_SLOWDOWN * price.vectors(k, width))
+        if is_flat(ritz, k):  # which slows only the pairs that are still missing
+            expected = multiplied + prices.FLAT_SLOWDOWN * price.vectors(verdict.missing, width)
         spent, total = (price.seconds(vectors, k, width) for vectors in (multiplied, expected))
         if spent > _OVERRUN * self.budget or total - spent > self.budget:
             raise GaveUp("the spectrum proved too flat for the Krylov iteration")

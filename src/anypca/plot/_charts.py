@@ -263,10 +263,11 @@ def contributions(
     check_choice(method, "method", get_args(Method))
     of_rows = METHODS[method][get_args(Statistic).index(statistic)]
     parts = model._layout.flatten(xp, monitor._parts(model, of_rows, rows))
-    n_rows, is_complete = parts.shape[0], xp.all(xp.isfinite(parts), axis=1, keepdims=True)
+    n_rows, is_complete = parts.shape[0], xp.isfinite(xp.sum(parts, axis=1, keepdims=True))
     if (n := int(xp.count_nonzero(is_complete))) == 0:
         raise ValueError("contributions needs at least one row that has no missing value.")
-    means = on_host(xp.sum(xp.where(is_complete, parts, 0), axis=0, dtype=model._library.wide)) / n
+    parts = parts if n == n_rows else xp.where(is_complete, parts, 0)
+    means = on_host(xp.sum(parts, axis=0, dtype=model._library.wide)) / n
     canvas, shown = axes_of_variables(
         ax, feature_labels(model), largest(means, top), 4.5, all_of_them=top is None
     )
