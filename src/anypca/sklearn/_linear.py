@@ -11,7 +11,14 @@ from anypca._linalg.memory import require_memory
 from anypca._models.model import PCAModel
 from anypca._solve.contract import null_level
 from anypca.sklearn._assigned import assembled, like_components
-from anypca.sklearn._base import Estimator, as_matrix, finite_result, is_same, moved_to
+from anypca.sklearn._base import (
+    Estimator,
+    as_matrix,
+    finite_result,
+    is_same,
+    moved_to,
+    require_finite,
+)
 
 _BYTES_PER_ENTRY = 3 * 8  # of a d × d result: a product, a multiple of the identity, and their sum
 
@@ -31,8 +38,8 @@ class ProjectingEstimator(Estimator):
     def inverse_transform(self, X: Any) -> Array:
         """The rows that have the scores `X`. It undoes any whitening too."""
         check_is_fitted(self)
-        X = as_matrix(X, self)
-        return finite_result(self._model_for(X).inverse_transform, X)
+        require_finite(X := as_matrix(X, self))
+        return self._model_for(X).inverse_transform(X)
 
 
 class LinearEstimator(ProjectingEstimator):
