@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -211,3 +212,24 @@ def test_statistics_that_fit_again_refuse_groups(name):
     x = np.random.default_rng(0).normal(size=(60, 4))
     with pytest.raises(ValueError, match="needs a single PCA"):
         getattr(anypca.stats, name)(x, 2, groups=np.arange(60) % 2)
+
+
+@pytest.mark.parametrize("n_rows", [1, 3, 4])
+@pytest.mark.parametrize("kind", ["pandas", "dask", "anndata"])
+def test_the_rows_of_a_table_are_never_dealt_out_to_the_members(kind, n_rows):
+    """Three rows have the shape of a vector for each of three members."""
+    numbers = FRAME.drop(columns="kind")
+    table = numbers[:n_rows]
+    if kind == "dask":
+        table = pytest.importorskip("dask.dataframe").from_pandas(table, 1)
+    elif kind == "anndata":
+        table = pytest.importorskip("containers").cells(table.to_numpy())
+    grouped = anypca.fit(numbers, 2, groups=NAMES)
+    batch = anypca.fit(WINE[:150].reshape(3, 50, -1), 2, batch_dims=1)
+    calls = [batch.transform, batch.mahalanobis, partial(anypca.stats.row_cos2, grouped)]
+    for call in (*calls, grouped.transform, grouped.impute, grouped.project, grouped.remove):
+        with pytest.raises(ValueError, match=r"one member at a time, as model\[i\]"):
+            call(table)
+    with pytest.raises(ValueError, match="one member at a time"):
+        grouped.inverse_transform(grouped[0].transform(numbers[:n_rows]))
+    assert grouped.mahalanobis(numbers[:n_rows]).shape == (3, n_rows)

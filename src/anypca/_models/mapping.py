@@ -182,10 +182,7 @@ class RowMapper:
         batch, inputs = self._batch, function.inputs
         leading = zip(shape[: len(batch)], batch, strict=False)
         if len(shape) <= len(batch) or (batch and any([n not in (1, b) for n, b in leading])):  # noqa: C419
-            remedy = (
-                " Give a frame to one member at a time, as model[i]. To give all members the same "
-                f"rows of an array, pass x[{('None, ' * len(batch))[:-2]}]."
-            )
+            remedy = f" To give all members the same rows, pass x[{('None, ' * len(batch))[:-2]}]."
             raise ValueError(
                 f"The model needs an array with the batch shape {batch} and then an axis of "
                 f"{inputs}, but got the shape {shape}.{remedy if batch else ''}"

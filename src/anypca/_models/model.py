@@ -17,6 +17,7 @@ from anypca._inputs.dispatch import (
     is_frame,
     like_rows,
     one_for_each_row,
+    unpack,
 )
 from anypca._inputs.layout import Layout
 from anypca._linalg import engine_for
@@ -352,7 +353,7 @@ class PCAModel(Record, kind="pca"):
             values = self._mapper.map(function, rows[None] if is_shared else rows)
             return values[(slice(None),) * self._layout.axis(values.ndim) + (0, ...)]
 
-        return one_for_each_row(self, of_rows, x)
+        return one_for_each_row(self, of_rows, unpack(x, self.feature_names) if is_shared else x)
 
     def project(self, x: Any, components: Components = None) -> Any:
         """The mean, plus the part of `x - mean` along some components, in the dtype of `x`.
