@@ -226,7 +226,8 @@ def test_the_rows_of_a_table_are_never_dealt_out_to_the_members(kind, n_rows):
         table = pytest.importorskip("containers").cells(table.to_numpy())
     grouped = anypca.fit(numbers, 2, groups=NAMES)
     batch = anypca.fit(WINE[:150].reshape(3, 50, -1), 2, batch_dims=1)
-    calls = [batch.transform, batch.mahalanobis, partial(anypca.stats.row_cos2, grouped)]
+    statistics = (anypca.stats.row_cos2, anypca.stats.hotelling_t2)
+    calls = [batch.transform, batch.mahalanobis, *(partial(each, grouped) for each in statistics)]
     for call in (*calls, grouped.transform, grouped.impute, grouped.project, grouped.remove):
         with pytest.raises(ValueError, match=r"one member at a time, as model\[i\]"):
             call(table)

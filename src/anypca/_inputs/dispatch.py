@@ -129,14 +129,14 @@ def _named(opened: Unpacked, feature_names: Any, batch_dims: int) -> Unpacked:
 def _for_model(model: Named, x: Any, names: Names) -> Unpacked:
     """A DataArray's features are moved last, so a model that has them elsewhere takes it bare."""
     if not xarray.accepts(x):
-        _refuse_table_for_batch(model, x)
+        refuse_table_for_batch(model, x)
         return unpack(x, names)
     if model.feature_axis != -1:
         return unpack(xarray.bare(x, names, model.feature_axis))
     return unpack(x, names, None if names else -1)
 
 
-def _refuse_table_for_batch(model: Named, x: Any) -> None:
+def refuse_table_for_batch(model: Named, x: Any) -> None:
     """With as many rows as the batch has members, it would pass for a vector for each of them."""
     if getattr(model, "batch_shape", ()) and _adapter_for(x) not in (None, xarray):
         raise ValueError(
@@ -191,7 +191,7 @@ def like_rows(model: Named, compute: Compute, x: Any) -> Any:
 
 def filled_in(model: Named, mean: Array, compute: Compute, x: Any) -> Any:
     """`like_rows` for a result that only fills gaps. What else `x` holds stays in its place."""
-    _refuse_table_for_batch(model, x)
+    refuse_table_for_batch(model, x)
     if dask_frames.accepts(x):
         fill = partial(filled_in, model, mean, compute)
         return dask_frames.filled_in(fill, x, model.feature_names, library_of(mean).to_numpy(mean))

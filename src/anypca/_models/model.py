@@ -348,12 +348,14 @@ class PCAModel(Record, kind="pca"):
 
     def _one_for_each_row(self, function: RowFunction, x: Any) -> Array:
         is_shared = bool(self.groups and self.batch_shape) and is_frame(x)  # it has no x[None]
+        if is_shared:
+            x = unpack(x, self.feature_names)  # as a batch would refuse the frame itself
 
         def of_rows(rows: Array) -> Array:
             values = self._mapper.map(function, rows[None] if is_shared else rows)
             return values[(slice(None),) * self._layout.axis(values.ndim) + (0, ...)]
 
-        return one_for_each_row(self, of_rows, unpack(x, self.feature_names) if is_shared else x)
+        return one_for_each_row(self, of_rows, x)
 
     def project(self, x: Any, components: Components = None) -> Any:
         """The mean, plus the part of `x - mean` along some components, in the dtype of `x`.

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anypca._backend import Array, HostArray, Rows, is_dask
-from anypca._inputs.dispatch import aligned, values_of
+from anypca._inputs.dispatch import aligned, refuse_table_for_batch, values_of
 from anypca._inputs.groups import check_shape, shape_of
 from anypca._linalg import Engine
 from anypca._models.gaps import Measure, Normal
@@ -30,6 +30,7 @@ def for_each_row(
 
     If `scaled` is false, `statistic` gets rows that are only centred.
     """
+    refuse_table_for_batch(model, x)
     projection = model._projection._replace(whitening=_inverse_deviations(model)[..., None, :])
     function = projection.of_features(partial(_of_block, statistic), width)
     if not scaled:
